@@ -1,0 +1,50 @@
+"""Finding, reading and writing configs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ge2ae.plugin
+
+from mmengine import Config
+
+from ge2ae.benchmark import placeholders
+from ge2ae.errors import UserError
+from ge2ae.storage import write_text
+
+HEADER = f"""\
+# The resolved config of this run. `tools/dist_train.sh config.py N --work-dir NEW` repeats it on N devices.
+# The keys in `{placeholders.FILLED}` are worked out again then; to change one, take it off that list.
+"""
+
+
+def shipped_configs() -> Path:
+    package = Path(ge2ae.plugin.__file__).parent
+    in_wheel = package / "mm_configs"
+    return in_wheel if in_wheel.is_dir() else package.parent / "mm_configs"
+
+
+def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read a file, or a shipped config by its path in `mm_configs/`. A resolved one is a recipe again."""
+    path = Path(name).expanduser()
+    if not path.is_file():
+        path = shipped_configs() / str(name).removeprefix("mm_configs/")
+    if not path.is_file():
+        raise UserError(f"The config {name} does not exist. Those that ship are in {shipped_configs()}.")
+    try:
+        content = Config.fromfile(path).to_dict()
+        placeholders.assign(content, content.pop(placeholders.FILLED, {}))
+    except Exception as error:  # A config is the user's Python, and may raise anything.
+        raise UserError(f"The config {path} cannot be read: {error!r}.") from error
+    if "model" not in content:
+        raise UserError(f"The config {path} defines no model. Give a whole config, not a base of one.")
+    cfg = Config(content)
+    try:
+        cfg.merge_from_dict(dict(overrides or {}))
+    except (KeyError, TypeError, IndexError) as error:
+        raise UserError(f"--cfg-options does not fit {path}: {error}") from error
+    return cfg
+
+
+def write_config(cfg: Config, path: Path) -> None:
+    write_text(path, HEADER * (placeholders.FILLED in cfg) + cfg.pretty_text)

@@ -1,0 +1,141 @@
+"""A recipe applied to an encoder and a data set: all that can be known, and checked, before a run starts."""
+
+import copy
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mmengine import Config
+
+from ge2ae.benchmark import placeholders
+from ge2ae.benchmark.tasks import PRETRAIN, Task, find_task
+from ge2ae.data.dataset import Dataset
+from ge2ae.data.options import DataOptions
+from ge2ae.data.reading import read_dataset
+from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import Normalization
+from ge2ae.models.pyramid import STRIDES
+from ge2ae.storage import fingerprint
+
+#: The user's own text, in which nothing is a placeholder.
+INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir")
+#: What says where, how fast or how loudly a run goes, and so is no part of its protocol.
+OPERATIONAL_SECTIONS = (
+    *("launcher", "resume", "precision", "verbose", "log_level", "log_processor", "default_hooks"),
+    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness"),
+)
+OPERATIONAL_ENDINGS = (
+    *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),
+    *(".checkpointing", ".fused", ".val_interval", ".val_begin"),
+)
+#: `image_size = "native"` is the encoder's own input size, up to this.
+LARGEST_NATIVE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    #: Resolved, and valid for any number of devices.
+    config: Config
+    dataset: Dataset
+    encoder: StoredEncoder | None
+    #: The encoder as the user named it.
+    source: str | None
+    image_size: int
+    #: The recipe before an encoder is applied. It decides what is ranked together.
+    protocol: dict[str, Any]
+    #: All that makes this run itself. It decides what is reused or resumed.
+    settings: dict[str, Any]
+
+    @property
+    def run_key(self) -> str:
+        return fingerprint(self.settings)
+
+
+def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None) -> Plan:
+    """`encoder` and `dataset`, if given, are those that the recipe names, already read."""
+    task, config = find_task(recipe.task), copy.deepcopy(recipe.to_dict())
+    inputs = {key: config.pop(key, None) for key in INPUTS}
+    name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
+    if source is None and task.kind != PRETRAIN:
+        raise UserError(
+            f"The {task.kind} task needs an encoder. Add --encoder FILE, or --encoder random:base."
+        )
+    if not inputs["data_root"]:
+        raise UserError("No data is named. Add --data-root DIR.")
+    options = inputs["data_options"] or {}
+    if source is not None:
+        encoder = encoder or open_encoder(source)
+    dataset = dataset or read_dataset(task.labels, inputs["data_root"], options)
+
+    protocol = {key: value for key, value in placeholders.leaves(config) if not _is_operational(key)}
+    protocol |= {
+        f"data_options.{k}": v
+        for k, v in placeholders.leaves(asdict(DataOptions.parse(options)))
+        if v is not None
+    }
+    located = {
+        "encoder": source and absolute_source(source),
+        "data_root": str(dataset.root),
+        "data_options": options,
+    }
+    values = _values(config, task, encoder, dataset)
+    unfilled = placeholders.find(config)
+    filled = placeholders.values_for(unfilled, values | located)
+    placeholders.assign(config, copy.deepcopy(filled))
+    config |= {**located, "encoder_name": inputs["encoder_name"] or name, placeholders.FILLED: unfilled}
+
+    settings = protocol | dict(
+        placeholders.leaves({k: v for k, v in filled.items() if unfilled[k][1:] in values})
+    )
+    settings |= {
+        "encoder": encoder and encoder.content_hash,
+        "data": dataset.fingerprint,
+        "seed": values["seed"],
+    }
+    return Plan(task, Config(config), dataset, encoder, source, values["image_size"], protocol, settings)
+
+
+def _is_operational(key: str) -> bool:
+    return key.partition(".")[0] in OPERATIONAL_SECTIONS or key.endswith(OPERATIONAL_ENDINGS)
+
+
+def _values(
+    config: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset
+) -> dict[str, Any]:
+    """What the placeholders stand for, paths aside. `docs/configs.md` lists them."""
+    size = config["image_size"]
+    if size == "native":
+        size = (
+            min(min(encoder.architecture.image_size), LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
+        )
+    if type(size) is not int or size < 1:
+        raise UserError(f"image_size is {size!r}. Give a number of pixels, or 'native'.")
+    seed = config["randomness"]["seed"]
+    if type(seed) is not int or not 0 <= seed < 2**31:
+        raise UserError(f"The seed is {seed!r}. Give a whole number from 0 to {2**31 - 1}.")
+    normalization = encoder.normalization if encoder else Normalization()
+    mean, std = (
+        [round(255 * value, 6) for value in values] for values in (normalization.mean, normalization.std)
+    )
+    values = {
+        "labels": task.labels,
+        "seed": seed,
+        "effective_batch_size": config.get("effective_batch_size"),
+        "num_classes": len(dataset.classes),
+        "topk": (1, 5) if len(dataset.classes) > 5 else (1,),
+        "mean": mean,
+        "std": std,
+        "bgr_mean": [round(value) for value in mean[::-1]],
+        "bgr_std": std[::-1],
+        "image_size": size,
+        "square": (size, size),
+        "short_side_bounds": (4 * size, size),
+        "slide_stride": (2 * size // 3, 2 * size // 3),
+        "size_before_crop": round(size / config.get("eval_crop_ratio", 1)),
+    }
+    if encoder:
+        width = encoder.architecture.width
+        values |= {"width": width, "pyramid_widths": [width] * len(STRIDES), "stride16_width": width}
+    return values

@@ -1,0 +1,52 @@
+"""A user's own OpenMMLab config, which names no `task`: it runs on our runner, and writes no record."""
+
+from pathlib import Path
+from typing import Any
+
+from ge2ae.compat.distributed import join_process_group
+
+from mmengine import Config
+from mmengine.dist import is_main_process
+
+from ge2ae.benchmark.configs import write_config
+from ge2ae.benchmark.run import build_runner
+from ge2ae.benchmark.run_folder import RunFolder
+from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.errors import UserError
+
+
+def set_inputs(cfg: Config, encoder: str | None, names_data: bool) -> None:
+    if names_data:
+        raise UserError(
+            "This config has no `task`, so it names its own data. Change that with --cfg-options."
+        )
+    if encoder and cfg.model.get("backbone", {}).get("type") != "Ge2AEBackbone":
+        raise UserError("--encoder needs a config whose model.backbone has type='Ge2AEBackbone'.")
+    if encoder:
+        cfg.model.backbone.encoder = encoder
+
+
+def train(
+    cfg: Config, path: Path, resume: bool, launcher: str, validate: bool, checkpoint: Path | None
+) -> dict[str, Any]:
+    checkpoint = checkpoint or RunFolder(path).last_checkpoint()
+    if checkpoint and not resume:
+        raise UserError(f"{path} holds a run already. Add --resume, or use another --work-dir.")
+    runner = _runner(cfg, path, launcher, train=True, validate=validate, checkpoint=checkpoint)
+    runner.train()
+    return runner.final.scores or {}
+
+
+def test(cfg: Config, path: Path, checkpoint: Path | None, launcher: str) -> dict[str, Any]:
+    if checkpoint is None and not cfg.get("load_from"):
+        raise UserError("There is nothing to test. Give a CHECKPOINT.")
+    runner = _runner(cfg, path, launcher, train=False, validate=True, checkpoint=checkpoint)
+    return runner.test() if cfg.get("test_cfg") is not None else runner.val()
+
+
+def _runner(cfg: Config, path: Path, launcher: str, **launch: Any) -> Ge2AERunner:
+    join_process_group(launcher)
+    runner = build_runner(cfg, path, launcher, **launch)
+    if is_main_process():
+        write_config(cfg, Path(runner.log_dir, "config.py"))
+    return runner

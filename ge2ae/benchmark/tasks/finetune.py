@@ -1,0 +1,15 @@
+"""Classification, with the encoder trained too."""
+
+from ge2ae.benchmark.tasks import Task
+
+TASK = Task(
+    "finetune",
+    labels="classes",
+    rank=3,
+    metrics={"top1": "accuracy/top1", "top5": "accuracy/top5"},
+    presets={
+        "smoke": "classification/finetune_smoke.py",
+        "quick": "classification/finetune_quick.py",
+        "paper": "classification/finetune_vit-base_100e_in1k.py",
+    },
+)

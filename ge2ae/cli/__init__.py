@@ -1,0 +1,41 @@
+"""The `ge2ae` command. A command imports torch only when it runs, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import ge2ae
+from ge2ae.cli import benchmark, demo, leaderboard, pretrain, test, train
+from ge2ae.errors import UserError, short_message
+
+COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ge2ae", description="Pre-train a ViT with Ge²-AE, and see how it transfers."
+    )
+    parser.add_argument("--version", action="version", version=f"ge2ae {ge2ae.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(arguments)
+    try:
+        return args.run(args) or 0
+    except UserError as error:
+        print(f"ge2ae: error: {short_message(error)}", file=sys.stderr)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"ge2ae: error: cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("ge2ae: interrupted.", file=sys.stderr)
+        return 130
+    return 2

@@ -1,0 +1,95 @@
+"""Flags that several commands share."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from ge2ae.data.options import check_dataset_names, options_for
+from ge2ae.errors import UserError
+
+ENCODER_HELP = "an encoder file, a run's folder, random:ARCH or random:FILE; NAME=... names it"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data-option",
+        action="append",
+        default=[],
+        metavar="[DATASET.]KEY=VALUE",
+        help="what files cannot say: train_split, eval_split, classes, ignore_index",
+    )
+    parser.add_argument(
+        "--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)"
+    )
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override config keys",
+    )
+    parser.add_argument(
+        "--launcher",
+        choices=("none", "pytorch", "slurm", "mpi"),
+        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
+        help="default: pytorch under torchrun, else none",
+    )
+    parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """For `train` and `test`."""
+    parser.add_argument("config", help="a config file, or the path of a shipped one within mm_configs/")
+    parser.add_argument("--encoder", help=ENCODER_HELP)
+    parser.add_argument("--data-root", help="the data set's folder")
+    parser.add_argument("--work-dir", type=Path, help="the folder to write to")
+    add_run_arguments(parser)
+    parser.add_argument(
+        "--amp", action="store_true", help="accepted for OpenMMLab's sake; already the default"
+    )
+    parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
+
+
+def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
+    """`--cfg-options` as OpenMMLab reads them, and the flags that are config keys."""
+    from mmengine import DictAction
+
+    if malformed := [option for option in args.cfg_options if "=" not in option]:
+        raise UserError(f"--cfg-options {malformed[0]!r} has no value. Write KEY=VALUE.")
+    parsed = argparse.Namespace()
+    try:
+        DictAction([], "options")(None, parsed, args.cfg_options)
+    except AssertionError as error:
+        raise UserError(f"--cfg-options cannot be read: {error}") from error
+    return parsed.options | given({"precision": args.precision, "verbose": args.verbose or None})
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def set_inputs(cfg: Any, args: argparse.Namespace) -> None:
+    """Put `--encoder`, `--data-root` and `--data-option` into a recipe."""
+    if args.encoder:
+        cfg.update(encoder=args.encoder, encoder_name=None)
+    cfg.update(given({"data_root": args.data_root}))
+    if cfg.get("data_root"):
+        cfg.data_options = {**cfg.get("data_options", {}), **data_options(args, cfg.data_root)}
+
+
+def data_options(args: argparse.Namespace, root: str) -> dict[str, str]:
+    check_dataset_names([Path(root)], args.data_option)
+    return options_for(Path(root), args.data_option)
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    if scores and os.environ.get("RANK", "0") == "0":
+        print("  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, float)))

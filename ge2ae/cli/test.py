@@ -1,0 +1,35 @@
+"""Score a checkpoint, or without one the encoder's own classifier."""
+
+import argparse
+from pathlib import Path
+
+from ge2ae.cli.arguments import add_config_arguments, cfg_options, print_scores, set_inputs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "checkpoint", nargs="?", type=Path, help="a .pth file, or a run's folder for its last one"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from ge2ae.benchmark import run, stock
+    from ge2ae.benchmark.configs import load_config
+    from ge2ae.benchmark.plan import plan_run
+    from ge2ae.benchmark.run_folder import RunFolder
+
+    cfg = load_config(args.config, cfg_options(args))
+    checkpoint = args.checkpoint
+    if checkpoint and checkpoint.is_dir():
+        checkpoint = RunFolder(checkpoint).last_checkpoint() or checkpoint / "last_checkpoint"
+    beside = checkpoint.parent if checkpoint else Path("work_dirs", Path(args.config).stem)
+    folder = args.work_dir or beside / "test"
+    if "task" in cfg:
+        if checkpoint and not cfg.get("encoder"):
+            cfg.update(run.inputs_of(checkpoint))
+        set_inputs(cfg, args)
+        print_scores(run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics)
+    else:
+        stock.set_inputs(cfg, args.encoder, bool(args.data_root or args.data_option))
+        print_scores(stock.test(cfg, folder, checkpoint, args.launcher))

@@ -1,0 +1,42 @@
+"""Train from a config, and score the result."""
+
+import argparse
+from pathlib import Path
+
+from ge2ae.cli.arguments import add_config_arguments, cfg_options, given, print_scores, set_inputs
+from ge2ae.console import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--seed", type=int, help="default: the config's, which is 0")
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="go on from the folder's last checkpoint, if it has one, or from this one",
+    )
+    parser.add_argument("--no-validate", action="store_true", help="do not evaluate")
+    parser.add_argument("--auto-scale-lr", action="store_true", help="already the default in our configs")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ge2ae.benchmark import run, stock
+    from ge2ae.benchmark.configs import load_config
+    from ge2ae.benchmark.plan import plan_run
+
+    cfg = load_config(args.config, cfg_options(args) | given({"randomness.seed": args.seed}))
+    folder = args.work_dir or Path(cfg.get("work_dir") or Path("work_dirs", Path(args.config).stem))
+    if args.auto_scale_lr and cfg.get("auto_scale_lr"):
+        cfg.auto_scale_lr.enable = True
+    resume = bool(args.resume or cfg.get("resume"))
+    checkpoint = None if args.resume in (None, "auto") else Path(args.resume)
+    if "task" in cfg:
+        set_inputs(cfg, args)
+        record = run.train(plan_run(cfg), folder, resume, args.launcher, not args.no_validate, checkpoint)
+        print_scores(record.metrics)
+    else:
+        stock.set_inputs(cfg, args.encoder, bool(args.data_root or args.data_option))
+        print_scores(stock.train(cfg, folder, resume, args.launcher, not args.no_validate, checkpoint))
+    say(f"The run is in {folder}.")

@@ -1,0 +1,55 @@
+"""Defect: `CocoMetric` cannot score annotations that come from the data set in place of a file.
+
+It then takes each object's area from its box, matches classes by name, and returns no scores at
+all when nothing is detected. Only the ground truth is built here; pycocotools does the scoring.
+"""
+
+import copy
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+from mmdet.datasets.api_wrappers import COCO
+from mmdet.evaluation import CocoMetric
+
+
+class InstancesCocoMetric(CocoMetric):
+    """Needs `instances` among the `meta_keys` of `PackDetInputs`."""
+
+    def compute_metrics(self, results: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> dict[str, float]:
+        if not any(len(prediction["labels"]) for _, prediction in results):
+            return {f"{kind}_{name}": 0.0 for kind in self.metrics for name in ("mAP", "mAP_50", "mAP_75")}
+        self.cat_ids = list(range(len(self.dataset_meta["classes"])))
+        try:
+            with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
+                self._coco_api = self._ground_truth([truth for truth, _ in results])
+                return super().compute_metrics(results)
+        finally:
+            self._coco_api = None  # `process` collects the ground truth only while this is unset.
+
+    def _ground_truth(self, images: list[dict[str, Any]]) -> COCO:
+        annotations: list[dict[str, Any]] = []
+        for image in images:
+            for instance in image["anns"]:
+                left, top, right, bottom = instance["bbox"]
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,  # pycocotools reads id 0 as "no match".
+                        "image_id": image["img_id"],
+                        "category_id": instance["bbox_label"],
+                        "bbox": [left, top, right - left, bottom - top],
+                        "segmentation": copy.deepcopy(instance["mask"]),
+                        "area": instance["area"],
+                        "iscrowd": instance["ignore_flag"],
+                    }
+                )
+        coco = COCO()
+        coco.dataset = {
+            "info": {},
+            "images": [{"id": i["img_id"], "width": i["width"], "height": i["height"]} for i in images],
+            "categories": [{"id": i, "name": name} for i, name in enumerate(self.dataset_meta["classes"])],
+            "annotations": annotations,
+        }
+        coco.createIndex()
+        return coco

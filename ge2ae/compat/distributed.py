@@ -1,0 +1,43 @@
+"""Defect: mmengine's distributed training assumes CUDA, and lets the ranks' buffers drift apart."""
+
+import os
+
+import torch
+from mmengine.dist import broadcast, init_dist, is_distributed
+from mmengine.hooks import Hook
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.runner import Runner
+from torch import nn
+
+from ge2ae.errors import UserError
+
+
+def join_process_group(launcher: str) -> None:
+    """Use NCCL on GPUs and gloo without. mmengine leaves a group that exists alone."""
+    if launcher == "none" or is_distributed():
+        return
+    if launcher == "pytorch" and "RANK" not in os.environ:
+        raise UserError("--launcher pytorch needs torchrun's variables. Start it by tools/dist_train.sh.")
+    if torch.cuda.is_available():
+        if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
+            raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
+        init_dist(launcher, backend="nccl")
+    elif launcher == "pytorch":
+        torch.distributed.init_process_group("gloo")
+    else:
+        raise UserError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
+
+
+def wrap_for_cpu(model: nn.Module, find_unused_parameters: bool) -> nn.Module:
+    """DDP without device ids, and with plain BatchNorm, since SyncBN has no CPU kernel."""
+    return MMDistributedDataParallel(
+        revert_sync_batchnorm(model), broadcast_buffers=False, find_unused_parameters=find_unused_parameters
+    )
+
+
+class BroadcastBuffersHook(Hook):
+    """Validates with rank 0's BatchNorm statistics, which are the ones that a checkpoint holds."""
+
+    def before_val(self, runner: Runner) -> None:
+        for buffer in runner.model.buffers():
+            broadcast(buffer)

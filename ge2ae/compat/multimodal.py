@@ -1,0 +1,7 @@
+"""Defect: given transformers and pycocotools, mmpretrain imports models that transformers 5 breaks."""
+
+import mmpretrain.utils.dependency
+
+
+def switch_off() -> None:
+    mmpretrain.utils.dependency.WITH_MULTIMODAL = False

@@ -1,0 +1,34 @@
+"""Messages and progress on standard error, in whole lines that read well in a cluster's log too."""
+
+import os
+import sys
+import time
+from datetime import timedelta
+
+SECONDS_BETWEEN_LINES = 10
+
+
+def say(message: str) -> None:
+    """Print once, however many processes run."""
+    if os.environ.get("RANK", "0") == "0":
+        print(message, file=sys.stderr, flush=True)
+
+
+class Progress:
+    """Reports the time left every few seconds, and once more at the end."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self.label, self.total, self.done_at_start = label, total, done
+        self.started = self.reported = time.monotonic()
+
+    def is_due(self, done: int) -> bool:
+        return done == self.total or time.monotonic() - self.reported >= SECONDS_BETWEEN_LINES
+
+    def update(self, done: int, detail: str = "") -> None:
+        if not self.is_due(done):
+            return
+        self.reported = time.monotonic()
+        spent = self.reported - self.started
+        left = spent / (done - self.done_at_start) * (self.total - done)
+        times = f"{timedelta(seconds=round(spent))} spent, {timedelta(seconds=round(left))} left"
+        say(f"  {self.label} {done}/{self.total}  {times}  {detail}".rstrip())

@@ -1,0 +1,42 @@
+"""Oxford Flowers-102 (Nilsback and Zisserman, 2008), as its site and torchvision lay it out."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.matlab import read_variables
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import read_splits
+
+FILES = ("imagelabels.mat", "setid.mat")
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    candidates = (root, root / "flowers-102")
+    folder = next((f for f in candidates if any((f / name).is_file() for name in FILES)), None)
+    if folder is None:
+        return None
+    (labels,) = read_variables(folder / "imagelabels.mat", "labels")
+    train, val, test = read_variables(folder / "setid.mat", "trnid", "valid", "tstid")
+
+    def samples(numbers: np.ndarray) -> list[Sample]:  # Images and labels both count from 1.
+        return [
+            {
+                "img_path": str(folder / "jpg" / f"image_{number:05}.jpg"),
+                "gt_label": int(labels[number - 1]) - 1,
+            }
+            for number in sorted(map(int, numbers))
+        ]
+
+    # Published transfer results train on train and val together, and score on test.
+    eval_split = options.eval_split or "test"
+    train_split = options.train_split or ("train" if eval_split == "val" else "trainval")
+    splits = {"trainval": np.hstack([train, val]), "train": train, "val": val, "test": test}
+    chosen = replace(options, train_split=train_split, eval_split=eval_split)
+    classes = tuple(str(number) for number in range(1, int(labels.max()) + 1))
+    return Dataset(root, classes, *read_splits(splits, chosen, samples))
+
+
+LAYOUT = Layout("classes", "Flowers-102: jpg/, imagelabels.mat and setid.mat", read)

@@ -1,0 +1,40 @@
+"""Finding images and splits in a folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files and the leftovers of archivers and NAS indexers, which often look like images."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
+    """The first of `names` that `folder` has, in any case."""
+    present = {path.name.lower(): path for path in subfolders(folder)}
+    return next((present[name.lower()] for name in names if name.lower() in present), None)
+
+
+def list_images(folder: Path) -> list[str]:
+    """All images at any depth, in an order that is the same on every machine."""
+    return sorted(_walk(str(folder), frozenset()))
+
+
+def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # A link back up the tree.
+        return
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not is_clutter(entry.name)]
+    for entry in kept:
+        if entry.is_dir():
+            yield from _walk(entry.path, ancestors | {real})
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            yield entry.path

@@ -1,0 +1,88 @@
+"""The data set class and loading transforms through which every layout reaches OpenMMLab's pipelines."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmengine.dataset import BaseDataset
+
+from ge2ae.data.dataset import Labels, Sample
+from ge2ae.data.images import read_mask, read_rgb
+from ge2ae.data.reading import dataset_in_use
+from ge2ae.errors import UserError, some_of
+
+
+class Ge2AEDataset(BaseDataset):
+    """The `train` or `eval` split of the data in `root`, or `limit` evenly spaced samples of it."""
+
+    def __init__(
+        self,
+        labels: Labels,
+        root: str,
+        split: str,
+        pipeline: list[dict[str, Any]],
+        options: dict[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> None:
+        dataset = dataset_in_use(labels, root, options)
+        chosen = {"train": dataset.train, "eval": dataset.eval}.get(split)
+        if chosen is None:
+            raise UserError(
+                f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels."
+            )
+        total = len(chosen.samples)
+        count = min(limit or total, total)
+        super().__init__(
+            metainfo={"classes": dataset.classes},
+            pipeline=pipeline,
+            test_mode=split == "eval",
+            lazy_init=True,
+        )
+        self.mask_classes = dataset.mask_classes
+        self.data_list = [chosen.samples[index * total // count] for index in range(count)]
+        self.full_init()
+
+    def load_data_list(self) -> list[Sample]:
+        return self.data_list
+
+    def prepare_data(self, idx: int) -> Any:
+        return self.pipeline({**self.get_data_info(idx), "mask_classes": self.mask_classes})
+
+
+class LoadImage(BaseTransform):
+    """Gives BGR, as OpenMMLab's transforms expect. The model's data preprocessor turns it into RGB."""
+
+    def transform(self, results: Sample) -> Sample:
+        results["img"] = cv2.cvtColor(read_rgb(results["img_path"]), cv2.COLOR_RGB2BGR)
+        results["img_shape"] = results["ori_shape"] = results["img"].shape[:2]
+        if "height" in results:
+            _check_size(results, (results["height"], results["width"]), "its annotation")
+        return results
+
+
+class LoadMask(BaseTransform):
+    def transform(self, results: Sample) -> Sample:
+        path, mask_classes = results["seg_map_path"], results["mask_classes"]
+        values = read_mask(path)
+        _check_size(results, values.shape, f"the mask {path}")
+        table = np.full(max(int(values.max()), *mask_classes) + 1, -1, dtype=np.int16)
+        table[list(mask_classes)] = list(mask_classes.values())
+        classes = table[values]
+        if classes.min() < 0:
+            unknown = some_of(np.unique(values[classes < 0]))
+            raise UserError(
+                f"The mask {path} has values that are no class of this data set: {unknown}. Mend it."
+            )
+        results["gt_seg_map"] = classes.astype(np.uint8)
+        results["seg_fields"] = ["gt_seg_map"]
+        return results
+
+
+def _check_size(sample: Sample, labelled: tuple[int, ...], label_source: str) -> None:
+    height, width = sample["ori_shape"]
+    if (height, width) != labelled:
+        raise UserError(
+            f"{sample['img_path']} is {width}×{height} once upright, and {label_source} is "
+            f"{labelled[1]}×{labelled[0]}. Resize or rotate one to match the other."
+        )

@@ -1,0 +1,98 @@
+"""Pairs images with masks, and decides what each value in a mask means."""
+
+import os
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from ge2ae.console import Progress
+from ge2ae.data.dataset import Sample
+from ge2ae.data.images import read_mask
+from ge2ae.data.listing import list_images
+from ge2ae.data.options import DataOptions
+from ge2ae.errors import UserError, some_of
+
+IGNORED = 255  # What mmseg's losses and metric skip.
+MASK_ENDINGS = ("", "_mask", "_label", "_L", "_seg", "_gt")
+
+
+def pair_with_masks(images: Path, masks: Path) -> list[Sample]:
+    mask_named = {_stem(path, masks): path for path in list_images(masks)}
+    samples = []
+    for path in list_images(images):
+        stem = _stem(path, images)
+        mask = next(
+            (mask_named[stem + ending] for ending in MASK_ENDINGS if stem + ending in mask_named), None
+        )
+        if mask is None:
+            raise UserError(f"The image {path} has no mask. Add {masks / stem}.png, or remove the image.")
+        samples.append({"img_path": path, "seg_map_path": mask})
+    return samples
+
+
+def count_values(samples: list[Sample]) -> Counter[int]:
+    """Pixels for each value, over all masks."""
+
+    def count(sample: Sample) -> dict[int, int]:
+        pixels = np.bincount(read_mask(sample["seg_map_path"]).ravel())
+        return {int(value): int(pixels[value]) for value in pixels.nonzero()[0]}
+
+    total: Counter[int] = Counter()
+    progress = Progress("masks read", len(samples))
+    with ThreadPoolExecutor() as pool:
+        for done, counts in enumerate(pool.map(count, samples), 1):
+            total.update(counts)
+            if done < len(samples):  # A quick scan needs no line at all.
+                progress.update(done)
+    return total
+
+
+def assign_classes(
+    values: set[int], options: DataOptions, root: Path
+) -> tuple[tuple[str, ...], dict[int, int]]:
+    """The class names, and the class of each mask value."""
+    ignored = (
+        _default_ignored(values, options, root) if options.ignore_index is None else set(options.ignore_index)
+    )
+    labelled = sorted(values - ignored)
+    names = options.classes or tuple(map(str, labelled))
+    if len(names) != len(labelled):  # Some named classes do not occur, so the values must be 0, 1, 2...
+        numbered = [value for value in range(len(names) + len(ignored)) if value not in ignored][: len(names)]
+        if extra := sorted(set(labelled) - set(numbered)):
+            raise UserError(
+                f"The masks in {root} have values beyond the {len(names)} classes given: {some_of(extra)}. "
+                "Add classes, or mark those values as unlabelled with --data-option ignore_index=VALUE."
+            )
+        labelled = numbered
+    if len(names) >= IGNORED:
+        raise UserError(
+            f"The masks in {root} have {len(names)} classes, and the limit is {IGNORED - 1}. "
+            "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."
+        )
+    classes = {value: index for index, value in enumerate(labelled)}
+    return names, {**classes, **dict.fromkeys(sorted(ignored & values), IGNORED)}
+
+
+def describe(counts: Counter[int], mask_classes: dict[int, int]) -> str:
+    shares = ", ".join(f"{value}: {pixels / counts.total():.1%}" for value, pixels in sorted(counts.items()))
+    ignored = ", ".join(str(value) for value, label in mask_classes.items() if label == IGNORED) or "none"
+    return f"Mask values: {shares}. Ignored: {ignored} (set by --data-option ignore_index=VALUE)."
+
+
+def _default_ignored(values: set[int], options: DataOptions, root: Path) -> set[int]:
+    """255 means "unlabelled" beside class numbers, and "object" in a black and white mask."""
+    others = values - {IGNORED}
+    if IGNORED not in values or others == {0}:
+        return set()
+    if not options.classes and others and max(others) >= max(4 * len(others), 64):
+        raise UserError(
+            f"The masks in {root} hold the values {some_of(sorted(values))}, so 255 may be a class or may mean "
+            "unlabelled. Say which with --data-option ignore_index=none or ignore_index=255."
+        )
+    return {IGNORED}
+
+
+def _stem(path: str, folder: Path) -> str:
+    return os.path.splitext(os.path.relpath(path, folder))[0]  # noqa: PTH122 (keeps the subfolders)

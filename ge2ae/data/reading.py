@@ -1,0 +1,48 @@
+"""Recognises the layout of a folder, and reads it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from ge2ae.data.dataset import Dataset, Labels, Layout
+from ge2ae.data.options import DataOptions
+from ge2ae.discovery import collect
+from ge2ae.errors import UserError
+
+_in_use: WeakValueDictionary[tuple[Labels, Path, DataOptions], Dataset] = WeakValueDictionary()
+
+
+def read_dataset(labels: Labels, root: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
+    key = (labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
+    dataset = _in_use[key] = _read(*key)
+    return dataset
+
+
+def dataset_in_use(labels: Labels, root: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
+    """What `read_dataset` gave, while a run still holds it, so that the run's loaders list no file again."""
+    key = (labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
+    return _in_use.get(key) or _read(*key)
+
+
+def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
+    if not root.is_dir():
+        problem = "is a file" if root.exists() else "does not exist"
+        raise UserError(f"The data folder {root} {problem}. Give the folder that holds the data set.")
+    layouts: list[Layout] = [
+        layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels
+    ]
+    for layout in sorted(layouts, key=lambda layout: layout.general):
+        if (dataset := layout.read(root, options)) is not None:
+            return _checked(dataset, labels)
+    problem = "is in no layout that this task reads" if any(root.iterdir()) else "is empty"
+    expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
+    raise UserError(f"The data folder {root} {problem}. Give a folder that holds:{expected}")
+
+
+def _checked(dataset: Dataset, labels: Labels) -> Dataset:
+    for split in (dataset.train, dataset.eval):
+        if split is not None and not split.samples:
+            raise UserError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
+    if labels in ("classes", "masks") and len(dataset.classes) < 2:
+        raise UserError(f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two.")
+    return dataset

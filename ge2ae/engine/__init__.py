@@ -1,0 +1,1 @@
+"""How a resolved config runs on the devices at hand: runner, batches, optimiser, schedule and hooks."""

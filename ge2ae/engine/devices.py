@@ -1,0 +1,44 @@
+"""Choices that depend on the machine: precision and loader workers. Neither is part of a protocol."""
+
+import os
+import platform
+from typing import Any
+
+import torch
+
+from ge2ae.errors import UserError
+
+OPTIM_WRAPPERS = {
+    "fp32": {"type": "OptimWrapper"},
+    "bf16": {"type": "Ge2AEBF16OptimWrapper"},
+    "fp16": {"type": "AmpOptimWrapper", "dtype": "float16"},
+}
+MOST_WORKERS = 12
+
+
+def choose_precision(asked: str) -> str:
+    """`auto` is bf16 where the device computes in it, fp16 on older GPUs, and fp32 on other CPUs."""
+    if asked == "auto":
+        if torch.cuda.is_available():
+            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    if asked not in OPTIM_WRAPPERS:
+        raise UserError(f"Unknown precision {asked!r}. Choose from: auto, {', '.join(OPTIM_WRAPPERS)}.")
+    if asked == "fp16" and not torch.cuda.is_available():
+        raise UserError("fp16 needs a GPU. On a CPU, use --precision bf16 or fp32.")
+    return asked
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_workers() -> int:
+    """A GPU leaves the cores to its loader. A CPU run needs most of them for the model."""
+    cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return min(max(cores - 1, 1) if torch.cuda.is_available() else cores // 4, MOST_WORKERS)
+
+
+def describe_hardware(devices: int, precision: str) -> dict[str, Any]:
+    name = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
+    return {"device": name, "devices": devices, "cores": usable_cores(), "precision": precision}

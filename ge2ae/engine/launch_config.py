@@ -1,0 +1,64 @@
+"""From a resolved config, which holds for any device count, to the one that this launch runs."""
+
+import copy
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.dist import get_world_size
+
+from ge2ae.engine.batching import BatchPlan, plan_batches
+from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
+from ge2ae.errors import UserError
+
+
+def for_this_launch(resolved: Config, train: bool) -> Config:
+    # mmengine renders the config for each log and checkpoint; formatting it takes a second each time.
+    cfg = Config(copy.deepcopy(resolved.to_dict()), format_python_code=False)
+    cfg.precision = choose_precision(cfg.get("precision", "auto"))
+    if not train or not cfg.get("train_cfg"):
+        cfg.train_cfg = cfg.train_dataloader = cfg.optim_wrapper = cfg.param_scheduler = None
+    else:
+        if cfg.optim_wrapper.get("type", "OptimWrapper") in ("OptimWrapper", "AmpOptimWrapper"):
+            for amp_only in ("loss_scale", "dtype"):
+                cfg.optim_wrapper.pop(amp_only, None)
+            cfg.optim_wrapper.update(OPTIM_WRAPPERS[cfg.precision])
+        if "effective_batch_size" in cfg:
+            _keep_effective_batch(cfg)
+    fit_loader = (cfg.get("val_cfg") or {}).get("fit_dataloader")
+    for loader in filter(None, (cfg.get("train_dataloader"), cfg.get("val_dataloader"), fit_loader)):
+        _set_workers(loader)
+    return cfg
+
+
+def _keep_effective_batch(cfg: Config) -> None:
+    plan = plan_batches(cfg.effective_batch_size, get_world_size(), cfg.train_dataloader.batch_size)
+    _check_batch_norm(cfg, plan)
+    if cfg.optim_wrapper.get("accumulative_counts", plan.accumulation) != plan.accumulation:
+        raise UserError(
+            "optim_wrapper.accumulative_counts follows from effective_batch_size and "
+            "train_dataloader.batch_size. Set those two, and leave it out."
+        )
+    cfg.train_dataloader.batch_size = plan.per_device
+    cfg.optim_wrapper.accumulative_counts = plan.accumulation
+    if "max_iters" in cfg.train_cfg:  # The recipe counts optimiser steps, and mmengine counts batches.
+        cfg.train_cfg.max_iters *= plan.accumulation
+        cfg.train_cfg.val_interval = cfg.train_cfg.get("val_interval", 1000) * plan.accumulation
+        if cfg.default_hooks.get("checkpoint"):
+            cfg.default_hooks.checkpoint.interval *= plan.accumulation
+
+
+def _check_batch_norm(cfg: Config, plan: BatchPlan) -> None:
+    synchronised = plan.devices if torch.cuda.is_available() else 1
+    if plan.per_device * synchronised < cfg.get("min_batch_norm_images", 1):
+        raise UserError(
+            f"This model's BatchNorm cannot train on one image, and the batch is {plan}. "
+            "Raise effective_batch_size or train_dataloader.batch_size, or use fewer devices."
+        )
+
+
+def _set_workers(loader: dict[str, Any]) -> None:
+    workers = loader.setdefault("num_workers", default_workers())
+    # Workers that start again would repeat their random numbers in every epoch.
+    loader["persistent_workers"] = workers > 0 and loader.get("persistent_workers", True)
+    loader.setdefault("pin_memory", torch.cuda.is_available())

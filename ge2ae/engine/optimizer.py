@@ -1,0 +1,56 @@
+"""One rule for weight decay and layer-wise learning rates, in every task."""
+
+from collections import defaultdict
+from typing import Any
+
+from mmengine.model import is_model_wrapper
+from mmengine.optim import OptimWrapper
+from mmengine.registry import OPTIM_WRAPPERS, OPTIMIZERS
+from torch import nn
+
+
+def parameter_groups(
+    model: nn.Module, lr: float, weight_decay: float, layer_decay: float
+) -> list[dict[str, Any]]:
+    """The backbone says how many layers lie above each of its parameters; all others are at the top.
+
+    Vectors get no weight decay, and neither does what a module names in its `no_weight_decay`.
+    """
+    exempt = {
+        f"{prefix}.{name}"
+        for prefix, module in model.named_modules()
+        for name in getattr(module, "no_weight_decay", set)()
+    }
+    grouped = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            owner, _, rest = name.partition(".")
+            above = model.get_submodule(owner).layers_above(rest) if owner == "backbone" else 0  # type: ignore[operator]
+            grouped[layer_decay**above, parameter.ndim > 1 and name not in exempt].append(parameter)
+    # The log shows the first group's rate, so the undecayed one comes first.
+    return [
+        {
+            "params": params,
+            "lr": lr * scale,
+            "weight_decay": weight_decay * decays,
+            "lars_exclude": not decays,
+        }
+        for (scale, decays), params in sorted(grouped.items(), key=lambda group: group[0], reverse=True)
+    ]
+
+
+class LayerDecayConstructor:
+    def __init__(
+        self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None
+    ) -> None:
+        self.wrapper = {"type": "OptimWrapper", **optim_wrapper_cfg}
+        self.optimizer = self.wrapper.pop("optimizer")
+        self.paramwise = {"layer_decay": 1.0, **(paramwise_cfg or {})}
+
+    def __call__(self, model: Any) -> OptimWrapper:
+        model = model.module if is_model_wrapper(model) else model
+        groups = parameter_groups(
+            model, self.optimizer["lr"], self.optimizer.get("weight_decay", 0.0), **self.paramwise
+        )
+        optimizer = OPTIMIZERS.build({**self.optimizer, "params": groups})
+        return OPTIM_WRAPPERS.build({**self.wrapper, "optimizer": optimizer})

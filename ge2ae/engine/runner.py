@@ -1,0 +1,130 @@
+"""mmengine's runner, with the repairs of `ge2ae.compat`, strict loading and a quiet console."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+from ge2ae.compat.distributed import BroadcastBuffersHook, wrap_for_cpu
+
+import torch
+from mmengine.dist import master_only
+from mmengine.logging import MMLogger
+from mmengine.model import is_model_wrapper
+from mmengine.optim import OptimWrapper
+from mmengine.runner import CheckpointLoader, Runner
+from torch import nn
+
+from ge2ae.console import say
+from ge2ae.encoders.stored import check_tensors
+from ge2ae.engine.batching import BatchPlan
+from ge2ae.engine.hooks import FinalScoresHook, FiniteLossHook, ProgressHook
+from ge2ae.errors import UserError
+from ge2ae.storage import atomic_path, check_format_version
+
+CHECKPOINT_FORMAT_VERSION = 1
+
+
+class Ge2AERunner(Runner):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.final = FinalScoresHook()
+        for hook in (ProgressHook(), FiniteLossHook(), BroadcastBuffersHook(), self.final):
+            self.register_hook(hook)
+        #: Plain values that each checkpoint carries under `meta["ge2ae"]`.
+        self.run_details: dict[str, Any] = {}
+        self._started, self._seconds_before_resume = time.monotonic(), 0.0
+
+    @property
+    def bare_model(self) -> Any:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @property
+    def accumulation(self) -> int:
+        return self.optim_wrapper._accumulative_counts
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds_before_resume + time.monotonic() - self._started
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        """The log file gets everything, and the console only warnings beside our progress lines."""
+        logger = super().build_logger(*args, **kwargs)
+        if not self.cfg.get("verbose"):
+            console = logger.handlers[0]
+            console.setLevel(max(console.level, logging.WARNING))
+        return logger
+
+    def dump_config(self) -> None:
+        """The run's own `config.py` holds for any device count; this launch's config is in the log."""
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.distributed and not any(parameter.requires_grad for parameter in model.parameters()):
+            return model.cuda() if torch.cuda.is_available() else model  # DDP refuses a frozen model.
+        if self.distributed and not torch.cuda.is_available():
+            return wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict[str, Any] | None = None) -> None:
+        """mmengine's rule, but by the effective batch, accumulation included."""
+        batches = BatchPlan(self.cfg.train_dataloader.batch_size, self.world_size, self.accumulation)
+        if auto_scale_lr and auto_scale_lr.get("enable"):
+            for group in optim_wrapper.param_groups:
+                group["lr"] *= batches.effective / auto_scale_lr["base_batch_size"]
+        peak = max(group["lr"] for group in optim_wrapper.optimizer.param_groups)
+        summary = f"Batch {batches}; peak learning rate {peak:.3g}; {self.cfg.precision}."
+        self.logger.info(summary)
+        say(summary)
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        with atomic_path(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
+
+    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
+        super().call_hook(fn_name, **kwargs)
+        if fn_name == "before_save_checkpoint":  # Last, so that it sees what the hooks have added.
+            self._make_plain(kwargs["checkpoint"])
+
+    def _make_plain(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["message_hub"]["log_scalars"].clear()  # The log has them, and they need unsafe unpickling.
+        checkpoint["meta"]["ge2ae"] = {
+            "format_version": CHECKPOINT_FORMAT_VERSION,
+            "accumulation": self.accumulation,
+            "seconds": self.seconds,
+            **self.run_details,
+        }
+        checkpoint.update(_plain(checkpoint))
+
+    def load_checkpoint(self, filename: str, map_location: Any = "cpu", **kwargs: Any) -> dict[str, Any]:
+        """Strict, where mmengine would only warn and go on with random weights."""
+        checkpoint = read_checkpoint(filename, map_location)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        check_tensors(self.bare_model, checkpoint["state_dict"], filename)
+        self.bare_model.load_state_dict(checkpoint["state_dict"])
+        self._has_loaded = True
+        if self._resume and (details := checkpoint.get("meta", {}).get("ge2ae")):
+            # Another device count has another number of batches in each optimiser step.
+            checkpoint["meta"]["iter"] = (
+                checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
+            )
+            self._seconds_before_resume = details["seconds"]
+        return checkpoint
+
+
+def read_checkpoint(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+    checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
+    if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+        raise UserError(f"{filename} has no state_dict. Give a checkpoint that a training run wrote.")
+    if details := checkpoint.get("meta", {}).get("ge2ae"):
+        check_format_version(Path(filename), details.get("format_version"), CHECKPOINT_FORMAT_VERSION)
+    return checkpoint
+
+
+def _plain(value: Any) -> Any:
+    """Without ConfigDict and NumPy values, which a bare `torch.load` refuses."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    return value.tolist() if type(value).__module__ == "numpy" else value

@@ -1,0 +1,84 @@
+"""The two decoders. Each turns the encoder's visible tokens into the pixels of every patch."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.fourier import FourierBlock
+from ge2ae.models.patches import init_linear, sincos_positions
+
+HEAD_WIDTH = 32
+
+
+def default_size(encoder: ViTArchitecture) -> dict[str, int]:
+    """The paper's 512 by 8 from ViT-B up. Below that it would dwarf the encoder, so it shrinks with it."""
+    if encoder.width >= 768:
+        return {"width": 512, "depth": 8}
+    return {
+        "width": max(2 * encoder.width // 3 // HEAD_WIDTH, 1) * HEAD_WIDTH,
+        "depth": min(encoder.depth // 2, 4) or 1,
+    }
+
+
+class Decoder(nn.Module):
+    pos_embed: Tensor
+    #: The arguments that build this decoder again, for the encoder file.
+    settings: dict[str, Any]
+
+    def __init__(
+        self, encoder: ViTArchitecture, width: int, blocks: Iterable[nn.Module], class_token: bool
+    ) -> None:
+        super().__init__()
+        self.prefix_in, self.prefix_kept = encoder.prefix_tokens, int(class_token)
+        self.embed = nn.Linear(encoder.width, width)
+        self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.register_buffer("pos_embed", sincos_positions(encoder.grid, width, class_token))
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = nn.LayerNorm(width, eps=1e-6)
+        self.pred = nn.Linear(width, 3 * encoder.patch_size**2)
+        self.apply(init_linear)
+
+    def no_weight_decay(self) -> set[str]:
+        return {"mask_token"}
+
+    def forward(self, latent: Tensor, visible: Tensor) -> Tensor:
+        """Tokens (B, prefix + V, C) of the patches `visible` (B, V) -> patches (B, N, 3p²)."""
+        embedded = self.embed(latent).to(self.mask_token.dtype)
+        prefix, seen = embedded[:, : self.prefix_kept], embedded[:, self.prefix_in :]
+        tokens = self.mask_token.expand(len(latent), self.pos_embed.shape[1] - self.prefix_kept, -1)
+        tokens = tokens.scatter(1, visible.unsqueeze(-1).expand_as(seen), seen)
+        tokens = self.blocks(torch.cat([prefix, tokens], dim=1) + self.pos_embed)
+        return self.pred(self.norm(tokens[:, self.prefix_kept :]))
+
+
+class PixelDecoder(Decoder):
+    """MAE's decoder."""
+
+    def __init__(self, encoder: ViTArchitecture, width: int, depth: int, heads: int | None = None) -> None:
+        heads = heads or max(width // HEAD_WIDTH, 1)
+        norm = partial(nn.LayerNorm, eps=1e-6)
+        blocks = [Block(width, heads, qkv_bias=True, norm_layer=norm) for _ in range(depth)]
+        super().__init__(encoder, width, blocks, class_token=True)
+        self.settings = {"width": width, "depth": depth, "heads": heads}
+
+
+class FrequencyDecoder(Decoder):
+    """§3.3. It has no class token, since an FFT needs a grid. The predicted spectrum is its image's FFT."""
+
+    def __init__(
+        self,
+        encoder: ViTArchitecture,
+        width: int,
+        depth: int,
+        complex_filter: bool = False,
+        single_residual: bool = False,
+    ) -> None:
+        options = {"complex_filter": complex_filter, "single_residual": single_residual}
+        blocks = [FourierBlock(encoder.grid, width, **options) for _ in range(depth)]
+        super().__init__(encoder, width, blocks, class_token=False)
+        self.settings = {"width": width, "depth": depth, **options}

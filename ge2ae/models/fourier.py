@@ -1,0 +1,74 @@
+"""The Fourier Spectrum Perceiver: a learned filter on the 2-D spectrum of a grid of tokens."""
+
+import math
+from functools import lru_cache
+
+import torch
+from timm.layers import Mlp
+from torch import Tensor, nn
+
+from ge2ae.models.architecture import Grid
+
+# The matrix form costs N² for N tokens, and the FFT N log N.
+MAX_HARTLEY_TOKENS = 1024
+
+
+def at_least_fp32(tensor: Tensor) -> Tensor:
+    """For FFTs and losses. Half-precision cuFFT takes only powers of two, so neither 14 nor 224."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)  # The cached matrix may serve training later.
+def hartley_matrix(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The orthonormal 2-D Hartley transform as an (N, N) matrix, which is its own inverse."""
+    rows, columns = torch.cartesian_prod(torch.arange(grid[0]), torch.arange(grid[1])).double().unbind(1)
+    angle = 2 * math.pi * (rows.outer(rows) / grid[0] + columns.outer(columns) / grid[1])
+    return ((angle.cos() + angle.sin()) / math.sqrt(len(angle))).to(device, dtype)
+
+
+class FourierFilter(nn.Module):
+    """Real(IFFT(Ω ⊙ FFT(x))) on tokens (B, N, C). Ω is real, or GFNet's complex half-spectrum."""
+
+    def __init__(self, grid: Grid, width: int, complex_filter: bool = False) -> None:
+        super().__init__()
+        self.grid, self.complex_filter = grid, complex_filter
+        if complex_filter:
+            self.complex_weight = nn.Parameter(0.02 * torch.randn(grid[0], grid[1] // 2 + 1, width, 2))
+        else:
+            self.weight = nn.Parameter(0.02 * torch.randn(*grid, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.complex_filter:
+            return self._by_fft(tokens, torch.view_as_complex(self.complex_weight))
+        # Keeping the real part cancels all but the point-symmetric part of Ω, (Ω[k] + Ω[-k]) / 2.
+        symmetric = (self.weight + self.weight.flip(0, 1).roll((1, 1), (0, 1))) / 2
+        if tokens.shape[1] > MAX_HARTLEY_TOKENS:
+            return self._by_fft(tokens, symmetric[:, : self.grid[1] // 2 + 1])
+        # A symmetric filter acts alike on the Hartley spectrum, which is real and so can be bf16.
+        hartley = hartley_matrix(self.grid, tokens.dtype, tokens.device).expand(len(tokens), -1, -1)
+        spectrum = torch.bmm(hartley, tokens)
+        return torch.bmm(hartley, spectrum * symmetric.flatten(0, 1).to(spectrum.dtype))
+
+    def _by_fft(self, tokens: Tensor, half_filter: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft2(at_least_fp32(tokens).unflatten(1, self.grid), dim=(1, 2), norm="ortho")
+        return torch.fft.irfft2(spectrum * half_filter, s=self.grid, dim=(1, 2), norm="ortho").flatten(1, 2)
+
+
+class FourierBlock(nn.Module):
+    """A ViT block with the filter in place of attention. GFNet's has one residual around both halves."""
+
+    def __init__(self, grid: Grid, width: int, complex_filter: bool, single_residual: bool) -> None:
+        super().__init__()
+        self.single_residual = single_residual
+        self.norm1 = nn.LayerNorm(width, eps=1e-6)
+        self.filter = FourierFilter(grid, width, complex_filter)
+        self.norm2 = nn.LayerNorm(width, eps=1e-6)
+        self.mlp = Mlp(width, 4 * width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        filtered = self.filter(self.norm1(x))
+        if self.single_residual:
+            return x + self.mlp(self.norm2(filtered))
+        x = x + filtered
+        return x + self.mlp(self.norm2(x))

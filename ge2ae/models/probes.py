@@ -1,0 +1,75 @@
+"""Heads that are fitted to a frozen encoder's features in one go, with no randomness and no rate to tune."""
+
+from abc import ABC, abstractmethod
+
+import ge2ae.compat  # noqa: F401
+
+import torch
+import torch.nn.functional as F
+from mmpretrain.models import ClsHead
+from torch import Tensor
+
+ROWS_AT_ONCE = 65_536  # Bounds the memory for logits on a set of ImageNet's size.
+
+
+class ProbeHead(ClsHead, ABC):
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.num_classes = num_classes
+
+    @abstractmethod
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        """Learn from the features (N, C) and labels (N,) of the whole training split."""
+
+
+class KNNHead(ProbeHead):
+    """The `k` nearest by cosine similarity vote, each with weight exp(similarity / temperature)."""
+
+    def __init__(self, num_classes: int, k: int = 20, temperature: float = 0.07) -> None:
+        super().__init__(num_classes)
+        self.k, self.temperature = k, temperature
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        self.bank, self.labels = F.normalize(features), labels
+
+    def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
+        similarity, nearest = (F.normalize(feats[-1]) @ self.bank.T).topk(min(self.k, len(self.bank)))
+        votes = similarity.new_zeros(len(similarity), self.num_classes)
+        return votes.scatter_add_(1, self.labels[nearest], (similarity / self.temperature).softmax(1)).log()
+
+
+class LogisticHead(ProbeHead):
+    """Logistic regression on standardised features: summed cross-entropy + l2/2 · |W|², by L-BFGS."""
+
+    def __init__(self, num_classes: int, l2: float = 1.0, max_iterations: int = 500) -> None:
+        super().__init__(num_classes)
+        self.l2, self.max_iterations = l2, max_iterations
+
+    @torch.enable_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        variance, self.mean = torch.var_mean(features, dim=0, correction=0)
+        self.std = (variance + 1e-12).sqrt()
+        self.weight = features.new_zeros(self.num_classes, features.shape[1], requires_grad=True)
+        self.bias = features.new_zeros(self.num_classes, requires_grad=True)
+        solver = torch.optim.LBFGS(
+            [self.weight, self.bias],
+            max_iter=self.max_iterations,
+            history_size=20,
+            line_search_fn="strong_wolfe",
+        )
+
+        def objective() -> Tensor:
+            solver.zero_grad()
+            penalty = self.l2 / 2 * self.weight.square().sum() / len(labels)
+            penalty.backward()
+            total = penalty.detach()
+            for rows, truth in zip(features.split(ROWS_AT_ONCE), labels.split(ROWS_AT_ONCE), strict=True):
+                loss = F.cross_entropy(self((rows,)), truth, reduction="sum") / len(labels)
+                loss.backward()
+                total = total + loss.detach()
+            return total
+
+        solver.step(objective)
+
+    def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
+        return F.linear((feats[-1] - self.mean) / self.std, self.weight, self.bias)

@@ -1,0 +1,146 @@
+"""The one ViT behind pre-training, classification, detection and segmentation. Its names are timm's."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import PatchEmbed, resample_abs_pos_embed
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ge2ae.models.architecture import Grid, Normalization, ViTArchitecture
+from ge2ae.models.patches import init_linear, patchify, select, sincos_positions
+from ge2ae.models.windows import RelativeBias, WindowBlock
+
+
+class ViT(nn.Module):
+    """Takes normalised RGB images of any size, padded at the right and bottom to whole patches."""
+
+    def __init__(
+        self,
+        architecture: ViTArchitecture,
+        normalization: Normalization | None = None,
+        drop_path: float = 0.0,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.normalization = normalization or Normalization()
+        self.checkpointing = checkpointing
+        width, depth = architecture.width, architecture.depth
+        norm = partial(nn.LayerNorm, eps=architecture.norm_eps)
+
+        self.patch_embed = PatchEmbed(None, architecture.patch_size, embed_dim=width, dynamic_img_pad=True)
+        self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.reg_token = None
+        if architecture.registers:
+            self.reg_token = nn.Parameter(0.02 * torch.randn(1, architecture.registers, width))
+        self.pos_embed = nn.Parameter(sincos_positions(architecture.grid, width, class_token=True))
+        self.blocks = nn.ModuleList(
+            WindowBlock(
+                width,
+                architecture.heads,
+                architecture.mlp_ratio,
+                qkv_bias=True,
+                init_values=1.0 if architecture.layer_scale else None,
+                drop_path=drop_path * index / max(depth - 1, 1),
+                norm_layer=norm,
+            )
+            for index in range(depth)
+        )
+        self.norm = norm(width)
+
+        self.apply(init_linear)
+        nn.init.xavier_uniform_(self.patch_embed.proj.weight.view(width, -1))
+
+    def no_weight_decay(self) -> set[str]:
+        return {"cls_token", "reg_token", "pos_embed"}
+
+    def layers_above(self, parameter: str) -> int:
+        """The power of the layer-wise decay for a parameter: 0 at the top, depth + 1 for the embeddings."""
+        owner, _, rest = parameter.partition(".")
+        if owner == "blocks":
+            return len(self.blocks) - int(rest.partition(".")[0])
+        return 0 if owner == "norm" else len(self.blocks) + 1
+
+    def positions(self, grid: Grid) -> Tensor:
+        """(1, 1 + N, C): the class token's position, then those of the patches in `grid`."""
+        own_grid, antialias = self.architecture.grid, self.architecture.antialias_positions
+        with torch.autocast(self.pos_embed.device.type, enabled=False):
+            return resample_abs_pos_embed(self.pos_embed, list(grid), list(own_grid), antialias=antialias)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, C): one embedding for each image."""
+        return self.pool(self.forward_features(images))
+
+    def pool(self, tokens: Tensor, pooling: str | None = None) -> Tensor:
+        if (pooling or self.architecture.pooling) == "cls":
+            return tokens[:, 0]
+        return tokens[:, self.architecture.prefix_tokens :].mean(1)
+
+    def forward_features(self, images: Tensor, final_norm: bool = True) -> Tensor:
+        """(B, prefix + N, C): all tokens, the class token first."""
+        tokens = self._embed(images)
+        for block in self.blocks:
+            tokens = self._run(block, tokens)
+        return self.norm(tokens) if final_norm else tokens
+
+    def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
+        """(B, prefix + V, C): the tokens of the patches whose indices are in `visible`, (B, V)."""
+        projection = self.patch_embed.proj
+        patches = select(patchify(images, self.architecture.patch_size), visible)
+        tokens = F.linear(patches, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias)
+        tokens = self._with_prefix(tokens + self.positions(self._grid(images))[0, 1:][visible])
+        for block in self.blocks:
+            tokens = self._run(block, tokens)
+        return self.norm(tokens)
+
+    def forward_taps(
+        self,
+        images: Tensor,
+        taps: Sequence[int],
+        window_size: int | None = None,
+        biases: Sequence[RelativeBias] = (),
+    ) -> list[Tensor]:
+        """(B, C, H/p, W/p) after each block in `taps`, without the final norm.
+
+        With a `window_size`, only the tapped blocks attend globally, and the prefix tokens are dropped,
+        since they belong to no window. `biases` is empty or has an entry for each block.
+        """
+        grid, prefix = self._grid(images), self.architecture.prefix_tokens
+        tokens, window = self._embed(images), grid
+        if window_size:
+            window = (min(window_size, grid[0]), min(window_size, grid[1]))
+            tokens, prefix = tokens[:, prefix:], 0
+        expanded: dict[RelativeBias, Tensor] = {}  # Blocks that share a table share its expansion.
+        maps = {}
+        for index, block in enumerate(self.blocks):
+            span, bias = grid if index in taps else window, None
+            if biases:
+                if biases[index] not in expanded:
+                    expanded[biases[index]] = biases[index](span, prefix)
+                bias = expanded[biases[index]]
+            tokens = self._run(block, tokens, bias, grid, span)
+            if index in taps:
+                maps[index] = tokens[:, prefix:].transpose(1, 2).unflatten(2, grid)
+        return [maps[index] for index in taps]
+
+    def _grid(self, images: Tensor) -> Grid:
+        patch_size = self.architecture.patch_size
+        return -(-images.shape[2] // patch_size), -(-images.shape[3] // patch_size)
+
+    def _embed(self, images: Tensor) -> Tensor:
+        return self._with_prefix(self.patch_embed(images) + self.positions(self._grid(images))[:, 1:])
+
+    def _with_prefix(self, tokens: Tensor) -> Tensor:
+        prefix = self.cls_token + self.pos_embed[:, :1]
+        if self.reg_token is not None:
+            prefix = torch.cat([prefix, self.reg_token], dim=1)
+        return torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], dim=1)
+
+    def _run(self, block: nn.Module, *inputs: Any) -> Tensor:
+        if self.checkpointing and torch.is_grad_enabled():
+            return checkpoint(block, *inputs, use_reentrant=False)
+        return block(*inputs)

@@ -1,0 +1,53 @@
+"""What makes a plain ViT fit for large images: windowed attention and relative position bias."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+from ge2ae.models.architecture import Grid
+
+
+class WindowBlock(Block):
+    """timm's block, whose attention can be confined to windows of a grid of patch tokens."""
+
+    def forward(
+        self, x: Tensor, bias: Tensor | None = None, grid: Grid | None = None, window: Grid | None = None
+    ) -> Tensor:
+        if grid is None or window is None or window == grid:
+            attended = self.attn(self.norm1(x), attn_mask=bias)
+        else:
+            attended = self._attend_in_windows(self.norm1(x), bias, grid, window)
+        x = x + self.drop_path1(self.ls1(attended))
+        return x + self.drop_path2(self.ls2(self.mlp(self.norm2(x))))
+
+    def _attend_in_windows(self, x: Tensor, bias: Tensor | None, grid: Grid, window: Grid) -> Tensor:
+        # The padding is attended to like any token, as in the published detectors.
+        x = F.pad(x.unflatten(1, grid), (0, 0, 0, -grid[1] % window[1], 0, -grid[0] % window[0]))
+        counts = {"b": x.shape[0], "m": x.shape[1] // window[0], "h": window[0], "w": window[1]}
+        x = self.attn(rearrange(x, "b (m h) (n w) c -> (b m n) (h w) c", **counts), attn_mask=bias)
+        x = rearrange(x, "(b m n) (h w) c -> b (m h) (n w) c", **counts)
+        return x[:, : grid[0], : grid[1]].flatten(1, 2)
+
+
+class RelativeBias(nn.Module):
+    """A learned attention bias for each head and offset between two patches. It starts as a no-op."""
+
+    def __init__(self, heads: int, grid: Grid) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(heads, 2 * grid[0] - 1, 2 * grid[1] - 1))
+
+    def no_weight_decay(self) -> set[str]:
+        return {"table"}
+
+    def forward(self, grid: Grid, prefix_tokens: int) -> Tensor:
+        """(1, heads, N, N) for any grid; pairs with a prefix token get no bias."""
+        table: Tensor = self.table
+        offsets = (2 * grid[0] - 1, 2 * grid[1] - 1)
+        if table.shape[1:] != offsets:
+            table = F.interpolate(table[None], offsets, mode="bilinear", align_corners=True)[0]
+        # A view whose entry [i, j, k, l] is table[i + k, j + l]: no (N, N) index is ever built.
+        pairs = table.unfold(1, grid[0], 1).unfold(2, grid[1], 1).flip(3, 4)
+        bias = rearrange(pairs, "heads i j k l -> 1 heads (i j) (k l)")
+        return F.pad(bias, (prefix_tokens, 0, prefix_tokens, 0)) if prefix_tokens else bias
