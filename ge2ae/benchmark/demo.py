@@ -27,8 +27,7 @@ def run_demo(out: Path) -> tuple[Outcome, str]:
 
     encoder = os.fspath(out / "pretrain" / FILE_NAME)
     recipes = [
-        load_config(f"demo/{kind}.py", {"data_root": str(folders[find_task(kind).labels])})
-        for kind in TRANSFERS
+        load_config(f"demo/{kind}.py", {"data_root": str(folders[find_task(kind).labels])}) for kind in TRANSFERS
     ]
     outcome = run_grid(plan_grid([f"ge2ae={encoder}", f"untrained=random:{encoder}"], recipes, seeds=1), out)
     top1, miou = majority_baselines(folders["classes"], folders["masks"])
@@ -40,6 +39,4 @@ def majority_baselines(class_folders: Path, mask_folders: Path) -> tuple[float, 
     labelled, masked = read_dataset("classes", class_folders).eval, read_dataset("masks", mask_folders).eval
     assert labelled is not None and masked is not None
     images, pixels = Counter(sample["gt_label"] for sample in labelled.samples), count_values(masked.samples)
-    return 100 * max(images.values()) / images.total(), 100 * max(pixels.values()) / pixels.total() / len(
-        pixels
-    )
+    return 100 * max(images.values()) / images.total(), 100 * max(pixels.values()) / pixels.total() / len(pixels)

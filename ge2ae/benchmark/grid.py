@@ -30,7 +30,7 @@ def plan_grid(encoders: Sequence[str], recipes: Sequence[Config], seeds: int) ->
     opened = {source: open_encoder(source) for source in encoders}
     plans: dict[str, Plan] = {}
     for recipe in recipes:
-        dataset = read_dataset(find_task(recipe.task).labels, recipe.data_root, recipe.data_options)
+        dataset = read_dataset(find_task(recipe.task).labels, recipe.data_root, recipe.get("data_options"))
         for source, encoder in opened.items():
             for seed in range(seeds if recipe.get("train_cfg") else 1):
                 applied = copy.deepcopy(recipe)

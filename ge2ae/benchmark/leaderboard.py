@@ -58,9 +58,7 @@ def build_rows(records: Iterable[Record]) -> list[Row]:
 
     rank = {kind: task.rank for kind, task in all_tasks().items()}
     lines = [[_rows(names[group], runs) for group, runs in table.items()] for table in tables.values()]
-    lines.sort(
-        key=lambda table: (rank.get(table[0][0].task, len(rank)), table[0][0].dataset, table[0][0].protocol)
-    )
+    lines.sort(key=lambda table: (rank.get(table[0][0].task, len(rank)), table[0][0].dataset, table[0][0].protocol))
     best_first = (sorted(table, key=lambda line: (-line[0].mean, line[0].encoder)) for table in lines)
     return [row for table in best_first for line in table for row in line]
 

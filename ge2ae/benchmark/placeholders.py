@@ -25,9 +25,7 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def find(recipe: dict[str, Any]) -> dict[str, str]:
-    return {
-        key: value for key, value in leaves(recipe) if isinstance(value, str) and PLACEHOLDER.fullmatch(value)
-    }
+    return {key: value for key, value in leaves(recipe) if isinstance(value, str) and PLACEHOLDER.fullmatch(value)}
 
 
 def values_for(placeholders: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, Any]:

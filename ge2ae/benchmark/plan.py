@@ -59,9 +59,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     inputs = {key: config.pop(key, None) for key in INPUTS}
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
     if source is None and task.kind != PRETRAIN:
-        raise UserError(
-            f"The {task.kind} task needs an encoder. Add --encoder FILE, or --encoder random:base."
-        )
+        raise UserError(f"The {task.kind} task needs an encoder. Add --encoder FILE, or --encoder random:base.")
     if not inputs["data_root"]:
         raise UserError("No data is named. Add --data-root DIR.")
     options = inputs["data_options"] or {}
@@ -71,9 +69,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
 
     protocol = {key: value for key, value in placeholders.leaves(config) if not _is_operational(key)}
     protocol |= {
-        f"data_options.{k}": v
-        for k, v in placeholders.leaves(asdict(DataOptions.parse(options)))
-        if v is not None
+        f"data_options.{k}": v for k, v in placeholders.leaves(asdict(DataOptions.parse(options))) if v is not None
     }
     located = {
         "encoder": source and absolute_source(source),
@@ -86,9 +82,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     placeholders.assign(config, copy.deepcopy(filled))
     config |= {**located, "encoder_name": inputs["encoder_name"] or name, placeholders.FILLED: unfilled}
 
-    settings = protocol | dict(
-        placeholders.leaves({k: v for k, v in filled.items() if unfilled[k][1:] in values})
-    )
+    settings = protocol | dict(placeholders.leaves({k: v for k, v in filled.items() if unfilled[k][1:] in values}))
     settings |= {
         "encoder": encoder and encoder.content_hash,
         "data": dataset.fingerprint,
@@ -101,24 +95,18 @@ def _is_operational(key: str) -> bool:
     return key.partition(".")[0] in OPERATIONAL_SECTIONS or key.endswith(OPERATIONAL_ENDINGS)
 
 
-def _values(
-    config: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset
-) -> dict[str, Any]:
+def _values(config: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset) -> dict[str, Any]:
     """What the placeholders stand for, paths aside. `docs/configs.md` lists them."""
     size = config["image_size"]
     if size == "native":
-        size = (
-            min(min(encoder.architecture.image_size), LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
-        )
+        size = min(min(encoder.architecture.image_size), LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
     if type(size) is not int or size < 1:
         raise UserError(f"image_size is {size!r}. Give a number of pixels, or 'native'.")
     seed = config["randomness"]["seed"]
     if type(seed) is not int or not 0 <= seed < 2**31:
         raise UserError(f"The seed is {seed!r}. Give a whole number from 0 to {2**31 - 1}.")
     normalization = encoder.normalization if encoder else Normalization()
-    mean, std = (
-        [round(255 * value, 6) for value in values] for values in (normalization.mean, normalization.std)
-    )
+    mean, std = ([round(255 * value, 6) for value in values] for values in (normalization.mean, normalization.std))
     values = {
         "labels": task.labels,
         "seed": seed,

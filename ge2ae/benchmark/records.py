@@ -72,9 +72,7 @@ def read_record(path: Path) -> Record:
         if not all(map(math.isfinite, record.metrics.values())):
             raise ValueError("a score is not finite")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(
-            f"The record {path} is damaged ({error!r}). Delete it to have the run scored again."
-        ) from error
+        raise UserError(f"The record {path} is damaged ({error!r}). Delete it to have the run scored again.") from error
     return record
 
 

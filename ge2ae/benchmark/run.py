@@ -64,13 +64,9 @@ def train(
         return finished[0]
 
     if checkpoint and _details(checkpoint).get("run_key") != plan.run_key:
-        raise UserError(
-            f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder."
-        )
+        raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
     checkpoint = checkpoint or folder.last_checkpoint()
-    runner = _start(
-        plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint
-    )
+    runner = _start(plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint)
     if checkpoint:
         say(f"Resuming from {checkpoint}.")
     elif plan.task.kind == PRETRAIN and plan.encoder:
@@ -135,17 +131,11 @@ def build_runner(
     return Ge2AERunner.from_cfg(cfg)
 
 
-def _start(
-    plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: str, **launch: Any
-) -> Ge2AERunner:
+def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: str, **launch: Any) -> Ge2AERunner:
     dataset = plan.dataset
-    splits = [
-        f"{len(split.samples)} images ({split.name})" for split in (dataset.train, dataset.eval) if split
-    ]
+    splits = [f"{len(split.samples)} images ({split.name})" for split in (dataset.train, dataset.eval) if split]
     classes = f", {len(dataset.classes)} classes" if dataset.classes else ""
-    say(
-        f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {' and '.join(splits)}{classes}."
-    )
+    say(f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {' and '.join(splits)}{classes}.")
     for note in dataset.notes:
         say(note)
     runner = build_runner(plan.config, folder.path, launcher, **launch)
@@ -153,9 +143,7 @@ def _start(
     runner.run_details["run_key"] = plan.run_key
     if report := _load_report(runner):
         runner.logger.info(f"Load report: {report}")
-        say(
-            f"Loaded all {report['loaded']} tensors of {plan.source}; the backbone adds {len(report['added'])}."
-        )
+        say(f"Loaded all {report['loaded']} tensors of {plan.source}; the backbone adds {len(report['added'])}.")
     barrier()  # Every rank has checked the folder before it changes.
     if is_main_process():
         folder.claim(settings)
@@ -206,11 +194,7 @@ def _record(
         image_size=plan.image_size,
         pretrain_seed=encoder.provenance.seed,
         transfer_seed=plan.settings["seed"] if trains and task.kind != PRETRAIN else None,
-        metrics={
-            n: round(float(scores[key]) * task.to_percent, 4)
-            for n, key in task.metrics.items()
-            if key in scores
-        },
+        metrics={n: round(float(scores[key]) * task.to_percent, 4) for n, key in task.metrics.items() if key in scores},
         trained_steps=runner.iter // runner.accumulation if trains else 0,
         wall_seconds=round(runner.seconds, 1),
         hardware=describe_hardware(runner.world_size, runner.cfg.precision if trains else "fp32"),

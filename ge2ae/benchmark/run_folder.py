@@ -42,9 +42,7 @@ class RunFolder:
         if not self.settings_file.is_file():
             ours = (CONFIG_NAME, records.FILE_NAME, "encoder.safetensors", "last_checkpoint")
             if in_the_way := [name for name in ours if (self.path / name).exists()]:
-                raise UserError(
-                    f"{self.path} holds {some_of(in_the_way)} from elsewhere. Use another folder."
-                )
+                raise UserError(f"{self.path} holds {some_of(in_the_way)} from elsewhere. Use another folder.")
             return
         earlier = self._settings()
         if not (self.record_file.exists() or self.last_checkpoint()):

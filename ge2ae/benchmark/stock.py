@@ -17,9 +17,7 @@ from ge2ae.errors import UserError
 
 def set_inputs(cfg: Config, encoder: str | None, names_data: bool) -> None:
     if names_data:
-        raise UserError(
-            "This config has no `task`, so it names its own data. Change that with --cfg-options."
-        )
+        raise UserError("This config has no `task`, so it names its own data. Change that with --cfg-options.")
     if encoder and cfg.model.get("backbone", {}).get("type") != "Ge2AEBackbone":
         raise UserError("--encoder needs a config whose model.backbone has type='Ge2AEBackbone'.")
     if encoder:

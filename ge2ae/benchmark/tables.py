@@ -52,9 +52,7 @@ def to_html(rows: Sequence[Row]) -> str:
         f"<title>Leaderboard</title>\n<style>{STYLE}</style>\n<h1>Leaderboard</h1>\n<p>{LEGEND}</p>",
     ]
     for table in _tables(rows):
-        parts.append(
-            f"<section>\n<h2>{html.escape(table.title)}</h2>\n<p>{html.escape(table.caption)}</p>\n<table>"
-        )
+        parts.append(f"<section>\n<h2>{html.escape(table.title)}</h2>\n<p>{html.escape(table.caption)}</p>\n<table>")
         for index, line in enumerate(table.cells):
             tag = "td" if index else "th"
             parts.append("<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in line) + "</tr>")

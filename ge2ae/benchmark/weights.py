@@ -30,9 +30,7 @@ def trained_encoder(model: Any, plan: Plan) -> StoredEncoder | None:
     if plan.task.kind == PRETRAIN:
         built = {name: decoder for name in DECODERS if (decoder := getattr(model, name))}
         target = {"norm_pix": model.norm_pix}
-        parts = {
-            name: Part(decoder.settings | target, decoder.state_dict()) for name, decoder in built.items()
-        }
+        parts = {name: Part(decoder.settings | target, decoder.state_dict()) for name, decoder in built.items()}
         method = "mae" if model.terms == {"pix-re"} else "ge2ae"
         return StoredEncoder.of(model.backbone, replace(provenance, method=method), parts)
     if model.backbone.frozen:

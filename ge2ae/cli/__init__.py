@@ -12,9 +12,7 @@ COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="ge2ae", description="Pre-train a ViT with Ge²-AE, and see how it transfers."
-    )
+    parser = argparse.ArgumentParser(prog="ge2ae", description="Pre-train a ViT with Ge²-AE, and see how it transfers.")
     parser.add_argument("--version", action="version", version=f"ge2ae {ge2ae.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:

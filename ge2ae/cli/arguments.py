@@ -25,9 +25,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[DATASET.]KEY=VALUE",
         help="what files cannot say: train_split, eval_split, classes, ignore_index",
     )
-    parser.add_argument(
-        "--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)"
-    )
+    parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)")
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -52,9 +50,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data-root", help="the data set's folder")
     parser.add_argument("--work-dir", type=Path, help="the folder to write to")
     add_run_arguments(parser)
-    parser.add_argument(
-        "--amp", action="store_true", help="accepted for OpenMMLab's sake; already the default"
-    )
+    parser.add_argument("--amp", action="store_true", help="accepted for OpenMMLab's sake; already the default")
     parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
 
 

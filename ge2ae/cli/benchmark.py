@@ -18,9 +18,7 @@ TASKS = {kind: task for kind, task in all_tasks().items() if task.presets}
 def task_on_data(text: str) -> tuple[str, str]:
     kind, _, root = text.partition(":")
     if kind not in TASKS or not root:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not KIND:DATA_DIR, with KIND one of {', '.join(TASKS)}"
-        )
+        raise argparse.ArgumentTypeError(f"{text!r} is not KIND:DATA_DIR, with KIND one of {', '.join(TASKS)}")
     return kind, root
 
 
@@ -34,18 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KIND:DATA_DIR",
         help=f"KIND is one of {', '.join(TASKS)} (repeatable)",
     )
-    parser.add_argument(
-        "--seeds", type=positive, default=1, help="runs of each task that trains (default: 1)"
-    )
+    parser.add_argument("--seeds", type=positive, default=1, help="runs of each task that trains (default: 1)")
     parser.add_argument(
         "--preset",
         choices=("smoke", "quick", "paper"),
         default="quick",
         help="a few steps to prove the fit, a recipe for one machine (default), or the published one",
     )
-    parser.add_argument(
-        "--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}"
-    )
+    parser.add_argument("--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}")
     add_run_arguments(parser)
 
 

@@ -10,16 +10,12 @@ from ge2ae.models.architecture import VIT_SIZES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", help="a folder of images, at any depth")
-    parser.add_argument(
-        "--out", type=Path, required=True, help="gets encoder.safetensors and the checkpoints"
-    )
+    parser.add_argument("--out", type=Path, required=True, help="gets encoder.safetensors and the checkpoints")
     parser.add_argument("--arch", choices=VIT_SIZES, help="default: base")
     parser.add_argument("--image-size", type=positive, help="default: 224")
     parser.add_argument("--patch-size", type=positive, help="default: 16, or 14 for huge")
     parser.add_argument("--epochs", type=positive, help="default: 100")
-    parser.add_argument(
-        "--batch-size", type=positive, help="images for each step, over all devices (default: 256)"
-    )
+    parser.add_argument("--batch-size", type=positive, help="images for each step, over all devices (default: 256)")
     parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument("--init", metavar="ENCODER", help="continue from this encoder, and its decoders")
     add_run_arguments(parser)

@@ -8,9 +8,7 @@ from ge2ae.cli.arguments import add_config_arguments, cfg_options, print_scores,
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument(
-        "checkpoint", nargs="?", type=Path, help="a .pth file, or a run's folder for its last one"
-    )
+    parser.add_argument("checkpoint", nargs="?", type=Path, help="a .pth file, or a run's folder for its last one")
 
 
 def run(args: argparse.Namespace) -> None:

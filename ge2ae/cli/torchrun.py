@@ -18,9 +18,7 @@ def main(arguments: list[str]) -> int:
         statuses = [failure.exitcode for failure in error.failures.values()]
         if max(statuses) > 0:
             return max(statuses)
-        print(
-            f"ge2ae: a process was ended by signal {-error.get_first_failure()[1].exitcode}.", file=sys.stderr
-        )
+        print(f"ge2ae: a process was ended by signal {-error.get_first_failure()[1].exitcode}.", file=sys.stderr)
         return 1
     return 0
 

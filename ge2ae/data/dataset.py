@@ -49,9 +49,7 @@ class Dataset:
         try:
             return path.removeprefix(str(self.root)), os.stat(path).st_size  # noqa: PTH116 (millions of calls)
         except OSError as error:
-            raise UserError(
-                f"{path} is part of the data set but cannot be read: {error.strerror}."
-            ) from error
+            raise UserError(f"{path} is part of the data set but cannot be read: {error.strerror}.") from error
 
 
 @dataclass(frozen=True)

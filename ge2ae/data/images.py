@@ -24,9 +24,7 @@ def read_mask(path: str) -> np.ndarray:
     if values.ndim == 3:
         channels = values[..., : len(bands) - ("A" in bands)]
         if (channels != channels[..., :1]).any():
-            raise UserError(
-                f"The mask {path} is in colour. Save masks as grey or palette PNG of class numbers."
-            )
+            raise UserError(f"The mask {path} is in colour. Save masks as grey or palette PNG of class numbers.")
         values = channels[..., 0]
     if values.dtype.kind == "f" or values.min() < 0 or values.max() > 65_535:
         raise UserError(f"The mask {path} does not hold class numbers. Save masks as grey or palette PNG.")

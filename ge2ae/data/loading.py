@@ -28,9 +28,7 @@ class Ge2AEDataset(BaseDataset):
         dataset = dataset_in_use(labels, root, options)
         chosen = {"train": dataset.train, "eval": dataset.eval}.get(split)
         if chosen is None:
-            raise UserError(
-                f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels."
-            )
+            raise UserError(f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels.")
         total = len(chosen.samples)
         count = min(limit or total, total)
         super().__init__(
@@ -71,9 +69,7 @@ class LoadMask(BaseTransform):
         classes = table[values]
         if classes.min() < 0:
             unknown = some_of(np.unique(values[classes < 0]))
-            raise UserError(
-                f"The mask {path} has values that are no class of this data set: {unknown}. Mend it."
-            )
+            raise UserError(f"The mask {path} has values that are no class of this data set: {unknown}. Mend it.")
         results["gt_seg_map"] = classes.astype(np.uint8)
         results["seg_fields"] = ["gt_seg_map"]
         return results

@@ -23,9 +23,7 @@ def pair_with_masks(images: Path, masks: Path) -> list[Sample]:
     samples = []
     for path in list_images(images):
         stem = _stem(path, images)
-        mask = next(
-            (mask_named[stem + ending] for ending in MASK_ENDINGS if stem + ending in mask_named), None
-        )
+        mask = next((mask_named[stem + ending] for ending in MASK_ENDINGS if stem + ending in mask_named), None)
         if mask is None:
             raise UserError(f"The image {path} has no mask. Add {masks / stem}.png, or remove the image.")
         samples.append({"img_path": path, "seg_map_path": mask})
@@ -49,13 +47,9 @@ def count_values(samples: list[Sample]) -> Counter[int]:
     return total
 
 
-def assign_classes(
-    values: set[int], options: DataOptions, root: Path
-) -> tuple[tuple[str, ...], dict[int, int]]:
+def assign_classes(values: set[int], options: DataOptions, root: Path) -> tuple[tuple[str, ...], dict[int, int]]:
     """The class names, and the class of each mask value."""
-    ignored = (
-        _default_ignored(values, options, root) if options.ignore_index is None else set(options.ignore_index)
-    )
+    ignored = _default_ignored(values, options, root) if options.ignore_index is None else set(options.ignore_index)
     labelled = sorted(values - ignored)
     names = options.classes or tuple(map(str, labelled))
     if len(names) != len(labelled):  # Some named classes do not occur, so the values must be 0, 1, 2...

@@ -28,9 +28,7 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     if not root.is_dir():
         problem = "is a file" if root.exists() else "does not exist"
         raise UserError(f"The data folder {root} {problem}. Give the folder that holds the data set.")
-    layouts: list[Layout] = [
-        layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels
-    ]
+    layouts: list[Layout] = [layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels]
     for layout in sorted(layouts, key=lambda layout: layout.general):
         if (dataset := layout.read(root, options)) is not None:
             return _checked(dataset, labels)

@@ -47,9 +47,7 @@ def hold_out(split: Split) -> tuple[Split, Split]:
     return Split(split.name, kept), Split(name, [split.samples[index] for index in sorted(held)])
 
 
-def _choose(
-    found: Mapping[str, object], option: str, wanted: str | None, usual: tuple[str, ...]
-) -> str | None:
+def _choose(found: Mapping[str, object], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
     name = _first(found, (wanted,) if wanted else usual)
     if wanted and name is None:
         raise UserError(f"There is no split {wanted!r}. Set {option} to one of: {', '.join(found)}.")

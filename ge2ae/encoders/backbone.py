@@ -39,9 +39,7 @@ class Ge2AEBackbone(BaseModule):
     ) -> None:
         super().__init__()
         if pretrained or init_cfg:  # mmseg hands a stock config's ResNet weights to any backbone.
-            print_log(
-                f"Ge2AEBackbone loads {encoder}, not {pretrained or init_cfg}.", "current", logging.WARNING
-            )
+            print_log(f"Ge2AEBackbone loads {encoder}, not {pretrained or init_cfg}.", "current", logging.WARNING)
         if output not in ("pyramid", *POOLED_OUTPUTS):
             raise UserError(f"Unknown backbone output {output!r}. Use pyramid, {', '.join(POOLED_OUTPUTS)}.")
         self.source, self.output, self.frozen, self.window_size = encoder, output, frozen, window_size

@@ -64,6 +64,4 @@ def _untrained(architecture: ViTArchitecture, normalization: Normalization) -> S
     # A seed of its own makes it the same encoder in every run and process.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(UNTRAINED_SEED)
-        return StoredEncoder.of(
-            ViT(architecture, normalization), Provenance("untrained", seed=UNTRAINED_SEED)
-        )
+        return StoredEncoder.of(ViT(architecture, normalization), Provenance("untrained", seed=UNTRAINED_SEED))

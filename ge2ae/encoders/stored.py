@@ -44,9 +44,7 @@ class StoredEncoder:
     parts: Mapping[str, Part] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, model: ViT, provenance: Provenance, parts: Mapping[str, Part] | None = None
-    ) -> "StoredEncoder":
+    def of(cls, model: ViT, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
         return cls(model.architecture, model.normalization, model.state_dict(), provenance, parts or {})
 
     def check(self, source: object) -> None:

@@ -20,7 +20,8 @@ class BatchPlan:
         return self.per_device * self.devices * self.accumulation
 
     def __str__(self) -> str:
-        return f"{self.effective} = {self.per_device} per device × {self.devices} devices × {self.accumulation} accumulated"
+        factors = f"{self.per_device} per device × {self.devices} devices × {self.accumulation} accumulated"
+        return f"{self.effective} = {factors}"
 
 
 def plan_batches(effective: int, devices: int, most_per_device: int) -> BatchPlan:

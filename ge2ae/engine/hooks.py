@@ -18,9 +18,7 @@ class ProgressHook(Hook):
         steps = math.ceil(runner.max_iters / self.accumulation)
         self.training = Progress("step", steps, runner.iter // self.accumulation)
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]) -> None:
         step, within_step = divmod(runner.iter + 1, self.accumulation)
         if not within_step and self.training.is_due(step):
             history = runner.message_hub.log_scalars
@@ -38,9 +36,7 @@ class ProgressHook(Hook):
 class FiniteLossHook(Hook):
     """Runs before the checkpoint hook, so that a diverged model never replaces a good checkpoint."""
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]) -> None:
         if not math.isfinite(loss := runner.message_hub.get_scalar("train/loss").current()):
             raise UserError(
                 f"The loss became {loss} at iteration {runner.iter + 1}. "

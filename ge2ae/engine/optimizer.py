@@ -9,9 +9,7 @@ from mmengine.registry import OPTIM_WRAPPERS, OPTIMIZERS
 from torch import nn
 
 
-def parameter_groups(
-    model: nn.Module, lr: float, weight_decay: float, layer_decay: float
-) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, lr: float, weight_decay: float, layer_decay: float) -> list[dict[str, Any]]:
     """The backbone says how many layers lie above each of its parameters; all others are at the top.
 
     Vectors get no weight decay, and neither does what a module names in its `no_weight_decay`.
@@ -40,9 +38,7 @@ def parameter_groups(
 
 
 class LayerDecayConstructor:
-    def __init__(
-        self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None) -> None:
         self.wrapper = {"type": "OptimWrapper", **optim_wrapper_cfg}
         self.optimizer = self.wrapper.pop("optimizer")
         self.paramwise = {"layer_decay": 1.0, **(paramwise_cfg or {})}

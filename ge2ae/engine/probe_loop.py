@@ -12,9 +12,7 @@ from ge2ae.console import Progress
 
 
 class ProbeLoop(ValLoop):
-    def __init__(
-        self, runner: Runner, dataloader: Any, evaluator: Any, fit_dataloader: dict[str, Any]
-    ) -> None:
+    def __init__(self, runner: Runner, dataloader: Any, evaluator: Any, fit_dataloader: dict[str, Any]) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.fit_dataloader = runner.build_dataloader(fit_dataloader, seed=runner.seed)
 
@@ -34,6 +32,4 @@ class ProbeLoop(ValLoop):
 
     def _from_all_ranks(self, batches: list[Tensor]) -> Tensor:
         """In the data set's order, and without the samples that were repeated to even out the ranks."""
-        return torch.stack(all_gather(torch.cat(batches)), dim=1).flatten(0, 1)[
-            : len(self.fit_dataloader.dataset)
-        ]
+        return torch.stack(all_gather(torch.cat(batches)), dim=1).flatten(0, 1)[: len(self.fit_dataloader.dataset)]

@@ -23,6 +23,8 @@ from ge2ae.errors import UserError
 from ge2ae.storage import atomic_path, check_format_version
 
 CHECKPOINT_FORMAT_VERSION = 1
+#: Warnings that mmengine gives about its own code in every run.
+NOT_THE_USERS_TO_MEND = ("will be deprecated in future", "The prefix is not set in metric class")
 
 
 class Ge2AERunner(Runner):
@@ -53,6 +55,7 @@ class Ge2AERunner(Runner):
         if not self.cfg.get("verbose"):
             console = logger.handlers[0]
             console.setLevel(max(console.level, logging.WARNING))
+            console.addFilter(lambda entry: not any(text in entry.getMessage() for text in NOT_THE_USERS_TO_MEND))
         return logger
 
     def dump_config(self) -> None:
@@ -105,9 +108,7 @@ class Ge2AERunner(Runner):
         self._has_loaded = True
         if self._resume and (details := checkpoint.get("meta", {}).get("ge2ae")):
             # Another device count has another number of batches in each optimiser step.
-            checkpoint["meta"]["iter"] = (
-                checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
-            )
+            checkpoint["meta"]["iter"] = checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
             self._seconds_before_resume = details["seconds"]
         return checkpoint
 

@@ -23,9 +23,7 @@ class WarmupDecayLR(_ParamScheduler):
         by_epoch: bool = False,
     ) -> None:
         if decay not in DECAYS or not 0 <= warmup <= 1 or by_epoch:
-            raise UserError(
-                "WarmupDecayLR needs by_epoch=False, warmup from 0 to 1, and decay cosine or linear."
-            )
+            raise UserError("WarmupDecayLR needs by_epoch=False, warmup from 0 to 1, and decay cosine or linear.")
         self.accumulation = optimizer._accumulative_counts
         self.steps = math.ceil(end / self.accumulation)
         self.warmup_steps, self.decay, self.floor = round(warmup * self.steps), decay, floor

@@ -30,9 +30,7 @@ class Decoder(nn.Module):
     #: The arguments that build this decoder again, for the encoder file.
     settings: dict[str, Any]
 
-    def __init__(
-        self, encoder: ViTArchitecture, width: int, blocks: Iterable[nn.Module], class_token: bool
-    ) -> None:
+    def __init__(self, encoder: ViTArchitecture, width: int, blocks: Iterable[nn.Module], class_token: bool) -> None:
         super().__init__()
         self.prefix_in, self.prefix_kept = encoder.prefix_tokens, int(class_token)
         self.embed = nn.Linear(encoder.width, width)

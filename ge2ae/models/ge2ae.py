@@ -65,9 +65,7 @@ class Ge2AE(BaseSelfSupervisor):
         if self.terms & {"freq-re", "pix-con"}:
             self.frequency_decoder = FrequencyDecoder(encoder, **{**size, **(frequency_decoder or {})})
 
-    def loss(
-        self, inputs: Tensor, data_samples: Any = None, visible: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def loss(self, inputs: Tensor, data_samples: Any = None, visible: Tensor | None = None) -> dict[str, Tensor]:
         """The terms of Eq. 5, each with its weight, which mmengine sums. `visible` fixes the mask."""
         visible = self.sample_visible(inputs) if visible is None else visible  # (B, V) patch indices
         masked = inputs.new_ones(len(inputs), self.patch_count).scatter_(1, visible, 0.0)  # (B, N)

@@ -1,8 +1,6 @@
 val_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(
-        type="Ge2AEDataset", labels="$labels", root="$data_root", options="$data_options", split="eval"
-    ),
+    dataset=dict(type="Ge2AEDataset", labels="$labels", root="$data_root", options="$data_options", split="eval"),
 )
 val_cfg = dict(type="ValLoop")
 

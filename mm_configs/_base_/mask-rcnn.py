@@ -20,24 +20,18 @@ def matching(positive_iou, negative_iou, samples, positive_share, add_truth):
             min_pos_iou=negative_iou,
             match_low_quality=True,
         ),
-        sampler=dict(
-            type="RandomSampler", num=samples, pos_fraction=positive_share, add_gt_as_proposals=add_truth
-        ),
+        sampler=dict(type="RandomSampler", num=samples, pos_fraction=positive_share, add_gt_as_proposals=add_truth),
         pos_weight=-1,
     )
 
 
 def proposals(before_nms):
-    return dict(
-        nms_pre=before_nms, max_per_img=1000, nms=dict(type="nms", iou_threshold=0.7), min_bbox_size=0
-    )
+    return dict(nms_pre=before_nms, max_per_img=1000, nms=dict(type="nms", iou_threshold=0.7), min_bbox_size=0)
 
 
 model = dict(
     type="MaskRCNN",
-    data_preprocessor=dict(
-        type="DetDataPreprocessor", mean="$mean", std="$std", bgr_to_rgb=True, pad_mask=True
-    ),
+    data_preprocessor=dict(type="DetDataPreprocessor", mean="$mean", std="$std", bgr_to_rgb=True, pad_mask=True),
     backbone=dict(type="Ge2AEBackbone", encoder="$encoder", image_size="$image_size", window_size=14),
     neck=dict(type="FPN", in_channels="$pyramid_widths", out_channels=256, num_outs=5, norm_cfg=sync_bn_cfg),
     rpn_head=dict(
@@ -45,9 +39,7 @@ model = dict(
         in_channels=256,
         feat_channels=256,
         num_convs=2,
-        anchor_generator=dict(
-            type="AnchorGenerator", scales=[8], ratios=[0.5, 1.0, 2.0], strides=[4, 8, 16, 32, 64]
-        ),
+        anchor_generator=dict(type="AnchorGenerator", scales=[8], ratios=[0.5, 1.0, 2.0], strides=[4, 8, 16, 32, 64]),
         loss_cls=dict(type="CrossEntropyLoss", use_sigmoid=True),
         loss_bbox=dict(type="L1Loss"),
     ),
@@ -82,9 +74,7 @@ model = dict(
     ),
     test_cfg=dict(
         rpn=proposals(1000),
-        rcnn=dict(
-            score_thr=0.05, nms=dict(type="nms", iou_threshold=0.5), max_per_img=100, mask_thr_binary=0.5
-        ),
+        rcnn=dict(score_thr=0.05, nms=dict(type="nms", iou_threshold=0.5), max_per_img=100, mask_thr_binary=0.5),
     ),
 )
 del sync_bn_cfg

@@ -1,9 +1,7 @@
 # `batch_size` is the most that one device takes at a time. Accumulation makes up `effective_batch_size`.
 train_dataloader = dict(
     sampler=dict(type="Ge2AEWholeBatchSampler", effective_batch_size="$effective_batch_size", seed="$seed"),
-    dataset=dict(
-        type="Ge2AEDataset", labels="$labels", root="$data_root", options="$data_options", split="train"
-    ),
+    dataset=dict(type="Ge2AEDataset", labels="$labels", root="$data_root", options="$data_options", split="train"),
 )
 optim_wrapper = dict(
     constructor="Ge2AEOptimWrapperConstructor",

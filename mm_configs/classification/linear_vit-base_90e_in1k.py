@@ -32,7 +32,5 @@ train_dataloader = dict(
 )
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=90, val_interval=10)
-optim_wrapper = dict(
-    optimizer=dict(_delete_=True, type="LARS", lr=0.1, momentum=0.9, weight_decay=0.0, eta=0.001)
-)
+optim_wrapper = dict(optimizer=dict(_delete_=True, type="LARS", lr=0.1, momentum=0.9, weight_decay=0.0, eta=0.001))
 param_scheduler = dict(warmup=10 / 90)

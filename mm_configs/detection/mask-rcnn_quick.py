@@ -11,9 +11,7 @@ model = dict(
     rpn_head=dict(in_channels=width, feat_channels=width, num_convs=1, anchor_generator=dict(scales=[4])),
     roi_head=dict(
         bbox_roi_extractor=dict(out_channels=width, finest_scale=28),
-        bbox_head=dict(
-            in_channels=width, num_shared_convs=0, num_shared_fcs=2, fc_out_channels=256, norm_cfg=None
-        ),
+        bbox_head=dict(in_channels=width, num_shared_convs=0, num_shared_fcs=2, fc_out_channels=256, norm_cfg=None),
         mask_roi_extractor=dict(out_channels=width, finest_scale=28),
         mask_head=dict(in_channels=width, num_convs=2, conv_out_channels=width, norm_cfg=norm),
     ),

@@ -9,9 +9,7 @@ image_size = 512
 head = dict(num_classes="$num_classes", norm_cfg=dict(type="SyncBN"), dropout_ratio=0.1, align_corners=False)
 model = dict(
     type="EncoderDecoder",
-    data_preprocessor=dict(
-        type="SegDataPreProcessor", mean="$mean", std="$std", bgr_to_rgb=True, size="$square"
-    ),
+    data_preprocessor=dict(type="SegDataPreProcessor", mean="$mean", std="$std", bgr_to_rgb=True, size="$square"),
     backbone=dict(
         type="Ge2AEBackbone",
         encoder="$encoder",
@@ -21,9 +19,7 @@ model = dict(
         norm_cfg=dict(type="SyncBN"),
         drop_path=0.1,
     ),
-    decode_head=dict(
-        type="UPerHead", in_channels="$pyramid_widths", in_index=[0, 1, 2, 3], channels=768, **head
-    ),
+    decode_head=dict(type="UPerHead", in_channels="$pyramid_widths", in_index=[0, 1, 2, 3], channels=768, **head),
     auxiliary_head=dict(
         type="FCNHead",
         in_channels="$stride16_width",

@@ -37,11 +37,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 
 def _samples(split: Path) -> list[Sample]:
-    return [
-        {"img_path": path, "gt_label": folder.name}
-        for folder in subfolders(split)
-        for path in list_images(folder)
-    ]
+    return [{"img_path": path, "gt_label": folder.name} for folder in subfolders(split) for path in list_images(folder)]
 
 
 def _refuse_other_data(root: Path, folders: dict[str, Path]) -> None:

@@ -18,9 +18,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if not files:
         return None
     if len(files) > 1 and not options.train_split and not {"train", "training"} & files.keys():
-        raise UserError(
-            f"{root} has the splits {some_of(files)}. Name one with --data-option train_split=NAME."
-        )
+        raise UserError(f"{root} has the splits {some_of(files)}. Name one with --data-option train_split=NAME.")
     categories: list[dict[Any, str]] = []
 
     def read_file(path: Path) -> list[Sample]:
@@ -29,15 +27,11 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             categories.append({category["id"]: str(category["name"]) for category in content["categories"]})
             return _samples(content, _labels(categories[-1], categories[0]), path, root)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise UserError(
-                f"{path} is not valid COCO instance JSON ({error!r}). Export it again."
-            ) from error
+            raise UserError(f"{path} is not valid COCO instance JSON ({error!r}). Export it again.") from error
 
     train, evaluation = read_splits(files, options, read_file)
     usable = [_trainable(sample) for sample in train.samples]
-    usable = [
-        sample for sample in usable if any(not instance["ignore_flag"] for instance in sample["instances"])
-    ]
+    usable = [sample for sample in usable if any(not instance["ignore_flag"] for instance in sample["instances"])]
     dropped = len(train.samples) - len(usable)
     notes = (f"{dropped} training images without a usable object are left out.",) if dropped else ()
     classes = tuple(name for _, name in sorted(categories[0].items()))
@@ -88,21 +82,15 @@ def _samples(content: dict[str, Any], labels: dict[Any, int], path: Path, root: 
     for annotation in content["annotations"]:
         where = f"Annotation {annotation.get('id')} in {path}"
         if annotation["image_id"] not in samples:
-            raise UserError(
-                f"{where} belongs to image {annotation['image_id']}, which is not listed. Add it."
-            )
+            raise UserError(f"{where} belongs to image {annotation['image_id']}, which is not listed. Add it.")
         if annotation["category_id"] not in labels:
-            raise UserError(
-                f"{where} has category {annotation['category_id']}, which training lacks. Add it."
-            )
+            raise UserError(f"{where} has category {annotation['category_id']}, which training lacks. Add it.")
         sample = samples[annotation["image_id"]]
         if not (mask := _outlines(annotation.get("segmentation"))):
             if annotation.get("segmentation"):
                 mask = [[0.0] * 6]  # Outlines of under three points enclose nothing.
             else:
-                raise UserError(
-                    f"{where} has no segmentation, and Mask R-CNN needs one. Export the masks too."
-                )
+                raise UserError(f"{where} has no segmentation, and Mask R-CNN needs one. Export the masks too.")
         left, top, width, height = map(float, annotation["bbox"])
         area = annotation.get("area")
         sample["instances"].append(
@@ -137,9 +125,7 @@ def _image_folder(path: Path, root: Path, first_image: str) -> Path:
     for folder in folders:
         if (folder / first_image).is_file():
             return folder
-    raise UserError(
-        f"{path} lists the image {first_image}, which is not there. Put the images in {folders[0]}."
-    )
+    raise UserError(f"{path} lists the image {first_image}, which is not there. Put the images in {folders[0]}.")
 
 
 def _trainable(sample: Sample) -> Sample:

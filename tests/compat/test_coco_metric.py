@@ -1,0 +1,51 @@
+from ge2ae.compat.coco_metric import InstancesCocoMetric
+
+import numpy as np
+import pytest
+import torch
+from mmdet.evaluation import CocoMetric
+from pycocotools.coco import COCO
+
+from ge2ae.data.reading import read_dataset
+
+
+def scores(metric, dataset, predict):
+    metric.dataset_meta = {"classes": dataset.classes}
+    for sample in dataset.eval.samples:
+        shape = (sample["height"], sample["width"])
+        metric.process({}, [{**sample, "ori_shape": shape, "pred_instances": predict(sample)}])
+    return metric.evaluate(len(dataset.eval.samples))
+
+
+def noisy_predictions(annotation_file, seed=0):
+    coco, generator = COCO(annotation_file), np.random.default_rng(seed)
+    label_of = {category: label for label, category in enumerate(sorted(coco.cats))}
+
+    def predict(sample):
+        found = coco.imgToAnns[sample["img_id"]]
+        boxes = np.array([a["bbox"] for a in found]).reshape(-1, 4) + generator.uniform(0, 2, (len(found), 4))
+        masks = [np.roll(coco.annToMask(a), generator.integers(3), axis=1) for a in found]
+        return {
+            "bboxes": torch.tensor(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])),
+            "labels": torch.tensor([label_of[a["category_id"]] for a in found], dtype=torch.long),
+            "scores": torch.tensor(generator.random(len(found))),
+            "masks": torch.tensor(np.array(masks, bool).reshape(-1, sample["height"], sample["width"])),
+        }
+
+    return predict
+
+
+@pytest.mark.slow
+def test_scores_equal_those_from_the_official_file_as_the_stock_shortcut_s_do_not(pack):
+    file, dataset = str(pack("coco") / "annotations/instances_val2017.json"), read_dataset("instances", pack("coco"))
+    expected = scores(CocoMetric(file, ["bbox", "segm"]), dataset, noisy_predictions(file))
+    assert 0.2 < expected["coco/segm_mAP"] < 0.9
+    assert scores(InstancesCocoMetric(metric=["bbox", "segm"]), dataset, noisy_predictions(file)) == expected
+    assert scores(CocoMetric(), dataset, noisy_predictions(file))["coco/bbox_mAP_s"] != expected["coco/bbox_mAP_s"]
+
+
+def test_no_detection_scores_zero_where_the_stock_metric_gives_nothing(shapes):
+    dataset = read_dataset("instances", shapes["instances"])
+    nothing = {"bboxes": torch.zeros(0, 4), "labels": torch.zeros(0), "scores": torch.zeros(0)}
+    assert scores(InstancesCocoMetric(), dataset, lambda _: nothing)["coco/bbox_mAP"] == 0
+    assert scores(CocoMetric(), dataset, lambda _: nothing) == {}

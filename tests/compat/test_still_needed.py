@@ -1,0 +1,73 @@
+"""Each test shows a defect of the unrepaired stack. When one fails, its repair can go."""
+
+import os
+import sys
+from importlib.util import find_spec
+
+from ge2ae.compat import opencv
+
+import pytest
+import torch
+from mmengine.dist import init_dist
+from mmengine.optim import AmpOptimWrapper
+
+from ge2ae.errors import UserError
+from tests.support import python
+
+needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="shows only without a GPU")
+
+UNREPAIRED_IMPORTS = """
+for name in ("mmcv.ops", "mmpretrain.models"):
+    try:
+        __import__(name)
+    except Exception as error:
+        print(name, repr(error))
+"""
+SPAWNED_WORKERS = """
+import multiprocessing, ge2ae.compat, mmseg.models
+for _ in range(2):
+    worker = multiprocessing.get_context("spawn").Process(target=id, args=(mmseg.models.UPerHead,))
+    worker.start()
+    worker.join()
+    print(worker.exitcode)
+    multiprocessing.current_process()._config.pop("ge2ae", None)
+"""
+
+
+def skip_with_compiled_mmcv():
+    if find_spec("mmcv._ext").loader is not None:
+        pytest.skip("compiled mmcv is installed")
+
+
+@pytest.mark.slow
+def test_the_stock_packages_do_not_import():
+    skip_with_compiled_mmcv()
+    printed = python("-c", UNREPAIRED_IMPORTS).stdout
+    assert "mmcv.ops ModuleNotFoundError" in printed
+    assert "mmpretrain.models TypeError" in printed
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_needs_the_repairs_and_gets_them():
+    skip_with_compiled_mmcv()
+    assert python("-c", SPAWNED_WORKERS).stdout.split() == ["0", "1"]
+
+
+@needs_no_gpu
+def test_mixed_precision_refuses_the_cpu():
+    with pytest.raises(AssertionError, match="only available"):
+        AmpOptimWrapper(optimizer=torch.optim.SGD([torch.zeros(1)]))
+
+
+@needs_no_gpu
+def test_the_pytorch_launcher_wants_cuda_even_for_gloo(monkeypatch):
+    monkeypatch.setattr(os, "environ", {**os.environ, "RANK": "0", "LOCAL_RANK": "0"})
+    monkeypatch.setattr("torch.multiprocessing.set_start_method", lambda method: None)
+    with pytest.raises((RuntimeError, AttributeError), match=r"(?i)cuda|nvidia"):
+        init_dist("pytorch", backend="gloo")
+
+
+def test_a_broken_opencv_names_the_cure(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    with pytest.raises(UserError, match="opencv-python-headless"):
+        opencv.require()

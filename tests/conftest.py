@@ -1,0 +1,53 @@
+import tarfile
+
+import pytest
+import torch
+
+from ge2ae.data import synthetic
+from ge2ae.encoders.file import write_encoder
+from ge2ae.encoders.stored import Provenance, StoredEncoder
+from tests.support import ROOT, scrambled, small_vit
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """The folder of a few generated images for each kind of label. The odd count makes ranks uneven."""
+    folders = synthetic.generate(tmp_path_factory.mktemp("shapes"), {"train": 16, "val": 9})
+    return {**folders, "none": folders["classes"]}
+
+
+@pytest.fixture(scope="session")
+def encoder_file(tmp_path_factory):
+    torch.manual_seed(1)
+    path = tmp_path_factory.mktemp("encoders") / "small.safetensors"
+    write_encoder(StoredEncoder.of(scrambled(small_vit()), Provenance("test", seed=1)), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def pack(tmp_path_factory):
+    """Unpacks a small pack of real data by name. `docs/development.md` describes them."""
+    unpacked = {}
+
+    def unpack(name):
+        archive = ROOT.parent / "shared" / "data" / f"{name}.tar.xz"
+        if not archive.is_file():
+            pytest.skip(f"the data pack {archive} is absent")
+        if name not in unpacked:
+            folder = tmp_path_factory.mktemp(name)
+            with tarfile.open(archive) as file:
+                file.extractall(folder, filter="data")
+            (unpacked[name],) = folder.iterdir()
+        return unpacked[name]
+
+    return unpack

@@ -1,0 +1,65 @@
+"""Helpers for tests. Fixtures are in `conftest.py`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ge2ae.cli import main
+from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.vit import ViT
+
+ROOT = Path(__file__).parents[1]
+
+
+def small_vit(image_size=32, **changes):
+    sizes = {"width": 32, "depth": 4, "heads": 2, "patch_size": 8, **changes}
+    return ViT(ViTArchitecture.named("micro", image_size, **sizes))
+
+
+def scrambled(model):
+    """With no parameter left at 0 or 1, where a mistake could hide."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return model
+
+
+def ge2ae(*arguments):
+    """Run the command line in this process, which saves importing OpenMMLab again."""
+    return main([str(argument) for argument in arguments])
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
+
+
+def tool(name, *arguments, status=0):
+    done = subprocess.run(
+        [ROOT / "tools" / name, *map(str, arguments)],
+        env={**os.environ, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": visible_gpus()},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def visible_gpus():
+    """Two ranks need two GPUs. With fewer, they run on the CPU."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0,1") if torch.cuda.device_count() >= 2 else ""
+
+
+def record(folder):
+    return json.loads((Path(folder) / "result.json").read_text())
+
+
+def save_image(path, pixels=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.zeros((8, 8, 3), np.uint8) if pixels is None else np.asarray(pixels, np.uint8)).save(path)
+    return path
