@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from ge2ae.errors import UserError
 
 if TYPE_CHECKING:
-    from ge2ae.models.vit import ViT
+    from ge2ae.models.encoder import Encoder
 
 __version__ = "0.1.0"
 __all__ = ["UserError", "__version__", "load_encoder"]
 
 
-def load_encoder(source: str | os.PathLike[str]) -> ViT:
-    """Load an encoder file, `random:ARCH` or `random:ENCODER`, in eval mode and without a classifier."""
+def load_encoder(source: str | os.PathLike[str]) -> Encoder:
+    """Load a file, `hf:ORG/NAME`, `timm:NAME` or `random:...`, in eval mode and without a classifier."""
     from ge2ae.encoders.sources import open_encoder
 
     return open_encoder(source).build().eval()

@@ -10,12 +10,14 @@ from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.pretraining import build_vit
 from ge2ae.engine.batching import WholeBatchSampler
+from ge2ae.engine.multi_scale_loop import MultiScaleLoop
 from ge2ae.engine.optimizer import LayerDecayConstructor
 from ge2ae.engine.probe_loop import ProbeLoop
 from ge2ae.engine.schedule import WarmupDecayLR
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.losses import FocalFrequencyLoss
 from ge2ae.models.probes import KNNHead, LogisticHead
+from ge2ae.models.pyramid import SimpleFPN
 
 # mmdet, mmseg and mmpretrain all fall back on mmengine's registries.
 for _registry, _name, _component in (
@@ -25,12 +27,14 @@ for _registry, _name, _component in (
     (mmpretrain.registry.MODELS, "Ge2AEKNNHead", KNNHead),
     (mmpretrain.registry.MODELS, "Ge2AELogisticHead", LogisticHead),
     (registry.MODELS, "Ge2AEBackbone", Ge2AEBackbone),
+    (registry.MODELS, "Ge2AESimpleFPN", SimpleFPN),
     (registry.DATASETS, "Ge2AEDataset", Ge2AEDataset),
     (registry.DATA_SAMPLERS, "Ge2AEWholeBatchSampler", WholeBatchSampler),
     (registry.TRANSFORMS, "Ge2AELoadImage", LoadImage),
     (registry.TRANSFORMS, "Ge2AELoadMask", LoadMask),
     (registry.METRICS, "Ge2AECocoMetric", InstancesCocoMetric),
     (registry.LOOPS, "Ge2AEProbeLoop", ProbeLoop),
+    (registry.LOOPS, "Ge2AEMultiScaleLoop", MultiScaleLoop),
     (registry.OPTIM_WRAPPERS, "Ge2AEBF16OptimWrapper", BF16OptimWrapper),
     (registry.OPTIM_WRAPPER_CONSTRUCTORS, "Ge2AEOptimWrapperConstructor", LayerDecayConstructor),
     (registry.PARAM_SCHEDULERS, "Ge2AEWarmupDecayLR", WarmupDecayLR),

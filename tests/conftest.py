@@ -2,6 +2,7 @@ import tarfile
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 
 from ge2ae.data import synthetic
 from ge2ae.encoders.file import write_encoder
@@ -32,6 +33,20 @@ def encoder_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("encoders") / "small.safetensors"
     write_encoder(StoredEncoder.of(scrambled(small_vit()), Provenance("test", seed=1)), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """Downloads a model's weights from the Hugging Face Hub, and skips the test where that fails."""
+
+    def download(name):
+        try:
+            hf_hub_download(name, "model.safetensors")
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+        return name
+
+    return download
 
 
 @pytest.fixture(scope="session")

@@ -36,6 +36,7 @@ def plan_grid(encoders: Sequence[str], recipes: Sequence[Config], seeds: int) ->
                 applied = copy.deepcopy(recipe)
                 applied.merge_from_dict({"encoder": source, "randomness.seed": seed})
                 plan = plan_run(applied, encoder, dataset)
+                plan.check_can_train()
                 plans.setdefault(plan.run_key, plan)
     return list(plans.values())
 

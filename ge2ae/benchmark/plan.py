@@ -8,14 +8,13 @@ from mmengine import Config
 
 from ge2ae.benchmark import placeholders
 from ge2ae.benchmark.tasks import PRETRAIN, Task, find_task
+from ge2ae.benchmark.values import run_values
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.options import DataOptions
 from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import Normalization
-from ge2ae.models.pyramid import STRIDES
 from ge2ae.storage import fingerprint
 
 #: The user's own text, in which nothing is a placeholder.
@@ -29,8 +28,6 @@ OPERATIONAL_ENDINGS = (
     *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),
     *(".checkpointing", ".fused", ".val_interval", ".val_begin"),
 )
-#: `image_size = "native"` is the encoder's own input size, up to this.
-LARGEST_NATIVE_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,10 @@ class Plan:
     @property
     def run_key(self) -> str:
         return fingerprint(self.settings)
+
+    def check_can_train(self) -> None:
+        if not self.dataset.train.samples:
+            raise UserError(f"{self.dataset.root} has no usable training images, so it serves only `ge2ae test`.")
 
 
 def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None) -> Plan:
@@ -76,7 +77,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
         "data_root": str(dataset.root),
         "data_options": options,
     }
-    values = _values(config, task, encoder, dataset)
+    values = run_values(config, task, encoder, dataset)
     unfilled = placeholders.find(config)
     filled = placeholders.values_for(unfilled, values | located)
     placeholders.assign(config, copy.deepcopy(filled))
@@ -93,37 +94,3 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
 
 def _is_operational(key: str) -> bool:
     return key.partition(".")[0] in OPERATIONAL_SECTIONS or key.endswith(OPERATIONAL_ENDINGS)
-
-
-def _values(config: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset) -> dict[str, Any]:
-    """What the placeholders stand for, paths aside. `docs/configs.md` lists them."""
-    size = config["image_size"]
-    if size == "native":
-        size = min(min(encoder.architecture.image_size), LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
-    if type(size) is not int or size < 1:
-        raise UserError(f"image_size is {size!r}. Give a number of pixels, or 'native'.")
-    seed = config["randomness"]["seed"]
-    if type(seed) is not int or not 0 <= seed < 2**31:
-        raise UserError(f"The seed is {seed!r}. Give a whole number from 0 to {2**31 - 1}.")
-    normalization = encoder.normalization if encoder else Normalization()
-    mean, std = ([round(255 * value, 6) for value in values] for values in (normalization.mean, normalization.std))
-    values = {
-        "labels": task.labels,
-        "seed": seed,
-        "effective_batch_size": config.get("effective_batch_size"),
-        "num_classes": len(dataset.classes),
-        "topk": (1, 5) if len(dataset.classes) > 5 else (1,),
-        "mean": mean,
-        "std": std,
-        "bgr_mean": [round(value) for value in mean[::-1]],
-        "bgr_std": std[::-1],
-        "image_size": size,
-        "square": (size, size),
-        "short_side_bounds": (4 * size, size),
-        "slide_stride": (2 * size // 3, 2 * size // 3),
-        "size_before_crop": round(size / config.get("eval_crop_ratio", 1)),
-    }
-    if encoder:
-        width = encoder.architecture.width
-        values |= {"width": width, "pyramid_widths": [width] * len(STRIDES), "stride16_width": width}
-    return values

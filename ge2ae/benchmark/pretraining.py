@@ -10,6 +10,7 @@ from ge2ae.benchmark.configs import load_config
 from ge2ae.benchmark.plan import Plan, plan_run
 from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import open_encoder
+from ge2ae.encoders.stored import DECODERS
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import VIT_SIZES
 
@@ -40,5 +41,9 @@ def plan_pretraining(flags: Mapping[str, Any], cfg_options: Mapping[str, Any]) -
     width = encoder.architecture.width if encoder else VIT_SIZES[recipe.model.backbone.arch][0]
     recipe.auto_scale_lr.base_batch_size = recipe.effective_batch_size
     recipe.optim_wrapper.optimizer.lr = peak_rate(recipe.effective_batch_size, width)
+    for name, part in encoder.parts.items() if encoder else ():
+        if name in DECODERS:  # A decoder continues only with its own size and target.
+            recipe.model[name] = dict(part.settings)
+            recipe.model.norm_pix = recipe.model[name].pop("norm_pix")
     recipe.merge_from_dict(dict(cfg_options))
     return plan_run(recipe, encoder, dataset)

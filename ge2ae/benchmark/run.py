@@ -54,6 +54,7 @@ def train(
     checkpoint: Path | None = None,
 ) -> Record:
     """With `resume`, go on from `checkpoint`, or else from the folder's last one."""
+    plan.check_can_train()
     folder = RunFolder(path)
     join_process_group(launcher)
     folder.check(plan.settings, resume)
@@ -67,6 +68,8 @@ def train(
         raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
     checkpoint = checkpoint or folder.last_checkpoint()
     runner = _start(plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint)
+    layout = weights.encoder_layout(runner.bare_model, plan)
+    runner.run_details = {"run_key": plan.run_key, **layout, **{key: plan.config[key] for key in CHECKPOINT_INPUTS}}
     if checkpoint:
         say(f"Resuming from {checkpoint}.")
     elif plan.task.kind == PRETRAIN and plan.encoder:
@@ -75,7 +78,7 @@ def train(
         runner.train()
     scores = (runner.final.scores or runner.val()) if runner.cfg.get("val_cfg") else {}
 
-    trained = weights.trained_encoder(runner.bare_model, plan)
+    trained = weights.trained_encoder(runner.bare_model, layout, path)
     record = _record(plan, runner, scores, path, trained)
     if is_main_process():
         if trained:
@@ -97,6 +100,8 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
         classifier = weights.own_classifier(plan)
         plan = replace(plan, config=copy.deepcopy(plan.config))
         plan.config.model.backbone.output = classifier.settings["output"]
+    elif not plan.config.get("train_cfg"):
+        plan.check_can_train()
     folder.check(TEST_SETTINGS, resume=True)
     runner = _start(plan, folder, TEST_SETTINGS, launcher, train=False, validate=True, checkpoint=checkpoint)
     if classifier:
@@ -139,8 +144,6 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
     for note in dataset.notes:
         say(note)
     runner = build_runner(plan.config, folder.path, launcher, **launch)
-    runner.run_details = {key: plan.config[key] for key in CHECKPOINT_INPUTS}
-    runner.run_details["run_key"] = plan.run_key
     if report := _load_report(runner):
         runner.logger.info(f"Load report: {report}")
         say(f"Loaded all {report['loaded']} tensors of {plan.source}; the backbone adds {len(report['added'])}.")

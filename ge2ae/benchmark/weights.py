@@ -1,6 +1,7 @@
 """Between a task's model and an encoder file: the parts that go in before a run and come out after it."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -9,16 +10,17 @@ from ge2ae.benchmark.plan import Plan
 from ge2ae.benchmark.tasks import PRETRAIN
 from ge2ae.console import say
 from ge2ae.data.options import dataset_name
-from ge2ae.encoders.stored import Part, Provenance, StoredEncoder, check_tensors
-from ge2ae.errors import UserError
+from ge2ae.encoders.file import describe, from_description
+from ge2ae.encoders.importers.own_checkpoint import encoder_tensors
+from ge2ae.encoders.stored import CLASSIFIER, DECODERS, Part, Provenance, StoredEncoder, check_tensors
+from ge2ae.errors import UserError, some_of
 from ge2ae.storage import fingerprint
 
-DECODERS = ("pixel_decoder", "frequency_decoder")
-CLASSIFIER = "classifier"
+CLASSIFIER_PREFIXES = {"backbone.readout.fc_norm.": f"{CLASSIFIER}.fc_norm.", "head.fc.": f"{CLASSIFIER}.head."}
 
 
-def trained_encoder(model: Any, plan: Plan) -> StoredEncoder | None:
-    """The encoder as this run left it, or `None` if it was frozen."""
+def encoder_layout(model: Any, plan: Plan) -> dict[str, Any]:
+    """How to get the encoder file from this model's tensors. Every checkpoint carries it. Empty if frozen."""
     provenance = Provenance(
         method=plan.task.kind,
         data=dataset_name(plan.dataset.root),
@@ -28,18 +30,25 @@ def trained_encoder(model: Any, plan: Plan) -> StoredEncoder | None:
         parent=plan.settings["encoder"],
     )
     if plan.task.kind == PRETRAIN:
-        built = {name: decoder for name in DECODERS if (decoder := getattr(model, name))}
-        target = {"norm_pix": model.norm_pix}
-        parts = {name: Part(decoder.settings | target, decoder.state_dict()) for name, decoder in built.items()}
-        method = "mae" if model.terms == {"pix-re"} else "ge2ae"
-        return StoredEncoder.of(model.backbone, replace(provenance, method=method), parts)
-    if model.backbone.frozen:
+        encoder, built = model.backbone, [name for name in DECODERS if getattr(model, name)]
+        provenance = replace(provenance, method="mae" if model.terms == {"pix-re"} else "ge2ae")
+        parts = {name: Part(getattr(model, name).settings | {"norm_pix": model.norm_pix}, {}) for name in built}
+        prefixes = {"backbone.": "", **{f"{name}.": f"{name}." for name in built}}
+    elif model.backbone.frozen:
+        return {}
+    else:
+        encoder, parts, prefixes = model.backbone.encoder, {}, {"backbone.encoder.": ""}
+        if plan.task.labels == "classes" and not model.with_neck and hasattr(model.head, "fc"):
+            parts[CLASSIFIER] = Part({"output": model.backbone.output, "classes": plan.dataset.classes}, {})
+            prefixes |= CLASSIFIER_PREFIXES
+    return {"encoder_description": describe(StoredEncoder.of(encoder, provenance, parts)), "encoder_prefixes": prefixes}
+
+
+def trained_encoder(model: nn.Module, layout: dict[str, Any], path: Path) -> StoredEncoder | None:
+    if not layout:
         return None
-    parts = {}
-    if plan.task.labels == "classes":
-        settings = {"output": model.backbone.output, "classes": list(plan.dataset.classes)}
-        parts[CLASSIFIER] = Part(settings, _classifier(model).state_dict())
-    return StoredEncoder.of(model.backbone.encoder, provenance, parts)
+    tensors = encoder_tensors(model.state_dict(), layout["encoder_prefixes"])
+    return from_description(layout["encoder_description"], tensors, path)
 
 
 def load_decoders(model: Any, encoder: StoredEncoder) -> None:
@@ -48,35 +57,39 @@ def load_decoders(model: Any, encoder: StoredEncoder) -> None:
         if (decoder := getattr(model, name)) is None:
             continue
         stored = encoder.parts.get(name)
-        same_grid = encoder.architecture.grid == model.backbone.architecture.grid
-        if stored and same_grid and stored.settings == decoder.settings | {"norm_pix": model.norm_pix}:
+        same_size = encoder.architecture.image_size == model.backbone.architecture.image_size
+        if stored and same_size and stored.settings == decoder.settings | {"norm_pix": model.norm_pix}:
             check_tensors(decoder, stored.tensors, f"the encoder's {name}")
             decoder.load_state_dict(stored.tensors)
             say(f"The {name} continues from the encoder's.")
         else:
-            say(f"The {name} starts untrained: the encoder has none of this size and target.")
+            say(f"The {name} starts untrained: the encoder has none for these settings and this image size.")
 
 
 def own_classifier(plan: Plan) -> Part:
+    """The encoder's classifier, with one row for each of the data's classes, in the data's order."""
     classifier = plan.encoder.parts.get(CLASSIFIER) if plan.encoder and plan.task.kind == "finetune" else None
     if classifier is None:
         raise UserError(
             "There is nothing to test. Give a CHECKPOINT, or a finetune config and an encoder with a classifier."
         )
-    if classifier.settings["classes"] != list(plan.dataset.classes):
+    known, wanted = classifier.settings["classes"], list(plan.dataset.classes)
+    if known == wanted:
+        return classifier
+    if unknown := [name for name in wanted if name not in known]:
         raise UserError(
-            f"The encoder's classifier knows {len(classifier.settings['classes'])} classes, and they are not the "
-            f"{len(plan.dataset.classes)} in {plan.dataset.root}. Test on the data that it was trained for."
+            f"The encoder's classifier does not know these classes of {plan.dataset.root}: {some_of(unknown)}. "
+            f"It knows {some_of(known)}. Fine-tune it, or test on the data that it was trained for."
         )
-    return classifier
+    if len(wanted) < len(known):
+        say(f"The classifier chooses among the data's {len(wanted)} classes only, of the {len(known)} that it knows.")
+    rows = [known.index(name) for name in wanted]
+    return replace(
+        classifier, tensors={n: t[rows] if n.startswith("head.") else t for n, t in classifier.tensors.items()}
+    )
 
 
 def load_classifier(model: Any, classifier: Part) -> None:
-    check_tensors(_classifier(model), classifier.tensors, "the encoder's classifier")
-    _classifier(model).load_state_dict(classifier.tensors)
-
-
-def _classifier(model: Any) -> nn.Module:
-    """The model's own modules, under timm's names."""
-    norm = {"fc_norm": model.backbone.fc_norm} if model.backbone.output == "mean_norm" else {}
-    return nn.ModuleDict({**norm, "head": model.head.fc})
+    modules = nn.ModuleDict({**dict(model.backbone.readout.named_children()), "head": model.head.fc})
+    check_tensors(modules, classifier.tensors, "the encoder's classifier")
+    modules.load_state_dict(classifier.tensors)

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 import ge2ae
-from ge2ae.cli import benchmark, demo, leaderboard, pretrain, test, train
+from ge2ae.cli import benchmark, demo, export, leaderboard, predict, pretrain, test, train
 from ge2ae.errors import UserError, short_message
 
-COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test)
+COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test, predict, export)
 
 
 def build_parser() -> argparse.ArgumentParser:

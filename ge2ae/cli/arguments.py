@@ -2,13 +2,14 @@
 
 import argparse
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from ge2ae.data.options import check_dataset_names, options_for
 from ge2ae.errors import UserError
 
-ENCODER_HELP = "an encoder file, a run's folder, random:ARCH or random:FILE; NAME=... names it"
+ENCODER_HELP = "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, random:ARCH or random:E"
 
 
 def positive(text: str) -> int:
@@ -88,4 +89,4 @@ def data_options(args: argparse.Namespace, root: str) -> dict[str, str]:
 
 def print_scores(scores: dict[str, Any]) -> None:
     if scores and os.environ.get("RANK", "0") == "0":
-        print("  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, float)))
+        print("  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, Real)))

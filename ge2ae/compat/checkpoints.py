@@ -54,8 +54,9 @@ def load_checkpoint(filename: str | Path, map_location: Any = "cpu") -> Any:
         ) from error
     if isinstance(checkpoint, dict):
         checkpoint.get("message_hub", {}).get("log_scalars", {}).clear()
-        # `Runner.resume` would execute this entry as Python.
-        checkpoint.get("meta", {}).pop("config", None)
+        # `Runner.resume` would execute `config` as Python, and leaves `cfg` alone.
+        if "config" in (meta := checkpoint.get("meta", {})):
+            meta.setdefault("cfg", meta.pop("config"))
     return checkpoint
 
 

@@ -13,6 +13,7 @@ from ge2ae.data.options import DataOptions
 from ge2ae.errors import UserError
 
 #: What OpenMMLab's transforms take: `img_path`, and `gt_label`, `instances` or `seg_map_path`.
+#: An image that has no file of its own comes as the array `rgb`.
 Sample = dict[str, Any]
 Labels = Literal["none", "classes", "instances", "masks"]
 
@@ -42,6 +43,8 @@ class Dataset:
             digest.update(b"split")
             for sample in split.samples if split else ():
                 portable = {key: self._file(v) if key.endswith("_path") else v for key, v in sample.items()}
+                if portable.pop("rgb", None) is not None:
+                    digest.update(sample["rgb"])
                 digest.update(json.dumps(portable, sort_keys=True).encode())
         return digest.hexdigest()[:16]
 

@@ -22,6 +22,11 @@ def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
     return next((present[name.lower()] for name in names if name.lower() in present), None)
 
 
+def itself_or_inside(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Where a data set may start: archives and torchvision put it in a folder of its own."""
+    return [folder, *(folder / name for name in names if (folder / name).is_dir())]
+
+
 def list_images(folder: Path) -> list[str]:
     """All images at any depth, in an order that is the same on every machine."""
     return sorted(_walk(str(folder), frozenset()))

@@ -52,7 +52,8 @@ class LoadImage(BaseTransform):
     """Gives BGR, as OpenMMLab's transforms expect. The model's data preprocessor turns it into RGB."""
 
     def transform(self, results: Sample) -> Sample:
-        results["img"] = cv2.cvtColor(read_rgb(results["img_path"]), cv2.COLOR_RGB2BGR)
+        rgb = results.pop("rgb") if "rgb" in results else read_rgb(results["img_path"])
+        results["img"] = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
         results["img_shape"] = results["ori_shape"] = results["img"].shape[:2]
         if "height" in results:
             _check_size(results, (results["height"], results["width"]), "its annotation")

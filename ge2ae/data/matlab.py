@@ -1,5 +1,6 @@
 """MATLAB files, in which some classic data sets keep their labels."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ from scipy.io.matlab import MatReadError
 from ge2ae.errors import UserError
 
 
-def read_variables(path: Path, *names: str) -> list[Any]:
+def read_variables(path: Path, *names: str, content: bytes | None = None) -> list[Any]:
+    """From the file, or from its `content` where it lies in an archive."""
     try:
-        variables = loadmat(path, simplify_cells=True, appendmat=False)
+        variables = loadmat(io.BytesIO(content or path.read_bytes()), simplify_cells=True)
         return [variables[name] for name in names]
     except (OSError, ValueError, KeyError, IndexError, MatReadError) as error:
-        problem = f"is damaged ({error!r})" if path.exists() else "is missing"
+        problem = f"is damaged ({error!r})" if content or path.exists() else "is missing"
         raise UserError(f"{path} {problem}. Download it from the data set's site.") from error

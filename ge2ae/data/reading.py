@@ -38,9 +38,9 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
 
 
 def _checked(dataset: Dataset, labels: Labels) -> Dataset:
-    for split in (dataset.train, dataset.eval):
-        if split is not None and not split.samples:
-            raise UserError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
+    split = dataset.eval or dataset.train  # Scoring a trained model needs no training images.
+    if not split.samples:
+        raise UserError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
     if labels in ("classes", "masks") and len(dataset.classes) < 2:
         raise UserError(f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two.")
     return dataset

@@ -3,11 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from ge2ae.data.dataset import Sample, Split
 from ge2ae.data.options import DataOptions
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
 
 TRAIN_NAMES = ("train", "training")
 EVAL_NAMES = ("val", "valid", "validation", "test", "testing")
@@ -45,6 +46,20 @@ def hold_out(split: Split) -> tuple[Split, Split]:
     kept = [sample for index, sample in enumerate(split.samples) if index not in held]
     name = f"{HOLD_OUT_SHARE:.0%} held out of {split.name} with seed {HOLD_OUT_SEED}"
     return Split(split.name, kept), Split(name, [split.samples[index] for index in sorted(held)])
+
+
+def number_classes(train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:
+    """Turn each sample's class name into its place among the training split's names, which are returned."""
+    classes = tuple(sorted({sample["gt_label"] for sample in train.samples}))
+    if unseen := sorted({sample["gt_label"] for sample in evaluation.samples} - set(classes)):
+        raise UserError(
+            f"The split {evaluation.name!r} of {root} has classes with no training images: {some_of(unseen)}. "
+            "Give its classes the names that they have in the training split."
+        )
+    index_of = {name: index for index, name in enumerate(classes)}
+    for sample in (*train.samples, *evaluation.samples):
+        sample["gt_label"] = index_of[sample["gt_label"]]
+    return classes
 
 
 def _choose(found: Mapping[str, object], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from ge2ae.encoders.sources import open_encoder
+from ge2ae.encoders.sources import encoder_in_use
+from ge2ae.errors import UserError
 from ge2ae.models.architecture import Grid, ViTArchitecture, as_grid
 from ge2ae.models.vit import ViT
 
@@ -19,7 +20,10 @@ def build_vit(
     """A new ViT of size `arch` with `changes` to its architecture, or else the encoder `init` as it is."""
     if init is None:
         return ViT(ViTArchitecture.named(arch, image_size, **changes), None, drop_path, checkpointing)
-    stored = open_encoder(init)
-    resized = replace(stored.architecture, image_size=as_grid(image_size))
-    tensors = {**stored.tensors, "pos_embed": stored.build().positions(resized.grid)}
-    return replace(stored, architecture=resized, tensors=tensors).build(drop_path, checkpointing)
+    original = encoder_in_use(init).build()
+    if not isinstance(original, ViT):
+        raise UserError(f"Masked pre-training needs a plain ViT, which can leave patches out. {init} is none.")
+    resized = replace(original.architecture, image_size=as_grid(image_size), norm_after_pooling=False)
+    model = ViT(resized, original.normalization, drop_path, checkpointing)
+    model.load_state_dict({**original.state_dict(), "pos_embed": original.positions(resized.grid)})
+    return model

@@ -1,52 +1,74 @@
-"""What `--encoder` accepts: a file, a run's folder, `random:ARCH` or `random:ENCODER`, each after `NAME=`."""
+"""What `--encoder` accepts: a file or a run's folder, `hf:`, `timm:` or `random:`, each after an optional `NAME=`."""
 
 import os
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import torch
 
 from ge2ae.encoders.file import FILE_NAME, read_encoder
-from ge2ae.encoders.stored import Provenance, StoredEncoder
+from ge2ae.encoders.importers import huggingface, read_checkpoint_file, timm_models
+from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
-from ge2ae.models.vit import ViT
+from ge2ae.models.architecture import VIT_SIZES, Architecture, Normalization, ViTArchitecture
 
-RANDOM = "random:"
+RANDOM, HF, TIMM = "random:", "hf:", "timm:"
+TIMM_FOLDER = f"{TIMM}local-dir:"
 UNTRAINED_SEED = 0
+
+_in_use: WeakValueDictionary[str, StoredEncoder] = WeakValueDictionary()
 
 
 def open_encoder(source: str | os.PathLike[str]) -> StoredEncoder:
-    source = split_name(os.fspath(source))[1]
-    if not source.startswith(RANDOM):
-        return read_encoder(_file_of(source))
-    original = source.removeprefix(RANDOM)
-    if original in VIT_SIZES:
-        return _untrained(ViTArchitecture.named(original), Normalization())
-    trained = open_encoder(original)
-    return _untrained(trained.architecture, trained.normalization)
+    source = absolute_source(split_name(os.fspath(source))[1])
+    encoder = _in_use[source] = _read(source)
+    return encoder
+
+
+def encoder_in_use(source: str | os.PathLike[str]) -> StoredEncoder:
+    """What `open_encoder` gave, while a run still holds it, so that the run trains the very tensors it records."""
+    return _in_use.get(os.fspath(source)) or open_encoder(source)
 
 
 def split_name(argument: str) -> tuple[str, str]:
     """The name on the leaderboard, and the source. A path that exists may hold `=` itself."""
     name, equals, source = argument.partition("=")
-    if equals and name and not name.startswith(RANDOM) and not Path(argument).expanduser().exists():
+    if equals and name and not name.startswith((RANDOM, HF, TIMM)) and not Path(argument).expanduser().exists():
         return name, source
     return _default_name(argument), argument
 
 
 def absolute_source(source: str) -> str:
     """The same source, from any working directory."""
+    if source.startswith(RANDOM):
+        original = source.removeprefix(RANDOM)
+        return source if original in VIT_SIZES else RANDOM + absolute_source(original)
+    for prefix in (HF, TIMM_FOLDER):
+        if source.startswith(prefix) and (folder := Path(source.removeprefix(prefix)).expanduser()).is_dir():
+            return prefix + str(folder.absolute())
+    return source if source.startswith((HF, TIMM)) else str(_file_of(source).absolute())
+
+
+def _read(source: str) -> StoredEncoder:
+    if source.startswith(HF):
+        return huggingface.read(source.removeprefix(HF))
+    if source.startswith(TIMM):
+        return timm_models.read(source.removeprefix(TIMM))
     if not source.startswith(RANDOM):
-        return str(_file_of(source).absolute())
+        return read_encoder(Path(source)) if source.endswith(".safetensors") else read_checkpoint_file(Path(source))
     original = source.removeprefix(RANDOM)
-    return source if original in VIT_SIZES else RANDOM + absolute_source(original)
+    if original in VIT_SIZES:
+        return _untrained(ViTArchitecture.named(original), Normalization())
+    # The twin of a timm model needs no download.
+    twin = timm_models.read(original.removeprefix(TIMM), False) if original.startswith(TIMM) else _read(original)
+    return _untrained(twin.architecture, twin.normalization)
 
 
 def _default_name(source: str) -> str:
     if source.startswith(RANDOM):
         return RANDOM + _default_name(source.removeprefix(RANDOM))
-    path = Path(source).expanduser().absolute()
-    return path.parent.name if path.name == FILE_NAME else path.name.removesuffix(".safetensors")
+    path = Path(source.removeprefix(HF).removeprefix(TIMM_FOLDER).removeprefix(TIMM)).expanduser().absolute()
+    return path.parent.name if path.name == FILE_NAME else path.name.removesuffix(".safetensors").removesuffix(".pth")
 
 
 def _file_of(source: str) -> Path:
@@ -54,14 +76,14 @@ def _file_of(source: str) -> Path:
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise UserError(
-            f"The encoder {path} does not exist. Give an encoder file, random:FILE for its untrained twin, "
-            f"or random:ARCH with one of {', '.join(VIT_SIZES)}."
+            f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
+            f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(VIT_SIZES)}."
         )
     return path
 
 
-def _untrained(architecture: ViTArchitecture, normalization: Normalization) -> StoredEncoder:
+def _untrained(architecture: Architecture, normalization: Normalization) -> StoredEncoder:
     # A seed of its own makes it the same encoder in every run and process.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(UNTRAINED_SEED)
-        return StoredEncoder.of(ViT(architecture, normalization), Provenance("untrained", seed=UNTRAINED_SEED))
+        return StoredEncoder.of(new_encoder(architecture, normalization), Provenance("untrained", seed=UNTRAINED_SEED))

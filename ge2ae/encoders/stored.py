@@ -10,9 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from ge2ae.errors import UserError, some_of
-from ge2ae.models.architecture import Normalization, ViTArchitecture
+from ge2ae.models.architecture import Architecture, Normalization, TimmArchitecture, ViTArchitecture
+from ge2ae.models.encoder import Encoder
 from ge2ae.models.vit import ViT
+from ge2ae.models.wrapped import TimmEncoder
 from ge2ae.storage import fingerprint
+
+#: By the `family` in an encoder file: how it is described, and the module that this builds.
+FAMILIES: dict[str, tuple[Any, Any]] = {"vit": (ViTArchitecture, ViT), "timm": (TimmArchitecture, TimmEncoder)}
+CLASSIFIER = "classifier"
+DECODERS = ("pixel_decoder", "frequency_decoder")
+
+
+def new_encoder(
+    architecture: Architecture, normalization: Normalization, drop_path: float = 0.0, checkpointing: bool = False
+) -> Encoder:
+    """With untrained weights."""
+    return FAMILIES[architecture.family][1](architecture, normalization, drop_path, checkpointing)
 
 
 @dataclass(frozen=True)
@@ -37,22 +51,29 @@ class Part:
 
 @dataclass(frozen=True)
 class StoredEncoder:
-    architecture: ViTArchitecture
+    architecture: Architecture
     normalization: Normalization
     tensors: Mapping[str, Tensor]
     provenance: Provenance
     parts: Mapping[str, Part] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: ViT, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
+    def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
         return cls(model.architecture, model.normalization, model.state_dict(), provenance, parts or {})
 
     def check(self, source: object) -> None:
         """Refuse tensors that are not exactly those of the architecture."""
-        check_tensors(self._skeleton(), self.tensors, source)
+        check_tensors(self._blank(), self.tensors, source)
+        if (classifier := self.parts.get(CLASSIFIER)) is not None:
+            width, count = self.architecture.width, len(classifier.settings["classes"])
+            norm = {"fc_norm": nn.LayerNorm(width)} if classifier.settings["output"] == "mean_norm" else {}
+            head = nn.Linear(width, count, device="meta")
+            check_tensors(nn.ModuleDict({**norm, "head": head}), classifier.tensors, f"the classifier in {source}")
 
-    def build(self, drop_path: float = 0.0, checkpointing: bool = False) -> ViT:
-        model = self._skeleton(drop_path, checkpointing).to_empty(device="cpu")
+    def build(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
+        model = self._blank(drop_path, checkpointing)
+        if next(model.parameters()).is_meta:
+            model.to_empty(device="cpu")
         model.load_state_dict(self.tensors)
         return model
 
@@ -63,7 +84,7 @@ class StoredEncoder:
 
     @property
     def parameter_count(self) -> int:
-        return sum(tensor.numel() for tensor in self.tensors.values())
+        return sum(parameter.numel() for parameter in self._blank().parameters())
 
     @cached_property
     def content_hash(self) -> str:
@@ -76,9 +97,11 @@ class StoredEncoder:
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def _skeleton(self, drop_path: float = 0.0, checkpointing: bool = False) -> ViT:
-        with torch.device("meta"):
-            return ViT(self.architecture, self.normalization, drop_path, checkpointing)
+    def _blank(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
+        # Initialising a large ViT takes longer than loading it. timm's models compute buffers that no file holds.
+        device = "meta" if isinstance(self.architecture, ViTArchitecture) else "cpu"
+        with torch.device(device), torch.random.fork_rng(devices=[]):
+            return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 
 
 def check_tensors(model: nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:

@@ -1,11 +1,14 @@
 """How an encoder describes itself, in plain values that an encoder file stores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ge2ae.errors import UserError
 
 Grid = tuple[int, int]
+
+#: What dense heads get from every encoder.
+STRIDES = (4, 8, 16, 32)
 
 VIT_SIZES = {  # width, depth, heads, patch size
     "micro": (128, 4, 4, 16),
@@ -31,6 +34,8 @@ class Normalization:
 
 @dataclass(frozen=True)
 class ViTArchitecture:
+    family: ClassVar[str] = "vit"
+
     width: int
     depth: int
     heads: int
@@ -45,6 +50,8 @@ class ViTArchitecture:
     pooling: str = "mean"
     #: Positions are resampled bicubically for another input size: with antialiasing as timm does, or without.
     antialias_positions: bool = True
+    #: The final norm acts on the embedding and not on the tokens, as in a fine-tuned MAE.
+    norm_after_pooling: bool = False
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.depth, self.heads, self.patch_size, *self.image_size)
@@ -74,6 +81,33 @@ class ViTArchitecture:
     @property
     def prefix_tokens(self) -> int:
         return 1 + self.registers
+
+
+#: The arguments with which a timm model takes any input size. A `fixed` one takes only its own.
+RESIZING: dict[str, dict[str, Any]] = {
+    "native": {},
+    "unchecked": {"strict_img_size": False},
+    "dynamic": {"dynamic_img_size": True, "dynamic_img_pad": True},
+    "fixed": {},
+}
+
+
+@dataclass(frozen=True)
+class TimmArchitecture:
+    """A timm model by name, and what trial passes showed of it."""
+
+    family: ClassVar[str] = "timm"
+
+    name: str
+    image_size: Grid
+    width: int
+    resizing: str
+    has_drop_path: bool
+    map_strides: tuple[int, ...]
+    map_widths: tuple[int, ...]
+
+
+Architecture = ViTArchitecture | TimmArchitecture
 
 
 def as_grid(size: int | Grid) -> Grid:

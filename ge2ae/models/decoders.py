@@ -57,12 +57,15 @@ class Decoder(nn.Module):
 class PixelDecoder(Decoder):
     """MAE's decoder."""
 
-    def __init__(self, encoder: ViTArchitecture, width: int, depth: int, heads: int | None = None) -> None:
+    def __init__(
+        self, encoder: ViTArchitecture, width: int, depth: int, heads: int | None = None, norm_eps: float = 1e-6
+    ) -> None:
         heads = heads or max(width // HEAD_WIDTH, 1)
-        norm = partial(nn.LayerNorm, eps=1e-6)
+        norm = partial(nn.LayerNorm, eps=norm_eps)
         blocks = [Block(width, heads, qkv_bias=True, norm_layer=norm) for _ in range(depth)]
         super().__init__(encoder, width, blocks, class_token=True)
-        self.settings = {"width": width, "depth": depth, "heads": heads}
+        self.norm.eps = norm_eps
+        self.settings = {"width": width, "depth": depth, "heads": heads, "norm_eps": norm_eps}
 
 
 class FrequencyDecoder(Decoder):

@@ -4,41 +4,75 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
+from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
-from ge2ae.models.architecture import Grid
-
-STRIDES = (4, 8, 16, 32)
+from ge2ae.models.architecture import STRIDES, Grid
 
 
 class FeaturePyramid(nn.Module):
-    """Li et al.'s resampling (arXiv 2111.11429): 2×2 deconvolutions up, max-pooling down, width kept."""
+    """Li et al.'s resampling (arXiv 2111.11429): 2×2 deconvolutions up, and max-pooling down.
 
-    def __init__(self, width: int, patch_size: int, norm: Callable[[int], nn.Module]) -> None:
+    With `narrowing`, each deconvolution halves the width, as in ViTDet.
+    """
+
+    def __init__(self, width: int, patch_size: int, norm: Callable[[int], nn.Module], narrowing: bool = False) -> None:
         super().__init__()
-        nearest_stride = 2 ** round(math.log2(patch_size))
-        self.leftover_scale = patch_size / nearest_stride
-        self.levels = nn.ModuleList(_rescaler(width, nearest_stride / stride, norm) for stride in STRIDES)
+        self.leftover_scale = patch_size / 2 ** round(math.log2(patch_size))
+        self.levels = nn.ModuleList(_rescaler(width, count, norm, narrowing) for count in _doublings(patch_size))
+
+    @staticmethod
+    def widths(width: int, patch_size: int, narrowing: bool) -> list[int]:
+        return [width >> (max(count, 0) * narrowing) for count in _doublings(patch_size)]
 
     def forward(self, maps: Sequence[Tensor], image_size: Grid) -> tuple[Tensor, ...]:
-        outputs = []
-        for level, features, stride in zip(self.levels, maps, STRIDES, strict=True):
-            features = level(features)
-            if self.leftover_scale != 1:
-                # By factor, not to a size: stretching the padded map would shift it against the image.
-                features = F.pad(features, (0, 2, 0, 2), mode="replicate")
-                features = F.interpolate(features, scale_factor=self.leftover_scale, mode="bilinear")
-            height, width = (math.ceil(side / stride) for side in image_size)
-            outputs.append(features[..., :height, :width].contiguous())
-        return tuple(outputs)
+        maps = [level(features) for level, features in zip(self.levels, maps, strict=True)]
+        if self.leftover_scale != 1:
+            # By factor, not to a size: stretching the padded map would shift it against the image.
+            padded = (F.pad(features, (0, 2, 0, 2), mode="replicate") for features in maps)
+            maps = [F.interpolate(features, scale_factor=self.leftover_scale, mode="bilinear") for features in padded]
+        return cropped(maps, image_size)
 
 
-def _rescaler(width: int, scale: float, norm: Callable[[int], nn.Module]) -> nn.Module:
-    if scale < 1:
-        return nn.MaxPool2d(round(1 / scale), ceil_mode=True)
+class SimpleFPN(nn.Module):
+    """ViTDet's neck: a 1×1 and a 3×3 convolution on each level, no top-down path, and a fifth level on top."""
+
+    def __init__(self, in_channels: Sequence[int], out_channels: int) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(width, out_channels, 1, bias=False),
+                LayerNorm2d(out_channels),
+                nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False),
+                LayerNorm2d(out_channels),
+            )
+            for width in in_channels
+        )
+
+    def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        outputs = [level(features) for level, features in zip(self.levels, maps, strict=True)]
+        return *outputs, outputs[-1][..., ::2, ::2]
+
+
+def cropped(maps: Sequence[Tensor], image_size: Grid) -> tuple[Tensor, ...]:
+    """Without the rows and columns that cover only padding."""
+    return tuple(
+        features[..., : math.ceil(image_size[0] / stride), : math.ceil(image_size[1] / stride)].contiguous()
+        for features, stride in zip(maps, STRIDES, strict=True)
+    )
+
+
+def _doublings(patch_size: int) -> list[int]:
+    return [round(math.log2(patch_size / stride)) for stride in STRIDES]
+
+
+def _rescaler(width: int, doublings: int, norm: Callable[[int], nn.Module], narrowing: bool) -> nn.Module:
+    if doublings < 0:
+        return nn.MaxPool2d(2**-doublings, ceil_mode=True)
     layers: list[nn.Module] = []
-    for _ in range(round(math.log2(scale))):
+    for _ in range(doublings):
         if layers:
             layers += [norm(width), nn.GELU()]
-        layers.append(nn.ConvTranspose2d(width, width, 2, stride=2))
+        layers.append(nn.ConvTranspose2d(width, width >> narrowing, 2, stride=2))
+        width >>= narrowing
     return nn.Sequential(*layers)

@@ -11,12 +11,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ge2ae.models.architecture import Grid, Normalization, ViTArchitecture
+from ge2ae.models.encoder import Encoder
 from ge2ae.models.patches import init_linear, patchify, select, sincos_positions
 from ge2ae.models.windows import RelativeBias, WindowBlock
 
 
-class ViT(nn.Module):
-    """Takes normalised RGB images of any size, padded at the right and bottom to whole patches."""
+class ViT(Encoder):
+    """Takes images of any size, which it pads at the right and bottom to whole patches."""
+
+    architecture: ViTArchitecture
 
     def __init__(
         self,
@@ -59,7 +62,6 @@ class ViT(nn.Module):
         return {"cls_token", "reg_token", "pos_embed"}
 
     def layers_above(self, parameter: str) -> int:
-        """The power of the layer-wise decay for a parameter: 0 at the top, depth + 1 for the embeddings."""
         owner, _, rest = parameter.partition(".")
         if owner == "blocks":
             return len(self.blocks) - int(rest.partition(".")[0])
@@ -71,21 +73,25 @@ class ViT(nn.Module):
         with torch.autocast(self.pos_embed.device.type, enabled=False):
             return resample_abs_pos_embed(self.pos_embed, list(grid), list(own_grid), antialias=antialias)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """(B, C): one embedding for each image."""
-        return self.pool(self.forward_features(images))
+    def embedding(self, features: Tensor, pooling: str | None = None) -> Tensor:
+        pooled = self.pool(features, pooling)
+        return self.norm(pooled) if self.architecture.norm_after_pooling else pooled
 
     def pool(self, tokens: Tensor, pooling: str | None = None) -> Tensor:
         if (pooling or self.architecture.pooling) == "cls":
             return tokens[:, 0]
         return tokens[:, self.architecture.prefix_tokens :].mean(1)
 
-    def forward_features(self, images: Tensor, final_norm: bool = True) -> Tensor:
-        """(B, prefix + N, C): all tokens, the class token first."""
+    def forward_features(self, images: Tensor) -> Tensor:
+        """(B, prefix + N, C): all tokens after the final norm, the class token first."""
+        tokens = self.forward_blocks(images)
+        return tokens if self.architecture.norm_after_pooling else self.norm(tokens)
+
+    def forward_blocks(self, images: Tensor) -> Tensor:
         tokens = self._embed(images)
         for block in self.blocks:
             tokens = self._run(block, tokens)
-        return self.norm(tokens) if final_norm else tokens
+        return tokens
 
     def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """(B, prefix + V, C): the tokens of the patches whose indices are in `visible`, (B, V)."""
@@ -101,23 +107,23 @@ class ViT(nn.Module):
         self,
         images: Tensor,
         taps: Sequence[int],
-        window_size: int | None = None,
+        windows: Sequence[int | None] = (),
         biases: Sequence[RelativeBias] = (),
     ) -> list[Tensor]:
         """(B, C, H/p, W/p) after each block in `taps`, without the final norm.
 
-        With a `window_size`, only the tapped blocks attend globally, and the prefix tokens are dropped,
-        since they belong to no window. `biases` is empty or has an entry for each block.
+        `windows` and `biases` are empty or have an entry for each block. If any block has a window
+        size, the prefix tokens are dropped, since they belong to no window.
         """
         grid, prefix = self._grid(images), self.architecture.prefix_tokens
-        tokens, window = self._embed(images), grid
-        if window_size:
-            window = (min(window_size, grid[0]), min(window_size, grid[1]))
+        tokens = self._embed(images)
+        if any(windows):
             tokens, prefix = tokens[:, prefix:], 0
         expanded: dict[RelativeBias, Tensor] = {}  # Blocks that share a table share its expansion.
         maps = {}
         for index, block in enumerate(self.blocks):
-            span, bias = grid if index in taps else window, None
+            window, bias = windows[index] if windows else None, None
+            span = (min(window, grid[0]), min(window, grid[1])) if window else grid
             if biases:
                 if biases[index] not in expanded:
                     expanded[biases[index]] = biases[index](span, prefix)

@@ -1,4 +1,4 @@
-# Table B3. The paper's text says 100 epochs.
+# Table B3, which is the same for every size of encoder. The paper's text says 100 epochs.
 _base_ = ["../_base_/classification.py", "../_base_/training.py"]
 
 task = "linear"

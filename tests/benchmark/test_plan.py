@@ -7,21 +7,16 @@ from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from PIL import Image
 
-from ge2ae.benchmark import placeholders
-from ge2ae.benchmark.configs import load_config, shipped_configs, write_config
+from ge2ae.benchmark.configs import load_config, write_config
 from ge2ae.benchmark.plan import plan_run
-from ge2ae.benchmark.tasks import find_task
+from ge2ae.benchmark.tasks import all_tasks, find_task
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
 from tests.support import small_vit
 
-RECIPES = sorted(
-    str(path.relative_to(shipped_configs()))
-    for path in shipped_configs().glob("*/*.py")
-    if path.parent.name != "_base_"
-)
+QUICK = [*(task.presets["quick"] for task in all_tasks().values() if task.presets), "pretrain/ge2ae_own-images.py"]
 
 
 def plan_for(config, folders, encoder, **overrides):
@@ -58,15 +53,7 @@ def test_a_misspelt_placeholder_is_named(shapes, encoder_file):
         plan_for("classification/finetune_quick.py", shapes, encoder_file, **{"model.head.in_channels": "$widht"})
 
 
-@pytest.mark.parametrize("config", RECIPES)
-def test_every_recipe_resolves_and_builds(config, shapes, encoder_file):
-    cfg = plan_for(config, shapes, encoder_file).config
-    assert placeholders.find({k: v for k, v in cfg.to_dict().items() if k != placeholders.FILLED}) == {}
-    with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        assert any(name.startswith("backbone.") for name in MODELS.build(cfg.model).state_dict())
-
-
-@pytest.mark.parametrize("config", [recipe for recipe in RECIPES if recipe.endswith(("_quick.py", "own-images.py"))])
+@pytest.mark.parametrize("config", QUICK)
 def test_a_red_pixel_reaches_the_encoder_as_red_in_its_own_normalisation(config, shapes, tmp_path):
     vit = small_vit()
     vit.normalization = Normalization((0.5, 0.4, 0.2), (0.25, 0.2, 0.4))

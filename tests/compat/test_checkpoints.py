@@ -24,7 +24,7 @@ def test_mmengines_own_checkpoint_loads_only_with_the_repair(tmp_path):
         load_from_local(str(tmp_path / "stock.pth"), "cpu")
     loaded = load_checkpoint(tmp_path / "stock.pth")
     assert loaded["state_dict"]["weight"].tolist() == [1, 1]
-    assert loaded["meta"] == {"args": argparse.Namespace(lr=0.1)}
+    assert loaded["meta"] == {"cfg": "raise SystemExit", "args": argparse.Namespace(lr=0.1)}
     assert loaded["message_hub"] == {"log_scalars": {}, "runtime_info": {"iter": 3}}
 
 

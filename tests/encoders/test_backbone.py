@@ -14,8 +14,8 @@ from ge2ae.encoders.pretraining import build_vit
     [
         *({"output": output} for output in ("pooled", "cls", "mean", "mean_norm")),
         {},
-        {"window_size": 3, "taps": (0.5, 0.5, 1, 1)},
-        {"window_size": 3, "taps": (0.5, 0.5, 1, 1), "relative_bias": "shared", "checkpointing": True},
+        {"window_size": 3, "global_blocks": (0.5, 1)},
+        {"window_size": 3, "global_blocks": (0.5, 1), "relative_bias": "shared", "checkpointing": True},
         {"window_size": 14, "relative_bias": "shared"},
         {"relative_bias": "per_block", "image_size": 64},
     ],
@@ -31,7 +31,7 @@ def test_relative_bias_starts_as_a_no_op_and_is_declared(encoder_file, kind):
     images, outputs = torch.randn(1, 3, 56, 72), []
     for relative_bias in (None, kind):
         torch.manual_seed(0)
-        backbone = Ge2AEBackbone(str(encoder_file), window_size=3, taps=(0.5, 0.5, 1, 1), relative_bias=relative_bias)
+        backbone = Ge2AEBackbone(str(encoder_file), window_size=3, global_blocks=(0.5, 1), relative_bias=relative_bias)
         outputs.append(backbone(images))
     torch.testing.assert_close(*outputs)
     report = backbone.load_report()

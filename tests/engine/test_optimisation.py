@@ -25,8 +25,8 @@ def test_layer_decay_and_weight_decay(encoder_file):
         "backbone.encoder.cls_token": (1 / 32, 0),
         "backbone.encoder.blocks.0.attn.qkv.weight": (1 / 16, 0.05),
         "backbone.encoder.blocks.3.norm1.weight": (1 / 2, 0),
-        "backbone.biases.2.table": (1 / 4, 0),
-        "backbone.pyramid.levels.0.0.weight": (1, 0.05),
+        "backbone.readout.biases.2.table": (1 / 4, 0),
+        "backbone.readout.pyramid.levels.0.0.weight": (1, 0.05),
         "head.weight": (1, 0.05),
         "head.bias": (1, 0),
     }

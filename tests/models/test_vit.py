@@ -64,6 +64,6 @@ def test_relative_bias_depends_on_the_offset_alone():
 def test_activation_checkpointing_changes_no_gradient():
     model, images, gradients = scrambled(small_vit()), torch.randn(2, 3, 40, 40), []
     for model.checkpointing in (False, True):
-        loss = sum(tap.square().mean() for tap in model.forward_taps(images, [1, 3], window_size=2))
+        loss = sum(tap.square().mean() for tap in model.forward_taps(images, [1, 3], windows=[2, None, 2, None]))
         gradients.append(torch.autograd.grad(loss, list(model.blocks.parameters())))
     torch.testing.assert_close(*gradients)

@@ -10,6 +10,6 @@ TASK = Task(
     presets={
         "smoke": "classification/finetune_smoke.py",
         "quick": "classification/finetune_quick.py",
-        "paper": "classification/finetune_vit-base_100e_in1k.py",
+        "paper": "classification/finetune_paper.py",
     },
 )

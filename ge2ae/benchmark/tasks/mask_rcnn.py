@@ -16,6 +16,6 @@ TASK = Task(
     presets={
         "smoke": "detection/mask-rcnn_smoke.py",
         "quick": "detection/mask-rcnn_quick.py",
-        "paper": "detection/mask-rcnn_vit-base_lsj-100e_coco.py",
+        "paper": "detection/mask-rcnn_paper.py",
     },
 )

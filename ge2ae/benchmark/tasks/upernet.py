@@ -10,6 +10,6 @@ TASK = Task(
     presets={
         "smoke": "segmentation/upernet_smoke.py",
         "quick": "segmentation/upernet_quick.py",
-        "paper": "segmentation/upernet_vit-base_160k_ade20k.py",
+        "paper": "segmentation/upernet_paper.py",
     },
 )

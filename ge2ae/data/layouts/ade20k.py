@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout
-from ge2ae.data.listing import subfolders
+from ge2ae.data.listing import itself_or_inside, subfolders
 from ge2ae.data.masks import IGNORED, pair_with_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
@@ -14,7 +14,7 @@ CLASS_COUNT = 150
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    folder = root / FOLDER if (root / FOLDER).is_dir() else root
+    folder = itself_or_inside(root, [FOLDER])[-1]
     if not any((folder / "annotations" / "training").glob("ADE_*.png")):
         return None
     if options.classes is not None or options.ignore_index not in (None, (0,)):

@@ -5,7 +5,7 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import list_images, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import has_train_split, read_splits
+from ge2ae.data.splits import has_train_split, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
 
 
@@ -19,18 +19,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if not folders:
         return None
     train, evaluation = read_splits(splits, options, _samples)
-    classes = tuple(sorted({sample["gt_label"] for sample in train.samples}))
-    if not classes:
+    if not train.samples:
         return None
-    if unseen := sorted({sample["gt_label"] for sample in evaluation.samples} - set(classes)):
-        raise UserError(
-            f"The split {evaluation.name!r} of {root} has classes with no training images: {some_of(unseen)}. "
-            "Give its class folders the names that they have in the training split."
-        )
-    index_of = {name: index for index, name in enumerate(classes)}
-    for sample in (*train.samples, *evaluation.samples):
-        sample["gt_label"] = index_of[sample["gt_label"]]
-    notes = ()
+    classes = number_classes(train, evaluation, root)
+    notes: tuple[str, ...] = ()
     if train.name != "all" and evaluation.name not in splits and len(folders) > 1:
         notes = (f"No folder beside {train.name!r} is a test split with class folders, so part is held out.",)
     return Dataset(root, classes, train, evaluation, notes=notes)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.listing import itself_or_inside
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
@@ -14,7 +15,7 @@ FILES = ("imagelabels.mat", "setid.mat")
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    candidates = (root, root / "flowers-102")
+    candidates = itself_or_inside(root, ["flowers-102"])
     folder = next((f for f in candidates if any((f / name).is_file() for name in FILES)), None)
     if folder is None:
         return None

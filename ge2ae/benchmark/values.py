@@ -1,0 +1,62 @@
+"""What a recipe's placeholders stand for, paths aside. `docs/configs.md` lists them."""
+
+from typing import Any
+
+from ge2ae.benchmark.tasks import Task
+from ge2ae.data.dataset import Dataset
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
+from ge2ae.models.readouts import pyramid_widths
+
+#: `image_size = "native"` is the encoder's own input size, up to this.
+LARGEST_NATIVE_SIZE = 224
+
+
+def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset) -> dict[str, Any]:
+    seed = recipe["randomness"]["seed"]
+    if type(seed) is not int or not 0 <= seed < 2**31:
+        raise UserError(f"The seed is {seed!r}. Give a whole number from 0 to {2**31 - 1}.")
+    values = {
+        "labels": task.labels,
+        "seed": seed,
+        "effective_batch_size": recipe.get("effective_batch_size"),
+        "num_classes": len(dataset.classes),
+        "topk": (1, 5) if len(dataset.classes) > 5 else (1,),
+        **encoder_values(recipe, encoder),
+    }
+    if encoder and task.labels in ("instances", "masks"):
+        widths = pyramid_widths(encoder.architecture, recipe["model"]["backbone"].get("narrowing", False))
+        values |= {"pyramid_widths": widths, "stride16_width": widths[2]}
+    return values
+
+
+def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dict[str, Any]:
+    size = recipe["image_size"]
+    if size == "native":
+        size = min(*encoder.architecture.image_size, LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
+    if type(size) is not int or size < 1:
+        raise UserError(f"image_size is {size!r}. Give a number of pixels, or 'native'.")
+    normalization = encoder.normalization if encoder else Normalization()
+    mean, std = ([round(255 * value, 6) for value in values] for values in (normalization.mean, normalization.std))
+    values = {
+        "mean": mean,
+        "std": std,
+        "bgr_mean": [round(value) for value in mean[::-1]],
+        "bgr_std": std[::-1],
+        "image_size": size,
+        "square": (size, size),
+        "short_side_bounds": (4 * size, size),
+        "slide_stride": (2 * size // 3, 2 * size // 3),
+        "size_before_crop": round(size / recipe.get("eval_crop_ratio", 1)),
+    }
+    if encoder:
+        values["width"] = encoder.architecture.width
+        values |= {name: table[_size_class(encoder, table)] for name, table in recipe.get("by_size", {}).items()}
+    return values
+
+
+def _size_class(encoder: StoredEncoder, table: dict[str, Any]) -> str:
+    """The largest size in `table` whose ViT is no deeper than the encoder. Any other model counts as base."""
+    depth = encoder.architecture.depth if isinstance(encoder.architecture, ViTArchitecture) else 0
+    return next((size for size in ("huge", "large") if size in table and depth >= VIT_SIZES[size][1]), "base")

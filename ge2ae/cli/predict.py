@@ -1,0 +1,19 @@
+"""Draw and write a trained model's predictions for some images, or an encoder's embeddings."""
+
+import argparse
+from pathlib import Path
+
+from ge2ae.console import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a finished run's folder, or an encoder")
+    parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder, or one that predict wrote")
+    parser.add_argument("--threshold", type=float, default=0.3, help="the least score of a detection (default: 0.3)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ge2ae.prediction.predict import predict
+
+    say(f"Wrote {predict(args.model, args.images, args.out, args.threshold)}.")

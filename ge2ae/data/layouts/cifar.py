@@ -1,0 +1,83 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): the Python version, which torchvision keeps too, or the binary one."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.listing import itself_or_inside
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import read_splits
+from ge2ae.errors import UserError
+
+PIXEL_BYTES = 3 * 32 * 32
+CIFAR_10 = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+CIFAR_100 = {"train": ["train"], "test": ["test"]}
+#: By the file of class names: the batches of each split, and their suffix.
+VERSIONS = {
+    "batches.meta": (CIFAR_10, ""),
+    "meta": (CIFAR_100, ""),
+    "batches.meta.txt": (CIFAR_10, ".bin"),
+    "fine_label_names.txt": (CIFAR_100, ".bin"),
+}
+FOLDERS = ("cifar-10-batches-py", "cifar-100-python", "cifar-10-batches-bin", "cifar-100-binary")
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """The official batches are pickles, so any other global is refused."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("numpy") and name in ("ndarray", "dtype", "_reconstruct"):
+            return np.zeros(1).__reduce__()[0] if name == "_reconstruct" else getattr(np, name)
+        if (module, name) == ("_codecs", "encode"):  # How Python 3 pickles bytes for Python 2.
+            return str.encode
+        raise pickle.UnpicklingError(f"{module}.{name} has no place in a CIFAR batch")
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    found = [
+        folder / name for folder in itself_or_inside(root, FOLDERS) for name in VERSIONS if (folder / name).is_file()
+    ]
+    if not found:
+        return None
+    if len({VERSIONS[path.name][0] is CIFAR_10 for path in found}) > 1:
+        raise UserError(f"{root} holds both CIFAR-10 and CIFAR-100. Give the folder of one, such as {found[0].parent}.")
+    names_file = found[0]
+    splits, suffix = VERSIONS[names_file.name]
+
+    def samples(batches: list[str]) -> list[Sample]:
+        paths = [names_file.with_name(batch + suffix) for batch in batches]
+        return [sample for path in paths for sample in _batch(path, label_bytes=1 if splits is CIFAR_10 else 2)]
+
+    try:
+        if suffix:
+            classes = names_file.read_text().split()
+        else:
+            meta = _unpickled(names_file)
+            classes = meta.get("label_names") or meta["fine_label_names"]
+        return Dataset(root, tuple(classes), *read_splits(splits, options, samples))
+    except (OSError, EOFError, ValueError, KeyError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"The CIFAR files in {names_file.parent} are not whole ({error}). Unpack them again."
+        ) from error
+
+
+def _batch(path: Path, label_bytes: int) -> list[Sample]:
+    if path.suffix == ".bin":  # Each row is its labels, the fine one last, and then its pixels.
+        rows = np.frombuffer(path.read_bytes(), np.uint8).reshape(-1, label_bytes + PIXEL_BYTES)
+        labels, pixels = rows[:, label_bytes - 1].tolist(), rows[:, label_bytes:]
+    else:
+        batch = _unpickled(path)
+        labels, pixels = batch.get("labels") or batch["fine_labels"], batch["data"]
+    images = np.ascontiguousarray(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+    return [{"img_path": str(path), "rgb": rgb, "gt_label": label} for rgb, label in zip(images, labels, strict=True)]
+
+
+def _unpickled(path: Path) -> dict[str, Any]:
+    return _ArraysOnly(io.BytesIO(path.read_bytes()), encoding="latin1").load()
+
+
+LAYOUT = Layout("classes", "CIFAR: cifar-10-batches-py/ or cifar-100-python/, or their binary versions", read)

@@ -1,0 +1,114 @@
+"""A table of paths and labels: one file for each split, or a single file with or without a split column."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, has_train_split, number_classes, read_splits
+from ge2ae.errors import UserError, some_of
+
+#: Headers in order of preference, in lower case and without spaces or punctuation.
+COLUMNS = {
+    "path": (
+        "path",
+        "filepath",
+        "imagepath",
+        "imgpath",
+        "filename",
+        "file",
+        "image",
+        "imagename",
+        "img",
+        "imageid",
+        "id",
+    ),
+    "label": ("label", "class", "classname", "category", "target", "labels"),
+    "split": ("split", "set", "subset"),
+}
+DELIMITERS = ",;\t|"
+LINES_BEFORE_HEADER = 20
+
+Row = tuple[int, dict[str, str]]  # The line's number, and its cells by their role.
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    files = [
+        path for path in sorted(root.iterdir()) if path.suffix.lower() in (".csv", ".tsv") and not is_clutter(path.name)
+    ]
+    tables = {path: rows for path in files if (rows := _rows(path))}
+    if not tables:
+        return None
+    named = {path: _split_named(path) for path in tables}
+    if len(tables) > 1 and not has_train_split(dict.fromkeys(named.values()), options):
+        raise UserError(
+            f"{root} has several label tables: {some_of(path.name for path in tables)}. Name one train.csv."
+        )
+    splits: dict[str, list[tuple[Path, Row]]] = defaultdict(list)
+    for path, rows in tables.items():
+        for row in rows:
+            if row[1].get("split") == "":
+                raise UserError(f"Line {row[0]} of {path} has no split. Fill it in.")
+            splits[row[1].get("split", named[path]).lower()].append((path, row))
+    if len(splits) > 1 and not has_train_split(splits, options):
+        raise UserError(f"{root} has the splits {some_of(splits)}. Name one with --data-option train_split=NAME.")
+    train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
+    unread = some_of(path.name for path in files if path not in tables)
+    notes = (f"Not read, for want of a path and a label column: {unread}.",) if unread else ()
+    return Dataset(root, number_classes(train, evaluation, root), train, evaluation, notes=notes)
+
+
+def _split_named(path: Path) -> str:
+    words = re.split(r"[^a-z]+", path.stem.lower())
+    return next((name for name in (*TRAIN_NAMES, *EVAL_NAMES) if name in words), path.stem.lower())
+
+
+def _rows(path: Path) -> list[Row]:
+    """The delimiter is the one under which a header appears. With no header, a line is a path and a label."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        for delimiter in DELIMITERS:
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
+            for index, (_, cells) in enumerate(lines[:LINES_BEFORE_HEADER]):
+                if columns := _columns(cells):
+                    return [_row(path, *line, columns, len(cells)) for line in lines[index + 1 :]]
+                if index == 0 and len(cells) == 2 and cells[0].lower().endswith(IMAGE_SUFFIXES):
+                    return [_row(path, *line, {"path": 0, "label": 1}, 2) for line in lines]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise UserError(f"{path} is not CSV in UTF-8 ({error}). Save it as that.") from error
+    return []
+
+
+def _columns(header: list[str]) -> dict[str, int] | None:
+    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    found = {role: [names.index(name) for name in known if name in names] for role, known in COLUMNS.items()}
+    return {role: places[0] for role, places in found.items() if places} if found["path"] and found["label"] else None
+
+
+def _row(path: Path, number: int, cells: list[str], columns: dict[str, int], width: int) -> Row:
+    if any(cells[width:]):
+        raise UserError(f"Line {number} of {path} has more cells than the header. Quote any that holds the delimiter.")
+    return number, {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
+
+
+def _sample(root: Path, table: Path, number: int, cells: dict[str, str]) -> Sample:
+    if not cells["label"]:
+        raise UserError(f"Line {number} of {table} has no label. Fill it in, or remove the line.")
+    name = cells["path"].replace("\\", "/")
+    split = cells.get("split", _split_named(table))
+    suffixes = ("",) if name.lower().endswith(IMAGE_SUFFIXES) else ("", *IMAGE_SUFFIXES)  # Kaggle's ids have none.
+    for folder in (root, root / split, root / f"{split}_images", root / "images", root / "train"):
+        for suffix in suffixes:
+            if (folder / (name + suffix)).is_file():
+                return {"img_path": str(folder / (name + suffix)), "gt_label": cells["label"]}
+    raise UserError(
+        f"Line {number} of {table} names the image {name!r}, which is not there. Give its path from {root}."
+    )
+
+
+LAYOUT = Layout("classes", "train.csv and val.csv, or one .csv, with the columns path and label", read)

@@ -1,0 +1,88 @@
+"""ImageNet-1k where it is more than class folders: a flat val/ with the devkit or Kaggle's CSV, or no train/."""
+
+import csv
+import io
+import re
+import tarfile
+from pathlib import Path
+
+from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.listing import itself_or_inside, list_images, subfolder, subfolders
+from ge2ae.data.matlab import read_variables
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import read_splits
+from ge2ae.errors import UserError, some_of
+
+DEVKIT = "ILSVRC2012_devkit_t12"
+KAGGLE_LABELS = "LOC_val_solution.csv"
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    folder = itself_or_inside(root, ["Data/CLS-LOC", "ILSVRC/Data/CLS-LOC"])[-1]
+    train, val = (subfolder(folder, [name, f"ILSVRC2012_img_{name}"]) for name in ("train", "val"))
+    if val is None or (folder / "meta" / "val.txt").is_file():
+        return None
+    is_flat = (val / "ILSVRC2012_val_00000001.JPEG").is_file()
+    if not is_flat and (not _synset_folders(val) or (train and train.parent == root and train.name.lower() == "train")):
+        return None
+    if train and not _synset_folders(train):
+        raise UserError(f"{train} has no class folders. Unpack each n*.tar in it into a folder of that name.")
+
+    def in_folders(split: Path) -> list[tuple[str, str]]:
+        return [(path, synset.name) for synset in _synset_folders(split) for path in list_images(synset)]
+
+    splits = {"val": _flat_labels(val, root) if is_flat else in_folders(val)}
+    if train:
+        splits["train"] = in_folders(train)
+    classes = tuple(sorted({synset for pairs in splits.values() for _, synset in pairs}))
+    label_of = {synset: label for label, synset in enumerate(classes)}
+
+    def samples(pairs: list[tuple[str, str]]) -> list[Sample]:
+        return [{"img_path": path, "gt_label": label_of[synset]} for path, synset in pairs]
+
+    if not train and not options.train_split:
+        return Dataset(root, classes, Split("train", []), Split("val", samples(splits["val"])))
+    return Dataset(root, classes, *read_splits(splits, options, samples))
+
+
+def _synset_folders(split: Path) -> list[Path]:
+    return [folder for folder in subfolders(split) if re.fullmatch(r"n\d{8}", folder.name)]
+
+
+def _flat_labels(val: Path, root: Path) -> list[tuple[str, str]]:
+    try:
+        synset_of = _kaggle_labels(root) or _devkit_labels(root)
+    except (OSError, KeyError, ValueError, IndexError, tarfile.TarError) as error:
+        raise UserError(
+            f"The images in {val} need their labels: put {DEVKIT}.tar.gz or {KAGGLE_LABELS} in {root} ({error})."
+        ) from error
+    paths = list_images(val)
+    if unlisted := [path for path in paths if Path(path).stem not in synset_of]:
+        raise UserError(f"These are none of ImageNet's validation images: {some_of(unlisted, 2)}. Remove them.")
+    return [(path, synset_of[Path(path).stem]) for path in paths]
+
+
+def _kaggle_labels(root: Path) -> dict[str, str] | None:
+    path = next((f / KAGGLE_LABELS for f in (root, *root.parents[:3]) if (f / KAGGLE_LABELS).is_file()), None)
+    if path is None:
+        return None
+    with path.open(newline="") as file:
+        return {row["ImageId"]: row["PredictionString"].split()[0] for row in csv.DictReader(file)}
+
+
+def _devkit_labels(root: Path) -> dict[str, str]:
+    """The devkit numbers the classes in an order of its own, from 1."""
+
+    def member(name: str) -> bytes:
+        if (root / DEVKIT).is_dir():
+            return (root / DEVKIT / "data" / name).read_bytes()
+        with tarfile.open(root / f"{DEVKIT}.tar.gz") as archive:
+            return (archive.extractfile(f"{DEVKIT}/data/{name}") or io.BytesIO()).read()
+
+    (synsets,) = read_variables(root / DEVKIT / "data/meta.mat", "synsets", content=member("meta.mat"))
+    synset_numbered = {int(row["ILSVRC2012_ID"]): row["WNID"] for row in synsets}
+    numbers = member("ILSVRC2012_validation_ground_truth.txt").split()
+    return {f"ILSVRC2012_val_{index:08}": synset_numbered[int(number)] for index, number in enumerate(numbers, 1)}
+
+
+LAYOUT = Layout("classes", f"ImageNet: train/ and a flat val/ with {DEVKIT}.tar.gz, or Kaggle's ILSVRC/", read)

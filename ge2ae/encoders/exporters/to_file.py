@@ -1,0 +1,14 @@
+"""Our own encoder file, so that an imported encoder can go to a machine without a network."""
+
+from pathlib import Path
+
+from ge2ae.encoders.file import write_encoder
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.errors import UserError
+
+
+def write(encoder: StoredEncoder, path: Path) -> str:
+    if path.suffix != ".safetensors":
+        raise UserError("An encoder file's name ends in .safetensors. Change --out.")
+    write_encoder(encoder, path)
+    return "ge2ae.load_encoder(PATH)"

@@ -1,0 +1,114 @@
+"""mmpretrain's `VisionTransformer` and `MAEViT` checkpoints. Their stored config is parsed, never run."""
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from ge2ae.console import say
+from ge2ae.encoders.importers.assembly import assemble_vit, measure_vit
+from ge2ae.encoders.keys import renamed, take
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import Normalization
+
+BLOCK_NAMES = {
+    "ffn.layers.0.0": "mlp.fc1",
+    "ffn.layers.1": "mlp.fc2",
+    "attn.gamma1.weight": "ls1.gamma",
+    "ffn.gamma2.weight": "ls2.gamma",
+    "ln1": "norm1",
+    "ln2": "norm2",
+}
+#: Where each tensor that is ours to keep lies in the model. The longer prefix comes first.
+PREFIXES = {
+    "backbone.layers.": "blocks.",
+    "backbone.patch_embed.projection.": "patch_embed.proj.",
+    "backbone.ln1.": "norm.",
+    "backbone.ln2.": "fc_norm.",
+    "backbone.": "",
+}
+MAE_PREFIXES = {"neck.ln1.": "decoder_norm.", "neck.": ""}
+HEAD_PREFIXES = {"head.fc.": "head.", "head.layers.head.": "head."}
+#: Backbone options that would change its function and leave no trace in its tensors.
+UNSUPPORTED = ("layer_cfgs", "patch_cfg")
+
+
+def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | None:
+    rest, meta = dict(checkpoint.get("state_dict", checkpoint)), checkpoint.get("meta", {})
+    if not any(str(name).startswith("backbone.layers.") and ".attn.qkv." in name for name in rest):
+        return None
+    config = _literals(meta.get("cfg", ""), path)
+    backbone, neck, head = (config.get("model", {}).get(part) or {} for part in ("backbone", "neck", "head"))
+    kind, norm = backbone.get("type", "MAEViT").rpartition(".")[2], backbone.get("norm_cfg", {})
+    unusual = [option for option in UNSUPPORTED if backbone.get(option)]
+    if (
+        kind not in ("VisionTransformer", "MAEViT")
+        or unusual
+        or backbone.get("interpolate_mode", "bicubic") != "bicubic"
+    ):
+        raise UserError(f"{path} holds a ViT variant that ge2ae would only approximate: {backbone}.")
+
+    is_mae = any(name.startswith("neck.decoder_") for name in rest)
+    # A classifier after a neck or a hidden layer is no linear map of the embedding, and is left behind.
+    is_linear = not any(name.startswith(("neck.", "head.layers.pre_logits.")) for name in rest)
+    prefixes = PREFIXES | (MAE_PREFIXES if is_mae else HEAD_PREFIXES if is_linear else {})
+    tensors = {new + name: tensor for old, new in prefixes.items() for name, tensor in take(rest, old).items()}
+    tensors = renamed(tensors, BLOCK_NAMES)
+    after_pooling = "fc_norm.weight" in tensors
+    if after_pooling and "norm.weight" in tensors:
+        raise UserError(f"{path} has a norm both before and after pooling, which ge2ae would only approximate.")
+    architecture = measure_vit(
+        tensors,
+        path,
+        heads=_heads(backbone.get("arch")),
+        norm_eps=norm.get("eps", 1e-5) if norm else 1e-6,
+        pooling="mean" if after_pooling or (kind == "MAEViT" and "head.weight" not in tensors) else "cls",
+        antialias_positions=False,
+        norm_after_pooling=after_pooling,
+    )
+    decoder = {"heads": neck.get("decoder_num_heads", 16), "norm_pix": head.get("norm_pix", False)}
+    classes = meta.get("dataset_meta", {}).get("classes")
+    return assemble_vit(
+        tensors, architecture, _normalization(config, path), path, "imported:mmpretrain", classes, decoder
+    )
+
+
+def _heads(arch: Any) -> int | None:
+    import ge2ae.compat  # noqa: F401
+
+    from mmpretrain.models import VisionTransformer
+
+    sizes = VisionTransformer.arch_zoo.get(arch.lower(), {}) if isinstance(arch, str) else arch or {}
+    return sizes.get("num_heads")
+
+
+def _normalization(config: dict[str, Any], path: Path) -> Normalization:
+    settings = config.get("model", {}).get("data_preprocessor") or config.get("data_preprocessor") or {}
+    if not settings.get("mean"):
+        say(f"{path} does not say how its images were normalised; ImageNet's mean and deviation are assumed.")
+        return Normalization()
+    # mmpretrain's CIFAR sets yield RGB, where files load as BGR.
+    loads_rgb = "CIFAR" in config.get("train_dataloader", {}).get("dataset", {}).get("type", "")
+    if bool(settings.get("to_rgb") or settings.get("bgr_to_rgb")) == loads_rgb:
+        raise UserError(f"{path} was trained on BGR images, and ge2ae gives every encoder RGB.")
+    return Normalization(*(tuple(round(value / 255, 8) for value in settings[key]) for key in ("mean", "std")))
+
+
+def _literals(text: str, path: Path) -> dict[str, Any]:
+    """A dumped config is assignments of literals and `dict(...)` calls. Anything else reads as `None`."""
+
+    def value(node: ast.expr) -> Any:
+        if isinstance(node, ast.Call):
+            return {keyword.arg: value(keyword.value) for keyword in node.keywords}
+        if isinstance(node, ast.List | ast.Tuple):
+            return [value(item) for item in node.elts]
+        try:
+            return ast.literal_eval(node)
+        except ValueError:
+            return None
+
+    try:
+        statements = ast.parse(text).body
+    except SyntaxError as error:
+        raise UserError(f"The config stored in {path} cannot be parsed ({error}).") from error
+    return {ast.unparse(line.targets[0]): value(line.value) for line in statements if isinstance(line, ast.Assign)}

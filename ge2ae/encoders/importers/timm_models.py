@@ -1,0 +1,120 @@
+"""timm's models. A ViT becomes ours if ours computes the same function; anything else is wrapped."""
+
+from dataclasses import replace
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from ge2ae.encoders.importers.assembly import assemble_vit, classifier, measure_vit
+from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid
+from ge2ae.models.wrapped import TimmEncoder
+
+METHOD = "imported:timm"
+
+
+@torch.no_grad()
+def read(name: str, pretrained: bool = True) -> StoredEncoder:
+    with torch.random.fork_rng(devices=[]):
+        try:
+            model = timm.create_model(name, pretrained=pretrained).eval()
+        except Exception as error:  # timm raises anything from a bare assertion to an HTTP error.
+            raise UserError(f"timm:{name} cannot be loaded ({error}). Check the name, and the network.") from error
+        data = timm.data.resolve_model_data_config(model)
+        if data["input_size"][0] != 3:
+            raise UserError(f"timm:{name} does not take RGB images.")
+        normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
+        if isinstance(model, VisionTransformer) and (vit := _as_our_vit(model, normalization, name)):
+            return vit
+        return _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
+
+
+def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEncoder | None:
+    tensors, ramp = dict(model.state_dict()), torch.linspace(-3, 3, 13)
+    try:
+        block, size = model.blocks[0], as_grid(model.patch_embed.img_size)
+        if model.global_pool not in ("token", "avg") or not torch.allclose(block.mlp.act(ramp), F.gelu(ramp)):
+            return None
+        # We give the class token a position and the registers none. Either is a constant that can be moved.
+        prefix = 0 if model.no_embed_class else model.num_prefix_tokens
+        positions = tensors["pos_embed"]
+        first = positions[:, :1] if prefix else torch.zeros_like(positions[:, :1])
+        tensors["pos_embed"] = torch.cat([first, positions[:, prefix:]], dim=1)
+        if prefix > 1:
+            tensors["reg_token"] = tensors["reg_token"] + positions[:, 1:prefix]
+        architecture = measure_vit(
+            tensors,
+            name,
+            heads=block.attn.num_heads,
+            image_size=size,
+            norm_eps=block.norm1.eps,
+            pooling="cls" if model.global_pool == "token" else "mean",
+            norm_after_pooling="fc_norm.weight" in tensors,
+        )
+        classes = model.pretrained_cfg.get("label_names")
+        ours = assemble_vit(tensors, architecture, normalization, name, METHOD, classes)
+    except (UserError, KeyError, AttributeError):
+        return None
+    images = torch.randn(1, 3, *size)
+    expected = model.forward_head(model.forward_features(images), pre_logits=True)
+    return ours if _same(ours.build().eval()(images), expected) else None
+
+
+def _wrapped(model: Any, images: Tensor, normalization: Normalization, name: str) -> StoredEncoder:
+    tag, size = model.pretrained_cfg.get("tag"), (images.shape[2], images.shape[3])
+    registered = model.pretrained_cfg["architecture"] + (f".{tag}" if tag else "")
+    refusal = None
+    for resizing in ("native", "unchecked", "dynamic", "fixed"):
+        try:
+            architecture = TimmArchitecture(registered, size, 0, resizing, False, (), ())
+            encoder = _tried(model, images, architecture, normalization)
+            break
+        except Exception as error:  # Whatever a trial raises, this is not the way to wrap the model.
+            refusal = error
+    else:
+        raise UserError(f"timm:{name} cannot be an encoder: its trial forward pass failed ({refusal}).") from refusal
+
+    head, parts = model.get_classifier(), {}
+    is_linear = isinstance(head, nn.Linear) and head.bias is not None and head.in_features == encoder.architecture.width
+    if is_linear and _same(head(encoder(images)), model(images)):
+        parts[CLASSIFIER] = classifier(head.state_dict(), model.pretrained_cfg.get("label_names"))
+    return StoredEncoder.of(encoder, Provenance(METHOD), parts)
+
+
+def _tried(model: Any, images: Tensor, architecture: TimmArchitecture, normalization: Normalization) -> TimmEncoder:
+    """The wrapper with `model`'s weights, and its architecture filled in from what it does."""
+    encoder, tensors = TimmEncoder(architecture, normalization).eval(), model.state_dict()
+    encoder.model.load_state_dict({name: tensors[name] for name in encoder.model.state_dict()})
+    embedding = encoder(images)
+    if embedding.ndim != 2 or not _same(embedding, model.forward_head(model.forward_features(images), pre_logits=True)):
+        raise ValueError("it gives no embedding like timm's own")
+    maps = encoder.forward_maps(images) if hasattr(model, "forward_intermediates") else []
+    strides = tuple(round(images.shape[-1] / features.shape[-1]) for features in maps)
+    if architecture.resizing != "fixed":
+        step = max(strides, default=32)
+        encoder(torch.zeros(1, 3, images.shape[2] + step, images.shape[3] + 2 * step))
+    encoder.architecture = replace(
+        architecture,
+        width=embedding.shape[1],
+        has_drop_path=_takes_drop_path(architecture.name),
+        map_strides=strides,
+        map_widths=tuple(features.shape[1] for features in maps),
+    )
+    return encoder
+
+
+def _takes_drop_path(name: str) -> bool:
+    try:
+        timm.create_model(name, drop_path_rate=0.1)
+    except TypeError:
+        return False
+    return True
+
+
+def _same(found: Tensor, expected: Tensor) -> bool:
+    return found.shape == expected.shape and bool((found - expected).norm() <= 1e-4 * expected.norm())

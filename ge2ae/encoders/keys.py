@@ -1,0 +1,64 @@
+"""Renaming tensors between other libraries' layouts and ours, which is timm's."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+
+#: Each is a run of whole words between dots. Hugging Face's name comes first.
+HF_COMMON = {
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.cls_token": "cls_token",
+    "embeddings.register_tokens": "reg_token",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "attention.attention": "attn",
+    "layernorm": "norm",
+}
+HF_VIT = {
+    **HF_COMMON,
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+}
+HF_DINOV2 = {**HF_COMMON, "layer_scale1.lambda1": "ls1.gamma", "layer_scale2.lambda1": "ls2.gamma"}
+PROJECTIONS = ("query", "key", "value")
+
+
+def renamed(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Tensors:
+    """Replace each run of words, in the order of `names`."""
+
+    def rename(key: str) -> str:
+        key = f".{key}."
+        for old, new in names.items():
+            key = key.replace(f".{old}.", f".{new}.")
+        return key.strip(".")
+
+    return {rename(key): tensor for key, tensor in tensors.items()}
+
+
+def take(tensors: Tensors, prefix: str) -> Tensors:
+    """Remove the tensors whose names start with `prefix`, and return them without it."""
+    return {key.removeprefix(prefix): tensors.pop(key) for key in list(tensors) if key.startswith(prefix)}
+
+
+def with_fused_qkv(tensors: Mapping[str, Tensor]) -> Tensors:
+    """An incomplete trio stays as it is, for the strict check to name."""
+    fused = dict(tensors)
+    for key in [key for key in tensors if ".attn.query." in key]:
+        trio = [key.replace("query", projection) for projection in PROJECTIONS]
+        if all(name in fused and fused[name].shape == tensors[key].shape for name in trio):
+            fused[key.replace("query", "qkv")] = torch.cat([fused.pop(name) for name in trio])
+    return fused
+
+
+def with_split_qkv(tensors: Mapping[str, Tensor]) -> Tensors:
+    split = dict(tensors)
+    for key in [key for key in tensors if ".attn.qkv." in key]:
+        for projection, part in zip(PROJECTIONS, split.pop(key).chunk(3), strict=True):
+            split[key.replace("qkv", projection)] = part.clone()
+    return split

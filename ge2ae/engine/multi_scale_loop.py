@@ -1,0 +1,20 @@
+"""Segmentation scored on the mean of several scales and flips, by mmseg's own merging."""
+
+from typing import Any
+
+import ge2ae.compat  # noqa: F401
+
+import torch
+from mmengine.runner import ValLoop
+from mmseg.models import SegTTAModel
+
+
+class MultiScaleLoop(ValLoop):
+    """For a pipeline that ends in `TestTimeAug`. mmseg's `--tta` swaps the model, which rules out training."""
+
+    @torch.no_grad()
+    def run_iter(self, idx: int, data_batch: Any) -> None:
+        self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
+        outputs = SegTTAModel(self.runner.model).test_step(data_batch)
+        self.evaluator.process(data_samples=outputs, data_batch=data_batch)
+        self.runner.call_hook("after_val_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs)

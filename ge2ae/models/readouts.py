@@ -1,0 +1,140 @@
+"""What a task reads from an encoder: a vector for each image, or maps at the strides of `STRIDES`.
+
+A readout holds the parameters that the task adds. It freezes those of the encoder that it
+bypasses, since DDP refuses parameters without a gradient.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import STRIDES, Architecture, Grid, TimmArchitecture
+from ge2ae.models.encoder import Encoder
+from ge2ae.models.pyramid import FeaturePyramid, cropped
+from ge2ae.models.vit import ViT
+from ge2ae.models.windows import RelativeBias
+from ge2ae.models.wrapped import TimmEncoder
+
+Norm = Callable[[int], nn.Module]
+
+
+class Embedding(nn.Module):
+    """The encoder's own embedding, or a ViT's with another `pooling`."""
+
+    def __init__(self, pooling: str | None = None) -> None:
+        super().__init__()
+        self.options = {"pooling": pooling} if pooling else {}
+
+    def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
+        return (encoder(images, **self.options),)
+
+
+class MeanThenNorm(nn.Module):
+    """MAE's fine-tuning: the mean of the patch tokens, then a fresh norm in place of the final one."""
+
+    def __init__(self, encoder: ViT) -> None:
+        super().__init__()
+        encoder.norm.requires_grad_(False)
+        self.fc_norm = nn.LayerNorm(encoder.architecture.width, eps=encoder.architecture.norm_eps)
+
+    def forward(self, encoder: ViT, images: Tensor) -> tuple[Tensor, ...]:
+        return (self.fc_norm(encoder.pool(encoder.forward_blocks(images), "mean")),)
+
+
+class ViTPyramid(nn.Module):
+    def __init__(
+        self,
+        encoder: ViT,
+        pyramid: FeaturePyramid,
+        taps: Sequence[float],
+        global_blocks: Sequence[float],
+        window_size: int | None,
+        relative_bias: str | None,
+        image_size: Grid,
+    ) -> None:
+        super().__init__()
+        if relative_bias not in (None, "shared", "per_block"):
+            raise UserError(f"Unknown relative_bias {relative_bias!r}. Use 'shared', 'per_block' or None.")
+        architecture = encoder.architecture
+        self.pyramid, self.taps = pyramid, blocks_at(taps, architecture.depth)
+        unconfined = blocks_at(global_blocks, architecture.depth)
+        self.windows = [None if index in unconfined else window_size for index in range(architecture.depth)]
+        encoder.norm.requires_grad_(False)
+        for token in (encoder.cls_token, encoder.reg_token):
+            if any(self.windows) and token is not None:
+                token.requires_grad_(False)
+
+        rows, columns = (math.ceil(side / architecture.patch_size) for side in image_size)
+        self.biases, self.bias_of_block = nn.ModuleDict(), []
+        for index, window in enumerate(self.windows if relative_bias else ()):
+            name = str(index) if relative_bias == "per_block" else "windowed" if window else "global"
+            if name not in self.biases:
+                span = (min(window, rows), min(window, columns)) if window else (rows, columns)
+                self.biases[name] = RelativeBias(architecture.heads, span)
+            self.bias_of_block.append(self.biases[name])
+
+    def forward(self, encoder: ViT, images: Tensor) -> tuple[Tensor, ...]:
+        maps = encoder.forward_taps(images, self.taps, self.windows, self.bias_of_block)  # type: ignore[arg-type]
+        return self.pyramid(maps, images.shape[2:])
+
+
+class TimmPyramid(nn.Module):
+    """A hierarchical model's own stages, or with a `pyramid`, a plain model's maps resampled."""
+
+    def __init__(self, encoder: TimmEncoder, pyramid: FeaturePyramid | None, taps: Sequence[float]) -> None:
+        super().__init__()
+        strides = encoder.architecture.map_strides
+        self.pyramid, self.multiple = pyramid, max(strides)
+        self.taps = blocks_at(taps, len(strides)) if pyramid else _stages(encoder.architecture)
+        self._freeze_bypassed(encoder)
+
+    def forward(self, encoder: TimmEncoder, images: Tensor) -> tuple[Tensor, ...]:
+        height, width = size = (images.shape[2], images.shape[3])
+        maps = encoder.forward_maps(F.pad(images, (0, -width % self.multiple, 0, -height % self.multiple)))
+        tapped = [maps[index] for index in self.taps]
+        return self.pyramid(tapped, size) if self.pyramid else cropped(tapped, size)
+
+    @torch.enable_grad()
+    def _freeze_bypassed(self, encoder: TimmEncoder) -> None:
+        """Only a trial can tell which parameters lie after the last map."""
+        was_training = encoder.training
+        trainable = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
+        maps = encoder.eval().forward_maps(torch.zeros(1, 3, *encoder.architecture.image_size))
+        if trainable:
+            torch.stack([maps[index].sum() for index in self.taps]).sum().backward()
+        for parameter in trainable:
+            parameter.requires_grad_(parameter.grad is not None).grad = None
+        encoder.train(was_training)
+
+
+def blocks_at(fractions: Sequence[float], depth: int) -> list[int]:
+    return [max(round(fraction * depth), 1) - 1 for fraction in fractions]
+
+
+def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
+    """The width and stride of an encoder whose maps are all alike, or `None` for a hierarchical one."""
+    if not isinstance(architecture, TimmArchitecture):
+        return architecture.width, architecture.patch_size
+    kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
+    if architecture.resizing == "fixed" or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
+        raise UserError(
+            f"timm's {architecture.name} cannot feed a dense head, which needs any input size and maps at one "
+            f"stride or at {STRIDES}. Use it for classification only."
+        )
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def pyramid_widths(architecture: Architecture, narrowing: bool) -> list[int]:
+    if plain := plain_maps(architecture):
+        return FeaturePyramid.widths(*plain, narrowing)
+    assert isinstance(architecture, TimmArchitecture)
+    return [architecture.map_widths[index] for index in _stages(architecture)]
+
+
+def _stages(architecture: TimmArchitecture) -> list[int]:
+    last_at = {stride: index for index, stride in enumerate(architecture.map_strides)}
+    return [last_at[stride] for stride in STRIDES]

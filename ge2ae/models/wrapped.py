@@ -1,0 +1,63 @@
+"""Any timm model as an encoder. timm's own code runs it, so nothing is approximated."""
+
+from functools import cached_property
+
+import timm
+from timm.models import group_parameters
+from torch import Tensor
+
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture
+from ge2ae.models.encoder import Encoder
+
+
+class TimmEncoder(Encoder):
+    architecture: TimmArchitecture
+
+    def __init__(
+        self,
+        architecture: TimmArchitecture,
+        normalization: Normalization,
+        drop_path: float = 0.0,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.architecture, self.normalization = architecture, normalization
+        # Not any name that `create_model` takes: an encoder file must not send it to a hub or a folder.
+        if not timm.is_model(architecture.name):
+            raise UserError(f"timm {timm.__version__} has no model {architecture.name!r}. Upgrade timm.")
+        options = {"num_classes": 0, **RESIZING[architecture.resizing]}
+        if drop_path and architecture.has_drop_path:
+            options["drop_path_rate"] = drop_path
+        self.model = timm.create_model(architecture.name, **options)
+        if checkpointing:
+            self.model.set_grad_checkpointing()
+
+    def embedding(self, features: Tensor) -> Tensor:
+        return self.model.forward_head(features)
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.model.forward_features(self._checked(images))
+
+    def forward_maps(self, images: Tensor) -> list[Tensor]:
+        """All of timm's intermediate maps, (B, C, H, W), which `architecture.map_strides` describes."""
+        return self.model.forward_intermediates(self._checked(images), intermediates_only=True)
+
+    def layers_above(self, parameter: str) -> int:
+        top = max(self._layer_of.values(), default=0)
+        return top - self._layer_of.get(parameter.removeprefix("model."), top)
+
+    @cached_property
+    def _layer_of(self) -> dict[str, int]:
+        if not hasattr(self.model, "group_matcher"):
+            return {}
+        return group_parameters(self.model, self.model.group_matcher(coarse=False), reverse=True)
+
+    def _checked(self, images: Tensor) -> Tensor:
+        size = self.architecture.image_size
+        if self.architecture.resizing == "fixed" and images.shape[2:] != size:
+            raise UserError(
+                f"timm's {self.architecture.name} takes only images of {size}, not {tuple(images.shape[2:])}. "
+                f"Use it for classification, with --cfg-options image_size={size[0]}."
+            )
+        return images

@@ -1,0 +1,4 @@
+# Table C7.
+_base_ = "../ge2ae_vit-base_800e_in1k.py"
+
+model = dict(pixel_decoder=dict(depth=4), frequency_decoder=dict(depth=4))

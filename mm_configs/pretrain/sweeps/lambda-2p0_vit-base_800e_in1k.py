@@ -1,0 +1,4 @@
+# Table C8.
+_base_ = "../ge2ae_vit-base_800e_in1k.py"
+
+model = dict(frequency_weight=2.0)

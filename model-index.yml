@@ -1,0 +1,184 @@
+# The shipped recipes. None has weights or results, since none has been run at the paper's scale.
+Collections:
+  - Name: Ge2-AE
+    README: README.md
+    Paper:
+      Title: "The Devil is in the Frequency: Geminated Gestalt Autoencoder for Self-Supervised Visual Pre-Training"
+Models:
+  # pretrain
+  - Name: ge2ae_own-images
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_own-images.py
+  - Name: ge2ae_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: ge2ae_vit-huge_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_vit-huge_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: ge2ae_vit-large_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_vit-large_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: ge2ae_vit-micro_15e_cifar10
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_vit-micro_15e_cifar10.py
+    Metadata: {Training Data: CIFAR-10}
+  - Name: ge2ae_vit-small_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ge2ae_vit-small_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: depth-12_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/depth-12_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: depth-1_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/depth-1_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: depth-4_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/depth-4_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: frequency-only_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ablations/frequency-only_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: lambda-0p2_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/lambda-0p2_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: lambda-1p0_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/lambda-1p0_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: lambda-2p0_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/lambda-2p0_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mae_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ablations/mae_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mask-50_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/mask-50_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mask-60_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/mask-60_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mask-70_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/mask-70_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mask-80_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/mask-80_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: mask-90_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/sweeps/mask-90_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: no-constraints_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ablations/no-constraints_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: no-frequency-decoder_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ablations/no-frequency-decoder_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: no-pixel-decoder_vit-base_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/ablations/no-pixel-decoder_vit-base_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  # classification
+  - Name: finetune_100e_fine-grained
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_100e_fine-grained.py
+    Metadata: {Training Data: [CIFAR-10, CIFAR-100, iNaturalist 2018, iNaturalist 2019, Flowers-102, Stanford Cars]}
+  - Name: finetune_paper
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_paper.py
+  - Name: finetune_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_quick.py
+  - Name: finetune_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_smoke.py
+  - Name: finetune_vit-base_100e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_vit-base_100e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: finetune_vit-huge_50e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_vit-huge_50e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: finetune_vit-large_50e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/finetune_vit-large_50e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  - Name: knn_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/knn_224px.py
+  - Name: knn_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/knn_quick.py
+  - Name: knn_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/knn_smoke.py
+  - Name: linear_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/linear_quick.py
+  - Name: linear_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/linear_smoke.py
+  - Name: linear_vit-base_90e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/linear_vit-base_90e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
+  # detection
+  - Name: mask-rcnn_paper
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_paper.py
+  - Name: mask-rcnn_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_quick.py
+  - Name: mask-rcnn_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_smoke.py
+  - Name: mask-rcnn_vit-base_lsj-100e_coco
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_vit-base_lsj-100e_coco.py
+    Metadata: {Training Data: COCO}
+  - Name: mask-rcnn_vit-base_simple-pyramid_lsj-100e_coco
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_vit-base_simple-pyramid_lsj-100e_coco.py
+    Metadata: {Training Data: COCO}
+  - Name: mask-rcnn_vit-large_lsj-100e_coco
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/mask-rcnn_vit-large_lsj-100e_coco.py
+    Metadata: {Training Data: COCO}
+  # segmentation
+  - Name: upernet_multi-scale_160k_ade20k
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_multi-scale_160k_ade20k.py
+    Metadata: {Training Data: ADE20K}
+  - Name: upernet_paper
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_paper.py
+  - Name: upernet_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_quick.py
+  - Name: upernet_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_smoke.py
+  - Name: upernet_vit-base_160k_ade20k
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_vit-base_160k_ade20k.py
+    Metadata: {Training Data: ADE20K}
+  - Name: upernet_vit-large_160k_ade20k
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/upernet_vit-large_160k_ade20k.py
+    Metadata: {Training Data: ADE20K}

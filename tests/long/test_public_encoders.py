@@ -1,0 +1,57 @@
+"""Other people's encoders, on real images. `docs/results.md` has the figures that these tests print."""
+
+import json
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from tests.support import ge2ae, record
+
+pytestmark = pytest.mark.long
+
+
+@torch.no_grad()
+def test_the_supervised_vit_scores_as_through_transformers(hub, pack, tmp_path):
+    name, data = hub("google/vit-base-patch16-224"), pack("imagenet_sample")
+    inputs = ["--encoder", f"hf:{name}", "--data-root", data, "--work-dir", tmp_path]
+    assert ge2ae("test", "classification/finetune_vit-base_100e_in1k.py", *inputs) == 0
+
+    model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
+    # Our evaluation's geometry, in place of this processor's default of squashing the whole image.
+    geometry = {"size": {"shortest_edge": 256}, "resample": 3, "do_center_crop": True, "crop_size": 224}
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **geometry)
+    correct = []
+    for path, label in map(str.split, (data / "meta/val.txt").read_text().splitlines()):
+        logits = model(**processor(Image.open(data / "val" / path).convert("RGB"), return_tensors="pt")).logits
+        correct.append(logits.argmax().item() == int(label))
+    print(f"transformers: top1 {100 * sum(correct) / len(correct)}")
+    assert record(tmp_path)["metrics"]["top1"] == pytest.approx(100 * sum(correct) / len(correct), abs=1)
+
+
+def headline_scores(folder):
+    rows = json.loads((folder / "leaderboard.json").read_text())["rows"]
+    return {(row["encoder"], row["task"]): row["mean"] for row in reversed(rows)}
+
+
+def test_dinov2_and_a_resnet_run_every_task(hub, pack, tmp_path):
+    hub("timm/resnet18.a1_in1k")
+    encoders = ["--encoder", f"hf:{hub('facebook/dinov2-small')}", "--encoder", "timm:resnet18.a1_in1k"]
+    data = {"knn": "cifar10", "linear": "cifar10", "finetune": "flowers102", "mask-rcnn": "coco", "upernet": "camvid"}
+    tasks = [f"--task={kind}:{pack(name)}" for kind, name in data.items()]
+    options = ["--preset", "smoke", "--data-option", "CamVid.ignore_index=11", "--out", tmp_path]
+    assert ge2ae("benchmark", *encoders, *tasks, *options) == 0
+    assert set(headline_scores(tmp_path)) == {
+        (name, kind) for name in ("dinov2-small", "resnet18.a1_in1k") for kind in data
+    }
+
+
+def test_frozen_dinov2_is_far_above_its_untrained_twin(hub, pack, tmp_path):
+    source = f"hf:{hub('facebook/dinov2-small')}"
+    tasks = [f"--task={kind}:{pack('cifar10')}" for kind in ("knn", "linear")]
+    fewer = ["image_size=98", "val_cfg.fit_dataloader.dataset.limit=500", "val_dataloader.dataset.limit=250"]
+    encoders = [f"--encoder=trained={source}", f"--encoder=untrained=random:{source}"]
+    assert ge2ae("benchmark", *encoders, *tasks, "--out", tmp_path, "--cfg-options", *fewer) == 0
+    scores = headline_scores(tmp_path)
+    assert all(scores["trained", kind] > scores["untrained", kind] + 30 for kind in ("knn", "linear"))
