@@ -3,9 +3,13 @@
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from typing import TypeVar
 
 SECONDS_BETWEEN_LINES = 10
+
+Item = TypeVar("Item")
 
 
 def say(message: str) -> None:
@@ -32,3 +36,12 @@ class Progress:
         left = spent / (done - self.done_at_start) * (self.total - done)
         times = f"{timedelta(seconds=round(spent))} spent, {timedelta(seconds=round(left))} left"
         say(f"  {self.label} {done}/{self.total}  {times}  {detail}".rstrip())
+
+
+def tracked(items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
+    """For work that is mostly quick: it shows progress only once it has taken a while."""
+    progress = Progress(label, total)
+    for done, item in enumerate(items, 1):
+        yield item
+        if done < total:
+            progress.update(done)

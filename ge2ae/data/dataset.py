@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from ge2ae.console import tracked
 from ge2ae.data.options import DataOptions
 from ge2ae.errors import UserError
 
@@ -39,9 +40,9 @@ class Dataset:
     def fingerprint(self) -> str:
         """Covers the labels, and each file's relative path and size. Every file must exist."""
         digest = hashlib.sha256(json.dumps([self.classes, sorted(self.mask_classes.items())]).encode())
-        for split in (self.train, self.eval):
+        for split in filter(None, (self.train, self.eval)):
             digest.update(b"split")
-            for sample in split.samples if split else ():
+            for sample in tracked(split.samples, "files checked", len(split.samples)):
                 portable = {key: self._file(v) if key.endswith("_path") else v for key, v in sample.items()}
                 if portable.pop("rgb", None) is not None:
                     digest.update(sample["rgb"])

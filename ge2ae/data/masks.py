@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ge2ae.console import Progress
+from ge2ae.console import tracked
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import read_mask
 from ge2ae.data.listing import list_images
@@ -38,12 +38,9 @@ def count_values(samples: list[Sample]) -> Counter[int]:
         return {int(value): int(pixels[value]) for value in pixels.nonzero()[0]}
 
     total: Counter[int] = Counter()
-    progress = Progress("masks read", len(samples))
     with ThreadPoolExecutor() as pool:
-        for done, counts in enumerate(pool.map(count, samples), 1):
+        for counts in tracked(pool.map(count, samples), "masks read", len(samples)):
             total.update(counts)
-            if done < len(samples):  # A quick scan needs no line at all.
-                progress.update(done)
     return total
 
 

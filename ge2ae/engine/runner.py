@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ge2ae.compat import noise
 from ge2ae.compat.distributed import BroadcastBuffersHook, wrap_for_cpu
 
 import torch
@@ -23,8 +24,6 @@ from ge2ae.errors import UserError
 from ge2ae.storage import atomic_path, check_format_version
 
 CHECKPOINT_FORMAT_VERSION = 1
-#: Warnings that mmengine gives about its own code in every run.
-NOT_THE_USERS_TO_MEND = ("will be deprecated in future", "The prefix is not set in metric class")
 
 
 class Ge2AERunner(Runner):
@@ -55,7 +54,7 @@ class Ge2AERunner(Runner):
         if not self.cfg.get("verbose"):
             console = logger.handlers[0]
             console.setLevel(max(console.level, logging.WARNING))
-            console.addFilter(lambda entry: not any(text in entry.getMessage() for text in NOT_THE_USERS_TO_MEND))
+            noise.silence(console)
         return logger
 
     def dump_config(self) -> None:

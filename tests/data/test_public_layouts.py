@@ -166,7 +166,8 @@ def test_imagenet_with_validation_folders_alone(tmp_path):
         {"train.csv": "path,label\nimages/a.png,cat\nimages/b.png,dög\n", "val.csv": "path,label\nimages/c.png,cat\n"},
         {"train_labels.csv": "a.png,cat\nb.png,dög", "test.csv": "c.png,cat"},
         {
-            "labels.csv": "\ufeffMy pets;;\r\n;;\r\nClass;File Name;Split\r\ncat;images\\a.png;Train\r\n;;\r\ndög; b.png ;train\r\ncat;c.png;val\r\n"
+            "labels.csv": "\ufeffMy pets;;\r\n;;\r\nClass;File Name;Split\r\n"
+            "cat;images\\a.png;Train\r\n;;\r\ndög; b.png ;train\r\ncat;c.png;val\r\n"
         },
         {"train.tsv": "id\tlabel\na\tcat\nb\tdög\n", "valid.tsv": "id\tlabel\nc\tcat\n", "test.csv": "id\nd\n"},
     ],
@@ -179,12 +180,26 @@ def test_label_tables(tmp_path, tables):
     assert labelled(tmp_path) == [[("a.png", "cat"), ("b.png", "dög")], [("c.png", "cat")]]
 
 
+def test_one_table_follows_the_images_split_folders_and_another_csv_does_no_harm(tmp_path):
+    rows = {"train/a.png": "cat", "train/b.png": "dog", "test/c.png": "cat"}
+    for name in rows:
+        save_image(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("".join(f"{name},{label}\n" for name, label in rows.items()))
+    (tmp_path / "notes.csv").write_text("who,when\nRené,today", encoding="cp1252")
+    assert labelled(tmp_path) == [[("a.png", "cat"), ("b.png", "dog")], [("c.png", "cat")]]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("b.png,cat", "Line 3 .* 'b.png'"), ("a.png,", "Line 3 .* no label"), ("a.png,cat,tabby", "Line 3 .* more cells")],
+    [
+        ("b.png,cat", "Line 3 .* 'b.png'"),
+        ("a.png,", "Line 3 .* no label"),
+        ("a.png,dög", "Line 3 .* not UTF-8"),
+        ("a.png,cat,tabby", "Line 3 .* more cells"),
+    ],
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     save_image(tmp_path / "a.png")
-    (tmp_path / "labels.csv").write_text(f"path,label\na.png,dog\n{line}\n")
+    (tmp_path / "labels.csv").write_text(f"path,label\na.png,dog\n{line}\n", encoding="cp1252")
     with pytest.raises(UserError, match=message):
         labelled(tmp_path)

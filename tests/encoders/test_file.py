@@ -27,7 +27,7 @@ def edited(original, path, edit):
 def test_a_file_gives_back_all_that_was_stored(tmp_path):
     model = scrambled(small_vit((24, 40), registers=2, layer_scale=True, norm_eps=1e-12, pooling="cls")).eval()
     model.normalization = Normalization((0.5, 0.5, 0.5), (0.1, 0.2, 0.3))
-    part = Part({"classes": ["模型", "b"]}, {"head.weight": torch.randn(2, 32)})
+    part = Part({"output": "cls", "classes": ["模型", "b"]}, torch.nn.Linear(32, 2).state_dict(prefix="head."))
     stored = StoredEncoder.of(model, Provenance("ge2ae", "data", 3, 7), {"classifier": part})
     write_encoder(stored, tmp_path / "e.safetensors")
 

@@ -30,6 +30,7 @@ COLUMNS = {
     "label": ("label", "class", "classname", "category", "target", "labels"),
     "split": ("split", "set", "subset"),
 }
+SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 20
 
@@ -50,10 +51,12 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         )
     splits: dict[str, list[tuple[Path, Row]]] = defaultdict(list)
     for path, rows in tables.items():
-        for row in rows:
-            if row[1].get("split") == "":
-                raise UserError(f"Line {row[0]} of {path} has no split. Fill it in.")
-            splits[row[1].get("split", named[path]).lower()].append((path, row))
+        for number, cells in rows:
+            if cells.get("split") == "":
+                raise UserError(f"Line {number} of {path} has no split. Fill it in.")
+            splits[cells.get("split", _split_by_place(cells["path"], named[path])).lower()].append(
+                (path, (number, cells))
+            )
     if len(splits) > 1 and not has_train_split(splits, options):
         raise UserError(f"{root} has the splits {some_of(splits)}. Name one with --data-option train_split=NAME.")
     train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
@@ -64,13 +67,19 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 def _split_named(path: Path) -> str:
     words = re.split(r"[^a-z]+", path.stem.lower())
-    return next((name for name in (*TRAIN_NAMES, *EVAL_NAMES) if name in words), path.stem.lower())
+    return next((name for name in SPLIT_NAMES if name in words), path.stem.lower())
+
+
+def _split_by_place(image: str, table_split: str) -> str:
+    """A table that names no split leaves it to the images' folders, lest test images be trained on."""
+    folder = re.split(r"[/\\]", image.removeprefix("./"))[0].lower()
+    return folder if table_split not in SPLIT_NAMES and folder in SPLIT_NAMES else table_split
 
 
 def _rows(path: Path) -> list[Row]:
     """The delimiter is the one under which a header appears. With no header, a line is a path and a label."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")  # Only the cells in use must be sound.
         for delimiter in DELIMITERS:
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
@@ -79,8 +88,8 @@ def _rows(path: Path) -> list[Row]:
                     return [_row(path, *line, columns, len(cells)) for line in lines[index + 1 :]]
                 if index == 0 and len(cells) == 2 and cells[0].lower().endswith(IMAGE_SUFFIXES):
                     return [_row(path, *line, {"path": 0, "label": 1}, 2) for line in lines]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"{path} is not CSV in UTF-8 ({error}). Save it as that.") from error
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV ({error}). Save it again.") from error
     return []
 
 
@@ -97,6 +106,8 @@ def _row(path: Path, number: int, cells: list[str], columns: dict[str, int], wid
 
 
 def _sample(root: Path, table: Path, number: int, cells: dict[str, str]) -> Sample:
+    if "\N{REPLACEMENT CHARACTER}" in cells["path"] + cells["label"]:
+        raise UserError(f"Line {number} of {table} is not UTF-8. Save the file as 'CSV UTF-8'.")
     if not cells["label"]:
         raise UserError(f"Line {number} of {table} has no label. Fill it in, or remove the line.")
     name = cells["path"].replace("\\", "/")

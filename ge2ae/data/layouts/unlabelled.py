@@ -41,7 +41,11 @@ def _is_split(folder: Path) -> bool:
 def _listed_split(root: Path, options: DataOptions) -> Split | None:
     """For data sets whose splits are in a label file, or whose images are no image files."""
     for layout in collect("ge2ae.data.layouts", "LAYOUT"):
-        if layout.labels == "classes" and not layout.general and (labelled := layout.read(root, options)):
+        try:
+            labelled = layout.read(root, options) if layout.labels == "classes" and not layout.general else None
+        except UserError as error:
+            raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
+        if labelled:
             return labelled.train if labelled.train.samples else None
     return None
 

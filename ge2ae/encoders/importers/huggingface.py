@@ -18,6 +18,8 @@ from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
 MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers")
 #: The pooler is a head that no classifier uses, and the mask token serves only masked pre-training.
 NOT_THE_ENCODER = ("pooler.", "embeddings.mask_token")
+#: transformers 4 saves the decoder's blocks under the first name, and 5 under the second.
+PART_NAMES = {"decoder_layers": "decoder_blocks", "decoder_encoder.layer": "decoder_blocks", "classifier": "head"}
 
 
 def read(name: str) -> StoredEncoder:
@@ -35,7 +37,7 @@ def read(name: str) -> StoredEncoder:
     # DINOv2's classifier reads the class token and the patches' mean together, which ours cannot.
     for prefix in (*NOT_THE_ENCODER, *["classifier."] * is_dinov2):
         take(tensors, prefix)
-    names = (HF_DINOV2 if is_dinov2 else HF_VIT) | {"decoder_layers": "decoder_blocks", "classifier": "head"}
+    names = (HF_DINOV2 if is_dinov2 else HF_VIT) | PART_NAMES
     labels = config.get("id2label") or {}
     return assemble_vit(
         with_fused_qkv(renamed(tensors, names)),

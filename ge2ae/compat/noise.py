@@ -1,0 +1,13 @@
+"""Defect: every run warns about OpenMMLab's own code, which buries the warnings that a user can act on."""
+
+import logging
+import warnings
+
+LOGGED = ("will be deprecated in future", "The prefix is not set in metric class")
+WARNED = ("``build_loss`` would be deprecated", "Default ``avg_non_ignore`` is False")
+
+
+def silence(console: logging.Handler) -> None:
+    console.addFilter(lambda entry: not any(text in entry.getMessage() for text in LOGGED))
+    for text in WARNED:
+        warnings.filterwarnings("ignore", text, module="mmseg")
