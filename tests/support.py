@@ -15,6 +15,10 @@ from ge2ae.models.architecture import ViTArchitecture
 from ge2ae.models.vit import ViT
 
 ROOT = Path(__file__).parents[1]
+TINY_MULTI_SCALE = [
+    "model.decode_head.channels=8",
+    *(f"val_dataloader.dataset.pipeline.1.transforms.0.{index}.scale=({16 + 4 * index},99)" for index in range(6)),
+]
 
 
 def small_vit(image_size=32, **changes):

@@ -1,4 +1,5 @@
 import configparser
+import re
 
 from tests.support import ROOT, python
 
@@ -14,3 +15,12 @@ def test_help_does_not_import_torch():
     done = python("-X", "importtime", "-m", "ge2ae", "--help")
     assert "pretrain" in done.stdout
     assert not {"torch", "numpy", "mmengine"} & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+def test_a_module_applies_the_repairs_before_it_imports_openmmlabs_models():
+    """Tests share a process in which the repairs are long applied, so they would not notice."""
+    for path in (ROOT / "ge2ae").rglob("*.py"):
+        first = re.search(
+            r"^\s*(?:from|import) (ge2ae\.compat|ge2ae\.plugin|mmdet|mmseg|mmpretrain)", path.read_text(), re.M
+        )
+        assert path.parent.name == "compat" or first is None or first[1].startswith("ge2ae"), path

@@ -1,6 +1,6 @@
 """Finding, reading and writing configs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,26 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
     if "model" not in content:
         raise UserError(f"The config {path} defines no model. Give a whole config, not a base of one.")
     cfg = Config(content)
-    try:
-        cfg.merge_from_dict(dict(overrides or {}))
-    except (KeyError, TypeError, IndexError) as error:
-        raise UserError(f"--cfg-options does not fit {path}: {error}") from error
+    override([cfg], overrides or {})
     return cfg
+
+
+def override(recipes: Sequence[Config], overrides: Mapping[str, Any]) -> None:
+    """Set each key in those recipes that have the most of it, so that an epoch count passes a kNN task by."""
+    for key, value in overrides.items():
+        matched = [_words_present(recipe, key.split(".")) for recipe in recipes]
+        for recipe, count in zip(recipes, matched, strict=True):
+            try:
+                recipe.merge_from_dict({key: value} if count == max(matched) else {})
+            except (KeyError, TypeError, IndexError) as error:
+                raise UserError(f"--cfg-options {key} does not fit the config: {error}") from error
+
+
+def _words_present(node: Any, words: list[str]) -> int:
+    children = dict(node.items()) if hasattr(node, "items") else {}
+    if isinstance(node, list):
+        children = {str(index): child for index, child in enumerate(node)}
+    return 1 + _words_present(children[words[0]], words[1:]) if words and words[0] in children else 0
 
 
 def write_config(cfg: Config, path: Path) -> None:

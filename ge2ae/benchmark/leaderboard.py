@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ge2ae.benchmark.records import FILE_NAME, Record, read_record
@@ -50,9 +50,10 @@ def find_records(folders: Iterable[Path]) -> list[Record]:
 def build_rows(records: Iterable[Record]) -> list[Row]:
     """A test of existing weights is left out: nothing vouches for how they were trained."""
     unique = {record.run_key: record for record in records if record.mode == "train" and record.metrics}
-    names = _encoder_names(unique.values())
+    scored = _with_twins_apart(list(unique.values()))
+    names = _encoder_names(scored)
     tables: dict[tuple[str, ...], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for record in unique.values():
+    for record in scored:
         key = (record.task, record.dataset.fingerprint, record.protocol_fingerprint)
         tables[key][record.encoder.group].append(record)
 
@@ -61,6 +62,18 @@ def build_rows(records: Iterable[Record]) -> list[Row]:
     lines.sort(key=lambda table: (rank.get(table[0][0].task, len(rank)), table[0][0].dataset, table[0][0].protocol))
     best_first = (sorted(table, key=lambda line: (-line[0].mean, line[0].encoder)) for table in lines)
     return [row for table in best_first for line in table for row in line]
+
+
+def _with_twins_apart(records: list[Record]) -> list[Record]:
+    """Encoders with one group and one seed that still differ, as after runs on other hardware, get a row each."""
+    hashes = defaultdict(set)
+    for record in records:
+        hashes[record.encoder.group, record.pretrain_seed].add(record.encoder.content_hash)
+    mixed = {group for (group, _), found in hashes.items() if len(found) > 1}
+    return [
+        replace(r, encoder=replace(r.encoder, group=r.encoder.content_hash)) if r.encoder.group in mixed else r
+        for r in records
+    ]
 
 
 def _encoder_names(records: Iterable[Record]) -> dict[str, str]:

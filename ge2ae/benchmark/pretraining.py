@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.dist import get_world_size
 
-from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.configs import load_config, override
 from ge2ae.benchmark.plan import Plan, plan_run
 from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import open_encoder
@@ -45,5 +45,5 @@ def plan_pretraining(flags: Mapping[str, Any], cfg_options: Mapping[str, Any]) -
         if name in DECODERS:  # A decoder continues only with its own size and target.
             recipe.model[name] = dict(part.settings)
             recipe.model.norm_pix = recipe.model[name].pop("norm_pix")
-    recipe.merge_from_dict(dict(cfg_options))
+    override([recipe], cfg_options)
     return plan_run(recipe, encoder, dataset)

@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,12 @@ def train(
     checkpoint = checkpoint or folder.last_checkpoint()
     runner = _start(plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint)
     layout = weights.encoder_layout(runner.bare_model, plan)
-    runner.run_details = {"run_key": plan.run_key, **layout, **{key: plan.config[key] for key in CHECKPOINT_INPUTS}}
+    runner.run_details = {
+        "run_key": plan.run_key,
+        **_what_weights_assume(plan),
+        **layout,
+        **{key: plan.config[key] for key in CHECKPOINT_INPUTS},
+    }
     if checkpoint:
         say(f"Resuming from {checkpoint}.")
     elif plan.task.kind == PRETRAIN and plan.encoder:
@@ -102,6 +107,8 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
         plan.config.model.backbone.output = classifier.settings["output"]
     elif not plan.config.get("train_cfg"):
         plan.check_can_train()
+    if checkpoint:
+        _check_fit(plan, checkpoint)
     folder.check(TEST_SETTINGS, resume=True)
     runner = _start(plan, folder, TEST_SETTINGS, launcher, train=False, validate=True, checkpoint=checkpoint)
     if classifier:
@@ -116,6 +123,22 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
 def inputs_of(checkpoint: Path) -> dict[str, Any]:
     """The encoder and data that a checkpoint of ours was trained with."""
     return {key: value for key, value in _details(checkpoint).items() if key in CHECKPOINT_INPUTS}
+
+
+def _what_weights_assume(plan: Plan) -> dict[str, str]:
+    """What a checkpoint's tensors do not show, and would be scored wrongly without."""
+    encoder = plan.encoder and [asdict(plan.encoder.architecture), asdict(plan.encoder.normalization)]
+    return {"classes": fingerprint(plan.dataset.classes), "kind_of_encoder": fingerprint(encoder)}
+
+
+def _check_fit(plan: Plan, checkpoint: Path) -> None:
+    details, cures = _details(checkpoint), {"classes": "data_root", "kind_of_encoder": "encoder"}
+    for key, value in _what_weights_assume(plan).items():
+        if details.get(key, value) != value:
+            raise UserError(
+                f"{checkpoint} was trained with the {key.replace('_', ' ')} of {details[cures[key]]}, which "
+                f"{plan.config[cures[key]]} does not match. Use one that does."
+            )
 
 
 def _details(checkpoint: Path) -> dict[str, Any]:

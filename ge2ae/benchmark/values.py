@@ -1,4 +1,4 @@
-"""What a recipe's placeholders stand for, paths aside. `docs/configs.md` lists them."""
+"""What a recipe's placeholders stand for, paths aside. `docs/recipes.md` lists them."""
 
 from typing import Any
 

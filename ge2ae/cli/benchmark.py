@@ -44,14 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.benchmark.configs import load_config
+    from ge2ae.benchmark.configs import load_config, override
     from ge2ae.benchmark.grid import plan_grid, run_grid
 
     check_dataset_names([Path(root) for _, root in args.task], args.data_option)
     recipes = []
     for kind, root in args.task:
         data = {"data_root": root, "data_options": options_for(Path(root), args.data_option)}
-        recipes.append(load_config(TASKS[kind].presets[args.preset], cfg_options(args) | data))
+        recipes.append(load_config(TASKS[kind].presets[args.preset], data))
+    override(recipes, cfg_options(args))
     outcome = run_grid(plan_grid(args.encoder, recipes, args.seeds), args.out, args.launcher)
     publish(args.out, outcome.failures)
 

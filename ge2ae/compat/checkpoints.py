@@ -1,11 +1,13 @@
 """Defect: since PyTorch 2.6, mmengine cannot read its own checkpoints, which pickle `HistoryBuffer`.
 
 Unrestricted unpickling would run any code in the file, and so would allowing the `getattr` that
-`HistoryBuffer` pickles. Both map to inert stand-ins, at the price of the logged loss history.
+`HistoryBuffer` pickles. Both map to inert stand-ins, at the price of the logged loss history, and so do
+the paths among a training script's stored arguments.
 """
 
 import argparse
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,11 @@ def _harmless_globals() -> list[Any]:
         (_Inert, "mmengine.logging.history_buffer.HistoryBuffer"),
         (_Inert, "builtins.getattr"),
         (dict, "mmengine.config.config.ConfigDict"),
+        *(
+            (_Inert, f"{module}.{system}Path")
+            for module in ("pathlib", "pathlib._local")
+            for system in ("Posix", "Windows")
+        ),
         argparse.Namespace,
         np.ndarray,
         np.dtype,
@@ -48,10 +55,9 @@ def load_checkpoint(filename: str | Path, map_location: Any = "cpu") -> Any:
         with torch.serialization.safe_globals(_harmless_globals()):
             checkpoint = torch.load(path, map_location=map_location, weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
-        raise UserError(
-            f"{path} is damaged, is no PyTorch checkpoint, or holds objects that could run code when "
-            "loaded. Use a checkpoint of tensors and plain values."
-        ) from error
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        problem = f"holds {refused[1]}, which could run code when loaded" if refused else "is damaged or no checkpoint"
+        raise UserError(f"{path} {problem}. Use a checkpoint of tensors and plain values.") from error
     if isinstance(checkpoint, dict):
         checkpoint.get("message_hub", {}).get("log_scalars", {}).clear()
         # `Runner.resume` would execute `config` as Python, and leaves `cfg` alone.

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
+MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
 
 
 def is_clutter(name: str) -> bool:
@@ -20,6 +22,11 @@ def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
     """The first of `names` that `folder` has, in any case."""
     present = {path.name.lower(): path for path in subfolders(folder)}
     return next((present[name.lower()] for name in names if name.lower() in present), None)
+
+
+def images_and_masks(folder: Path) -> tuple[Path, Path] | None:
+    images, masks = subfolder(folder, IMAGE_FOLDERS), subfolder(folder, MASK_FOLDERS)
+    return (images, masks) if images and masks else None
 
 
 def itself_or_inside(folder: Path, names: Iterable[str]) -> list[Path]:

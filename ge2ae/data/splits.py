@@ -1,8 +1,9 @@
 """Which split trains and which one scores, for layouts that name their splits."""
 
 import random
+import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,25 +13,57 @@ from ge2ae.errors import UserError, some_of
 
 TRAIN_NAMES = ("train", "training")
 EVAL_NAMES = ("val", "valid", "validation", "test", "testing")
+SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
+#: What a split's name may have beside the above, as in `training_set`. `bullet_train` is no split.
+FILLER_WORDS = ("", "set", "data", "dataset", "images", "img", "seg", "labels", "split", "ilsvrc")
 HOLD_OUT_SHARE = 0.2
 HOLD_OUT_SEED = 0
 
 Source = TypeVar("Source")
 
 
-def has_train_split(found: Mapping[str, object], options: DataOptions) -> bool:
-    return _first(found, (options.train_split or "", *TRAIN_NAMES)) is not None
+def bare_name(name: str) -> str:
+    """`val` for `val2017` or `Val_Images`."""
+    return " ".join(word for word in re.split(r"[\W\d_]+", name.lower()) if word not in FILLER_WORDS)
+
+
+def has_splits(names: Iterable[str], options: DataOptions) -> bool:
+    return any(bare_name(name) in SPLIT_NAMES or name == options.train_split for name in names)
 
 
 def read_splits(
     found: Mapping[str, Source], options: DataOptions, read: Callable[[Source], list[Sample]]
 ) -> tuple[Split, Split]:
-    """Read the training and evaluation splits among `found`. With no second one, hold part out."""
-    train_name = _choose(found, "train_split", options.train_split, TRAIN_NAMES) or next(iter(found))
-    others = {name: source for name, source in found.items() if name != train_name}
-    eval_name = _choose(found if options.eval_split else others, "eval_split", options.eval_split, EVAL_NAMES)
+    """Read the training and evaluation splits among `found`. A training split alone has part held out."""
+    train_name = choose_split(found, "train_split", options.train_split, TRAIN_NAMES)
+    others = [name for name in found if name != train_name or options.eval_split]
+    # Of several years, as in COCO's folders, the training split's own.
+    same_year = [name for name in others if re.findall(r"\d+", name) == re.findall(r"\d+", train_name or "")]
+    eval_name = None if options.eval_split else choose_split(same_year, "eval_split", None, EVAL_NAMES)
+    eval_name = eval_name or choose_split(others, "eval_split", options.eval_split, EVAL_NAMES)
+    if train_name is None:
+        unknown = [name for name in found if bare_name(name) not in EVAL_NAMES and name != eval_name]
+        if eval_name and not unknown:
+            return Split("train", []), Split(eval_name, read(found[eval_name]))
+        if len(found) > 1:
+            raise UserError(f"The splits are {some_of(found)}. Name one with --data-option train_split=NAME.")
+        train_name = unknown[0]
     train = Split(train_name, read(found[train_name]))
     return hold_out(train) if eval_name is None else (train, Split(eval_name, read(found[eval_name])))
+
+
+def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
+    names = list(names)
+    for candidate in [wanted.lower()] if wanted else usual:
+        exact = [name for name in names if name.lower() == candidate]
+        matches = exact or [name for name in names if bare_name(name) == candidate]
+        if len(matches) > 1:
+            raise UserError(f"There are the splits {some_of(matches)}. Name one with --data-option {option}=NAME.")
+        if matches:
+            return matches[0]
+    if wanted:
+        raise UserError(f"There is no split {wanted!r}. Set {option} to one of: {some_of(names, 10)}.")
+    return None
 
 
 def hold_out(split: Split) -> tuple[Split, Split]:
@@ -50,7 +83,7 @@ def hold_out(split: Split) -> tuple[Split, Split]:
 
 def number_classes(train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:
     """Turn each sample's class name into its place among the training split's names, which are returned."""
-    classes = tuple(sorted({sample["gt_label"] for sample in train.samples}))
+    classes = tuple(sorted({sample["gt_label"] for sample in train.samples or evaluation.samples}))
     if unseen := sorted({sample["gt_label"] for sample in evaluation.samples} - set(classes)):
         raise UserError(
             f"The split {evaluation.name!r} of {root} has classes with no training images: {some_of(unseen)}. "
@@ -60,15 +93,3 @@ def number_classes(train: Split, evaluation: Split, root: Path) -> tuple[str, ..
     for sample in (*train.samples, *evaluation.samples):
         sample["gt_label"] = index_of[sample["gt_label"]]
     return classes
-
-
-def _choose(found: Mapping[str, object], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
-    name = _first(found, (wanted,) if wanted else usual)
-    if wanted and name is None:
-        raise UserError(f"There is no split {wanted!r}. Set {option} to one of: {', '.join(found)}.")
-    return name
-
-
-def _first(found: Mapping[str, object], names: tuple[str, ...]) -> str | None:
-    by_lower_case = {name.lower(): name for name in found}
-    return next((by_lower_case[name.lower()] for name in names if name.lower() in by_lower_case), None)

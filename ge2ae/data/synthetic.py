@@ -64,17 +64,18 @@ def generate(root: Path, image_counts: dict[str, int] = IMAGE_COUNTS) -> dict[st
 
 def _place_shapes(label: int, generator: np.random.Generator) -> list[Shape]:
     """One or two shapes of one class, apart from each other."""
-    circles: list[tuple[np.ndarray, float]] = []
-    for _ in range(2):
-        radius = generator.uniform(11, 17)
-        centre = generator.uniform(radius, IMAGE_SIZE - radius, size=2)
-        if all(math.dist(centre, other) > radius + other_radius for other, other_radius in circles):
-            circles.append((centre, radius))
     name, corners = list(CORNERS.items())[label]
     angles = 2 * np.pi * (np.arange(corners) + (name == "square") / 2) / corners
-    reach = np.where((name == "star") & (np.arange(corners) % 2 == 1), 0.5, 1.0)
+    reach = np.where((name == "star") & (np.arange(corners) % 2 == 1), 0.6, 1.0)
     unit = reach[:, None] * np.stack([np.sin(angles), -np.cos(angles)], axis=1)
-    return [Shape(label, (centre + radius * unit).round(1).ravel().tolist()) for centre, radius in circles]
+    unit /= math.sqrt(Shape(label, (100 * unit).ravel().tolist()).area) / 100  # No class is rarer in pixels.
+    outlines: list[np.ndarray] = []
+    for _ in range(2):
+        outline = generator.uniform(24, 34) * unit
+        outline += generator.uniform(-outline.min(0), IMAGE_SIZE - outline.max(0))
+        if all((outline.min(0) > other.max(0)).any() or (outline.max(0) < other.min(0)).any() for other in outlines):
+            outlines.append(outline)
+    return [Shape(label, outline.round(1).ravel().tolist()) for outline in outlines]
 
 
 def _draw(shapes: list[Shape], generator: np.random.Generator) -> tuple[Image.Image, Image.Image]:

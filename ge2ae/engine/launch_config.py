@@ -18,6 +18,8 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
     cfg.precision = choose_precision(cfg.get("precision", "auto"))
     if not train or not cfg.get("train_cfg"):
         cfg.train_cfg = cfg.train_dataloader = cfg.optim_wrapper = cfg.param_scheduler = None
+    elif not cfg.get("optim_wrapper"):
+        raise UserError("train_cfg is set, but this task does not train. Leave it out.")
     else:
         if cfg.optim_wrapper.get("type", "OptimWrapper") in ("OptimWrapper", "AmpOptimWrapper"):
             for amp_only in ("loss_scale", "dtype"):
@@ -49,7 +51,7 @@ def _keep_effective_batch(cfg: Config) -> None:
 
 
 def _check_batch_norm(cfg: Config, plan: BatchPlan) -> None:
-    synchronised = plan.devices if torch.cuda.is_available() else 1
+    synchronised = plan.devices if torch.cuda.is_available() and "SyncBN" in str(cfg.model) else 1
     if plan.per_device * synchronised < cfg.get("min_batch_norm_images", 1):
         raise UserError(
             f"This model's BatchNorm cannot train on one image, and the batch is {plan}. "

@@ -5,6 +5,7 @@ from typing import Any
 import ge2ae.compat  # noqa: F401
 
 import torch
+from mmengine.model import is_model_wrapper
 from mmengine.runner import ValLoop
 from mmseg.models import SegTTAModel
 
@@ -15,6 +16,7 @@ class MultiScaleLoop(ValLoop):
     @torch.no_grad()
     def run_iter(self, idx: int, data_batch: Any) -> None:
         self.runner.call_hook("before_val_iter", batch_idx=idx, data_batch=data_batch)
-        outputs = SegTTAModel(self.runner.model).test_step(data_batch)
+        model = self.runner.model
+        outputs = SegTTAModel(model.module if is_model_wrapper(model) else model).test_step(data_batch)
         self.evaluator.process(data_samples=outputs, data_batch=data_batch)
         self.runner.call_hook("after_val_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs)

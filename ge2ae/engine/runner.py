@@ -1,12 +1,16 @@
 """mmengine's runner, with the repairs of `ge2ae.compat`, strict loading and a quiet console."""
 
 import logging
+import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ge2ae.compat import noise
 from ge2ae.compat.distributed import BroadcastBuffersHook, wrap_for_cpu
+from ge2ae.compat.precise_boxes import keep_boxes_in_fp32
 
 import torch
 from mmengine.dist import master_only
@@ -28,7 +32,8 @@ CHECKPOINT_FORMAT_VERSION = 1
 
 class Ge2AERunner(Runner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+        with _config_mistakes():
+            super().__init__(*args, **kwargs)
         self.final = FinalScoresHook()
         for hook in (ProgressHook(), FiniteLossHook(), BroadcastBuffersHook(), self.final):
             self.register_hook(hook)
@@ -48,6 +53,14 @@ class Ge2AERunner(Runner):
     def seconds(self) -> float:
         return self._seconds_before_resume + time.monotonic() - self._started
 
+    def train(self) -> nn.Module:
+        with _config_mistakes():  # Loops, loaders and the optimiser are built only now.
+            return super().train()
+
+    def val(self) -> dict[str, Any]:
+        with _config_mistakes():
+            return super().val()
+
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         """The log file gets everything, and the console only warnings beside our progress lines."""
         logger = super().build_logger(*args, **kwargs)
@@ -61,6 +74,7 @@ class Ge2AERunner(Runner):
         """The run's own `config.py` holds for any device count; this launch's config is in the log."""
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        keep_boxes_in_fp32(model)
         if self.distributed and not any(parameter.requires_grad for parameter in model.parameters()):
             return model.cuda() if torch.cuda.is_available() else model  # DDP refuses a frozen model.
         if self.distributed and not torch.cuda.is_available():
@@ -110,6 +124,18 @@ class Ge2AERunner(Runner):
             checkpoint["meta"]["iter"] = checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
             self._seconds_before_resume = details["seconds"]
         return checkpoint
+
+
+@contextmanager
+def _config_mistakes() -> Iterator[None]:
+    """A misspelt key or type shows only as the error of the constructor or registry that gets it."""
+    try:
+        yield
+    except (TypeError, KeyError) as error:
+        pattern = r".*(__init__.* unexpected keyword argument '\w+'| is not in the \S+ registry)"
+        if not (mistake := re.match(pattern, " ".join(map(str, error.args)))):
+            raise
+        raise UserError(f"The config does not fit: {mistake[0]}. Check it, and --cfg-options.") from error
 
 
 def read_checkpoint(filename: str, map_location: Any = "cpu") -> dict[str, Any]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ge2ae.compat  # noqa: F401
+
 import numpy as np
 from mmdet.structures.mask import encode_mask_results
 from PIL import Image, ImageDraw, ImageFont

@@ -1,4 +1,4 @@
-# Values such as "$width" are filled in from --encoder and --data-root; docs/configs.md lists them.
+# Values such as "$width" are filled in from --encoder and --data-root; docs/recipes.md lists them.
 custom_imports = dict(imports=["ge2ae.plugin"])
 
 # Each rank draws its own masks and augmentations.

@@ -59,6 +59,11 @@ def test_only_like_is_ranked_with_like():
     assert to_markdown(rows).count("## finetune on data") == 2
 
 
+def test_two_encoders_with_one_group_and_seed_do_not_replace_each_other():
+    other = replace(result(1, "b", "g"), encoder=EncoderEntry("b", "file", "another hash", 1000, "ge2ae", "g"))
+    assert [line[:2] for line in summary(result(2, "a", "g"), other)] == [("a", 2), ("b", 1)]
+
+
 def test_different_encoders_with_one_name_stay_apart():
     assert [line[0] for line in summary(result(2, group="first"), result(1, group="second"))] == [
         "a (first)",

@@ -42,6 +42,9 @@ def test_pretrain_resumes_and_then_has_nothing_to_do(shapes, tmp_path, capsys):
     assert checkpoint["optimizer"]["state"][0]["step"] == checkpoint["param_schedulers"][0]["step"] == 6
     encoder = open_encoder(folder)
     assert encoder.content_hash == record(folder)["encoder"]["content_hash"]
+    assert (
+        open_encoder(folder / "epoch_2.pth").provenance.group != open_encoder(folder / "epoch_3.pth").provenance.group
+    )
     assert torch.equal(encoder.tensors["norm.weight"], checkpoint["state_dict"]["backbone.norm.weight"])
 
     assert ge2ae(*command) == 0
@@ -56,7 +59,17 @@ def test_pretrain_resumes_and_then_has_nothing_to_do(shapes, tmp_path, capsys):
 
 def test_benchmark_runs_every_task_once(shapes, encoder_file, tmp_path, capsys):
     tasks = [argument for kind, labels in TASKS.items() for argument in ("--task", f"{kind}:{shapes[labels]}")]
-    options = ["--preset", "smoke", "--seeds", 2, "--cfg-options", "image_size=32", "--out", tmp_path]
+    options = [
+        "--preset",
+        "smoke",
+        "--seeds",
+        2,
+        "--cfg-options",
+        "image_size=32",
+        "train_cfg.max_epochs=2",
+        "--out",
+        tmp_path,
+    ]
     assert ge2ae("benchmark", "--encoder", f"$(x) a|b={encoder_file}", *tasks, *options) == 0
     assert "## upernet on shapes-masks (synthetic data)" in capsys.readouterr().out
     rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
@@ -127,7 +140,12 @@ def test_a_fine_tuned_run_repeats_and_scores_the_same_from_checkpoint_and_encode
     assert record(run) == trained
 
     assert ge2ae("test", config, run, "--encoder", "random:micro", *data) == 2
-    assert "mis-shaped" in capsys.readouterr().err
+    assert "the kind of encoder" in capsys.readouterr().err
+    renamed = shutil.copytree(shapes["classes"], tmp_path / "renamed")
+    for split in ("train", "val"):
+        (renamed / split / "disc").rename(renamed / split / "wheel")
+    assert ge2ae("test", config, run, "--data-root", renamed) == 2
+    assert "the classes of" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -136,6 +154,8 @@ def test_a_fine_tuned_run_repeats_and_scores_the_same_from_checkpoint_and_encode
         ("pretrain {tmp}/nowhere --out {out}", "nowhere does not exist"),
         ("pretrain {tmp} --out {out}", "is empty"),
         ("pretrain {classes} --out {out} --image-size 30", "no multiple of the patch size"),
+        ("pretrain {classes} --out {out} --arch micro --cfg-options train_cfg.max_epoch=1", "'max_epoch'"),
+        ("pretrain {classes} --out {out} --arch micro --cfg-options model.type=Nothing", "Nothing is not in"),
         ("train nothing.py --work-dir {out}", "nothing.py does not exist"),
         ("train classification/knn_quick.py --data-root {classes} --work-dir {out}", "Add --encoder"),
         ("train classification/knn_quick.py --encoder {encoder} --work-dir {out}", "Add --data-root"),

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import ge2ae, record, tool
+from tests.support import TINY_MULTI_SCALE, ge2ae, record, tool
 
 pytestmark = pytest.mark.slow
 
@@ -9,7 +9,11 @@ pytestmark = pytest.mark.slow
     ("config", "labels", "options"),
     [
         ("detection/mask-rcnn_smoke.py", "instances", ["train_dataloader.batch_size=1"]),
-        ("segmentation/upernet_smoke.py", "masks", ["train_dataloader.batch_size=2"]),
+        (
+            "segmentation/upernet_multi-scale_160k_ade20k.py",
+            "masks",
+            [*TINY_MULTI_SCALE, "train_cfg.max_iters=3", "effective_batch_size=8"],
+        ),
     ],
 )
 def test_two_processes_train_and_one_scores_their_checkpoint_alike(

@@ -9,7 +9,7 @@ from pycocotools import mask as rle
 
 from ge2ae import load_encoder
 from ge2ae.encoders.sources import open_encoder
-from tests.support import ge2ae, record
+from tests.support import TINY_MULTI_SCALE, ge2ae, record
 
 pytestmark = pytest.mark.slow
 
@@ -42,16 +42,7 @@ def test_labels_give_the_runs_own_score(config, shapes, encoder_file, tmp_path):
     ("config", "options"),
     [
         ("smoke", ["val_dataloader.dataset.limit=9"]),
-        (
-            "multi-scale_160k_ade20k",
-            [
-                *("train_cfg.max_iters=1", "effective_batch_size=2", "model.decode_head.channels=8"),
-                *(
-                    f"val_dataloader.dataset.pipeline.1.transforms.0.{index}.scale=({16 + 4 * index},99)"
-                    for index in range(6)
-                ),
-            ],
-        ),
+        ("multi-scale_160k_ade20k", [*TINY_MULTI_SCALE, "train_cfg.max_iters=1", "effective_batch_size=2"]),
     ],
 )
 def test_segments_give_the_runs_own_score(config, options, shapes, encoder_file, tmp_path):

@@ -70,12 +70,37 @@ def test_the_fingerprint_follows_the_files_and_not_their_place(tmp_path):
         (["1.png"], "no layout"),
         (["a/1.png", "a/2.png"], "only the class"),
         (["train/1.png", "val/1.png"], "hardly classes"),
+        (["one/a/1.png", "one/b/1.png", "two/a/1.png", "two/b/1.png"], "hardly classes"),
         (["train/a/1.png", "train/b/1.png", "val/c/1.png"], "no training images: c"),
     ],
 )
 def test_a_wrong_layout_is_named(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         read_dataset("classes", make(tmp_path, *files))
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")]
+)
+def test_other_names_for_splits(tmp_path, train, test):
+    make(tmp_path, f"{train}/cat/1.png", f"{train}/dog/2.png", f"{test}/dog/3.png")
+    dataset = read_dataset("classes", tmp_path)
+    assert (dataset.classes, listing(dataset, dataset.eval)) == (("cat", "dog"), [(f"{test}/dog/3.png", 1)])
+    assert len(read_dataset("none", tmp_path).train.samples) == 2
+
+
+def test_classes_that_sound_like_splits_are_classes(tmp_path):
+    make(
+        tmp_path,
+        *(f"{name}/{index}.png" for name in ("bullet_train", "test_tube", "train", "valley") for index in "12"),
+    )
+    assert len(read_dataset("classes", tmp_path).classes) == 4
+    assert len(read_dataset("none", tmp_path).train.samples) == 8
+
+
+def test_pre_training_takes_no_masks(tmp_path):
+    dataset = read_dataset("none", make(tmp_path, "images/1.png", "masks/1.png"))
+    assert listing(dataset, dataset.train) == [("images/1.png", None)]
 
 
 def test_pre_training_leaves_the_test_split_alone_unless_asked(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import ge2ae.plugin  # noqa: F401
 
@@ -120,6 +121,20 @@ def test_a_minimal_export_whose_splits_number_their_categories_differently(tmp_p
     assert [(dataset.classes[i["bbox_label"]], i["area"], i["ignore_flag"]) for i in sample["instances"]] == [
         ("dog", 20, 0)
     ]
+
+
+def test_official_folders_with_several_years_or_no_training_images(tmp_path):
+    (tmp_path / "annotations").mkdir()
+    for split in ("train2014", "val2014", "train2017", "val2017"):
+        coco_split(tmp_path, split, ["cat"])
+        (tmp_path / split / "_annotations.coco.json").rename(tmp_path / f"annotations/instances_{split}.json")
+    with pytest.raises(UserError, match="train2014, train2017"):
+        read_dataset("instances", tmp_path)
+    assert read_dataset("instances", tmp_path, {"train_split": "train2017"}).eval.name == "val2017"
+    for year in (2014, 2017):
+        shutil.rmtree(tmp_path / f"train{year}")
+    scoring_only = read_dataset("instances", tmp_path, {"eval_split": "val2017"})
+    assert (scoring_only.train.samples, scoring_only.eval.name) == ([], "val2017")
 
 
 @pytest.mark.parametrize(

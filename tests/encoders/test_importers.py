@@ -1,4 +1,5 @@
 import argparse
+from pathlib import Path
 
 import ge2ae.plugin  # noqa: F401
 
@@ -178,7 +179,11 @@ def official(style):
         "mae": {"model": tensors, "args": argparse.Namespace(norm_pix_loss=True), "epoch": 3},
         "mae-fine-tuned": {"model": tensors},
         "dino-backbone": tensors,
-        "dino-full": {"student": student, "teacher": with_head, "args": argparse.Namespace(arch="vit")},
+        "dino-full": {
+            "student": student,
+            "teacher": with_head,
+            "args": argparse.Namespace(arch="vit", output_dir=Path("out")),
+        },
         "ibot": {"state_dict": tensors | {"head.mlp.0.weight": torch.ones(3), "masked_embed": torch.ones(1, 128)}},
     }[style]
 

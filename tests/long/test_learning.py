@@ -66,8 +66,9 @@ def test_mask_rcnn_learns_eight_coco_images(pack, tmp_path):
 
     inputs = ["--encoder", "random:micro", "--data-root", tmp_path, "--data-option", "eval_split=train"]
     by_heart = ["train_dataloader.dataset.pipeline.2.ratio_range=(1,1)", "train_dataloader.dataset.pipeline.5.prob=0.0"]
-    schedule = ["effective_batch_size=2", "optim_wrapper.optimizer.lr=3e-3", "train_cfg.max_epochs=80"]
-    rarely = ["train_cfg.val_interval=80", "default_hooks.checkpoint.interval=80"]
+    schedule = ["effective_batch_size=1", "optim_wrapper.optimizer.lr=2e-3", "train_cfg.max_epochs=100"]
+    schedule += ["optim_wrapper.paramwise_cfg.layer_decay=1.0"]
+    rarely = ["train_cfg.val_interval=100", "default_hooks.checkpoint.interval=100"]
     options = ["--work-dir", tmp_path / "run", "--cfg-options", *by_heart, *schedule, *rarely]
     assert ge2ae("train", "detection/mask-rcnn_quick.py", *inputs, *options) == 0
     scores = record(tmp_path / "run")["metrics"]

@@ -1,7 +1,6 @@
 """COCO JSON with any categories: the official folders, or one JSON file inside each split's folder."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,14 @@ from typing import Any
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import is_clutter, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError, some_of
+from ge2ae.data.splits import TRAIN_NAMES, bare_name, read_splits
+from ge2ae.errors import UserError
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     files = _annotation_files(root)
     if not files:
         return None
-    if len(files) > 1 and not options.train_split and not {"train", "training"} & files.keys():
-        raise UserError(f"{root} has the splits {some_of(files)}. Name one with --data-option train_split=NAME.")
     categories: list[dict[Any, str]] = []
 
     def read_file(path: Path) -> list[Sample]:
@@ -39,15 +36,18 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 
 def _annotation_files(root: Path) -> dict[str, Path]:
-    """By split. `instances_val2017.json` is `val`, unless there are several years."""
-    inside = {f.name.lower(): _json_files(f) for f in subfolders(root) if f.name.lower() != "annotations"}
-    beside = _json_files(root / "annotations") or _json_files(root)
-    beside = [path for path in beside if path.name.startswith("instances")] or beside
+    inside = {f.name: _json_files(f) for f in subfolders(root) if f.name.lower() != "annotations"}
     found = {name: paths[0] for name, paths in inside.items() if len(paths) == 1}
-    if beside and "train" not in found:
-        found = {path.stem.lower().removeprefix("instances_"): path for path in beside}
-    short = {re.sub(r"20\d\d$", "", name): path for name, path in found.items()}
-    return short if len(short) == len(found) else found
+    beside = _json_files(root / "annotations") or _json_files(root)
+    if not beside or any(bare_name(name) in TRAIN_NAMES for name in found):
+        return found
+    beside = [path for path in beside if path.name.startswith("instances")] or beside
+    found = {path.stem.removeprefix("instances_"): path for path in beside}
+    if any((root / name).is_dir() for name in found):  # The annotations of training images that were not fetched.
+        return {
+            name: path for name, path in found.items() if bare_name(name) not in TRAIN_NAMES or (root / name).is_dir()
+        }
+    return found
 
 
 def _json_files(folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, has_train_split, number_classes, read_splits
+from ge2ae.data.splits import SPLIT_NAMES, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
 
 #: Headers in order of preference, in lower case and without spaces or punctuation.
@@ -30,7 +30,6 @@ COLUMNS = {
     "label": ("label", "class", "classname", "category", "target", "labels"),
     "split": ("split", "set", "subset"),
 }
-SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 20
 
@@ -45,10 +44,6 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if not tables:
         return None
     named = {path: _split_named(path) for path in tables}
-    if len(tables) > 1 and not has_train_split(dict.fromkeys(named.values()), options):
-        raise UserError(
-            f"{root} has several label tables: {some_of(path.name for path in tables)}. Name one train.csv."
-        )
     splits: dict[str, list[tuple[Path, Row]]] = defaultdict(list)
     for path, rows in tables.items():
         for number, cells in rows:
@@ -57,8 +52,6 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             splits[cells.get("split", _split_by_place(cells["path"], named[path])).lower()].append(
                 (path, (number, cells))
             )
-    if len(splits) > 1 and not has_train_split(splits, options):
-        raise UserError(f"{root} has the splits {some_of(splits)}. Name one with --data-option train_split=NAME.")
     train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
     unread = some_of(path.name for path in files if path not in tables)
     notes = (f"Not read, for want of a path and a label column: {unread}.",) if unread else ()

@@ -1,4 +1,4 @@
-"""ImageNet-1k where it is more than class folders: a flat val/ with the devkit or Kaggle's CSV, or no train/."""
+"""ImageNet-1k where it is more than class folders: a flat val/ with the devkit or Kaggle's CSV."""
 
 import csv
 import io
@@ -6,11 +6,11 @@ import re
 import tarfile
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import itself_or_inside, list_images, subfolder, subfolders
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import read_splits
+from ge2ae.data.splits import number_classes, read_splits
 from ge2ae.errors import UserError, some_of
 
 DEVKIT = "ILSVRC2012_devkit_t12"
@@ -23,26 +23,18 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if val is None or (folder / "meta" / "val.txt").is_file():
         return None
     is_flat = (val / "ILSVRC2012_val_00000001.JPEG").is_file()
-    if not is_flat and (not _synset_folders(val) or (train and train.parent == root and train.name.lower() == "train")):
-        return None
+    if not is_flat and folder == root:
+        return None  # Class folders.
     if train and not _synset_folders(train):
         raise UserError(f"{train} has no class folders. Unpack each n*.tar in it into a folder of that name.")
 
-    def in_folders(split: Path) -> list[tuple[str, str]]:
-        return [(path, synset.name) for synset in _synset_folders(split) for path in list_images(synset)]
+    def samples(split: Path) -> list[Sample]:
+        in_folders = ((path, synset.name) for synset in _synset_folders(split) for path in list_images(synset))
+        pairs = _flat_labels(val, root) if split == val and is_flat else in_folders
+        return [{"img_path": path, "gt_label": synset} for path, synset in pairs]
 
-    splits = {"val": _flat_labels(val, root) if is_flat else in_folders(val)}
-    if train:
-        splits["train"] = in_folders(train)
-    classes = tuple(sorted({synset for pairs in splits.values() for _, synset in pairs}))
-    label_of = {synset: label for label, synset in enumerate(classes)}
-
-    def samples(pairs: list[tuple[str, str]]) -> list[Sample]:
-        return [{"img_path": path, "gt_label": label_of[synset]} for path, synset in pairs]
-
-    if not train and not options.train_split:
-        return Dataset(root, classes, Split("train", []), Split("val", samples(splits["val"])))
-    return Dataset(root, classes, *read_splits(splits, options, samples))
+    splits = read_splits({"train": train, "val": val} if train else {"val": val}, options, samples)
+    return Dataset(root, number_classes(*splits, root), *splits)
 
 
 def _synset_folders(split: Path) -> list[Path]:

@@ -3,20 +3,18 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout
-from ge2ae.data.listing import subfolder, subfolders
+from ge2ae.data.listing import images_and_masks, subfolder, subfolders
 from ge2ae.data.masks import assign_classes, count_values, describe, pair_with_masks
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import has_train_split, read_splits
+from ge2ae.data.splits import has_splits, read_splits
 
-IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
-MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     splits = _splits(root)
-    if not has_train_split(splits, options):
-        if (unsplit := _images_and_masks(root)) is None:
+    if not has_splits(splits, options):
+        if (unsplit := images_and_masks(root)) is None:
             return None
         splits = {"all": unsplit}
     train, evaluation = read_splits(splits, options, lambda folders: pair_with_masks(*folders))
@@ -26,20 +24,15 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 
 def _splits(root: Path) -> dict[str, tuple[Path, Path]]:
-    if top := _images_and_masks(root):
+    if top := images_and_masks(root):
         return {f.name: (f, top[1] / f.name) for f in subfolders(top[0]) if (top[1] / f.name).is_dir()}
     splits = {}
     for folder in subfolders(root):
-        if inside := _images_and_masks(folder):
+        if inside := images_and_masks(folder):
             splits[folder.name] = inside
         elif beside := subfolder(root, [folder.name + ending for ending in MASK_FOLDER_ENDINGS]):
             splits[folder.name] = (folder, beside)
     return splits
-
-
-def _images_and_masks(folder: Path) -> tuple[Path, Path] | None:
-    images, masks = subfolder(folder, IMAGE_FOLDERS), subfolder(folder, MASK_FOLDERS)
-    return (images, masks) if images and masks else None
 
 
 LAYOUT = Layout(

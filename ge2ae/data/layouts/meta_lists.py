@@ -3,24 +3,20 @@
 import re
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import list_images, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, has_train_split, read_splits
+from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, read_splits
 from ge2ae.errors import UserError
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    splits = {name: path for name in (*TRAIN_NAMES, *EVAL_NAMES) if (path := root / "meta" / f"{name}.txt").is_file()}
+    splits = {name: path for name in SPLIT_NAMES if (path := root / "meta" / f"{name}.txt").is_file()}
     if not splits:
         return None
-    if not has_train_split(splits, options) and (root / "train").is_dir():
+    if not splits.keys() & TRAIN_NAMES and (root / "train").is_dir():
         splits["train"] = root / "train"
-    if has_train_split(splits, options):
-        train, evaluation = read_splits(splits, options, lambda path: _samples(path, root))
-    else:
-        name = options.eval_split if options.eval_split in splits else next(iter(splits))
-        train, evaluation = Split("train", []), Split(name, _samples(splits[name], root))
+    train, evaluation = read_splits(splits, options, lambda path: _samples(path, root))
     count = 1 + max((sample["gt_label"] for sample in (*train.samples, *evaluation.samples)), default=0)
     classes = options.classes or _class_names(root) or tuple(map(str, range(count)))
     if count > len(classes):

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Split
-from ge2ae.data.listing import itself_or_inside, list_images, subfolder, subfolders
+from ge2ae.data.listing import images_and_masks, itself_or_inside, list_images, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import TRAIN_NAMES
+from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, bare_name, choose_split
 from ge2ae.discovery import collect
 from ge2ae.errors import UserError
 
-TRAIN_FOLDERS = (*TRAIN_NAMES, "train2017", "train2014", "ILSVRC2012_img_train")
 PARENTS = ("images", "img_dir", "ADEChallengeData2016/images", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")
 
 
@@ -26,16 +25,18 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 def _train_folder(root: Path, options: DataOptions) -> Split | None:
     for parent in itself_or_inside(root, PARENTS):
-        folder = subfolder(parent, [options.train_split] if options.train_split else TRAIN_FOLDERS)
-        if folder and (options.train_split or _is_split(folder)):
-            return _images_in(subfolder(folder, ["images"]) or folder, folder.name)
+        names = [folder.name for folder in subfolders(parent)]
+        others = {bare_name(name) for name in names} - set(TRAIN_NAMES)
+        if options.train_split:
+            name = options.train_split if options.train_split in names else None
+        elif others <= {"annotations", "meta", "trainannot"} or others & set(EVAL_NAMES):
+            # `train_labels` is the masks beside `train`, which an exact match passes over.
+            name = choose_split(names, "train_split", None, TRAIN_NAMES)
+        else:  # Among siblings such as `bus` and `truck`, a folder called `train` is a class.
+            name = None
+        if name:
+            return _images_in(parent / name, name)
     return None
-
-
-def _is_split(folder: Path) -> bool:
-    """Among siblings such as `bus`, `car` and `truck`, a folder called `train` is a class."""
-    others = [sibling.name.lower() for sibling in subfolders(folder.parent) if sibling != folder]
-    return not others or any(name.startswith(("val", "test", "train", "annot", "meta", "ilsvrc")) for name in others)
 
 
 def _listed_split(root: Path, options: DataOptions) -> Split | None:
@@ -51,7 +52,8 @@ def _listed_split(root: Path, options: DataOptions) -> Split | None:
 
 
 def _images_in(folder: Path, name: str) -> Split:
-    return Split(name, [{"img_path": path} for path in list_images(folder)])
+    photographs = pair[0] if (pair := images_and_masks(folder)) else folder
+    return Split(name, [{"img_path": path} for path in list_images(photographs)])
 
 
 LAYOUT = Layout("none", "images (JPEG, PNG, WebP, TIFF, BMP), at any depth", read, general=True)

@@ -39,7 +39,7 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
         return None
     config = _literals(meta.get("cfg", ""), path)
     backbone, neck, head = (config.get("model", {}).get(part) or {} for part in ("backbone", "neck", "head"))
-    kind, norm = backbone.get("type", "MAEViT").rpartition(".")[2], backbone.get("norm_cfg", {})
+    kind, norm = backbone.get("type", "VisionTransformer").rpartition(".")[2], backbone.get("norm_cfg", {})
     unusual = [option for option in UNSUPPORTED if backbone.get(option)]
     if (
         kind not in ("VisionTransformer", "MAEViT")
@@ -62,10 +62,12 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
         path,
         heads=_heads(backbone.get("arch")),
         norm_eps=norm.get("eps", 1e-5) if norm else 1e-6,
-        pooling="mean" if after_pooling or (kind == "MAEViT" and "head.weight" not in tensors) else "cls",
+        pooling="mean" if after_pooling or is_mae or kind == "MAEViT" else "cls",
         antialias_positions=False,
         norm_after_pooling=after_pooling,
     )
+    if not backbone:
+        say(f"{path} stores no config: {architecture.heads} heads and {architecture.pooling} pooling are assumed.")
     decoder = {"heads": neck.get("decoder_num_heads", 16), "norm_pix": head.get("norm_pix", False)}
     classes = meta.get("dataset_meta", {}).get("classes")
     return assemble_vit(

@@ -1,11 +1,13 @@
 """Our own training checkpoints, which say where in their tensors the encoder lies."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ge2ae.encoders.file import from_description
 from ge2ae.encoders.keys import Tensors, take
 from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.storage import fingerprint
 
 
 def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | None:
@@ -13,7 +15,11 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
     if "encoder_description" not in details:
         return None
     tensors = encoder_tensors(checkpoint["state_dict"], details["encoder_prefixes"])
-    return from_description(details["encoder_description"], tensors, path)
+    encoder = from_description(details["encoder_description"], tensors, path)
+    # Two moments of one run are two encoders, and not two seeds of one.
+    group = fingerprint([encoder.provenance.group, checkpoint["meta"]["iter"] // details["accumulation"]])
+    epochs = encoder.provenance.epochs and checkpoint["meta"]["epoch"]
+    return replace(encoder, provenance=replace(encoder.provenance, group=group, epochs=epochs))
 
 
 def encoder_tensors(model_tensors: Tensors, prefixes: dict[str, str]) -> Tensors:

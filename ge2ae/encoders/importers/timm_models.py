@@ -62,7 +62,14 @@ def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEn
         return None
     images = torch.randn(1, 3, *size)
     expected = model.forward_head(model.forward_features(images), pre_logits=True)
-    return ours if _same(ours.build().eval()(images), expected) else None
+    if not _same(ours.build().eval()(images), expected):
+        return None
+    # An MAE gets the same embedding from every source, and its class token was never trained on a target.
+    return (
+        replace(ours, architecture=replace(architecture, pooling="mean"))
+        if model.pretrained_cfg.get("tag") == "mae"
+        else ours
+    )
 
 
 def _wrapped(model: Any, images: Tensor, normalization: Normalization, name: str) -> StoredEncoder:
