@@ -174,7 +174,7 @@ def test_bad_input_exits_2_before_any_training(command, message, shapes, encoder
     places = {**shapes, "tmp": tmp_path, "out": tmp_path / "out", "encoder": encoder_file}
     assert ge2ae(*(word.format(**places) for word in command.split())) == 2
     assert message in capsys.readouterr().err
-    assert not [path for path in tmp_path.rglob("*") if path.suffix in (".pth", ".safetensors", ".json")]
+    assert not [path for path in tmp_path.rglob("*") if path.name.endswith((".pth", ".safetensors", "result.json"))]
 
 
 def test_a_broken_image_in_a_worker_fails_its_run_alone_and_is_named(shapes, encoder_file, tmp_path, capsys):

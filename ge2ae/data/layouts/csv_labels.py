@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
@@ -53,9 +53,13 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
                 (path, (number, cells))
             )
     train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
-    unread = some_of(path.name for path in files if path not in tables)
-    notes = (f"Not read, for want of a path and a label column: {unread}.",) if unread else ()
-    return Dataset(root, number_classes(train, evaluation, root), train, evaluation, notes=notes)
+    classes, notes = number_classes(train, evaluation, root), []
+    if unread := some_of(path.name for path in files if path not in tables):
+        notes.append(f"Not read, for want of a path and a label column: {unread}.")
+    spellings = Counter(name.casefold() for name in classes)
+    if alike := some_of(name for name in classes if spellings[name.casefold()] > 1):
+        notes.append(f"These labels differ only in case, and count as different classes: {alike}.")
+    return Dataset(root, classes, train, evaluation, notes=tuple(notes))
 
 
 def _split_named(path: Path) -> str:
