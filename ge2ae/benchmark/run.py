@@ -2,47 +2,29 @@
 
 import copy
 import uuid
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ge2ae.plugin
 from ge2ae.compat.distributed import join_process_group
 
 from mmengine import Config
 from mmengine.dist import barrier, broadcast_object_list, is_main_process
 
-from ge2ae.benchmark import weights
+from ge2ae.benchmark import checkpoints, weights
 from ge2ae.benchmark.configs import write_config
 from ge2ae.benchmark.plan import Plan
-from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Record, read_record, write_record
+from ge2ae.benchmark.recording import load_report, make_record
+from ge2ae.benchmark.records import Record, read_record, write_record
 from ge2ae.benchmark.run_folder import CONFIG_NAME, TEST_SETTINGS, RunFolder
 from ge2ae.benchmark.tasks import PRETRAIN
 from ge2ae.console import say
 from ge2ae.data.options import dataset_name
-from ge2ae.data.synthetic import is_synthetic
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.file import write_encoder
-from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.engine.devices import describe_hardware
 from ge2ae.engine.launch_config import for_this_launch
-from ge2ae.engine.runner import Ge2AERunner, read_checkpoint
+from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.errors import UserError
-from ge2ae.storage import fingerprint
-
-CHECKPOINT_INPUTS = ("encoder", "encoder_name", "data_root", "data_options")
-LIBRARIES = (
-    "torch",
-    "torchvision",
-    "timm",
-    "mmengine",
-    "mmdet",
-    "mmsegmentation",
-    "mmpretrain",
-    "numpy",
-    "pillow",
-)
 
 
 def train(
@@ -64,17 +46,12 @@ def train(
         say(f"{path} is finished already.")
         return finished[0]
 
-    if checkpoint and _details(checkpoint).get("run_key") != plan.run_key:
-        raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
+    if checkpoint:
+        checkpoints.check_same_run(plan, checkpoint)
     checkpoint = checkpoint or folder.last_checkpoint()
     runner = _start(plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint)
     layout = weights.encoder_layout(runner.bare_model, plan)
-    runner.run_details = {
-        "run_key": plan.run_key,
-        **_what_weights_assume(plan),
-        **layout,
-        **{key: plan.config[key] for key in CHECKPOINT_INPUTS},
-    }
+    runner.run_details = checkpoints.details_to_store(plan) | layout
     if checkpoint:
         say(f"Resuming from {checkpoint}.")
     elif plan.task.kind == PRETRAIN and plan.encoder:
@@ -84,7 +61,7 @@ def train(
     scores = (runner.final.scores or runner.val()) if runner.cfg.get("val_cfg") else {}
 
     trained = weights.trained_encoder(runner.bare_model, layout, path)
-    record = _record(plan, runner, scores, path, trained)
+    record = make_record(plan, runner, scores, path, trained)
     if is_main_process():
         if trained:
             write_encoder(trained, path / ENCODER_NAME)
@@ -108,41 +85,16 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
     elif not plan.config.get("train_cfg"):
         plan.check_can_train()
     if checkpoint:
-        _check_fit(plan, checkpoint)
+        checkpoints.check_fit(plan, checkpoint)
     folder.check(TEST_SETTINGS, resume=True)
     runner = _start(plan, folder, TEST_SETTINGS, launcher, train=False, validate=True, checkpoint=checkpoint)
     if classifier:
         weights.load_classifier(runner.bare_model, classifier)
-    record = replace(_record(plan, runner, runner.val(), path, None), mode="test")
+    record = replace(make_record(plan, runner, runner.val(), path, None), mode="test")
     if is_main_process():
         write_record(record, path)
     barrier()
     return record
-
-
-def inputs_of(checkpoint: Path) -> dict[str, Any]:
-    """The encoder and data that a checkpoint of ours was trained with."""
-    return {key: value for key, value in _details(checkpoint).items() if key in CHECKPOINT_INPUTS}
-
-
-def _what_weights_assume(plan: Plan) -> dict[str, str]:
-    """What a checkpoint's tensors do not show, and would be scored wrongly without."""
-    encoder = plan.encoder and [asdict(plan.encoder.architecture), asdict(plan.encoder.normalization)]
-    return {"classes": fingerprint(plan.dataset.classes), "kind_of_encoder": fingerprint(encoder)}
-
-
-def _check_fit(plan: Plan, checkpoint: Path) -> None:
-    details, cures = _details(checkpoint), {"classes": "data_root", "kind_of_encoder": "encoder"}
-    for key, value in _what_weights_assume(plan).items():
-        if details.get(key, value) != value:
-            raise UserError(
-                f"{checkpoint} was trained with the {key.replace('_', ' ')} of {details[cures[key]]}, which "
-                f"{plan.config[cures[key]]} does not match. Use one that does."
-            )
-
-
-def _details(checkpoint: Path) -> dict[str, Any]:
-    return read_checkpoint(str(checkpoint), "meta").get("meta", {}).get("ge2ae", {})
 
 
 def build_runner(
@@ -167,7 +119,7 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
     for note in dataset.notes:
         say(note)
     runner = build_runner(plan.config, folder.path, launcher, **launch)
-    if report := _load_report(runner):
+    if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")
         say(f"Loaded all {report['loaded']} tensors of {plan.source}; the backbone adds {len(report['added'])}.")
     barrier()  # Every rank has checked the folder before it changes.
@@ -176,54 +128,3 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
         write_config(plan.config, folder.path / CONFIG_NAME)
     say(f"Log: {runner.logger.log_file}")
     return runner
-
-
-def _load_report(runner: Ge2AERunner) -> dict[str, Any] | None:
-    backbone = runner.bare_model.backbone
-    return backbone.load_report() if hasattr(backbone, "load_report") else None
-
-
-def _record(
-    plan: Plan, runner: Ge2AERunner, scores: dict[str, Any], path: Path, trained: StoredEncoder | None
-) -> Record:
-    task, dataset, trains = plan.task, plan.dataset, bool(runner.cfg.train_cfg)
-    if task.kind == PRETRAIN:
-        encoder, name, source = trained, path.absolute().name, str(path / ENCODER_NAME)
-    else:
-        encoder, name, source = plan.encoder, plan.config.encoder_name, str(plan.source)
-    assert encoder is not None
-    train_loader = runner.train_dataloader if trains else getattr(runner._val_loop, "fit_dataloader", None)
-    return Record(
-        task=task.kind,
-        mode="train",
-        encoder=EncoderEntry(
-            name=name,
-            source=source,
-            content_hash=encoder.content_hash,
-            parameters=encoder.parameter_count,
-            method=encoder.provenance.method,
-            group=encoder.provenance.group or encoder.content_hash,
-        ),
-        dataset=DatasetEntry(
-            name=dataset_name(dataset.root),
-            fingerprint=dataset.fingerprint,
-            synthetic=is_synthetic(dataset.root),
-            classes=len(dataset.classes),
-            train_split=dataset.train.name,
-            train_size=len(train_loader.dataset) if train_loader else 0,
-            eval_split=dataset.eval.name if dataset.eval else None,
-            eval_size=len(runner.val_dataloader.dataset) if scores else 0,
-        ),
-        protocol_name=plan.config.get("protocol_name", "custom"),
-        protocol_fingerprint=fingerprint(plan.protocol),
-        run_key=plan.run_key,
-        image_size=plan.image_size,
-        pretrain_seed=encoder.provenance.seed,
-        transfer_seed=plan.settings["seed"] if trains and task.kind != PRETRAIN else None,
-        metrics={n: round(float(scores[key]) * task.to_percent, 4) for n, key in task.metrics.items() if key in scores},
-        trained_steps=runner.iter // runner.accumulation if trains else 0,
-        wall_seconds=round(runner.seconds, 1),
-        hardware=describe_hardware(runner.world_size, runner.cfg.precision if trains else "fp32"),
-        versions={"ge2ae": ge2ae.__version__, **{library: version(library) for library in LIBRARIES}},
-        load_report=_load_report(runner),
-    )

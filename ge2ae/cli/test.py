@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.benchmark import run, stock
+    from ge2ae.benchmark import checkpoints, run, stock
     from ge2ae.benchmark.configs import load_config
     from ge2ae.benchmark.plan import plan_run
     from ge2ae.benchmark.run_folder import RunFolder
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     folder = args.work_dir or beside / "test"
     if "task" in cfg:
         if checkpoint and not cfg.get("encoder"):
-            cfg.update(run.inputs_of(checkpoint))
+            cfg.update(checkpoints.inputs_of(checkpoint))
         set_inputs(cfg, args)
         print_scores(run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics)
     else:
