@@ -12,9 +12,13 @@ SECONDS_BETWEEN_LINES = 10
 Item = TypeVar("Item")
 
 
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def say(message: str) -> None:
     """Print once, however many processes run."""
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_rank():
         print(message, file=sys.stderr, flush=True)
 
 

@@ -1,10 +1,27 @@
-"""The error that the command line shows without a traceback."""
+"""The errors that the command line shows without a traceback."""
 
+import signal
 from collections.abc import Iterable
 
 
 class UserError(Exception):
     """Something the user can mend. The message names the file or setting, and the cure."""
+
+
+class UnreadableImage(UserError):
+    """Training may skip a few of these."""
+
+
+class Diverged(UserError):
+    """In a sweep, this is a result: the rate was too high."""
+
+
+class Stopped(Exception):
+    """A signal ended the run, after it had saved."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.exit_status = 128 + number
 
 
 def some_of(names: Iterable[object], limit: int = 5) -> str:
@@ -16,4 +33,4 @@ def some_of(names: Iterable[object], limit: int = 5) -> str:
 
 def short_message(error: UserError) -> str:
     """Without the traceback that PyTorch writes into an error from a loader worker."""
-    return str(error).rpartition(f"{UserError.__module__}.UserError: ")[2].strip()
+    return str(error).rpartition(f"{type(error).__module__}.{type(error).__name__}: ")[2].strip()

@@ -13,6 +13,7 @@ from ge2ae.engine.batching import WholeBatchSampler
 from ge2ae.engine.multi_scale_loop import MultiScaleLoop
 from ge2ae.engine.optimizer import LayerDecayConstructor
 from ge2ae.engine.probe_loop import ProbeLoop
+from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.schedule import WarmupDecayLR
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.losses import FocalFrequencyLoss
@@ -33,6 +34,7 @@ for _registry, _name, _component in (
     (registry.TRANSFORMS, "Ge2AELoadImage", LoadImage),
     (registry.TRANSFORMS, "Ge2AELoadMask", LoadMask),
     (registry.METRICS, "Ge2AECocoMetric", InstancesCocoMetric),
+    (registry.HOOKS, "Ge2AECheckpointHook", SafeCheckpointHook),
     (registry.LOOPS, "Ge2AEProbeLoop", ProbeLoop),
     (registry.LOOPS, "Ge2AEMultiScaleLoop", MultiScaleLoop),
     (registry.OPTIM_WRAPPERS, "Ge2AEBF16OptimWrapper", BF16OptimWrapper),

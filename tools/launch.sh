@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: launch.sh N COMMAND [ARGS...]
 # Runs any ge2ae command in N processes on this node. Reads NNODES, NODE_RANK, MASTER_ADDR, PORT and PYTHON.
+# After a signal, the processes have GRACE_SECONDS (300) to save.
 set -euo pipefail
 
 if [[ $# -lt 2 || ! $1 =~ ^[1-9][0-9]*$ ]]; then
@@ -8,11 +9,7 @@ if [[ $# -lt 2 || ! $1 =~ ^[1-9][0-9]*$ ]]; then
     exit 2
 fi
 
-root=$(cd "$(dirname "$0")/.." && pwd)
-if [[ -z ${PYTHON:-} ]]; then
-    PYTHON=python3
-    [[ -n ${VIRTUAL_ENV:-} || ! -x $root/.venv/bin/python ]] || PYTHON=$root/.venv/bin/python
-fi
+source "$(dirname "$0")/python.sh"
 
 # Without a PORT, one node takes any free one, so that runs can share a machine.
 rendezvous=(--standalone --local-addr 127.0.0.1)
@@ -21,5 +18,5 @@ if [[ ${NNODES:-1} != 1 || -n ${PORT:-} ]]; then
         --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-29500}")
 fi
 
-PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$PYTHON" -m ge2ae.cli.torchrun \
+exec "$PYTHON" -m ge2ae.cli.torchrun \
     "${rendezvous[@]}" --nproc-per-node "$1" --module -- ge2ae "${@:2}"

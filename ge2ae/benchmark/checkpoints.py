@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ge2ae.benchmark.plan import Plan
-from ge2ae.benchmark.run_folder import CONFIG_NAME
-from ge2ae.engine.runner import read_checkpoint
+from ge2ae.benchmark.records import CONFIG_NAME
+from ge2ae.engine.checkpoint_files import read_checkpoint
 from ge2ae.errors import UserError
 from ge2ae.storage import fingerprint
 
@@ -17,9 +17,10 @@ def details_to_store(plan: Plan) -> dict[str, Any]:
     return {"run_key": plan.run_key, **_what_weights_assume(plan), **{key: plan.config[key] for key in INPUTS}}
 
 
-def check_same_run(plan: Plan, checkpoint: Path) -> None:
-    if _details(checkpoint).get("run_key") != plan.run_key:
+def of_this_run(plan: Plan, checkpoint: Path | None) -> Path | None:
+    if checkpoint and _details(checkpoint).get("run_key") != plan.run_key:
         raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
+    return checkpoint
 
 
 def inputs_of(checkpoint: Path) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ge2ae.plugin
+import ge2ae.plugin  # noqa: F401
 
 from mmengine import Config
 
 from ge2ae.benchmark import placeholders
 from ge2ae.errors import UserError
+from ge2ae.shipped import find_file, shipped_configs
 from ge2ae.storage import write_text
 
 HEADER = f"""\
@@ -18,18 +19,9 @@ HEADER = f"""\
 """
 
 
-def shipped_configs() -> Path:
-    package = Path(ge2ae.plugin.__file__).parent
-    in_wheel = package / "mm_configs"
-    return in_wheel if in_wheel.is_dir() else package.parent / "mm_configs"
-
-
 def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """Read a file, or a shipped config by its path in `mm_configs/`. A resolved one is a recipe again."""
-    path = Path(name).expanduser()
-    if not path.is_file():
-        path = shipped_configs() / str(name).removeprefix("mm_configs/")
-    if not path.is_file():
+    if (path := find_file(name)) is None:
         raise UserError(f"The config {name} does not exist. Those that ship are in {shipped_configs()}.")
     try:
         content = Config.fromfile(path).to_dict()

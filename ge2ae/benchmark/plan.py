@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config
@@ -17,12 +18,12 @@ from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.storage import fingerprint
 
-#: The user's own text, in which nothing is a placeholder.
-INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir")
+#: The user's own text and a sweep's outcome, in which nothing is a placeholder.
+INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir", "tuning")
 #: What says where, how fast or how loudly a run goes, and so is no part of its protocol.
 OPERATIONAL_SECTIONS = (
     *("launcher", "resume", "precision", "verbose", "log_level", "log_processor", "default_hooks"),
-    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness"),
+    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness", "log_to"),
 )
 OPERATIONAL_ENDINGS = (
     *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),
@@ -48,6 +49,29 @@ class Plan:
     @property
     def run_key(self) -> str:
         return fingerprint(self.settings)
+
+    @property
+    def protocol_name(self) -> str:
+        swept = "swept_rates" in self.config or isinstance(self.config.model.get("head", {}).get("l2"), list)
+        return self.config.get("protocol_name", "custom") + ", tuned" * swept
+
+    @property
+    def is_trial(self) -> bool:
+        return bool((self.config.get("tuning") or {}).get("trial"))
+
+    @property
+    def transfer_seed(self) -> int | None:
+        return self.settings["seed"] if self.config.get("train_cfg") and self.task.kind != PRETRAIN else None
+
+    def feature_files(self, folder: Path) -> tuple[Path, Path]:
+        """For a probe: named by all that decides the features of the training split, and those of the other."""
+        model = self.config.model
+        shared = [self.settings["encoder"], self.settings["data"], {**model.backbone, "encoder": None}]
+        train, evaluation = (
+            fingerprint([*shared, model.data_preprocessor, {**loader.dataset, "root": None, "options": None}])
+            for loader in (self.config.val_cfg.fit_dataloader, self.config.val_dataloader)
+        )
+        return folder / f"{train}.safetensors", folder / f"{evaluation}.safetensors"
 
     def check_can_train(self) -> None:
         if not self.dataset.train.samples:
@@ -78,10 +102,14 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
         "data_options": options,
     }
     values = run_values(config, task, encoder, dataset)
+    if inputs["tuning"]:
+        values["rate"] = inputs["tuning"]["rate"]
     unfilled = placeholders.find(config)
     filled = placeholders.values_for(unfilled, values | located)
     placeholders.assign(config, copy.deepcopy(filled))
-    config |= {**located, "encoder_name": inputs["encoder_name"] or name, placeholders.FILLED: unfilled}
+    # In pre-training the name is that of the encoder that comes out.
+    name = inputs["encoder_name"] or (None if task.kind == PRETRAIN else name)
+    config |= {**located, "encoder_name": name, "tuning": inputs["tuning"], placeholders.FILLED: unfilled}
 
     settings = protocol | dict(placeholders.leaves({k: v for k, v in filled.items() if unfilled[k][1:] in values}))
     settings |= {

@@ -4,15 +4,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
+from mmengine.dist import all_reduce
+
 import ge2ae
 from ge2ae.benchmark.plan import Plan
-from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Record
+from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Hardware, Record, Tuning
 from ge2ae.benchmark.tasks import PRETRAIN
+from ge2ae.cores import usable_cores
 from ge2ae.data.options import dataset_name
 from ge2ae.data.synthetic import is_synthetic
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.engine.devices import describe_hardware
+from ge2ae.engine.devices import device_name
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.storage import fingerprint
 
@@ -39,21 +43,21 @@ def make_record(
 ) -> Record:
     task, dataset, trains = plan.task, plan.dataset, bool(runner.cfg.train_cfg)
     if task.kind == PRETRAIN:
-        encoder, name, source = trained, path.absolute().name, str(path / ENCODER_NAME)
+        encoder, name, source = trained, plan.config.encoder_name or path.absolute().name, str(path / ENCODER_NAME)
     else:
         encoder, name, source = plan.encoder, plan.config.encoder_name, str(plan.source)
     assert encoder is not None
     train_loader = runner.train_dataloader if trains else getattr(runner._val_loop, "fit_dataloader", None)
     return Record(
         task=task.kind,
-        mode="train",
+        mode="trial" if plan.is_trial else "train",
         encoder=EncoderEntry(
             name=name,
             source=source,
             content_hash=encoder.content_hash,
             parameters=encoder.parameter_count,
             method=encoder.provenance.method,
-            group=encoder.provenance.group or encoder.content_hash,
+            group=encoder.group,
         ),
         dataset=DatasetEntry(
             name=dataset_name(dataset.root),
@@ -65,16 +69,32 @@ def make_record(
             eval_split=dataset.eval.name if dataset.eval else None,
             eval_size=len(runner.val_dataloader.dataset) if scores else 0,
         ),
-        protocol_name=plan.config.get("protocol_name", "custom"),
+        protocol_name=plan.protocol_name,
         protocol_fingerprint=fingerprint(plan.protocol),
         run_key=plan.run_key,
         image_size=plan.image_size,
         pretrain_seed=encoder.provenance.seed,
-        transfer_seed=plan.settings["seed"] if trains and task.kind != PRETRAIN else None,
+        transfer_seed=plan.transfer_seed if trains else None,
         metrics={n: round(float(scores[key]) * task.to_percent, 4) for n, key in task.metrics.items() if key in scores},
         trained_steps=runner.iter // runner.accumulation if trains else 0,
-        wall_seconds=round(runner.seconds, 1),
-        hardware=describe_hardware(runner.world_size, runner.cfg.precision if trains else "fp32"),
+        wall_seconds=round(runner.seconds + getattr(runner._val_loop, "seconds_saved", 0), 1),
+        hardware=Hardware(device_name(), runner.world_size, usable_cores(), runner.cfg.precision if trains else "fp32"),
         versions={"ge2ae": ge2ae.__version__, **{library: version(library) for library in LIBRARIES}},
         load_report=load_report(runner),
+        tuning=_tuning(plan, runner),
+        skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
     )
+
+
+def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
+    if "scores" in (rates := plan.config.get("tuning") or {}):
+        return Tuning("learning rate", list(plan.config.swept_rates), list(rates["scores"]), rates["rate"])
+    if scores := getattr(head := getattr(runner.bare_model, "head", None), "candidate_scores", None):
+        return Tuning("L2 penalty", list(head.candidates), scores, head.l2)  # type: ignore[union-attr]
+    return None
+
+
+def _skipped_images(dataset: Any) -> int:
+    unreadable = getattr(dataset, "unreadable", torch.zeros(1)).int()
+    all_reduce(unreadable, "max")
+    return int(unreadable.sum())

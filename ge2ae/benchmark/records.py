@@ -1,16 +1,22 @@
 """The result record, `result.json`. `docs/formats.md` specifies it."""
 
-import json
-import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ge2ae.errors import UserError
-from ge2ae.storage import check_format_version, write_json
+from msgspec import Meta
+
+from ge2ae.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
+#: What may lie beside a record.
+CONFIG_NAME, CURVES_NAME, SAMPLES_NAME = "config.py", "curves.json", "samples"
+
+#: Bounded, so that no sum or square of them overflows.
+Score = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,7 @@ class EncoderEntry:
     name: str
     source: str
     content_hash: str
-    parameters: int
+    parameters: Count
     method: str
     #: Shared by encoders that differ only in their pre-training seed.
     group: str
@@ -37,9 +43,32 @@ class DatasetEntry:
 
 
 @dataclass(frozen=True)
+class Hardware:
+    device: str
+    devices: Count
+    cores: Count
+    precision: str
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A sweep's grid, the headline score of each value on held-out training data, and the value that won."""
+
+    setting: str
+    candidates: Annotated[list[float], Meta(min_length=1)]
+    #: `None` where training diverged.
+    scores: list[float | None]
+    chosen: float
+
+    @property
+    def is_at_edge(self) -> bool:
+        return self.chosen in (self.candidates[0], self.candidates[-1])
+
+
+@dataclass(frozen=True)
 class Record:
     task: str
-    #: `train`, or `test` where existing weights were only scored.
+    #: `train`; `test` where existing weights were only scored; or `trial` for one rate of a sweep.
     mode: str
     encoder: EncoderEntry
     dataset: DatasetEntry
@@ -51,12 +80,23 @@ class Record:
     #: `None` for pre-training, and for a task in which nothing is random.
     transfer_seed: int | None
     #: Percentages, the headline metric first.
-    metrics: dict[str, float]
+    metrics: dict[str, Score]
     trained_steps: int
-    wall_seconds: float
-    hardware: dict[str, Any]
+    wall_seconds: Amount
+    hardware: Hardware
     versions: dict[str, str]
     load_report: dict[str, Any] | None
+    tuning: Tuning | None = None
+    #: The training images that could not be read.
+    skipped_images: Count = 0
+
+    @property
+    def headline(self) -> float | None:
+        return next(iter(self.metrics.values()), None)
+
+    @property
+    def device_hours(self) -> float:
+        return self.wall_seconds * self.hardware.devices / 3600
 
 
 def write_record(record: Record, folder: Path) -> None:
@@ -64,21 +104,4 @@ def write_record(record: Record, folder: Path) -> None:
 
 
 def read_record(path: Path) -> Record:
-    try:
-        content = json.loads(path.read_bytes())
-        check_format_version(path, content.get("format_version"), FORMAT_VERSION)
-        encoder, dataset = _typed(EncoderEntry, content["encoder"]), _typed(DatasetEntry, content["dataset"])
-        record: Record = _typed(Record, {**content, "encoder": encoder, "dataset": dataset})
-        if not all(map(math.isfinite, record.metrics.values())):
-            raise ValueError("a score is not finite")
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(f"The record {path} is damaged ({error!r}). Delete it to have the run scored again.") from error
-    return record
-
-
-def _typed(kind: Any, content: dict[str, Any]) -> Any:
-    for field in fields(kind):
-        expected: Any = (int, float) if field.type is float else field.type
-        if "[" not in str(expected) and not isinstance(content[field.name], expected):
-            raise TypeError(f"{field.name} is {content[field.name]!r}")
-    return kind(**{field.name: content[field.name] for field in fields(kind)})
+    return read_json(path, Record, FORMAT_VERSION, "Delete it to have the run scored again.")

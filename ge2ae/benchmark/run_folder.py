@@ -1,16 +1,23 @@
 """A run's folder, and the guard that keeps one run from overwriting or resuming another."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ge2ae.benchmark import records
+from ge2ae.engine.checkpoint_files import POINTER, last_checkpoint
 from ge2ae.errors import UserError, some_of
-from ge2ae.storage import check_format_version, fingerprint, write_json
+from ge2ae.locks import lock
+from ge2ae.storage import check_format_version, fingerprint, remove_partial_files, write_json
 
 FORMAT_VERSION = 1
-CONFIG_NAME = "config.py"
+OUR_NAMES = (
+    *(records.FILE_NAME, records.CONFIG_NAME, records.CURVES_NAME, records.SAMPLES_NAME),
+    *("encoder.safetensors", POINTER, "epoch_*.pth", "iter_*.pth", "reconstruction.png"),
+)
 #: Scores are cheap to get again, so any test may take the folder of another.
 TEST_SETTINGS = {"mode": "test"}
 
@@ -27,25 +34,37 @@ class RunFolder:
     def record_file(self) -> Path:
         return self.path / records.FILE_NAME
 
-    def last_checkpoint(self) -> Path | None:
-        """By its name alone, since mmengine stores the absolute path and the folder may have moved."""
-        pointer = self.path / "last_checkpoint"
-        return self.path / Path(pointer.read_text().strip()).name if pointer.is_file() else None
+    def record(self) -> records.Record | None:
+        return records.read_record(self.record_file) if self.record_file.is_file() else None
+
+    @contextmanager
+    def locked(self, wait: bool = False) -> Iterator[None]:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give a folder for the run.")
+        with lock(self.path / ".lock", wait) as held:
+            if not held:
+                raise UserError(f"Another process is working in {self.path}. Let it end, or use another folder.")
+            remove_partial_files(self.path)
+            yield
+
+    @contextmanager
+    def opened(self, settings: dict[str, Any], resume: bool, wait: bool = False) -> Iterator[records.Record | None]:
+        """Lock and check the folder, and yield its record if it has one."""
+        with self.locked(wait):
+            self._check(settings, resume)
+            yield self.record()
 
     def holds_training(self) -> bool:
         return self.settings_file.is_file() and self._settings() != TEST_SETTINGS
 
-    def check(self, settings: dict[str, Any], resume: bool) -> None:
+    def _check(self, settings: dict[str, Any], resume: bool) -> None:
         """Refuse unless nothing here would be lost, or it is this very run and may go on."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file. Give a folder for the run.")
         if not self.settings_file.is_file():
-            ours = (CONFIG_NAME, records.FILE_NAME, "encoder.safetensors", "last_checkpoint")
-            if in_the_way := [name for name in ours if (self.path / name).exists()]:
+            if in_the_way := [path.name for name in OUR_NAMES for path in sorted(self.path.glob(name))]:
                 raise UserError(f"{self.path} holds {some_of(in_the_way)} from elsewhere. Use another folder.")
             return
         earlier = self._settings()
-        if not (self.record_file.exists() or self.last_checkpoint()):
+        if not (self.record_file.exists() or last_checkpoint(self.path)):
             return
         settings = json.loads(json.dumps(settings))
         if fingerprint(earlier) != fingerprint(settings):

@@ -1,5 +1,6 @@
 """A user's own OpenMMLab config, which names no `task`: it runs on our runner, and writes no record."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from mmengine.dist import is_main_process
 from ge2ae.benchmark.configs import write_config
 from ge2ae.benchmark.run import build_runner
 from ge2ae.benchmark.run_folder import RunFolder
+from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
+from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.errors import UserError
 
@@ -27,11 +30,14 @@ def set_inputs(cfg: Config, encoder: str | None, names_data: bool) -> None:
 def train(
     cfg: Config, path: Path, resume: bool, launcher: str, validate: bool, checkpoint: Path | None
 ) -> dict[str, Any]:
-    checkpoint = checkpoint or RunFolder(path).last_checkpoint()
-    if checkpoint and not resume:
-        raise UserError(f"{path} holds a run already. Add --resume, or use another --work-dir.")
-    runner = _runner(cfg, path, launcher, train=True, validate=validate, checkpoint=checkpoint)
-    runner.train()
+    join_process_group(launcher)
+    with ExitStack() as stack:
+        on_main(lambda: stack.enter_context(RunFolder(path).locked()))
+        checkpoint = checkpoint or on_main(lambda: newest_whole_checkpoint(path))
+        if checkpoint and not resume:
+            raise UserError(f"{path} holds a run already. Add --resume, or use another --work-dir.")
+        runner = _runner(cfg, path, launcher, train=True, validate=validate, checkpoint=checkpoint)
+        runner.train()
     return runner.final.scores or {}
 
 

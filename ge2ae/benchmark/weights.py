@@ -19,9 +19,9 @@ from ge2ae.storage import fingerprint
 CLASSIFIER_PREFIXES = {"backbone.readout.fc_norm.": f"{CLASSIFIER}.fc_norm.", "head.fc.": f"{CLASSIFIER}.head."}
 
 
-def encoder_layout(model: Any, plan: Plan) -> dict[str, Any]:
-    """How to get the encoder file from this model's tensors. Every checkpoint carries it. Empty if frozen."""
-    provenance = Provenance(
+def provenance_of(plan: Plan) -> Provenance:
+    """That of the encoder which this run trains."""
+    return Provenance(
         method=plan.task.kind,
         data=dataset_name(plan.dataset.root),
         epochs=(plan.config.get("train_cfg") or {}).get("max_epochs"),
@@ -29,6 +29,11 @@ def encoder_layout(model: Any, plan: Plan) -> dict[str, Any]:
         group=fingerprint([plan.protocol, plan.settings["data"], plan.settings["encoder"]]),
         parent=plan.settings["encoder"],
     )
+
+
+def encoder_layout(model: Any, plan: Plan) -> dict[str, Any]:
+    """How to get the encoder file from this model's tensors. Every checkpoint carries it. Empty if frozen."""
+    provenance = provenance_of(plan)
     if plan.task.kind == PRETRAIN:
         encoder, built = model.backbone, [name for name in DECODERS if getattr(model, name)]
         provenance = replace(provenance, method="mae" if model.terms == {"pix-re"} else "ge2ae")

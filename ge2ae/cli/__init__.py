@@ -1,12 +1,11 @@
 """The `ge2ae` command. A command imports torch only when it runs, so that `--help` is instant."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 import ge2ae
 from ge2ae.cli import benchmark, demo, export, leaderboard, predict, pretrain, test, train
-from ge2ae.errors import UserError, short_message
+from ge2ae.exits import exit_status
 
 COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test, predict, export)
 
@@ -25,15 +24,4 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
-    try:
-        return args.run(args) or 0
-    except UserError as error:
-        print(f"ge2ae: error: {short_message(error)}", file=sys.stderr)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        print(f"ge2ae: error: cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("ge2ae: interrupted.", file=sys.stderr)
-        return 130
-    return 2
+    return exit_status(lambda: args.run(args))

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+from dataclasses import fields
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from ge2ae.data.options import check_dataset_names, options_for
+from ge2ae.console import is_first_rank
+from ge2ae.data.options import DataOptions, check_dataset_names, options_for
 from ge2ae.errors import UserError
 
 ENCODER_HELP = "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, random:ARCH or random:E"
@@ -18,14 +20,18 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data-option",
         action="append",
         default=[],
         metavar="[DATASET.]KEY=VALUE",
-        help="what files cannot say: train_split, eval_split, classes, ignore_index",
+        help=f"what files cannot say: {', '.join(field.name for field in fields(DataOptions))}",
     )
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) -> None:
+    add_data_option(parser)
     parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)")
     parser.add_argument(
         "--cfg-options",
@@ -35,11 +41,15 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override config keys",
     )
+    if launcher:
+        parser.add_argument(
+            "--launcher",
+            choices=("none", "pytorch", "slurm", "mpi"),
+            default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
+            help="default: pytorch under torchrun, else none",
+        )
     parser.add_argument(
-        "--launcher",
-        choices=("none", "pytorch", "slurm", "mpi"),
-        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
-        help="default: pytorch under torchrun, else none",
+        "--log-to", action="append", choices=("tensorboard", "wandb", "mlflow"), help="send the curves there too"
     )
     parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
 
@@ -66,7 +76,7 @@ def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
         DictAction([], "options")(None, parsed, args.cfg_options)
     except AssertionError as error:
         raise UserError(f"--cfg-options cannot be read: {error}") from error
-    return parsed.options | given({"precision": args.precision, "verbose": args.verbose or None})
+    return parsed.options | given({"precision": args.precision, "verbose": args.verbose or None, "log_to": args.log_to})
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -88,5 +98,5 @@ def data_options(args: argparse.Namespace, root: str) -> dict[str, str]:
 
 
 def print_scores(scores: dict[str, Any]) -> None:
-    if scores and os.environ.get("RANK", "0") == "0":
+    if scores and is_first_rank():
         print("  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, Real)))

@@ -4,64 +4,96 @@ import argparse
 import os
 from pathlib import Path
 
-from ge2ae.benchmark.leaderboard import build_rows, find_records
-from ge2ae.benchmark.tables import to_markdown, write_leaderboards
 from ge2ae.benchmark.tasks import all_tasks
 from ge2ae.cli.arguments import ENCODER_HELP, add_run_arguments, cfg_options, positive
-from ge2ae.console import say
 from ge2ae.data.options import check_dataset_names, options_for
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
+from ge2ae.jobs.suite import Suite, Transfer, read_suite
 
-TASKS = {kind: task for kind, task in all_tasks().items() if task.presets}
+KINDS = [kind for kind, task in all_tasks().items() if task.presets]
 
 
-def task_on_data(text: str) -> tuple[str, str]:
+def task_on_data(text: str) -> Transfer:
     kind, _, root = text.partition(":")
-    if kind not in TASKS or not root:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KIND:DATA_DIR, with KIND one of {', '.join(TASKS)}")
-    return kind, root
+    if kind not in KINDS or not root:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KIND:DATA_DIR, with KIND one of {', '.join(KINDS)}")
+    return Transfer(kind=kind, data=root)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--encoder", action="append", required=True, help=f"{ENCODER_HELP} (repeatable)")
-    parser.add_argument(
+    what = parser.add_argument_group("what to run")
+    what.add_argument("suite", nargs="?", help="a TOML file, or a shipped suite's name; flags add to it")
+    what.add_argument("--encoder", action="append", default=[], help=f"{ENCODER_HELP} (repeatable)")
+    what.add_argument(
         "--task",
         action="append",
-        required=True,
+        default=[],
         type=task_on_data,
         metavar="KIND:DATA_DIR",
-        help=f"KIND is one of {', '.join(TASKS)} (repeatable)",
+        help=f"KIND is one of {', '.join(KINDS)} (repeatable)",
     )
-    parser.add_argument("--seeds", type=positive, default=1, help="runs of each task that trains (default: 1)")
-    parser.add_argument(
+    what.add_argument("--data", action="append", default=[], metavar="NAME=DIR", help="where a suite's data set is")
+    what.add_argument("--seeds", type=positive, help="runs of each task that trains (default: 1)")
+    what.add_argument(
         "--preset",
         choices=("smoke", "quick", "paper"),
-        default="quick",
         help="a few steps to prove the fit, a recipe for one machine (default), or the published one",
     )
-    parser.add_argument("--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}")
-    add_run_arguments(parser)
+    what.add_argument(
+        "--sweep", type=positive, metavar="N", help="first try N rates for each encoder, on held-out data"
+    )
+    what.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
+    what.add_argument("--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}")
+
+    how = parser.add_argument_group("how to run it")
+    how.add_argument("--dry-run", action="store_true", help="check everything, and list what is done and what is not")
+    how.add_argument("--devices", type=positive, help="GPUs for each run, or processes without GPUs (default: 1)")
+    how.add_argument("--jobs", type=positive, help="runs side by side (default: as many as fill the GPUs, or 1)")
+    how.add_argument("--slurm", action="store_true", help="submit each run to Slurm")
+    how.add_argument(
+        "--slurm-option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="gpus_per_node (8), cpus_per_device (8), minutes (1440), or an option of sbatch, such as partition",
+    )
+    how.add_argument("--no-wait", action="store_true", help="return once Slurm has the jobs")
+    add_run_arguments(parser, launcher=False)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.benchmark.configs import load_config, override
-    from ge2ae.benchmark.grid import plan_grid, run_grid
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UserError("benchmark starts its own processes. Run it once, with --devices N for each run.")
+    if (args.slurm_option or args.no_wait) and not args.slurm:
+        raise UserError("--slurm-option and --no-wait need --slurm.")
+    suite = _suite(args)
 
-    check_dataset_names([Path(root) for _, root in args.task], args.data_option)
-    recipes = []
-    for kind, root in args.task:
-        data = {"data_root": root, "data_options": options_for(Path(root), args.data_option)}
-        recipes.append(load_config(TASKS[kind].presets[args.preset], data))
-    override(recipes, cfg_options(args))
-    outcome = run_grid(plan_grid(args.encoder, recipes, args.seeds), args.out, args.launcher)
-    publish(args.out, outcome.failures)
+    from ge2ae.jobs.benchmark import Launch, run_benchmark
+    from ge2ae.jobs.slurm import Cluster
+
+    cluster = Cluster.parse(args.slurm_option) if args.slurm else None
+    launch = Launch(args.devices or 1, args.jobs, cluster, not args.no_wait, args.dry_run, cfg_options(args))
+    run_benchmark(suite, args.out, launch)
 
 
-def publish(out: Path, failures: list[str]) -> None:
-    """Write and print the leaderboard of all runs in `out`."""
-    if os.environ.get("RANK", "0") == "0" and out.is_dir() and (rows := build_rows(find_records([out]))):
-        write_leaderboards(rows, out)
-        say(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
-        print(to_markdown(rows))
-    if failures:
-        raise UserError("These runs failed:\n  " + "\n  ".join(failures))
+def _suite(args: argparse.Namespace) -> Suite:
+    suite = read_suite(args.suite) if args.suite else Suite()
+    for name, _, folder in (text.partition("=") for text in args.data):
+        if name not in suite.data or not folder:
+            raise UserError(f"--data takes NAME=DIR, and the suite's names are: {some_of(suite.data, 20) or 'none'}.")
+        suite.data[name] = folder
+    suite.encoders += args.encoder
+    suite.tasks += args.task
+    for key in ("seeds", "preset", "sweep", "baseline"):
+        setattr(suite, key, getattr(args, key) or getattr(suite, key))
+    if suite.sweep == 1:
+        raise UserError("--sweep 1 leaves nothing to choose. Give 3 or more.")
+    steps = [*suite.pretrain, *suite.tasks]
+    check_dataset_names(map(suite.root, steps), args.data_option)
+    for step in steps:
+        step.data_options = step.data_options | options_for(suite.root(step), args.data_option)
+        step.devices = args.devices or step.devices
+    for task in suite.tasks:
+        task.seeds = args.seeds or task.seeds
+    suite.check()
+    return suite

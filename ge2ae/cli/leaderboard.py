@@ -3,25 +3,40 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.benchmark.leaderboard import build_rows, find_records
-from ge2ae.benchmark.tables import FORMATS
 from ge2ae.errors import UserError, some_of
 from ge2ae.storage import write_text
+
+SUFFIXES = ("md", "html", "tex", "csv", "json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="searched at any depth")
-    parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of --out, or md")
+    parser.add_argument("--format", choices=SUFFIXES, help="default: by the suffix of --out, or md")
     parser.add_argument("--out", type=Path, help="a file, in place of standard output")
+    parser.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
+    parser.add_argument("--reported", action="store_true", help="add the papers' tables, which the page always has")
+    parser.add_argument("--no-pictures", action="store_true", help="keep the data's images out of the page")
 
 
 def run(args: argparse.Namespace) -> None:
-    rows = build_rows(find_records(args.folders))
-    if not rows:
+    from ge2ae.leaderboard.board import build_board
+    from ge2ae.leaderboard.collecting import collect
+    from ge2ae.leaderboard.formats import FORMATS
+    from ge2ae.leaderboard.publishing import check_may_overwrite
+
+    board = build_board(*collect(args.folders), args.baseline)
+    if not board.tables:
         raise UserError(f"No scored runs are in {some_of(args.folders)}. Run `ge2ae benchmark` first.")
-    suffix = args.out.suffix[1:] if args.out else ""
-    text = FORMATS[args.format or (suffix if suffix in FORMATS else "md")](rows)
+    if args.baseline and args.baseline not in board.encoders:
+        raise UserError(
+            f"The baseline {args.baseline!r} is no encoder here. Name one of: {some_of(board.encoders, 20)}."
+        )
+    board.reported, board.pictures = args.reported, not args.no_pictures
+    suffix = args.out.suffix[1:].lower() if args.out else ""
+    text = FORMATS[args.format or (suffix if suffix in FORMATS else "md")](board)
     if args.out:
-        write_text(args.out, text)
+        check_may_overwrite(args.out)
+        # Without the mark, Excel reads a CSV file in the system's own encoding.
+        write_text(args.out, "\ufeff" * (suffix == "csv" and not text.isascii()) + text)
     else:
         print(text, end="")

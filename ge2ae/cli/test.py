@@ -15,12 +15,12 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.benchmark import checkpoints, run, stock
     from ge2ae.benchmark.configs import load_config
     from ge2ae.benchmark.plan import plan_run
-    from ge2ae.benchmark.run_folder import RunFolder
+    from ge2ae.engine.checkpoint_files import POINTER, last_checkpoint
 
     cfg = load_config(args.config, cfg_options(args))
     checkpoint = args.checkpoint
     if checkpoint and checkpoint.is_dir():
-        checkpoint = RunFolder(checkpoint).last_checkpoint() or checkpoint / "last_checkpoint"
+        checkpoint = last_checkpoint(checkpoint) or checkpoint / POINTER
     beside = checkpoint.parent if checkpoint else Path("work_dirs", Path(args.config).stem)
     folder = args.work_dir or beside / "test"
     if "task" in cfg:

@@ -1,25 +1,33 @@
-"""torchrun for `tools/dist_*.sh`. A rank's exit status comes back as it is, with no second traceback."""
+"""torchrun, passing on the signals on which a run saves. A rank's exit status comes back with no second traceback."""
 
 import logging
 import os
+import signal
 import sys
 
+from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.run import main as torchrun
+
+FORWARDED = "SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1,SIGUSR2"
 
 
 def main(arguments: list[str]) -> int:
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
+    logging.getLogger("torch.distributed.elastic.agent.server.api").setLevel(logging.ERROR)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # torchrun's own default, without its banner.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", os.environ.get("GRACE_SECONDS", "300"))
     try:
-        torchrun(arguments)
+        torchrun(["--signals-to-handle", FORWARDED, *arguments])
+    except SignalException as error:
+        return 128 + error.sigval
     except ChildFailedError as error:
-        # The ranks that torchrun then ended show a signal, which is negative.
+        # The ranks that torchrun then ended show SIGTERM, and those that lost their peer show 1.
         statuses = [failure.exitcode for failure in error.failures.values()]
-        if max(statuses) > 0:
-            return max(statuses)
-        print(f"ge2ae: a process was ended by signal {-error.get_first_failure()[1].exitcode}.", file=sys.stderr)
-        return 1
+        if killed := [-status for status in statuses if status < 0 and status != -signal.SIGTERM]:
+            print(f"ge2ae: a process was ended by {signal.Signals(killed[0]).name}.", file=sys.stderr)
+            return 128 + killed[0]
+        return 2 if 2 in statuses else max(max(statuses), 1)
     return 0
 
 

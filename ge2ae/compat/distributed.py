@@ -7,15 +7,20 @@ from mmengine.dist import broadcast, init_dist, is_distributed
 from mmengine.hooks import Hook
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
+from submitit.slurm.slurm import SlurmJobEnvironment
 from torch import nn
 
 from ge2ae.errors import UserError
+from ge2ae.slurm_port import port_of_job
 
 
 def join_process_group(launcher: str) -> None:
     """Use NCCL on GPUs and gloo without. mmengine leaves a group that exists alone."""
     if launcher == "none" or is_distributed():
         return
+    if launcher == "slurm":
+        os.environ.update(_variables_from_slurm())
+        launcher = "pytorch"
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise UserError("--launcher pytorch needs torchrun's variables. Start it by tools/dist_train.sh.")
     if torch.cuda.is_available():
@@ -26,6 +31,20 @@ def join_process_group(launcher: str) -> None:
         torch.distributed.init_process_group("gloo")
     else:
         raise UserError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
+
+
+def _variables_from_slurm() -> dict[str, str]:
+    """Those that torchrun would set. mmengine's own reading needs CUDA, and gives every job the same port."""
+    if "SLURM_PROCID" not in os.environ:
+        raise UserError("--launcher slurm needs srun's variables. Start it by tools/slurm_train.sh.")
+    job = SlurmJobEnvironment()
+    return {
+        "RANK": str(job.global_rank),
+        "LOCAL_RANK": str(job.local_rank),
+        "WORLD_SIZE": str(job.num_tasks),
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR", job.hostnames[0]),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", port_of_job(job.raw_job_id)),
+    }
 
 
 def wrap_for_cpu(model: nn.Module, find_unused_parameters: bool) -> nn.Module:

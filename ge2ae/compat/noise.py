@@ -3,7 +3,7 @@
 import logging
 import warnings
 
-LOGGED = ("will be deprecated in future", "The prefix is not set in metric class")
+LOGGED = ("will be deprecated in future", "The prefix is not set in metric class", "Advance dataloader")
 WARNED = ("``build_loss`` would be deprecated", "Default ``avg_non_ignore`` is False")
 
 

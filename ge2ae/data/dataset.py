@@ -36,6 +36,11 @@ class Dataset:
     #: What the user should know about how the files were read.
     notes: tuple[str, ...] = ()
 
+    @property
+    def summary(self) -> str:
+        splits = [f"{len(split.samples)} images ({split.name})" for split in (self.train, self.eval) if split]
+        return " and ".join(splits) + (f", {len(self.classes)} classes" if self.classes else "")
+
     @cached_property
     def fingerprint(self) -> str:
         """Covers the labels, and each file's relative path and size. Every file must exist."""

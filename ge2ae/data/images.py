@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image, ImageOps
 
-from ge2ae.errors import UserError
+from ge2ae.data.dataset import Sample
+from ge2ae.errors import UnreadableImage, UserError
 
 
 def read_rgb(path: str) -> np.ndarray:
@@ -15,6 +16,10 @@ def read_rgb(path: str) -> np.ndarray:
         if image.mode.startswith("I;16"):  # `convert` would clip these at 255.
             return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
         return np.asarray(image.convert("RGB"))
+
+
+def sample_rgb(sample: Sample) -> np.ndarray:
+    return sample["rgb"] if "rgb" in sample else read_rgb(sample["img_path"])
 
 
 def read_mask(path: str) -> np.ndarray:
@@ -38,4 +43,4 @@ def _opened(path: str) -> Iterator[Image.Image]:
             ImageOps.exif_transpose(image, in_place=True)
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"The image {path} cannot be read ({error}). Replace or remove it.") from error
+        raise UnreadableImage(f"The image {path} cannot be read ({error}). Replace or remove it.") from error

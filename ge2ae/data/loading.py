@@ -1,16 +1,21 @@
 """The data set class and loading transforms through which every layout reaches OpenMMLab's pipelines."""
 
+import sys
 from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import BaseDataset
 
 from ge2ae.data.dataset import Labels, Sample
-from ge2ae.data.images import read_mask, read_rgb
+from ge2ae.data.draws import Draw, seed_host
+from ge2ae.data.images import read_mask, sample_rgb
 from ge2ae.data.reading import dataset_in_use
-from ge2ae.errors import UserError, some_of
+from ge2ae.errors import UnreadableImage, UserError, some_of
+
+FEWEST_SKIPS, IMAGES_FOR_EACH_SKIP = 5, 1000
 
 
 class Ge2AEDataset(BaseDataset):
@@ -40,6 +45,29 @@ class Ge2AEDataset(BaseDataset):
         self.mask_classes = dataset.mask_classes
         self.data_list = [chosen.samples[index * total // count] for index in range(count)]
         self.full_init()
+        #: In memory that the loader's workers share.
+        self.unreadable = torch.zeros(count, dtype=torch.bool).share_memory_()
+
+    def __getitem__(self, index: int | Draw) -> Any:
+        """In training, the next image stands in for one that cannot be read. Evaluation never skips."""
+        if isinstance(index, Draw):
+            seed_host(index.seed, index.position)
+            index = index.sample
+        try:
+            return super().__getitem__(index)
+        except UnreadableImage as error:
+            if self.test_mode:
+                raise
+            self._skip(index, error)
+        return self[(index + 1) % len(self)]
+
+    def _skip(self, index: int, error: UnreadableImage) -> None:
+        if not self.unreadable[index]:
+            self.unreadable[index] = True
+            print(f"Skipped in training: {error}", file=sys.stderr, flush=True)
+        limit = min(max(FEWEST_SKIPS, len(self) // IMAGES_FOR_EACH_SKIP), len(self) - 1)
+        if self.unreadable.sum() > limit:
+            raise UserError(f"Over {limit} training images are unreadable, and `ge2ae check` lists them all. {error}")
 
     def load_data_list(self) -> list[Sample]:
         return self.data_list
@@ -52,8 +80,7 @@ class LoadImage(BaseTransform):
     """Gives BGR, as OpenMMLab's transforms expect. The model's data preprocessor turns it into RGB."""
 
     def transform(self, results: Sample) -> Sample:
-        rgb = results.pop("rgb") if "rgb" in results else read_rgb(results["img_path"])
-        results["img"] = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        results["img"] = cv2.cvtColor(sample_rgb(results), cv2.COLOR_RGB2BGR)
         results["img_shape"] = results["ori_shape"] = results["img"].shape[:2]
         if "height" in results:
             _check_size(results, (results["height"], results["width"]), "its annotation")

@@ -11,6 +11,8 @@ from ge2ae.errors import UserError
 class DataOptions:
     train_split: str | None = None
     eval_split: str | None = None
+    #: Score on a part of the training split, to tune without touching the test split.
+    hold_out: bool | None = None
     #: For masks: the classes' names in the order of their values, or their count.
     classes: tuple[str, ...] | None = None
     #: For masks: the values that mean "unlabelled". Empty for none; `None` leaves it to the layout.
@@ -25,6 +27,7 @@ class DataOptions:
         return cls(
             train_split=str(given["train_split"]) if "train_split" in given else None,
             eval_split=str(given["eval_split"]) if "eval_split" in given else None,
+            hold_out=_switch(given["hold_out"]) if "hold_out" in given else None,
             classes=_classes(_items(given["classes"])) if "classes" in given else None,
             ignore_index=_values(_items(given["ignore_index"])) if "ignore_index" in given else None,
         )
@@ -54,6 +57,12 @@ def _split(argument: str) -> tuple[str, str, str]:
         raise UserError(f"--data-option {argument!r} has no value. Write [DATASET.]KEY=VALUE.")
     dataset, _, key = name.rpartition(".")
     return dataset, key, value
+
+
+def _switch(value: object) -> bool | None:
+    if str(value).lower() not in ("true", "false"):
+        raise UserError(f"hold_out is {value!r}. Give true or false.")
+    return str(value).lower() == "true" or None
 
 
 def _items(value: object) -> list[str]:

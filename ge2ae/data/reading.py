@@ -1,11 +1,13 @@
 """Recognises the layout of a folder, and reads it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from ge2ae.data.dataset import Dataset, Labels, Layout
 from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import hold_out
 from ge2ae.discovery import collect
 from ge2ae.errors import UserError
 
@@ -31,10 +33,16 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     layouts: list[Layout] = [layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels]
     for layout in sorted(layouts, key=lambda layout: layout.general):
         if (dataset := layout.read(root, options)) is not None:
-            return _checked(dataset, labels)
+            return _checked(held_out(dataset) if options.hold_out else dataset, labels)
     problem = "is in no layout that this task reads" if any(root.iterdir()) else "is empty"
     expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
     raise UserError(f"The data folder {root} {problem}. Give a folder that holds:{expected}")
+
+
+def held_out(dataset: Dataset) -> Dataset:
+    """Its training split alone, with a part held out to score on."""
+    train, evaluation = hold_out(dataset.train)
+    return replace(dataset, train=train, eval=evaluation if dataset.eval else None)
 
 
 def _checked(dataset: Dataset, labels: Labels) -> Dataset:

@@ -66,16 +66,21 @@ def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: t
     return None
 
 
-def hold_out(split: Split) -> tuple[Split, Split]:
-    """A seeded hold-out, from each class alike where images have one. Every class keeps a training image."""
+def held_out_indices(labels: Iterable[object]) -> list[int]:
+    """A seeded choice, from each class alike. Every class keeps a training image."""
     by_class: dict[object, list[int]] = defaultdict(list)
-    for index, sample in enumerate(split.samples):
-        by_class[sample.get("gt_label")].append(index)
-    generator, held = random.Random(HOLD_OUT_SEED), set()
+    for index, label in enumerate(labels):
+        by_class[label].append(index)
+    generator, held = random.Random(HOLD_OUT_SEED), []
     for indices in by_class.values():
         count = min(max(round(HOLD_OUT_SHARE * len(indices)), 1), len(indices) - 1)
         # Only `random()` is promised to stay the same between Python releases.
-        held.update(sorted(indices, key=lambda _: generator.random())[:count])
+        held += sorted(indices, key=lambda _: generator.random())[:count]
+    return held
+
+
+def hold_out(split: Split) -> tuple[Split, Split]:
+    held = set(held_out_indices(sample.get("gt_label") for sample in split.samples))
     kept = [sample for index, sample in enumerate(split.samples) if index not in held]
     name = f"{HOLD_OUT_SHARE:.0%} held out of {split.name} with seed {HOLD_OUT_SEED}"
     return Split(split.name, kept), Split(name, [split.samples[index] for index in sorted(held)])

@@ -13,7 +13,7 @@ from torch import Tensor
 from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
-from ge2ae.storage import atomic_path, check_format_version
+from ge2ae.storage import check_format_version, write_bytes
 
 FORMAT_VERSION = 1
 FILE_NAME = "encoder.safetensors"
@@ -34,9 +34,8 @@ def describe(encoder: StoredEncoder) -> str:
 
 
 def write_encoder(encoder: StoredEncoder, path: Path) -> None:
-    with atomic_path(path) as partial:
-        # `save_file` would make the file private to its owner, whatever the umask.
-        partial.write_bytes(save(encoder.all_tensors(), {METADATA_KEY: describe(encoder)}))
+    # `save_file` would make the file private to its owner, whatever the umask.
+    write_bytes(path, save(encoder.all_tensors(), {METADATA_KEY: describe(encoder)}))
 
 
 def read_encoder(path: Path) -> StoredEncoder:

@@ -1,6 +1,7 @@
 """What `--encoder` accepts: a file or a run's folder, `hf:`, `timm:` or `random:`, each after an optional `NAME=`."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -10,11 +11,11 @@ from ge2ae.encoders.file import FILE_NAME, read_encoder
 from ge2ae.encoders.importers import huggingface, read_checkpoint_file, timm_models
 from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import VIT_SIZES, Architecture, Normalization, ViTArchitecture
+from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
+from ge2ae.storage import fingerprint
 
 RANDOM, HF, TIMM = "random:", "hf:", "timm:"
 TIMM_FOLDER = f"{TIMM}local-dir:"
-UNTRAINED_SEED = 0
 
 _in_use: WeakValueDictionary[str, StoredEncoder] = WeakValueDictionary()
 
@@ -55,13 +56,13 @@ def _read(source: str) -> StoredEncoder:
     if source.startswith(TIMM):
         return timm_models.read(source.removeprefix(TIMM))
     if not source.startswith(RANDOM):
-        return read_encoder(Path(source)) if source.endswith(".safetensors") else read_checkpoint_file(Path(source))
+        return _read_file(Path(source))
     original = source.removeprefix(RANDOM)
     if original in VIT_SIZES:
-        return _untrained(ViTArchitecture.named(original), Normalization())
+        return _twin(StoredEncoder(ViTArchitecture.named(original), Normalization(), {}, Provenance("untrained")))
     # The twin of a timm model needs no download.
     twin = timm_models.read(original.removeprefix(TIMM), False) if original.startswith(TIMM) else _read(original)
-    return _untrained(twin.architecture, twin.normalization)
+    return _twin(twin)
 
 
 def _default_name(source: str) -> str:
@@ -73,17 +74,26 @@ def _default_name(source: str) -> str:
 
 def _file_of(source: str) -> Path:
     path = Path(source).expanduser()
-    path = path / FILE_NAME if path.is_dir() else path
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def _read_file(path: Path) -> StoredEncoder:
     if not path.is_file():
         raise UserError(
             f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
             f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(VIT_SIZES)}."
         )
-    return path
+    return read_encoder(path) if path.suffix == ".safetensors" else read_checkpoint_file(path)
 
 
-def _untrained(architecture: Architecture, normalization: Normalization) -> StoredEncoder:
-    # A seed of its own makes it the same encoder in every run and process.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(UNTRAINED_SEED)
-        return StoredEncoder.of(new_encoder(architecture, normalization), Provenance("untrained", seed=UNTRAINED_SEED))
+def twin_provenance(original: StoredEncoder) -> Provenance:
+    """A twin takes its original's seed, so the twins of several seeds are several seeds of one untrained encoder."""
+    group = fingerprint([asdict(original.architecture), asdict(original.normalization)])
+    return Provenance("untrained", seed=original.provenance.seed or 0, group=group)
+
+
+def _twin(original: StoredEncoder) -> StoredEncoder:
+    provenance = twin_provenance(original)
+    with torch.random.fork_rng(devices=[]):  # The same weights in every run and process.
+        torch.default_generator.manual_seed(provenance.seed or 0)
+        return StoredEncoder.of(new_encoder(original.architecture, original.normalization), provenance)

@@ -83,6 +83,10 @@ class StoredEncoder:
         return {name: t.detach().cpu().contiguous() for name, t in {**self.tensors, **extra}.items()}
 
     @property
+    def group(self) -> str:
+        return self.provenance.group or self.content_hash
+
+    @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self._blank().parameters())
 

@@ -1,11 +1,15 @@
 """A recipe's effective batch on any number of devices."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
+from itertools import count
 
-from mmengine.dataset import DefaultSampler
+import numpy as np
+from mmengine.dist import get_dist_info
+from torch.utils.data import Sampler
 
+from ge2ae.data.draws import Draw
 from ge2ae.errors import UserError
 
 
@@ -38,10 +42,31 @@ def plan_batches(effective: int, devices: int, most_per_device: int) -> BatchPla
     return BatchPlan(per_device, devices, share // per_device)
 
 
-class WholeBatchSampler(DefaultSampler):
-    """Tops each epoch up to whole effective batches, so each step sees the same images on any devices."""
+class WholeBatchSampler(Sampler[Draw]):
+    """One stream of shuffled epochs, dealt out to the ranks, so each step sees the same images on any devices.
 
-    def __init__(self, dataset: Sized, effective_batch_size: int, seed: int) -> None:
-        super().__init__(dataset, shuffle=True, seed=seed)
-        self.total_size = math.ceil(len(dataset) / effective_batch_size) * effective_batch_size
-        self.num_samples = self.total_size // self.world_size
+    Each epoch is topped up to whole effective batches. An `endless` stream, for recipes that count steps, needs no
+    topping up.
+    """
+
+    def __init__(self, dataset: Sized, effective_batch_size: int, seed: int, endless: bool = False) -> None:
+        self.size, self.seed, self.endless = len(dataset), seed, endless
+        self.epoch_size = self.size if endless else math.ceil(self.size / effective_batch_size) * effective_batch_size
+        self.rank, self.world_size = get_dist_info()
+        self.epoch = 0
+        #: How much of the stream the run had used when it was resumed.
+        self.drawn = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(self.epoch_size / self.world_size)
+
+    def __iter__(self) -> Iterator[Draw]:
+        first = max(self.epoch * self.epoch_size, self.drawn) + self.rank
+        for epoch in count(first // self.epoch_size) if self.endless else [self.epoch]:
+            order, start = np.random.default_rng([self.seed, epoch]).permutation(self.size), epoch * self.epoch_size
+            for position in range(first, start + self.epoch_size, self.world_size):
+                first = position + self.world_size
+                yield Draw(int(order[(position - start) % self.size]), self.seed, position)

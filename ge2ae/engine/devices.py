@@ -2,10 +2,10 @@
 
 import os
 import platform
-from typing import Any
 
 import torch
 
+from ge2ae.cores import usable_cores
 from ge2ae.errors import UserError
 
 OPTIM_WRAPPERS = {
@@ -29,16 +29,11 @@ def choose_precision(asked: str) -> str:
     return asked
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def default_workers() -> int:
     """A GPU leaves the cores to its loader. A CPU run needs most of them for the model."""
     cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return min(max(cores - 1, 1) if torch.cuda.is_available() else cores // 4, MOST_WORKERS)
 
 
-def describe_hardware(devices: int, precision: str) -> dict[str, Any]:
-    name = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
-    return {"device": name, "devices": devices, "cores": usable_cores(), "precision": precision}
+def device_name() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"

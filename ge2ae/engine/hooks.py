@@ -1,13 +1,15 @@
-"""What our runner adds to every run: progress on the console, a stop on divergence, and the last scores."""
+"""What our runner adds to every run: progress on the console, early stops on faults, and the last scores."""
 
 import math
 from typing import Any
 
+import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ge2ae.console import Progress
-from ge2ae.errors import UserError
+from ge2ae.engine.ranks import highest
+from ge2ae.errors import Diverged
 
 
 class ProgressHook(Hook):
@@ -23,23 +25,37 @@ class ProgressHook(Hook):
         if not within_step and self.training.is_due(step):
             history = runner.message_hub.log_scalars
             losses = [f"{name} {history[f'train/{name}'].mean(20):.4g}" for name in outputs if "loss" in name]
-            self.training.update(step, "  ".join([f"lr {history['train/lr'].current():.2e}", *losses]))
+            waiting = history["train/data_time"].mean(20) / history["train/time"].mean(20)
+            facts = [f"lr {history['train/lr'].current():.2e}", *losses, f"waiting for data {waiting:.0%}"]
+            self.training.update(step, "  ".join(facts))
 
     def _before_epoch(self, runner: Runner, mode: str = "train") -> None:
         if mode != "train":
             self.evaluation = Progress("evaluated batches", len(getattr(runner, f"{mode}_dataloader")))
 
-    def _after_iter(self, runner: Runner, batch_idx: int, *args: Any, **kwargs: Any) -> None:
-        self.evaluation.update(batch_idx + 1)
+    def _after_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, **kwargs: Any) -> None:
+        if data_batch is not None:  # A probe scores features, and has shown its progress in computing them.
+            self.evaluation.update(batch_idx + 1)
+
+
+class TrialValidationHook(Hook):
+    """Validates one batch before training, so that a fault there does not show only after hours."""
+
+    @torch.no_grad()
+    def before_train(self, runner: Runner) -> None:
+        if (loop := runner.val_loop) is not None:
+            loader = loop.dataloader
+            batch = loader.collate_fn([loader.dataset[index] for index in next(iter(loader.batch_sampler))])
+            getattr(loop, "predict", runner.model.eval().val_step)(batch)
 
 
 class FiniteLossHook(Hook):
     """Runs before the checkpoint hook, so that a diverged model never replaces a good checkpoint."""
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]) -> None:
-        if not math.isfinite(loss := runner.message_hub.get_scalar("train/loss").current()):
-            raise UserError(
-                f"The loss became {loss} at iteration {runner.iter + 1}. "
+        if highest(not math.isfinite(runner.message_hub.get_scalar("train/loss").current()))[0]:
+            raise Diverged(
+                f"The loss became infinite or undefined at iteration {runner.iter + 1}. "
                 "Lower optim_wrapper.optimizer.lr, or try --precision fp32."
             )
 

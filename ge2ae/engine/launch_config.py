@@ -1,6 +1,7 @@
 """From a resolved config, which holds for any device count, to the one that this launch runs."""
 
 import copy
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from mmengine.dist import get_world_size
 from ge2ae.engine.batching import BatchPlan, plan_batches
 from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
 from ge2ae.errors import UserError
+
+BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "WandbVisBackend", "mlflow": "MLflowVisBackend"}
 
 
 def for_this_launch(resolved: Config, train: bool) -> Config:
@@ -27,14 +30,22 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
             cfg.optim_wrapper.update(OPTIM_WRAPPERS[cfg.precision])
         if "effective_batch_size" in cfg:
             _keep_effective_batch(cfg)
+    if (saving := cfg.get("default_hooks", {}).get("checkpoint")) and saving.get("type") == "CheckpointHook":
+        saving.type = "Ge2AECheckpointHook"
+    if cfg.get("log_to"):
+        _add_back_ends(cfg)
     fit_loader = (cfg.get("val_cfg") or {}).get("fit_dataloader")
     for loader in filter(None, (cfg.get("train_dataloader"), cfg.get("val_dataloader"), fit_loader)):
         _set_workers(loader)
     return cfg
 
 
+def batches_on(cfg: Config, devices: int) -> BatchPlan:
+    return plan_batches(cfg.effective_batch_size, devices, cfg.train_dataloader.batch_size)
+
+
 def _keep_effective_batch(cfg: Config) -> None:
-    plan = plan_batches(cfg.effective_batch_size, get_world_size(), cfg.train_dataloader.batch_size)
+    plan = batches_on(cfg, get_world_size())
     _check_batch_norm(cfg, plan)
     if cfg.optim_wrapper.get("accumulative_counts", plan.accumulation) != plan.accumulation:
         raise UserError(
@@ -59,8 +70,15 @@ def _check_batch_norm(cfg: Config, plan: BatchPlan) -> None:
         )
 
 
+def _add_back_ends(cfg: Config) -> None:
+    cfg.visualizer = {"type": "Visualizer", "vis_backends": [{"type": "LocalVisBackend"}], **cfg.get("visualizer", {})}
+    for package in cfg.log_to:
+        if find_spec(package) is None:
+            raise UserError(f"--log-to {package} needs that package. Run: pip install {package}")
+        cfg.visualizer.vis_backends.append({"type": BACK_ENDS[package]})
+
+
 def _set_workers(loader: dict[str, Any]) -> None:
     workers = loader.setdefault("num_workers", default_workers())
-    # Workers that start again would repeat their random numbers in every epoch.
     loader["persistent_workers"] = workers > 0 and loader.get("persistent_workers", True)
     loader.setdefault("pin_memory", torch.cuda.is_available())

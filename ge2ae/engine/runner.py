@@ -1,10 +1,9 @@
 """mmengine's runner, with the repairs of `ge2ae.compat`, strict loading and a quiet console."""
 
 import logging
-import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +16,31 @@ from mmengine.dist import master_only
 from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
-from mmengine.runner import CheckpointLoader, Runner
+from mmengine.runner import Runner
 from torch import nn
+from torch.utils.data import DataLoader
 
 from ge2ae.console import say
 from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.batching import BatchPlan
-from ge2ae.engine.hooks import FinalScoresHook, FiniteLossHook, ProgressHook
-from ge2ae.errors import UserError
-from ge2ae.storage import atomic_path, check_format_version
-
-CHECKPOINT_FORMAT_VERSION = 1
+from ge2ae.engine.checkpoint_files import FORMAT_VERSION, read_checkpoint
+from ge2ae.engine.hooks import FinalScoresHook, FiniteLossHook, ProgressHook, TrialValidationHook
+from ge2ae.engine.mistakes import explained
+from ge2ae.engine.ranks import highest, on_main
+from ge2ae.engine.resuming import ExactResumeHook
+from ge2ae.engine.saving import SafeCheckpointHook
+from ge2ae.engine.stopping import StopRequest, start_worker
+from ge2ae.engine.watching import CurvesHook
+from ge2ae.storage import atomic_path
 
 
 class Ge2AERunner(Runner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        with _config_mistakes():
+        with explained():
             super().__init__(*args, **kwargs)
-        self.final = FinalScoresHook()
-        for hook in (ProgressHook(), FiniteLossHook(), BroadcastBuffersHook(), self.final):
+        self.final, self.history, self.stop_request = FinalScoresHook(), CurvesHook(), StopRequest()
+        checks = (TrialValidationHook(), FiniteLossHook())
+        for hook in (ExactResumeHook(), *checks, ProgressHook(), BroadcastBuffersHook(), self.final, self.history):
             self.register_hook(hook)
         #: Plain values that each checkpoint carries under `meta["ge2ae"]`.
         self.run_details: dict[str, Any] = {}
@@ -54,12 +59,19 @@ class Ge2AERunner(Runner):
         return self._seconds_before_resume + time.monotonic() - self._started
 
     def train(self) -> nn.Module:
-        with _config_mistakes():  # Loops, loaders and the optimiser are built only now.
+        saves = any(isinstance(hook, SafeCheckpointHook) for hook in self.hooks)
+        with explained(), self.stop_request.listening() if saves else nullcontext():
             return super().train()
 
     def val(self) -> dict[str, Any]:
-        with _config_mistakes():
+        with explained():
             return super().val()
+
+    @staticmethod
+    def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader[Any]:
+        loader = Runner.build_dataloader(*args, **kwargs)
+        loader.worker_init_fn = partial(start_worker, loader.worker_init_fn)
+        return loader
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         """The log file gets everything, and the console only warnings beside our progress lines."""
@@ -94,8 +106,8 @@ class Ge2AERunner(Runner):
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        with atomic_path(Path(out_dir, filename)) as partial:
-            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
+        with atomic_path(Path(out_dir, filename)) as unfinished:
+            super().save_checkpoint(out_dir, unfinished.name, *args, **kwargs)
 
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
@@ -105,8 +117,10 @@ class Ge2AERunner(Runner):
     def _make_plain(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["message_hub"]["log_scalars"].clear()  # The log has them, and they need unsafe unpickling.
         checkpoint["meta"]["ge2ae"] = {
-            "format_version": CHECKPOINT_FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
+            "devices": self.world_size,
             "accumulation": self.accumulation,
+            "precision": self.cfg.precision,
             "seconds": self.seconds,
             **self.run_details,
         }
@@ -114,37 +128,27 @@ class Ge2AERunner(Runner):
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu", **kwargs: Any) -> dict[str, Any]:
         """Strict, where mmengine would only warn and go on with random weights."""
-        checkpoint = read_checkpoint(filename, map_location)
+        if highest(not Path(filename).is_file())[0]:  # As on nodes with no folder in common.
+            checkpoint = on_main(lambda: read_checkpoint(filename))
+        else:
+            checkpoint = read_checkpoint(filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         check_tensors(self.bare_model, checkpoint["state_dict"], filename)
         self.bare_model.load_state_dict(checkpoint["state_dict"])
         self._has_loaded = True
         if self._resume and (details := checkpoint.get("meta", {}).get("ge2ae")):
-            # Another device count has another number of batches in each optimiser step.
-            checkpoint["meta"]["iter"] = checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
-            self._seconds_before_resume = details["seconds"]
+            self._take_over(checkpoint, details)
         return checkpoint
 
-
-@contextmanager
-def _config_mistakes() -> Iterator[None]:
-    """A misspelt key or type shows only as the error of the constructor or registry that gets it."""
-    try:
-        yield
-    except (TypeError, KeyError) as error:
-        pattern = r".*(__init__.* unexpected keyword argument '\w+'| is not in the \S+ registry)"
-        if not (mistake := re.match(pattern, " ".join(map(str, error.args)))):
-            raise
-        raise UserError(f"The config does not fit: {mistake[0]}. Check it, and --cfg-options.") from error
-
-
-def read_checkpoint(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-    checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
-    if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
-        raise UserError(f"{filename} has no state_dict. Give a checkpoint that a training run wrote.")
-    if details := checkpoint.get("meta", {}).get("ge2ae"):
-        check_format_version(Path(filename), details.get("format_version"), CHECKPOINT_FORMAT_VERSION)
-    return checkpoint
+    def _take_over(self, checkpoint: dict[str, Any], details: dict[str, Any]) -> None:
+        # Another device count has another number of batches in each optimiser step.
+        checkpoint["meta"]["iter"] = checkpoint["meta"]["iter"] * self.accumulation // details["accumulation"]
+        self._seconds_before_resume = details["seconds"] * details["devices"] / self.world_size
+        now = {"devices": self.world_size, "accumulation": self.accumulation, "precision": self.cfg.precision}
+        if changes := [f"{key} {details[key]} to {value}" for key, value in now.items() if details[key] != value]:
+            say(f"Changed: {', '.join(changes)}. The batches stay the same, but the run is no longer bit for bit.")
+        if self.cfg.precision != "fp16":
+            checkpoint.get("optimizer", {}).pop("loss_scaler", None)
 
 
 def _plain(value: Any) -> Any:

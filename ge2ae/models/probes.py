@@ -1,6 +1,7 @@
-"""Heads that are fitted to a frozen encoder's features in one go, with no randomness and no rate to tune."""
+"""Heads that are fitted to a frozen encoder's features in one go, with no randomness."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import ge2ae.compat  # noqa: F401
 
@@ -9,6 +10,8 @@ import torch.nn.functional as F
 from mmpretrain.models import ClsHead
 from torch import Tensor
 
+from ge2ae.choosing import best_candidate
+
 ROWS_AT_ONCE = 65_536  # Bounds the memory for logits on a set of ImageNet's size.
 
 
@@ -16,6 +19,8 @@ class ProbeHead(ClsHead, ABC):
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
+        #: The values of a setting among which `choose` picks before the fit. Most heads have none.
+        self.candidates: Sequence[float] = ()
 
     @abstractmethod
     def fit(self, features: Tensor, labels: Tensor) -> None:
@@ -41,9 +46,24 @@ class KNNHead(ProbeHead):
 class LogisticHead(ProbeHead):
     """Logistic regression on standardised features: summed cross-entropy + l2/2 · |W|², by L-BFGS."""
 
-    def __init__(self, num_classes: int, l2: float = 1.0, max_iterations: int = 500) -> None:
+    def __init__(self, num_classes: int, l2: float | Sequence[float] = 1.0, max_iterations: int = 500) -> None:
         super().__init__(num_classes)
-        self.l2, self.max_iterations = l2, max_iterations
+        self.max_iterations = max_iterations
+        if isinstance(l2, Sequence):
+            self.candidates = l2
+        else:
+            self.l2 = l2
+
+    def choose(self, features: Tensor, labels: Tensor, held: Tensor) -> None:
+        """Take the penalty with the best top-1 on the rows that `held` marks, fitted on the others."""
+        self.candidate_scores = []
+        for candidate in self.candidates:
+            self.l2 = candidate
+            self.fit(features[~held], labels[~held])
+            self.candidate_scores.append(
+                100 * (self((features[held],)).argmax(1) == labels[held]).float().mean().item()
+            )
+        self.l2 = best_candidate(self.candidates, self.candidate_scores)
 
     @torch.enable_grad()
     def fit(self, features: Tensor, labels: Tensor) -> None:

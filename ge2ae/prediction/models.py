@@ -20,16 +20,17 @@ from torch.utils.data import DataLoader
 
 from ge2ae.benchmark.configs import load_config
 from ge2ae.benchmark.placeholders import assign, find, values_for
-from ge2ae.benchmark.run_folder import CONFIG_NAME, RunFolder
+from ge2ae.benchmark.records import CONFIG_NAME
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.benchmark.values import encoder_values
 from ge2ae.console import Progress
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
 from ge2ae.encoders.stored import check_tensors
+from ge2ae.engine.checkpoint_files import last_checkpoint, read_checkpoint
 from ge2ae.engine.devices import default_workers
+from ge2ae.engine.features import compute_features
 from ge2ae.engine.probe_loop import fit_head
-from ge2ae.engine.runner import read_checkpoint
 from ge2ae.errors import UserError
 
 
@@ -49,9 +50,9 @@ def load_run(folder: Path) -> LoadedRun:
     model = revert_sync_batchnorm(MODELS.build(cfg.model)).to(get_device()).eval()
     if fit_dataloader := cfg.val_cfg.get("fit_dataloader"):
         loader = Runner.build_dataloader({"num_workers": default_workers(), **fit_dataloader})
-        fit_head(model, loader)
+        fit_head(model, compute_features(model, loader))
         classes = loader.dataset.metainfo["classes"]
-    elif path := RunFolder(folder).last_checkpoint():
+    elif path := last_checkpoint(folder):
         checkpoint = read_checkpoint(str(path))
         check_tensors(model, checkpoint["state_dict"], path)
         model.load_state_dict(checkpoint["state_dict"])

@@ -11,6 +11,8 @@ from ge2ae.benchmark.records import FILE_NAME as RECORD_NAME
 from ge2ae.benchmark.records import read_record
 from ge2ae.benchmark.tasks import PRETRAIN, find_task
 from ge2ae.console import Progress
+from ge2ae.data.drawing import draw_prediction
+from ge2ae.data.images import read_rgb
 from ge2ae.data.listing import list_images
 from ge2ae.errors import UserError
 from ge2ae.prediction import outputs
@@ -38,8 +40,9 @@ def predict(model: str, inputs: Sequence[Path], out: Path, threshold: float) -> 
     write_text(out / MARKER, "")
     write, progress = outputs.WRITERS[find_task(record.task).labels], Progress("images", len(images))
     for name, path in images.items():
-        target = outputs.Target(path, out, name, run.classes, threshold)
-        results.append({"image": path, **write(run.predict(path), target)})
+        target, sample = outputs.Target(out, name, run.classes, threshold), run.predict(path)
+        drawing = target.save(draw_prediction(read_rgb(path), sample, run.classes, threshold), "drawings")
+        results.append({"image": path, "drawing": drawing, **write(sample, target)})
         progress.update(len(results))
     return _written(out / "predictions.json", task=record.task, classes=run.classes, predictions=results)
 

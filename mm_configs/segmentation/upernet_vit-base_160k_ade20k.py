@@ -38,7 +38,7 @@ effective_batch_size = 16
 min_batch_norm_images = 2  # UPerHead pools to a single pixel.
 train_dataloader = dict(
     batch_size=2,
-    sampler=dict(_delete_=True, type="InfiniteSampler", seed="$seed"),
+    sampler=dict(endless=True),
     dataset=dict(
         pipeline=[
             dict(type="Ge2AELoadImage"),

@@ -3,11 +3,11 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
+from ge2ae.benchmark.leaderboard import build_rows
+from ge2ae.benchmark.tables import to_html, to_markdown
 from markdown_it import MarkdownIt
 
-from ge2ae.benchmark.leaderboard import build_rows
 from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Record, write_record
-from ge2ae.benchmark.tables import to_html, to_markdown
 from tests.support import ge2ae, python
 
 

@@ -1,4 +1,5 @@
 import math
+from itertools import chain, count, islice
 
 import pytest
 import torch
@@ -59,5 +60,18 @@ def test_a_batch_that_the_devices_do_not_divide_is_refused():
 
 @pytest.mark.parametrize(("images", "expected"), [(3, 8), (16, 16), (17, 24)])
 def test_an_epoch_is_whole_batches_and_shows_every_image(images, expected):
-    indices = list(WholeBatchSampler(range(images), effective_batch_size=8, seed=0))
+    indices = [draw.sample for draw in WholeBatchSampler(range(images), effective_batch_size=8, seed=0)]
     assert (len(indices), set(indices)) == (expected, set(range(images)))
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_three_ranks_that_resume_draw_the_rest_of_one_ranks_stream(endless):
+    def stream(rank=0, world_size=1, drawn=0):
+        sampler = WholeBatchSampler(range(17), effective_batch_size=6, seed=3, endless=endless)
+        sampler.rank, sampler.world_size, sampler.drawn = rank, world_size, drawn
+        for epoch in count(0 if endless else drawn // 18):
+            sampler.set_epoch(epoch)
+            yield from sampler
+
+    dealt = chain.from_iterable(zip(*(stream(rank, 3, drawn=24) for rank in range(3)), strict=False))
+    assert list(islice(dealt, 60)) == list(islice(stream(), 24, 84))

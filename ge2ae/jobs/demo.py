@@ -1,37 +1,28 @@
 """`ge2ae demo`: the whole flow on generated shapes, through the code that real runs use."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
-from ge2ae.benchmark import run
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.grid import Outcome, plan_grid, run_grid
-from ge2ae.benchmark.plan import plan_run
-from ge2ae.benchmark.tasks import PRETRAIN, find_task
 from ge2ae.console import say
+from ge2ae.cores import usable_cores
 from ge2ae.data import synthetic
 from ge2ae.data.masks import count_values
 from ge2ae.data.reading import read_dataset
-from ge2ae.encoders.file import FILE_NAME
+from ge2ae.jobs.benchmark import Launch, run_benchmark
+from ge2ae.jobs.suite import read_suite
+from ge2ae.shipped import shipped_configs
 
-TRANSFERS = ("finetune", "mask-rcnn", "upernet")
+MOST_RUNS_AT_ONCE = 2  # Each takes about 1 GB.
 
 
-def run_demo(out: Path) -> tuple[Outcome, str]:
-    """The runs, and a line with the scores of guessing the commonest class."""
+def run_demo(out: Path) -> None:
     say(f"Generating synthetic images in {out / 'data'}")
     folders = synthetic.generate(out / "data")
-    pretraining = load_config(f"demo/{PRETRAIN}.py", {"data_root": str(folders["classes"])})
-    run.train(plan_run(pretraining), out / "pretrain", resume=True)
-
-    encoder = os.fspath(out / "pretrain" / FILE_NAME)
-    recipes = [
-        load_config(f"demo/{kind}.py", {"data_root": str(folders[find_task(kind).labels])}) for kind in TRANSFERS
-    ]
-    outcome = run_grid(plan_grid([f"ge2ae={encoder}", f"untrained=random:{encoder}"], recipes, seeds=1), out)
+    suite = read_suite(str(shipped_configs() / "demo" / "suite.toml"))
+    suite.data = {labels: str(folder) for labels, folder in folders.items()}
+    run_benchmark(suite, out, Launch(at_once=min(usable_cores(), MOST_RUNS_AT_ONCE)))
     top1, miou = majority_baselines(folders["classes"], folders["masks"])
-    return outcome, f"Always guessing the commonest class scores top1 {top1:.1f} and miou {miou:.1f}."
+    print(f"Always guessing the commonest class scores top1 {top1:.1f} and miou {miou:.1f}.")
 
 
 def majority_baselines(class_folders: Path, mask_folders: Path) -> tuple[float, float]:

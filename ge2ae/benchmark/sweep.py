@@ -1,0 +1,42 @@
+"""Fair tuning: every encoder tries the same grid, and is judged on a part held out of the training split."""
+
+import copy
+from collections.abc import Sequence
+
+from mmengine import Config
+
+from ge2ae.choosing import best_candidate
+from ge2ae.errors import UserError
+
+RATE_STEP, PENALTY_STEP = 3, 10
+
+
+def with_sweep(recipe: Config, size: int) -> Config:
+    """The grid is centred on the recipe's own value, and takes that value's place in the protocol."""
+    swept = copy.deepcopy(recipe)
+    if swept.get("train_cfg"):
+        swept.swept_rates = _grid(swept.optim_wrapper.optimizer.lr, RATE_STEP, size)
+        swept.optim_wrapper.optimizer.lr = "$rate"
+    elif "l2" in swept.model.head:  # One run fits them all, to features that it computes once.
+        swept.model.head.l2 = _grid(swept.model.head.l2, PENALTY_STEP, size)
+    return swept
+
+
+def trial(recipe: Config, rate: float) -> Config:
+    tried = copy.deepcopy(recipe)
+    tried.update(tuning={"rate": rate, "trial": True}, data_options={**tried.data_options, "hold_out": "true"})
+    return tried
+
+
+def tuned(recipe: Config, scores: Sequence[float | None]) -> Config:
+    if all(score is None for score in scores):
+        raise UserError("Every rate of the sweep diverged. Lower optim_wrapper.optimizer.lr with --cfg-options.")
+    chosen = copy.deepcopy(recipe)
+    chosen.tuning = {"rate": best_candidate(recipe.swept_rates, scores), "scores": list(scores)}
+    return chosen
+
+
+def _grid(centre: object, step: float, size: int) -> list[float]:
+    if not isinstance(centre, int | float):
+        raise UserError(f"A sweep needs one number to centre its grid on, and the config has {centre!r}.")
+    return [float(f"{centre * step ** (index - (size - 1) / 2):.3g}") for index in range(size)]

@@ -1,0 +1,53 @@
+"""Finding and reading the checkpoints in a run's folder."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import ge2ae.compat  # noqa: F401
+
+from mmengine.runner import CheckpointLoader
+
+from ge2ae.console import say
+from ge2ae.errors import UserError
+from ge2ae.storage import check_format_version
+
+FORMAT_VERSION = 1
+POINTER = "last_checkpoint"
+
+
+def read_checkpoint(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+    checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
+    if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+        raise UserError(f"{filename} has no state_dict. Give a checkpoint that a training run wrote.")
+    if details := checkpoint.get("meta", {}).get("ge2ae"):
+        check_format_version(Path(filename), details.get("format_version"), FORMAT_VERSION)
+    return checkpoint
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """By its name alone, since the pointer holds the absolute path and the folder may have moved."""
+    pointer = folder / POINTER
+    return folder / Path(pointer.read_text(errors="replace").strip()).name if pointer.is_file() else None
+
+
+def newest_whole_checkpoint(folder: Path) -> Path | None:
+    """The last checkpoint, or if that is damaged, the one before it."""
+    if (last := last_checkpoint(folder)) is None:
+        return None
+    others = [path for path in folder.iterdir() if re.fullmatch(r"(epoch|iter)_\d+\.pth", path.name) and path != last]
+    for path in (last, *sorted(others, key=lambda path: path.stat().st_mtime_ns, reverse=True)):
+        if _is_whole(path):
+            return path
+        say(f"Warning: the checkpoint {path} is damaged or missing.")
+    raise UserError(f"{folder} has no whole checkpoint. Restore one, or delete {POINTER} there to start again.")
+
+
+def _is_whole(path: Path) -> bool:
+    """`torch.load` does not check the checksums that `torch.save` writes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError):
+        return False

@@ -1,0 +1,34 @@
+"""Errors from deep inside a library that the user can mend, with the cure."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ge2ae.errors import UserError
+
+#: A misspelt key or type shows only as the error of the constructor or registry that gets it.
+CONFIG_MISTAKE = re.compile(r".*(__init__.* unexpected keyword argument '\w+'| is not in the \S+ registry)")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, KeyError) as error:
+        if not (mistake := CONFIG_MISTAKE.match(" ".join(map(str, error.args)))):
+            raise
+        raise UserError(f"The config does not fit: {mistake[0]}. Check it, and --cfg-options.") from error
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            raise UserError(
+                "The device ran out of memory. With --cfg-options, lower train_dataloader.batch_size or "
+                "val_dataloader.batch_size, or set model.backbone.checkpointing=True. The recipe stays the same."
+            ) from error
+        if re.search(r"DataLoader worker .* (is killed|exited unexpectedly)|unable to \w+ .*shared memory", str(error)):
+            raise UserError(
+                f"A loader worker died, most often for want of memory or of space in /dev/shm ({error}). Lower "
+                "train_dataloader.num_workers with --cfg-options, or give a container more with --shm-size."
+            ) from error
+        raise

@@ -1,0 +1,61 @@
+"""Turns a signal into a request, so that training can save before it ends."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from ge2ae.console import say
+
+#: SIGUSR2 is submitit's warning, and SIGUSR1 is the one that most job scripts ask Slurm for.
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+#: A launcher that sets one of these would never learn what became of a run that outlived it.
+LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "GE2AE_JOB")
+PARENT_AT_START = os.getppid()
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._received = 0
+
+    @property
+    def signal(self) -> int:
+        """The signal that asks this process to stop, or 0."""
+        orphaned = os.getppid() != PARENT_AT_START and any(name in os.environ for name in LAUNCHER_VARIABLES)
+        return self._received or (signal.SIGHUP if orphaned else 0)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        previous = {number: signal.signal(number, self._note) for number in SIGNALS if in_main_thread}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == self._received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            say("Saving at the next step. Ctrl-C again ends the run at once.")
+        self._received = number
+
+
+def start_worker(then: Callable[[int], None] | None, worker: int) -> None:
+    """Launchers and schedulers signal the loader's workers too, which must live until the run has saved."""
+    for number in set(SIGNALS) - {signal.SIGTERM}:
+        signal.signal(number, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_obey_only_the_parent, args=(os.getppid(),), daemon=True).start()
+    if then:
+        then(worker)
+
+
+def _obey_only_the_parent(parent: int) -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+        pass
+    os._exit(0)

@@ -1,0 +1,114 @@
+"""A whole benchmark: plan it, run what is missing, and publish the leaderboard."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ge2ae.benchmark.job_files import JobFolder, State
+from ge2ae.benchmark.records import write_record
+from ge2ae.benchmark.tasks import PRETRAIN
+from ge2ae.console import say
+from ge2ae.errors import UserError, some_of
+from ge2ae.jobs import slurm
+from ge2ae.jobs.local import Devices, LocalRunner
+from ge2ae.jobs.planning import Planned, plan_jobs
+from ge2ae.jobs.suite import Suite
+from ge2ae.leaderboard.formats import markdown
+from ge2ae.leaderboard.publishing import check_can_publish, write_leaderboards
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the jobs run. None of it changes a result."""
+
+    #: For each run whose step names no count.
+    devices: int = 1
+    at_once: int | None = None
+    cluster: slurm.Cluster | None = None
+    wait: bool = True
+    dry_run: bool = False
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+
+def run_benchmark(suite: Suite, out: Path, launch: Launch) -> None:
+    check_can_publish(out)
+    # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
+    ended_before = {path.name for path in out.glob("jobs/*") if JobFolder(out, path.name).state()}
+    planned = plan_jobs(suite, out, launch.overrides, launch.devices)
+    _check_baseline(suite, planned)
+    jobs = [each.job for each in planned if not each.finished]
+    if launch.cluster:
+        slurm.check(jobs, out, launch.cluster)
+    devices = Devices(_gpus(), jobs, launch.at_once) if jobs and not launch.cluster else None
+    if launch.dry_run:
+        return _list(planned, out)
+
+    say(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
+    for each in planned:
+        _prepare(each, out, ended_before)
+    ended: dict[str, State] = {}
+    if devices:
+        ended = LocalRunner(jobs, out, devices).run()
+    elif jobs and launch.cluster:
+        ids = slurm.submit(jobs, out, launch.cluster, suite.baseline)
+        if not launch.wait:
+            return say(f"Each job updates {out / 'leaderboard'}.{{md,html,json}} as it ends.")
+        ended = slurm.follow(jobs, out, ids)
+    _report(planned, ended, out, suite.baseline)
+    return None
+
+
+def _prepare(planned: Planned, out: Path, ended_before: set[str]) -> None:
+    folder = JobFolder(out, planned.job.name)
+    folder.write(planned.job)
+    if planned.finished:
+        folder.write(planned.finished)
+    elif planned.job.name in ended_before:
+        folder.clear_state()
+    if planned.run and planned.job.cell and planned.run[1].encoder.name != planned.job.cell.encoder:
+        path, record = planned.run
+        write_record(replace(record, encoder=replace(record.encoder, name=planned.job.cell.encoder)), path)
+
+
+def _check_baseline(suite: Suite, planned: Sequence[Planned]) -> None:
+    names = dict.fromkeys(each.job.cell.encoder for each in planned if each.job.cell)
+    if suite.baseline and suite.baseline not in names:
+        raise UserError(f"The baseline {suite.baseline!r} is no encoder here. Name one of: {some_of(names, 20)}.")
+
+
+def _gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+def _list(planned: Sequence[Planned], out: Path) -> None:
+    counts: Counter[str] = Counter()
+    for each in planned:
+        folder = JobFolder(out, each.job.name)
+        status = "done" if each.finished else "retry" if folder.log.is_file() else "to run"
+        counts[status] += 1
+        print(f"{status:7} {each.job.title}" + f" ({each.job.devices} devices)" * (each.job.devices > 1))
+    print(f"All encoders and data sets fit. {counts['done']} done, {len(planned) - counts['done']} to run.")
+
+
+def _report(planned: Sequence[Planned], ended: Mapping[str, State], out: Path, baseline: str | None) -> None:
+    for folder in sorted(out.glob(f"runs/{PRETRAIN}_*/encoder.safetensors")):
+        say(f"Pre-trained: {folder}")
+    if board := write_leaderboards(out, baseline):
+        say(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
+        print(markdown.render(board))
+    failures = []
+    for job in (each.job for each in planned):
+        if (state := ended.get(job.name)) and state.status != "finished":
+            log = JobFolder(out, job.name).log
+            failures.append(
+                f"\n  {job.title}: {state.cause or 'It was stopped.'}" + f"\n    Log: {log}" * log.is_file()
+            )
+    if failures:
+        raise UserError(f"{len(failures)} runs did not finish. The same command tries them again.{''.join(failures)}")

@@ -1,0 +1,123 @@
+"""Runs jobs on this machine, as many side by side as its GPUs allow."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from ge2ae.benchmark.job_files import Job, JobFolder, State
+from ge2ae.console import say
+from ge2ae.cores import SHARE_VARIABLE, usable_cores
+from ge2ae.errors import Stopped, UserError
+from ge2ae.jobs.attempt import ONE_NODE, Attempt
+from ge2ae.locks import lock
+
+SECONDS_BEFORE_ASKING_AGAIN = 2
+
+
+class Devices:
+    """Hands out the least busy GPUs. Without any, it only counts the runs."""
+
+    def __init__(self, gpus: Sequence[str], jobs: Sequence[Job], at_once: int | None) -> None:
+        if gpus and (largest := max(job.devices for job in jobs)) > len(gpus):
+            raise UserError(f"A run wants {largest} GPUs, and there are {len(gpus)}. Lower --devices, or use --slurm.")
+        self.load = Counter(dict.fromkeys(gpus, 0))
+        self.at_once = at_once or max(len(gpus), 1)
+        self.runs_per_gpu = math.ceil(at_once * min(job.devices for job in jobs) / len(gpus)) if gpus and at_once else 1
+        self.running = 0
+
+    def take(self, count: int) -> list[str] | None:
+        free = sorted((gpu for gpu, runs in self.load.items() if runs < self.runs_per_gpu), key=self.load.__getitem__)
+        if self.running == self.at_once or (self.load and len(free) < count):
+            return None
+        self.running += 1
+        self.load.update(free[:count])
+        return free[:count]
+
+    def give_back(self, gpus: list[str]) -> None:
+        self.running -= 1
+        self.load.subtract(gpus)
+
+
+class LocalRunner:
+    def __init__(self, jobs: Sequence[Job], out: Path, devices: Devices) -> None:
+        self.jobs, self.out, self.devices = {job.name: job for job in jobs}, out, devices
+        self.tags = {job.name: f"[{number}/{len(jobs)}]" for number, job in enumerate(jobs, 1)}
+        self.ended: dict[str, State] = {}
+        self.running: dict[Future[State | None], tuple[Job, list[str]]] = {}
+        #: When to look again at each job that another runner has.
+        self.elsewhere: dict[str, float] = {}
+        self.stop, self.stopped_by = threading.Event(), 0
+
+    def run(self) -> dict[str, State]:
+        """A failed job takes only those that wait for it along."""
+        previous = {number: signal.signal(number, self._stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            with ThreadPoolExecutor(self.devices.at_once) as pool:
+                while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
+                    self._start_what_fits(pool)
+                    self._collect()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        if self.stopped_by:
+            raise Stopped(self.stopped_by)
+        return self.ended
+
+    def _stop(self, number: int, frame: object) -> None:
+        say("Stopping, once the runs have saved. The same command resumes them.")
+        self.stopped_by = number
+        self.stop.set()
+
+    def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
+        busy = {job.name for job, _ in self.running.values()}
+        ready = []
+        for job in (job for job in self.jobs.values() if job.name not in self.ended and job.name not in busy):
+            awaited = {name: self.ended.get(name) for name in job.after if name in self.jobs}
+            if lost := [name for name, state in awaited.items() if state and state.status != "finished"]:
+                self._end(job, State("failed", f"It waits for {self.jobs[lost[0]].title}, which did not finish."))
+                JobFolder(self.out, job.name).write(self.ended[job.name])
+            elif all(awaited.values()) and self.elsewhere.get(job.name, 0) <= time.monotonic():
+                ready.append(job)
+        cores = max(usable_cores() // max(min(self.devices.at_once, len(busy) + len(ready)), 1), 1)
+        for job in () if self.stop.is_set() else ready:
+            if (gpus := self.devices.take(job.devices)) is not None:
+                self.running[pool.submit(self._attempt, job, gpus, cores)] = (job, gpus)
+
+    def _collect(self) -> None:
+        if not self.running:
+            self.stop.wait(0.2)
+        for future in wait(self.running, 1, FIRST_COMPLETED).done:
+            job, gpus = self.running.pop(future)
+            self.devices.give_back(gpus)
+            if state := future.result():
+                self._end(job, state)
+            else:
+                if job.name not in self.elsewhere:
+                    say(f"{self.tags[job.name]} Another runner has {job.title}.")
+                self.elsewhere[job.name] = time.monotonic() + SECONDS_BEFORE_ASKING_AGAIN
+
+    def _attempt(self, job: Job, gpus: list[str], cores: int) -> State | None:
+        """`None` if another runner has the job."""
+        folder, tag = JobFolder(self.out, job.name), self.tags[job.name]
+        with lock(folder.path / "lock", wait=False) as held:
+            if not held:
+                return None
+            if (state := folder.state()) and state.status == "finished":
+                return state
+            say(f"{tag} {job.title}")
+            variables = {SHARE_VARIABLE: str(cores)}
+            variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cores // job.devices, 1)))
+            if gpus:
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            torchrun = [*ONE_NODE, "--nproc-per-node", str(job.devices)] if job.devices > 1 else []
+            return Attempt(folder, torchrun, variables, lambda line: say(f"{tag}   {line}"), self.stop).run()
+
+    def _end(self, job: Job, state: State) -> None:
+        self.ended[job.name] = state
+        say(f"{self.tags[job.name]} {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())

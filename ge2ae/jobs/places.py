@@ -1,0 +1,33 @@
+"""Where a benchmark keeps its runs."""
+
+import re
+from pathlib import Path
+
+from ge2ae.benchmark.plan import Plan
+from ge2ae.benchmark.records import Record
+from ge2ae.benchmark.run_folder import RunFolder
+from ge2ae.data.options import dataset_name
+
+RUNS, FEATURES = "runs", "features"
+
+
+def label(plan: Plan) -> str:
+    """For people. Of a name, only what is harmless in any path, shell and job script is kept."""
+    words = ["trial"] * plan.is_trial + [plan.task.kind, dataset_name(plan.dataset.root), plan.config.encoder_name]
+    return re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join(word[:40] for word in words)).rstrip("_")
+
+
+class RunIndex:
+    """The run key alone finds a folder, so a renamed encoder or data set is not trained on again."""
+
+    def __init__(self, out: Path) -> None:
+        self.runs = out / RUNS
+        self.by_key = {path.name.rpartition("_")[2]: path for path in sorted(self.runs.glob("*_*"))}
+
+    def folder(self, plan: Plan) -> Path:
+        return self.by_key.setdefault(plan.run_key, self.runs / f"{label(plan)}_{plan.run_key}")
+
+    def record(self, plan: Plan) -> Record | None:
+        record = RunFolder(self.folder(plan)).record()
+        is_whole = record and record.run_key == plan.run_key and (record.metrics or not plan.task.metrics)
+        return record if is_whole else None

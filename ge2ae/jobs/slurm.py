@@ -1,0 +1,190 @@
+"""Runs jobs on a Slurm cluster, through submitit. A job's state comes from its files, since `sacct` may be absent."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from submitit import JobEnvironment, SlurmExecutor
+from submitit.core.utils import FailedJobError
+from submitit.helpers import DelayedSubmission, clean_env
+
+from ge2ae.benchmark.job_files import Job, JobFolder, State
+from ge2ae.console import say
+from ge2ae.errors import UserError
+from ge2ae.jobs.attempt import ONE_NODE, Attempt
+from ge2ae.leaderboard.publishing import write_leaderboards
+from ge2ae.locks import lock
+from ge2ae.slurm_port import port_of_job
+from ge2ae.storage import write_text
+
+SECONDS_BETWEEN_POLLS = 10
+#: How long before the time limit a run is told to save.
+WARNING_SECONDS = 300
+MOST_REQUEUES = 1000
+
+
+@dataclass(frozen=True)
+class Cluster:
+    #: 0 runs on CPUs, on one node.
+    gpus_per_node: int = 8
+    cpus_per_device: int = 8
+    minutes: int = 24 * 60
+    #: Any other option of `sbatch`, by its long name.
+    sbatch: Mapping[str, str | bool] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, options: Sequence[str]) -> "Cluster":
+        own: dict[str, Any] = {}
+        sbatch: dict[str, str | bool] = {}
+        for option in options:
+            key, equals, value = option.partition("=")
+            key = key.lstrip("-").replace("-", "_")
+            if not re.fullmatch(r"[a-z_]+", key) or "\n" in value:
+                raise UserError(f"--slurm-option {option!r} is not KEY=VALUE on one line.")
+            if key in ("time", "nodes", "ntasks", "ntasks_per_node", "cpus_per_task", "dependency", "job_name"):
+                raise UserError(f"ge2ae sets sbatch's {key} itself. Use --devices, minutes or cpus_per_device.")
+            if key not in ("gpus_per_node", "cpus_per_device", "minutes"):
+                sbatch[key] = value if equals else True
+            elif value.isdecimal() and (int(value) or key == "gpus_per_node"):
+                own[key] = int(value)
+            else:
+                raise UserError(f"--slurm-option {key} is {value!r}. Give a whole number.")
+        return cls(**own, sbatch=sbatch)
+
+    def nodes(self, devices: int) -> int:
+        nodes = math.ceil(devices / self.gpus_per_node) if self.gpus_per_node else 1
+        if devices % nodes:
+            raise UserError(f"{devices} devices do not spread evenly over {nodes} nodes. Change --devices.")
+        return nodes
+
+
+class SlurmTask:
+    """What runs on each node of a job. Only the first node's notes how the job ended."""
+
+    def __init__(self, folder: JobFolder, baseline: str | None) -> None:
+        self.folder, self.baseline = folder, baseline
+
+    def __call__(self) -> None:
+        slurm, devices = JobEnvironment(), self.folder.job().devices
+        place: Sequence[str] = ONE_NODE
+        if slurm.num_nodes > 1:
+            place = ["--nnodes", str(slurm.num_nodes), "--node-rank", str(slurm.node)]
+            place += ["--master-addr", slurm.hostnames[0], "--master-port", port_of_job(slurm.raw_job_id)]
+        torchrun = [*place, "--nproc-per-node", str(devices // slurm.num_nodes)] if devices > 1 else []
+        self.attempt = Attempt(self.folder, torchrun)
+        with ThreadPoolExecutor(1) as pool:  # submitit's signal handler, which calls `checkpoint`, takes this thread.
+            self.outcome: Future[bool] = pool.submit(self._run if slurm.node == 0 else self._assist)
+            if not self.outcome.result():
+                raise SystemExit(1)
+
+    def checkpoint(self) -> DelayedSubmission:
+        """On pre-emption or at the time limit: wait for the run to save, and then be requeued."""
+        self.attempt.stop.set()
+        self.outcome.result()
+        return DelayedSubmission(SlurmTask(self.folder, self.baseline))
+
+    def _run(self) -> bool:
+        with lock(self.folder.path / "lock", wait=True):
+            finished = self.attempt.run().status == "finished"
+        write_leaderboards(self.folder.out, self.baseline)
+        return finished
+
+    def _assist(self) -> bool:
+        """Its run stops on the first node's word. Failing then would end the job before that node has requeued it."""
+        status, _ = self.attempt.run_process()
+        return status == 0 or status > 128
+
+
+def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | None) -> dict[str, str]:
+    """The Slurm id of each job. One that is in the queue already is not submitted again."""
+    ids: dict[str, str] = {}
+    with lock(out / ".submitting", wait=True), clean_env():
+        queue = _queue()
+        for job in jobs:
+            folder = JobFolder(out.absolute(), job.name)
+            noted = folder.path / "slurm_id"
+            if noted.is_file() and queue.get(known := noted.read_text()) == job.name:
+                ids[job.name] = known
+                say(f"In the queue already as {known}: {job.title}")
+            elif (state := folder.state()) is None or state.status != "finished":
+                folder.clear_state()
+                awaited = [ids[name] for name in job.after if name in ids]
+                ids[job.name] = _submit(job, SlurmTask(folder, baseline), cluster, awaited)
+                write_text(noted, ids[job.name])
+                say(f"Submitted as {ids[job.name]}: {job.title}")
+    return ids
+
+
+def follow(jobs: Sequence[Job], out: Path, ids: Mapping[str, str]) -> dict[str, State]:
+    """Wait until the queue holds none of the jobs."""
+    say("Waiting for the jobs. Ctrl-C leaves them running, and each one updates the leaderboard.")
+    ended: dict[str, State] = {}
+    while True:
+        try:
+            queue = _queue()
+        except UserError as error:  # A busy controller is no reason to give up on a week's runs.
+            say(str(error))
+            queue = dict.fromkeys(ids.values(), "")
+        for job in (job for job in jobs if job.name not in ended and ids.get(job.name) not in queue):
+            folder = JobFolder(out, job.name)
+            if (state := folder.state()) is None:
+                lost = any(ended[name].status != "finished" for name in job.after if name in ended)
+                cause = (
+                    "It waits for a job that did not finish." if lost else f"Slurm ended it; see {folder.path}/slurm."
+                )
+                folder.write(state := State("failed", cause))
+            ended[job.name] = state
+            say(f"[{len(ended)}/{len(jobs)}] {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())
+        if len(ended) == len(jobs):
+            return ended
+        time.sleep(SECONDS_BETWEEN_POLLS)
+
+
+def check(jobs: Sequence[Job], out: Path, cluster: Cluster) -> None:
+    if not shutil.which("sbatch"):
+        raise UserError("--slurm needs sbatch, which is not on the PATH. Run this on the cluster's login node.")
+    if re.search(r"[%\n\\]", str(out.absolute())):
+        raise UserError(f"Slurm reads % and \\ in a path as patterns. Give another --out than {out.absolute()}.")
+    for job in jobs:
+        cluster.nodes(job.devices)
+
+
+def _submit(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> str:
+    nodes = cluster.nodes(job.devices)
+    per_node = job.devices // nodes
+    executor = SlurmExecutor(task.folder.path / "slurm", max_num_timeout=MOST_REQUEUES)
+    executor.update_parameters(
+        job_name=job.name,
+        nodes=nodes,
+        ntasks_per_node=1,
+        cpus_per_task=cluster.cpus_per_device * per_node,
+        gpus_per_node=per_node if cluster.gpus_per_node and "gres" not in cluster.sbatch else None,
+        time=cluster.minutes,
+        signal_delay_s=min(WARNING_SECONDS, 6 * cluster.minutes),
+        dependency=":".join(["afterok", *awaited]) if awaited else None,
+        stderr_to_stdout=True,
+        # Since Slurm 22.05, srun does not take the first from sbatch.
+        srun_args=[f"--cpus-per-task={cluster.cpus_per_device * per_node}", "--kill-on-bad-exit=1"],
+        additional_parameters={"requeue": True, "kill_on_invalid_dep": "yes", **cluster.sbatch},
+    )
+    try:
+        return str(executor.submit(task).job_id)
+    except FailedJobError as error:
+        raise UserError(f"Slurm refused {job.title}: {str(error).strip()} Check --slurm-option.") from error
+
+
+def _queue() -> dict[str, str]:
+    """The name of each of this user's jobs that is waiting or running, by its id."""
+    command = ["squeue", "--noheader", f"--user={os.getuid()}", "--format=%i %j"]
+    listed = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if listed.returncode:
+        raise UserError(f"squeue failed: {listed.stderr.strip()}")
+    return dict(line.partition(" ")[::2] for line in listed.stdout.splitlines())

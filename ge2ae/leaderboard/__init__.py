@@ -1,0 +1,1 @@
+"""From result records to tables. Nothing here imports torch or OpenMMLab."""

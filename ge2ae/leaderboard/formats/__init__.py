@@ -1,0 +1,14 @@
+"""One file for each format of the leaderboard. In all of them, a name stays text."""
+
+from collections.abc import Callable
+
+from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.formats import latex, markdown, page, plain_data
+
+FORMATS: dict[str, Callable[[Board], str]] = {
+    "md": markdown.render,
+    "html": page.render,
+    "tex": latex.render,
+    "csv": plain_data.render_csv,
+    "json": plain_data.render_json,
+}

@@ -1,0 +1,34 @@
+"""Markdown that reads well in a terminal too."""
+
+import re
+
+from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.reported import HEADING, reported_sheets
+from ge2ae.leaderboard.sheets import LEGEND, SIGNATURE, Sheet, measured_sheets
+
+#: An underscore inside a word is text already, and so is a bracket that no link's address follows.
+SPECIAL = re.compile(r"[\\`*<>|&~$#]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+
+
+def render(board: Board) -> str:
+    parts = [f"# {SIGNATURE}", LEGEND, *map(sheet_as_markdown, measured_sheets(board))]
+    if board.reported:
+        parts += [f"# {HEADING}", *map(sheet_as_markdown, reported_sheets())]
+    return "\n\n".join(parts) + "\n"
+
+
+def sheet_as_markdown(sheet: Sheet) -> str:
+    header = list(map(_text, sheet.header))
+    body = [[f"**{_text(cell.text)}**" if cell.bold else _text(cell.text) for cell in line] for line in sheet.lines]
+    first, *widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
+    lines = [
+        "| " + " | ".join([name.ljust(first), *map(str.rjust, numbers, widths)]) + " |"
+        for name, *numbers in (header, rule, *body)
+    ]
+    notes = "\n".join(f"- For {_text(note)}" for note in sheet.notes)
+    return "\n\n".join(filter(None, [f"## {_text(sheet.title)}", _text(sheet.caption), "\n".join(lines), notes]))
+
+
+def _text(text: str) -> str:
+    return SPECIAL.sub(r"\\\g<0>", re.sub(r"[\x00-\x20\x7f-\x9f]+", " ", text).strip())
