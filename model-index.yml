@@ -4,6 +4,10 @@ Collections:
     README: README.md
     Paper:
       Title: "The Devil is in the Frequency: Geminated Gestalt Autoencoder for Self-Supervised Visual Pre-Training"
+  - Name: GFNet
+    README: README.md
+    Paper:
+      Title: Global Filter Networks for Image Classification
 Models:
   # pretrain
   - Name: ge2ae_own-images
@@ -182,3 +186,43 @@ Models:
     In Collection: Ge2-AE
     Config: mm_configs/segmentation/upernet_vit-large_160k_ade20k.py
     Metadata: {Training Data: ADE20K}
+  # GFNet
+  - Name: finetune_384px_30e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/finetune_384px_30e_in1k.py
+  - Name: supervised_gfnet-b_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-b_300e_in1k.py
+  - Name: supervised_gfnet-h-b_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-h-b_300e_in1k.py
+  - Name: supervised_gfnet-h-s_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-h-s_300e_in1k.py
+  - Name: supervised_gfnet-h-ti_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-h-ti_300e_in1k.py
+  - Name: supervised_gfnet-s_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-s_300e_in1k.py
+  - Name: supervised_gfnet-ti_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-ti_300e_in1k.py
+  - Name: supervised_gfnet-xs_300e_in1k
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/supervised_gfnet-xs_300e_in1k.py
+  - Name: transfer_1000e_flowers-cars
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/transfer_1000e_flowers-cars.py
+  - Name: transfer_200e_cifar
+    In Collection: GFNet
+    Config: mm_configs/classification/gfnet/transfer_200e_cifar.py
+  - Name: semantic-fpn_80k_ade20k
+    In Collection: GFNet
+    Config: mm_configs/segmentation/semantic-fpn_80k_ade20k.py
+  - Name: semantic-fpn_quick
+    In Collection: GFNet
+    Config: mm_configs/segmentation/semantic-fpn_quick.py
+  - Name: semantic-fpn_smoke
+    In Collection: GFNet
+    Config: mm_configs/segmentation/semantic-fpn_smoke.py

@@ -16,6 +16,7 @@ from ge2ae.engine.probe_loop import ProbeLoop
 from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.schedule import WarmupDecayLR
 from ge2ae.models.ge2ae import Ge2AE
+from ge2ae.models.gfnet_backbone import GFNetBackbone
 from ge2ae.models.losses import FocalFrequencyLoss
 from ge2ae.models.probes import KNNHead, LogisticHead
 from ge2ae.models.pyramid import SimpleFPN
@@ -24,6 +25,7 @@ from ge2ae.models.pyramid import SimpleFPN
 for _registry, _name, _component in (
     (mmpretrain.registry.MODELS, "Ge2AE", Ge2AE),
     (mmpretrain.registry.MODELS, "Ge2AEViT", build_vit),
+    (mmpretrain.registry.MODELS, "GFNet", GFNetBackbone),
     (mmpretrain.registry.MODELS, "FocalFrequencyLoss", FocalFrequencyLoss),
     (mmpretrain.registry.MODELS, "Ge2AEKNNHead", KNNHead),
     (mmpretrain.registry.MODELS, "Ge2AELogisticHead", LogisticHead),

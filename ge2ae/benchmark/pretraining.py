@@ -12,7 +12,7 @@ from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.encoders.stored import DECODERS
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import VIT_SIZES
+from ge2ae.models.architecture import named_architecture
 
 CONFIG = "pretrain/ge2ae_own-images.py"
 PAPER_PEAK, PAPER_BATCH, PAPER_WIDTH = 2.4e-3, 4096, 768
@@ -38,7 +38,7 @@ def plan_pretraining(flags: Mapping[str, Any], cfg_options: Mapping[str, Any]) -
         recipe.effective_batch_size = (
             max(min(recipe.effective_batch_size, len(dataset.train.samples)) // devices, 1) * devices
         )
-    width = encoder.architecture.width if encoder else VIT_SIZES[recipe.model.backbone.arch][0]
+    width = encoder.architecture.width if encoder else named_architecture(recipe.model.backbone.arch).width
     recipe.auto_scale_lr.base_batch_size = recipe.effective_batch_size
     recipe.optim_wrapper.optimizer.lr = peak_rate(recipe.effective_batch_size, width)
     for name, part in encoder.parts.items() if encoder else ():

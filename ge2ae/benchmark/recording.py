@@ -88,7 +88,7 @@ def make_record(
 
 def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
     if "scores" in (rates := plan.config.get("tuning") or {}):
-        return Tuning("learning rate", list(plan.config.swept_rates), list(rates["scores"]), rates["rate"])
+        return Tuning("base learning rate", list(plan.config.swept_rates), list(rates["scores"]), rates["rate"])
     if scores := getattr(head := getattr(runner.bare_model, "head", None), "candidate_scores", None):
         return Tuning("L2 penalty", list(head.candidates), scores, head.l2)  # type: ignore[union-attr]
     return None

@@ -27,6 +27,7 @@ from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
 from ge2ae.engine.launch_config import for_this_launch
 from ge2ae.engine.probe_loop import ProbeLoop
 from ge2ae.engine.ranks import on_main
+from ge2ae.engine.reconstruction import ReconstructionHook
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.engine.watching import SamplesHook
 from ge2ae.errors import UserError
@@ -60,6 +61,8 @@ def train(
             say(f"Resuming from {checkpoint}.")
         elif plan.task.kind == PRETRAIN and plan.encoder:
             weights.load_decoders(runner.bare_model, plan.encoder)
+        elif plan.config.get("keep_classifier"):
+            weights.load_classifier(runner.bare_model, weights.own_classifier(plan))
         if features and not runner.cfg.train_cfg and isinstance(runner.val_loop, ProbeLoop):
             runner.val_loop.caches = plan.feature_files(features)
         return _finish(plan, runner, path)
@@ -69,6 +72,8 @@ def _finish(plan: Plan, runner: Ge2AERunner, path: Path) -> Record:
     layout, samples = weights.encoder_layout(runner.bare_model, plan), SamplesHook()
     runner.run_details = checkpoints.details_to_store(plan) | layout
     runner.register_hook(samples)
+    if plan.task.kind == PRETRAIN:
+        runner.register_hook(ReconstructionHook())
     if runner.cfg.train_cfg:
         runner.train()
     scores = (runner.final.scores or runner.val()) if runner.cfg.get("val_cfg") else {}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -14,6 +14,8 @@ from ge2ae.encoders.file import describe, from_description
 from ge2ae.encoders.importers.own_checkpoint import encoder_tensors
 from ge2ae.encoders.stored import CLASSIFIER, DECODERS, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.errors import UserError, some_of
+from ge2ae.models.ge2ae import Ge2AE
+from ge2ae.models.vit import ViT
 from ge2ae.storage import fingerprint
 
 CLASSIFIER_PREFIXES = {"backbone.readout.fc_norm.": f"{CLASSIFIER}.fc_norm.", "head.fc.": f"{CLASSIFIER}.head."}
@@ -71,12 +73,29 @@ def load_decoders(model: Any, encoder: StoredEncoder) -> None:
             say(f"The {name} starts untrained: the encoder has none for these settings and this image size.")
 
 
+def autoencoder(encoder: StoredEncoder, name: str, mask_ratio: float = 0.75) -> Ge2AE:
+    """The encoder with the decoders that it carries."""
+    decoders = {part: encoder.parts[part] for part in DECODERS if part in encoder.parts}
+    if not decoders:
+        raise UserError(f"{name} has no decoder. Give a pre-training run, or an MAE such as hf:facebook/vit-mae-base.")
+    sizes: Any = {part: {k: v for k, v in each.settings.items() if k != "norm_pix"} for part, each in decoders.items()}
+    terms = [{"pixel_decoder": "pix-re", "frequency_decoder": "freq-re"}[part] for part in decoders]
+    norm_pix = next(iter(decoders.values())).settings["norm_pix"]
+    model = Ge2AE(cast(ViT, encoder.build()), terms=terms, mask_ratio=mask_ratio, norm_pix=norm_pix, **sizes)
+    for part, each in decoders.items():
+        check_tensors(model.get_submodule(part), each.tensors, f"the {part} of {name}")
+        model.get_submodule(part).load_state_dict(each.tensors)
+    return model
+
+
 def own_classifier(plan: Plan) -> Part:
     """The encoder's classifier, with one row for each of the data's classes, in the data's order."""
     classifier = plan.encoder.parts.get(CLASSIFIER) if plan.encoder and plan.task.kind == "finetune" else None
     if classifier is None:
         raise UserError(
-            "There is nothing to test. Give a CHECKPOINT, or a finetune config and an encoder with a classifier."
+            "This config continues the encoder's own classifier, and it has none. Give an encoder that has one."
+            if plan.config.get("keep_classifier")
+            else "There is nothing to test. Give a CHECKPOINT, or a finetune config and an encoder with a classifier."
         )
     known, wanted = classifier.settings["classes"], list(plan.dataset.classes)
     if known == wanted:
@@ -95,6 +114,10 @@ def own_classifier(plan: Plan) -> Part:
 
 
 def load_classifier(model: Any, classifier: Part) -> None:
-    modules = nn.ModuleDict({**dict(model.backbone.readout.named_children()), "head": model.head.fc})
+    load_classifier_into(model.backbone, model.head.fc, classifier)
+
+
+def load_classifier_into(backbone: Any, head: nn.Module, classifier: Part) -> None:
+    modules = nn.ModuleDict({**dict(backbone.readout.named_children()), "head": head})
     check_tensors(modules, classifier.tensors, "the encoder's classifier")
     modules.load_state_dict(classifier.tensors)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from ge2ae.cli.arguments import add_run_arguments, cfg_options, data_options, given, positive
 from ge2ae.console import say
-from ge2ae.models.architecture import VIT_SIZES
+from ge2ae.models.architecture import NAMED_ARCHITECTURES, VIT_SIZES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", help="a folder of images, at any depth")
     parser.add_argument("--out", type=Path, required=True, help="gets encoder.safetensors and the checkpoints")
-    parser.add_argument("--arch", choices=VIT_SIZES, help="default: base")
+    parser.add_argument("--arch", choices=NAMED_ARCHITECTURES, metavar="|".join(VIT_SIZES), help="default: base")
     parser.add_argument("--image-size", type=positive, help="default: 224")
     parser.add_argument("--patch-size", type=positive, help="default: 16, or 14 for huge")
     parser.add_argument("--epochs", type=positive, help="default: 100")

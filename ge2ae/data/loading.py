@@ -13,6 +13,7 @@ from ge2ae.data.dataset import Labels, Sample
 from ge2ae.data.draws import Draw, seed_host
 from ge2ae.data.images import read_mask, sample_rgb
 from ge2ae.data.reading import dataset_in_use
+from ge2ae.data.splits import evenly_spaced
 from ge2ae.errors import UnreadableImage, UserError, some_of
 
 FEWEST_SKIPS, IMAGES_FOR_EACH_SKIP = 5, 1000
@@ -34,8 +35,6 @@ class Ge2AEDataset(BaseDataset):
         chosen = {"train": dataset.train, "eval": dataset.eval}.get(split)
         if chosen is None:
             raise UserError(f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels.")
-        total = len(chosen.samples)
-        count = min(limit or total, total)
         super().__init__(
             metainfo={"classes": dataset.classes},
             pipeline=pipeline,
@@ -43,10 +42,10 @@ class Ge2AEDataset(BaseDataset):
             lazy_init=True,
         )
         self.mask_classes = dataset.mask_classes
-        self.data_list = [chosen.samples[index * total // count] for index in range(count)]
+        self.data_list = list(evenly_spaced(chosen.samples, limit))
         self.full_init()
         #: In memory that the loader's workers share.
-        self.unreadable = torch.zeros(count, dtype=torch.bool).share_memory_()
+        self.unreadable = torch.zeros(len(self), dtype=torch.bool).share_memory_()
 
     def __getitem__(self, index: int | Draw) -> Any:
         """In training, the next image stands in for one that cannot be read. Evaluation never skips."""

@@ -66,6 +66,12 @@ def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: t
     return None
 
 
+def evenly_spaced(samples: list[Sample], limit: int | None) -> list[Sample]:
+    if limit is None or limit >= len(samples):
+        return samples
+    return [samples[index * len(samples) // limit] for index in range(limit)]
+
+
 def held_out_indices(labels: Iterable[object]) -> list[int]:
     """A seeded choice, from each class alike. Every class keeps a training image."""
     by_class: dict[object, list[int]] = defaultdict(list)

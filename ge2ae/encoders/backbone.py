@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, cast
 
 from mmcv.cnn import build_norm_layer
 from mmengine.logging import print_log
@@ -11,12 +12,13 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ge2ae.encoders.sources import encoder_in_use
+from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models import readouts
-from ge2ae.models.architecture import STRIDES, Grid, as_grid
+from ge2ae.models.architecture import STRIDES, GFNetArchitecture, Grid, as_grid
+from ge2ae.models.gfnet import GFNet
 from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.vit import ViT
-from ge2ae.models.wrapped import TimmEncoder
 
 OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm")
 
@@ -48,8 +50,8 @@ class Ge2AEBackbone(BaseModule):
             raise UserError(f"Unknown backbone output {output!r}. Choose from: {', '.join(OUTPUTS)}.")
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise UserError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
-        self.source, self.frozen = encoder, frozen
-        self.encoder = model = encoder_in_use(encoder).build(drop_path, checkpointing).requires_grad_(not frozen)
+        self.source, self.frozen, self.image_size = encoder, frozen, image_size
+        self.encoder = model = self._stored().build(drop_path, checkpointing).requires_grad_(not frozen)
         # Only our own ViT offers a choice of pooling.
         self.output = output if output == "pyramid" or isinstance(model, ViT) else "pooled"
 
@@ -64,15 +66,23 @@ class Ge2AEBackbone(BaseModule):
             self.readout = readouts.ViTPyramid(model, pyramid, taps, global_blocks, window_size, relative_bias, size)
         elif isinstance(model, ViT) and output == "mean_norm":
             self.readout = readouts.MeanThenNorm(model)
-        elif isinstance(model, TimmEncoder) and output == "pyramid":
-            self.readout = readouts.TimmPyramid(model, pyramid, taps)
+        elif output == "pyramid":
+            self.readout = readouts.MapPyramid(model, pyramid, taps)
         else:
             self.readout = readouts.Embedding(None if self.output == "pooled" else output)
 
     def init_weights(self) -> None:
         """Load the encoder again, since a parent's `init_cfg` has just had the chance to overwrite it."""
-        self.encoder.load_state_dict(encoder_in_use(self.source).tensors)
+        self.encoder.load_state_dict(self._stored().tensors)
         self.is_init = True
+
+    def _stored(self) -> StoredEncoder:
+        """A GFNet that is told its input size gets filters of that size to train, as its authors do."""
+        stored = encoder_in_use(self.source)
+        if self.image_size and isinstance(stored.architecture, GFNetArchitecture):
+            architecture, tensors = cast(GFNet, stored.build()).state_at(as_grid(self.image_size))
+            return replace(stored, architecture=architecture, tensors=tensors)
+        return stored
 
     def load_report(self) -> dict[str, Any]:
         """Which tensors came from the encoder, which of them this task bypasses, and which it adds."""

@@ -5,7 +5,8 @@ from typing import Any
 
 from ge2ae.encoders.sources import encoder_in_use
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import Grid, ViTArchitecture, as_grid
+from ge2ae.models.architecture import GFNET_SIZES, Grid, ViTArchitecture, as_grid
+from ge2ae.models.gfnet import GFNet
 from ge2ae.models.vit import ViT
 
 
@@ -18,9 +19,15 @@ def build_vit(
     **changes: Any,
 ) -> ViT:
     """A new ViT of size `arch` with `changes` to its architecture, or else the encoder `init` as it is."""
+    init = init or (f"random:{arch}" if arch in GFNET_SIZES else None)
     if init is None:
         return ViT(ViTArchitecture.named(arch, image_size, **changes), None, drop_path, checkpointing)
     original = encoder_in_use(init).build()
+    if isinstance(original, GFNet):
+        raise UserError(
+            f"{init} is a GFNet, whose FFT needs the whole grid, so it cannot leave the masked patches out. "
+            "Train it with labels, by a config in classification/gfnet/."
+        )
     if not isinstance(original, ViT):
         raise UserError(f"Masked pre-training needs a plain ViT, which can leave patches out. {init} is none.")
     resized = replace(original.architecture, image_size=as_grid(image_size), norm_after_pooling=False)

@@ -11,7 +11,7 @@ from ge2ae.encoders.file import FILE_NAME, read_encoder
 from ge2ae.encoders.importers import huggingface, read_checkpoint_file, timm_models
 from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
+from ge2ae.models.architecture import NAMED_ARCHITECTURES, Normalization, named_architecture
 from ge2ae.storage import fingerprint
 
 RANDOM, HF, TIMM = "random:", "hf:", "timm:"
@@ -43,7 +43,7 @@ def absolute_source(source: str) -> str:
     """The same source, from any working directory."""
     if source.startswith(RANDOM):
         original = source.removeprefix(RANDOM)
-        return source if original in VIT_SIZES else RANDOM + absolute_source(original)
+        return source if original in NAMED_ARCHITECTURES else RANDOM + absolute_source(original)
     for prefix in (HF, TIMM_FOLDER):
         if source.startswith(prefix) and (folder := Path(source.removeprefix(prefix)).expanduser()).is_dir():
             return prefix + str(folder.absolute())
@@ -58,8 +58,8 @@ def _read(source: str) -> StoredEncoder:
     if not source.startswith(RANDOM):
         return _read_file(Path(source))
     original = source.removeprefix(RANDOM)
-    if original in VIT_SIZES:
-        return _twin(StoredEncoder(ViTArchitecture.named(original), Normalization(), {}, Provenance("untrained")))
+    if original in NAMED_ARCHITECTURES:
+        return _twin(StoredEncoder(named_architecture(original), Normalization(), {}, Provenance("untrained")))
     # The twin of a timm model needs no download.
     twin = timm_models.read(original.removeprefix(TIMM), False) if original.startswith(TIMM) else _read(original)
     return _twin(twin)
@@ -81,7 +81,7 @@ def _read_file(path: Path) -> StoredEncoder:
     if not path.is_file():
         raise UserError(
             f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
-            f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(VIT_SIZES)}."
+            f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
         )
     return read_encoder(path) if path.suffix == ".safetensors" else read_checkpoint_file(path)
 

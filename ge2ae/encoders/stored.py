@@ -10,14 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from ge2ae.errors import UserError, some_of
-from ge2ae.models.architecture import Architecture, Normalization, TimmArchitecture, ViTArchitecture
+from ge2ae.models.architecture import Architecture, GFNetArchitecture, Normalization, TimmArchitecture, ViTArchitecture
 from ge2ae.models.encoder import Encoder
+from ge2ae.models.gfnet import GFNet
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
 from ge2ae.storage import fingerprint
 
 #: By the `family` in an encoder file: how it is described, and the module that this builds.
-FAMILIES: dict[str, tuple[Any, Any]] = {"vit": (ViTArchitecture, ViT), "timm": (TimmArchitecture, TimmEncoder)}
+FAMILIES: dict[str, tuple[Any, Any]] = {
+    "vit": (ViTArchitecture, ViT),
+    "gfnet": (GFNetArchitecture, GFNet),
+    "timm": (TimmArchitecture, TimmEncoder),
+}
 CLASSIFIER = "classifier"
 DECODERS = ("pixel_decoder", "frequency_decoder")
 
@@ -103,7 +108,7 @@ class StoredEncoder:
 
     def _blank(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         # Initialising a large ViT takes longer than loading it. timm's models compute buffers that no file holds.
-        device = "meta" if isinstance(self.architecture, ViTArchitecture) else "cpu"
+        device = "cpu" if isinstance(self.architecture, TimmArchitecture) else "meta"
         with torch.device(device), torch.random.fork_rng(devices=[]):
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 

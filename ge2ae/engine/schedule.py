@@ -7,7 +7,11 @@ from mmengine.optim import OptimWrapper, _ParamScheduler
 
 from ge2ae.errors import UserError
 
-DECAYS = {"cosine": lambda done: (1 + math.cos(math.pi * done)) / 2, "linear": lambda done: 1 - done}
+DECAYS = {
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "poly": lambda done: max(1 - done, 0) ** 0.9,
+}
 
 
 class WarmupDecayLR(_ParamScheduler):
@@ -23,7 +27,7 @@ class WarmupDecayLR(_ParamScheduler):
         by_epoch: bool = False,
     ) -> None:
         if decay not in DECAYS or not 0 <= warmup <= 1 or by_epoch:
-            raise UserError("WarmupDecayLR needs by_epoch=False, warmup from 0 to 1, and decay cosine or linear.")
+            raise UserError(f"WarmupDecayLR needs by_epoch=False, warmup from 0 to 1, and a decay of {set(DECAYS)}.")
         self.accumulation = optimizer._accumulative_counts
         self.steps = math.ceil(end / self.accumulation)
         self.warmup_steps, self.decay, self.floor = round(warmup * self.steps), decay, floor

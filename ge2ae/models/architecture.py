@@ -1,9 +1,11 @@
 """How an encoder describes itself, in plain values that an encoder file stores."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ge2ae.errors import UserError
+from ge2ae.limits import LARGEST_DIMENSION, MOST_MLP_RATIO, MOST_STAGES
 
 Grid = tuple[int, int]
 
@@ -28,7 +30,12 @@ class Normalization:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
     def __post_init__(self) -> None:
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+        if (
+            len(self.mean) != 3
+            or len(self.std) != 3
+            or not all(map(math.isfinite, (*self.mean, *self.std)))
+            or min(self.std) <= 0
+        ):
             raise UserError(f"{self} needs three means and three positive deviations.")
 
 
@@ -54,9 +61,9 @@ class ViTArchitecture:
     norm_after_pooling: bool = False
 
     def __post_init__(self) -> None:
-        sizes = (self.width, self.depth, self.heads, self.patch_size, *self.image_size)
-        if len(self.image_size) != 2 or any(type(size) is not int or size < 1 for size in sizes):
-            raise UserError(f"Every size must be a positive whole number in {self}.")
+        check_sizes(self, self.width, self.depth, self.heads, self.patch_size, self.registers + 1)
+        if not (0 < self.mlp_ratio <= MOST_MLP_RATIO and 0 < self.norm_eps < 1):
+            raise UserError(f"The MLP ratio or the norm's epsilon is out of range in {self}.")
         if self.width % self.heads or self.width % 4:
             raise UserError(f"The width {self.width} must be a multiple of 4 and of the {self.heads} heads.")
         if any(side % self.patch_size for side in self.image_size):
@@ -82,6 +89,73 @@ class ViTArchitecture:
     def prefix_tokens(self) -> int:
         return 1 + self.registers
 
+    @property
+    def map_strides(self) -> tuple[int, ...]:
+        return (self.patch_size,) * self.depth
+
+    @property
+    def map_widths(self) -> tuple[int, ...]:
+        return (self.width,) * self.depth
+
+
+GFNET_SIZES = {  # widths, depths, patch size, LayerScale's first value, image size
+    "gfnet-micro": ((128,), (4,), 4, None, 32),
+    "gfnet-ti": ((256,), (12,), 16, None, 224),
+    "gfnet-xs": ((384,), (12,), 16, None, 224),
+    "gfnet-s": ((384,), (19,), 16, None, 224),
+    "gfnet-b": ((512,), (19,), 16, None, 224),
+    "gfnet-h-ti": ((64, 128, 256, 512), (3, 3, 10, 3), 4, 1e-3, 224),
+    "gfnet-h-s": ((96, 192, 384, 768), (3, 3, 10, 3), 4, 1e-5, 224),
+    "gfnet-h-b": ((96, 192, 384, 768), (3, 3, 27, 3), 4, 1e-6, 224),
+}
+
+
+@dataclass(frozen=True)
+class GFNetArchitecture:
+    """Each stage after the first halves the grid."""
+
+    family: ClassVar[str] = "gfnet"
+
+    widths: tuple[int, ...]
+    depths: tuple[int, ...]
+    patch_size: int
+    image_size: Grid
+    #: LayerScale's first value, or `None` for no LayerScale.
+    layer_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.widths) == len(self.depths) <= MOST_STAGES:
+            raise UserError(f"{self} needs a width and a depth for each of 1 to {MOST_STAGES} stages.")
+        check_sizes(self, *self.widths, *self.depths, self.patch_size)
+
+    @classmethod
+    def named(cls, arch: str, image_size: int | Grid | None = None) -> "GFNetArchitecture":
+        if arch not in GFNET_SIZES:
+            raise UserError(f"Unknown architecture {arch!r}. Choose from: {', '.join(GFNET_SIZES)}.")
+        widths, depths, patch_size, layer_scale, own_size = GFNET_SIZES[arch]
+        return cls(widths, depths, patch_size, as_grid(image_size or own_size), layer_scale)
+
+    @property
+    def width(self) -> int:
+        return self.widths[-1]
+
+    @property
+    def depth(self) -> int:
+        return sum(self.depths)
+
+    @property
+    def grids(self) -> list[Grid]:
+        strides = (self.patch_size << stage for stage in range(len(self.depths)))
+        return [(-(-self.image_size[0] // stride), -(-self.image_size[1] // stride)) for stride in strides]
+
+    @property
+    def map_strides(self) -> tuple[int, ...]:
+        return tuple(self.patch_size << stage for stage, depth in enumerate(self.depths) for _ in range(depth))
+
+    @property
+    def map_widths(self) -> tuple[int, ...]:
+        return tuple(width for width, depth in zip(self.widths, self.depths, strict=True) for _ in range(depth))
+
 
 #: The arguments with which a timm model takes any input size. A `fixed` one takes only its own.
 RESIZING: dict[str, dict[str, Any]] = {
@@ -106,8 +180,23 @@ class TimmArchitecture:
     map_strides: tuple[int, ...]
     map_widths: tuple[int, ...]
 
+    def __post_init__(self) -> None:
+        check_sizes(self, self.width, *self.map_strides, *self.map_widths)
 
-Architecture = ViTArchitecture | TimmArchitecture
+
+Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture
+NAMED_ARCHITECTURES = (*VIT_SIZES, *GFNET_SIZES)
+
+
+def named_architecture(name: str) -> Architecture:
+    return GFNetArchitecture.named(name) if name in GFNET_SIZES else ViTArchitecture.named(name)
+
+
+def check_sizes(architecture: Architecture, *sizes: int) -> None:
+    if len(architecture.image_size) != 2 or not all(
+        type(size) is int and 0 < size <= LARGEST_DIMENSION for size in (*sizes, *architecture.image_size)
+    ):
+        raise UserError(f"Every size must be a whole number from 1 to {LARGEST_DIMENSION} in {architecture}.")
 
 
 def as_grid(size: int | Grid) -> Grid:

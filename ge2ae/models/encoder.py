@@ -18,6 +18,10 @@ class Encoder(nn.Module, ABC):
         """The last tokens or feature map, as timm gives them."""
 
     @abstractmethod
+    def forward_maps(self, images: Tensor) -> list[Tensor]:
+        """(B, C, H, W) after each layer, as `architecture.map_strides` and `map_widths` describe them."""
+
+    @abstractmethod
     def embedding(self, features: Tensor) -> Tensor:
         """From what `forward_features` gives."""
 

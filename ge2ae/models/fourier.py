@@ -4,7 +4,8 @@ import math
 from functools import lru_cache
 
 import torch
-from timm.layers import Mlp
+import torch.nn.functional as F
+from timm.layers import DropPath, Mlp
 from torch import Tensor, nn
 
 from ge2ae.models.architecture import Grid
@@ -38,37 +39,57 @@ class FourierFilter(nn.Module):
         else:
             self.weight = nn.Parameter(0.02 * torch.randn(*grid, width))
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def complex_weight_for(self, grid: Grid) -> Tensor:
+        """Resized as GFNet's authors do it: the stored half-spectrum, unshifted, with its corners aligned."""
+        if grid == self.grid:
+            return self.complex_weight
+        planes, size = self.complex_weight.permute(3, 2, 0, 1), (grid[0], grid[1] // 2 + 1)
+        with torch.autocast(planes.device.type, enabled=False):
+            return F.interpolate(planes, size, mode="bicubic", align_corners=True).permute(2, 3, 1, 0).contiguous()
+
+    def forward(self, tokens: Tensor, grid: Grid | None = None) -> Tensor:
+        """Only a complex filter takes another `grid` than its own."""
         if self.complex_filter:
-            return self._by_fft(tokens, torch.view_as_complex(self.complex_weight))
+            grid = grid or self.grid
+            return self._by_fft(tokens, torch.view_as_complex(self.complex_weight_for(grid)), grid)
         # Keeping the real part cancels all but the point-symmetric part of Ω, (Ω[k] + Ω[-k]) / 2.
         symmetric = (self.weight + self.weight.flip(0, 1).roll((1, 1), (0, 1))) / 2
         if tokens.shape[1] > MAX_HARTLEY_TOKENS:
-            return self._by_fft(tokens, symmetric[:, : self.grid[1] // 2 + 1])
+            return self._by_fft(tokens, symmetric[:, : self.grid[1] // 2 + 1], self.grid)
         # A symmetric filter acts alike on the Hartley spectrum, which is real and so can be bf16.
         hartley = hartley_matrix(self.grid, tokens.dtype, tokens.device).expand(len(tokens), -1, -1)
         spectrum = torch.bmm(hartley, tokens)
         return torch.bmm(hartley, spectrum * symmetric.flatten(0, 1).to(spectrum.dtype))
 
-    def _by_fft(self, tokens: Tensor, half_filter: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft2(at_least_fp32(tokens).unflatten(1, self.grid), dim=(1, 2), norm="ortho")
-        return torch.fft.irfft2(spectrum * half_filter, s=self.grid, dim=(1, 2), norm="ortho").flatten(1, 2)
+    def _by_fft(self, tokens: Tensor, half_filter: Tensor, grid: Grid) -> Tensor:
+        spectrum = torch.fft.rfft2(at_least_fp32(tokens).unflatten(1, grid), dim=(1, 2), norm="ortho")
+        return torch.fft.irfft2(spectrum * half_filter, s=grid, dim=(1, 2), norm="ortho").flatten(1, 2)
 
 
 class FourierBlock(nn.Module):
     """A ViT block with the filter in place of attention. GFNet's has one residual around both halves."""
 
-    def __init__(self, grid: Grid, width: int, complex_filter: bool, single_residual: bool) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        width: int,
+        complex_filter: bool,
+        single_residual: bool,
+        layer_scale: float | None = None,
+        drop_path: float = 0.0,
+    ) -> None:
         super().__init__()
         self.single_residual = single_residual
         self.norm1 = nn.LayerNorm(width, eps=1e-6)
         self.filter = FourierFilter(grid, width, complex_filter)
         self.norm2 = nn.LayerNorm(width, eps=1e-6)
         self.mlp = Mlp(width, 4 * width)
+        self.gamma = nn.Parameter(torch.full((width,), layer_scale)) if layer_scale else None
+        self.drop_path = DropPath(drop_path)
 
-    def forward(self, x: Tensor) -> Tensor:
-        filtered = self.filter(self.norm1(x))
-        if self.single_residual:
-            return x + self.mlp(self.norm2(filtered))
-        x = x + filtered
-        return x + self.mlp(self.norm2(x))
+    def forward(self, x: Tensor, grid: Grid | None = None) -> Tensor:
+        filtered = self.filter(self.norm1(x), grid)
+        if not self.single_residual:
+            x = filtered = x + filtered
+        update = self.mlp(self.norm2(filtered))
+        return x + self.drop_path(update if self.gamma is None else self.gamma * update)

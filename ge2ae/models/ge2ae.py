@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import ge2ae.compat  # noqa: F401
@@ -86,9 +87,29 @@ class Ge2AE(BaseSelfSupervisor):
                 losses[frequency_term] = weight * focal_frequency(self._as_image(error, masked), self.beta)
         return {f"loss_{term.replace('-', '_')}": losses[term] for term in TERMS if term in losses}
 
-    def sample_visible(self, images: Tensor) -> Tensor:
-        noise = torch.rand(len(images), self.patch_count, device=images.device)
-        return noise.argsort(1)[:, : self.visible_count]
+    def sample_visible(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        device = generator.device if generator else images.device
+        noise = torch.rand(len(images), self.patch_count, generator=generator, device=device)
+        return noise.argsort(1)[:, : self.visible_count].to(images.device)
+
+    def reconstruct(self, images: Tensor, generator: torch.Generator, paste: bool = False) -> dict[str, Tensor]:
+        """The `input`, the `masked` input and each decoder's prediction, as RGB from 0 to 1."""
+        vit, visible = self.backbone.architecture, self.sample_visible(images, generator)
+        is_visible = images.new_zeros(len(images), self.patch_count, dtype=torch.bool).scatter_(1, visible, True)
+        truth, latent = patchify(images, vit.patch_size), self.backbone.forward_visible(images, visible)
+        patches = {"input": truth, "masked": truth * is_visible[..., None]}
+        for name in ("pixel_decoder", "frequency_decoder"):
+            if decoder := getattr(self, name):
+                predicted = decoder(latent, visible)
+                if self.norm_pix:
+                    variance, mean = torch.var_mean(truth, dim=-1, keepdim=True)
+                    predicted = predicted * (variance + 1e-6).sqrt() + mean
+                patches[name] = torch.where(is_visible[..., None] & paste, truth, predicted)
+        mean, std = (images.new_tensor(values)[:, None, None] for values in astuple(self.backbone.normalization))
+        return {
+            name: (unpatchify(each, vit.patch_size, vit.grid) * std + mean).clamp(0, 1)
+            for name, each in patches.items()
+        }
 
     def target(self, images: Tensor) -> Tensor:
         encoder = self.backbone.architecture

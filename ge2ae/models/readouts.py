@@ -17,7 +17,6 @@ from ge2ae.models.encoder import Encoder
 from ge2ae.models.pyramid import FeaturePyramid, cropped
 from ge2ae.models.vit import ViT
 from ge2ae.models.windows import RelativeBias
-from ge2ae.models.wrapped import TimmEncoder
 
 Norm = Callable[[int], nn.Module]
 
@@ -82,24 +81,24 @@ class ViTPyramid(nn.Module):
         return self.pyramid(maps, images.shape[2:])
 
 
-class TimmPyramid(nn.Module):
+class MapPyramid(nn.Module):
     """A hierarchical model's own stages, or with a `pyramid`, a plain model's maps resampled."""
 
-    def __init__(self, encoder: TimmEncoder, pyramid: FeaturePyramid | None, taps: Sequence[float]) -> None:
+    def __init__(self, encoder: Encoder, pyramid: FeaturePyramid | None, taps: Sequence[float]) -> None:
         super().__init__()
         strides = encoder.architecture.map_strides
         self.pyramid, self.multiple = pyramid, max(strides)
         self.taps = blocks_at(taps, len(strides)) if pyramid else _stages(encoder.architecture)
         self._freeze_bypassed(encoder)
 
-    def forward(self, encoder: TimmEncoder, images: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
         height, width = size = (images.shape[2], images.shape[3])
         maps = encoder.forward_maps(F.pad(images, (0, -width % self.multiple, 0, -height % self.multiple)))
         tapped = [maps[index] for index in self.taps]
         return self.pyramid(tapped, size) if self.pyramid else cropped(tapped, size)
 
     @torch.enable_grad()
-    def _freeze_bypassed(self, encoder: TimmEncoder) -> None:
+    def _freeze_bypassed(self, encoder: Encoder) -> None:
         """Only a trial can tell which parameters lie after the last map."""
         was_training = encoder.training
         trainable = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
@@ -117,12 +116,11 @@ def blocks_at(fractions: Sequence[float], depth: int) -> list[int]:
 
 def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
     """The width and stride of an encoder whose maps are all alike, or `None` for a hierarchical one."""
-    if not isinstance(architecture, TimmArchitecture):
-        return architecture.width, architecture.patch_size
+    is_fixed = isinstance(architecture, TimmArchitecture) and architecture.resizing == "fixed"
     kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
-    if architecture.resizing == "fixed" or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
+    if is_fixed or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
         raise UserError(
-            f"timm's {architecture.name} cannot feed a dense head, which needs any input size and maps at one "
+            f"{getattr(architecture, 'name', architecture)} cannot feed a dense head, which needs any input size and maps at one "
             f"stride or at {STRIDES}. Use it for classification only."
         )
     return kinds.pop() if len(kinds) == 1 else None
@@ -131,10 +129,9 @@ def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
 def pyramid_widths(architecture: Architecture, narrowing: bool) -> list[int]:
     if plain := plain_maps(architecture):
         return FeaturePyramid.widths(*plain, narrowing)
-    assert isinstance(architecture, TimmArchitecture)
     return [architecture.map_widths[index] for index in _stages(architecture)]
 
 
-def _stages(architecture: TimmArchitecture) -> list[int]:
+def _stages(architecture: Architecture) -> list[int]:
     last_at = {stride: index for index, stride in enumerate(architecture.map_strides)}
     return [last_at[stride] for stride in STRIDES]

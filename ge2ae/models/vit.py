@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import PatchEmbed, resample_abs_pos_embed
+from timm.layers import PatchEmbed
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ge2ae.models.architecture import Grid, Normalization, ViTArchitecture
 from ge2ae.models.encoder import Encoder
-from ge2ae.models.patches import init_linear, patchify, select, sincos_positions
+from ge2ae.models.patches import init_linear, patchify, resample_positions, select, sincos_positions
 from ge2ae.models.windows import RelativeBias, WindowBlock
 
 
@@ -69,9 +69,7 @@ class ViT(Encoder):
 
     def positions(self, grid: Grid) -> Tensor:
         """(1, 1 + N, C): the class token's position, then those of the patches in `grid`."""
-        own_grid, antialias = self.architecture.grid, self.architecture.antialias_positions
-        with torch.autocast(self.pos_embed.device.type, enabled=False):
-            return resample_abs_pos_embed(self.pos_embed, list(grid), list(own_grid), antialias=antialias)
+        return resample_positions(self.pos_embed, self.architecture.grid, grid, self.architecture.antialias_positions)
 
     def embedding(self, features: Tensor, pooling: str | None = None) -> Tensor:
         pooled = self.pool(features, pooling)
@@ -98,10 +96,13 @@ class ViT(Encoder):
         projection = self.patch_embed.proj
         patches = select(patchify(images, self.architecture.patch_size), visible)
         tokens = F.linear(patches, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias)
-        tokens = self._with_prefix(tokens + self.positions(self._grid(images))[0, 1:][visible])
+        tokens = self._with_prefix(tokens + self.positions(self.grid_of(images))[0, 1:][visible])
         for block in self.blocks:
             tokens = self._run(block, tokens)
         return self.norm(tokens)
+
+    def forward_maps(self, images: Tensor) -> list[Tensor]:
+        return self.forward_taps(images, range(len(self.blocks)))
 
     def forward_taps(
         self,
@@ -115,7 +116,7 @@ class ViT(Encoder):
         `windows` and `biases` are empty or have an entry for each block. If any block has a window
         size, the prefix tokens are dropped, since they belong to no window.
         """
-        grid, prefix = self._grid(images), self.architecture.prefix_tokens
+        grid, prefix = self.grid_of(images), self.architecture.prefix_tokens
         tokens = self._embed(images)
         if any(windows):
             tokens, prefix = tokens[:, prefix:], 0
@@ -133,12 +134,12 @@ class ViT(Encoder):
                 maps[index] = tokens[:, prefix:].transpose(1, 2).unflatten(2, grid)
         return [maps[index] for index in taps]
 
-    def _grid(self, images: Tensor) -> Grid:
+    def grid_of(self, images: Tensor) -> Grid:
         patch_size = self.architecture.patch_size
         return -(-images.shape[2] // patch_size), -(-images.shape[3] // patch_size)
 
     def _embed(self, images: Tensor) -> Tensor:
-        return self._with_prefix(self.patch_embed(images) + self.positions(self._grid(images))[:, 1:])
+        return self._with_prefix(self.patch_embed(images) + self.positions(self.grid_of(images))[:, 1:])
 
     def _with_prefix(self, tokens: Tensor) -> Tensor:
         prefix = self.cls_token + self.pos_embed[:, :1]

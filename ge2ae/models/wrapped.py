@@ -40,7 +40,6 @@ class TimmEncoder(Encoder):
         return self.model.forward_features(self._checked(images))
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
-        """All of timm's intermediate maps, (B, C, H, W), which `architecture.map_strides` describes."""
         return self.model.forward_intermediates(self._checked(images), intermediates_only=True)
 
     def layers_above(self, parameter: str) -> int:

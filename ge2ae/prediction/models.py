@@ -36,6 +36,8 @@ from ge2ae.errors import UserError
 
 @dataclass(frozen=True)
 class LoadedRun:
+    config: Config
+    model: Any
     classes: Sequence[str]
     #: From an image's path to OpenMMLab's data sample.
     predict: Callable[[str], Any]
@@ -67,7 +69,7 @@ def load_run(folder: Path) -> LoadedRun:
     def predict(path: str) -> Any:
         return model.test_step(pseudo_collate([pipeline({"img_path": path})]))[0].cpu()
 
-    return LoadedRun(classes, predict)
+    return LoadedRun(cfg, model, classes, predict)
 
 
 @torch.no_grad()

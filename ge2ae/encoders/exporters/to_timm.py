@@ -8,7 +8,8 @@ from safetensors.torch import save
 from ge2ae.console import say
 from ge2ae.encoders.keys import Tensors, renamed, take
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import RESIZING, ViTArchitecture
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import RESIZING, GFNetArchitecture, ViTArchitecture
 from ge2ae.storage import write_json
 
 TIMM_NORM_EPS = 1e-6
@@ -16,6 +17,8 @@ TIMM_NORM_EPS = 1e-6
 
 def write(encoder: StoredEncoder, path: Path) -> str:
     architecture, tensors, extra = encoder.architecture, dict(encoder.tensors), ""
+    if isinstance(architecture, GFNetArchitecture):
+        raise UserError("timm has no GFNet. Use --format onnx or ge2ae.")
     if isinstance(architecture, ViTArchitecture):
         name, (arguments, tensors) = "vit_base_patch16_224", _vit(architecture, tensors)
         if architecture.norm_eps != TIMM_NORM_EPS:

@@ -19,5 +19,5 @@ def read_checkpoint_file(path: Path) -> StoredEncoder:
             return encoder
     raise UserError(
         f"{path} is no checkpoint that ge2ae can import. It reads the ViTs of MAE, DINO, DINOv2, iBOT and "
-        "mmpretrain, and its own. For other models, try hf:ORG/NAME or timm:NAME."
+        "mmpretrain, GFNet, and its own. For other models, try hf:ORG/NAME or timm:NAME."
     )

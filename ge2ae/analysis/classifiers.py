@@ -1,0 +1,61 @@
+"""A trained classifier, from a classification run's folder or from an encoder that carries one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from mmengine.device import get_device
+from timm.data import ImageNetInfo
+from torch import Tensor, nn
+
+from ge2ae.benchmark.records import FILE_NAME as RECORD_NAME
+from ge2ae.benchmark.records import read_record
+from ge2ae.benchmark.tasks import find_task
+from ge2ae.benchmark.weights import load_classifier_into
+from ge2ae.encoders.backbone import Ge2AEBackbone
+from ge2ae.encoders.sources import absolute_source, open_encoder
+from ge2ae.encoders.stored import CLASSIFIER
+from ge2ae.errors import UserError
+from ge2ae.models.encoder import Encoder
+from ge2ae.prediction.models import load_run
+
+USUAL_CROP_RATIO = 224 / 256
+
+
+@dataclass(frozen=True)
+class Classifier:
+    encoder: Encoder
+    #: From normalised images to logits.
+    logits: Callable[[Tensor], Tensor]
+    classes: Sequence[str]
+    #: How it is evaluated.
+    image_size: int
+    crop_ratio: float
+    is_differentiable: bool = True
+
+
+def open_classifier(name: str, source: str) -> Classifier:
+    record = read_record(path) if (path := Path(source, RECORD_NAME)).is_file() else None
+    if record and find_task(record.task).labels == "classes":
+        run = load_run(Path(source))
+        evaluation = (record.image_size, run.config.eval_crop_ratio)
+        return Classifier(run.model.backbone.encoder, run.model, run.classes, *evaluation, record.task != "knn")
+    stored = open_encoder(source)
+    if (part := stored.parts.get(CLASSIFIER)) is None:
+        raise UserError(f"{name} has no classifier. Give the folder of a `linear` or `finetune` run of it.")
+    backbone = Ge2AEBackbone(absolute_source(source), part.settings["output"]).eval().to(get_device())
+    head = nn.Linear(stored.architecture.width, len(part.settings["classes"]), device=get_device())
+    load_classifier_into(backbone, head, part)
+    evaluation = (min(stored.architecture.image_size), USUAL_CROP_RATIO)
+    return Classifier(backbone.encoder, lambda images: head(backbone(images)[0]), part.settings["classes"], *evaluation)
+
+
+def spoken(name: str) -> str:
+    """An ImageNet synset in words, and any other class as it is."""
+    return _synsets()[name].partition(",")[0] if name in _synsets() else name
+
+
+@cache
+def _synsets() -> dict[str, str]:
+    return ImageNetInfo().label_descriptions(as_dict=True)

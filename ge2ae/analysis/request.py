@@ -1,0 +1,57 @@
+"""What an analysis is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ge2ae.data.dataset import Dataset, Labels, Sample
+from ge2ae.data.reading import read_dataset
+from ge2ae.data.splits import evenly_spaced
+from ge2ae.encoders.sources import open_encoder, split_name
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.errors import UserError
+
+
+@dataclass(frozen=True)
+class Request:
+    sources: Sequence[str]
+    images: Path | None = None
+    data_options: Mapping[str, str] = field(default_factory=dict)
+    limit: int | None = None
+    image_size: int | None = None
+    seed: int = 0
+    mask_ratio: float = 0.75
+    paste: bool = False
+    classes: Sequence[str] = ()
+    sizes: Sequence[int] = ()
+
+    def named_sources(self) -> dict[str, str]:
+        named = dict(map(split_name, self.sources))
+        if len(named) < len(self.sources):
+            raise UserError("Two encoders have the same name. Tell them apart with NAME=ENCODER.")
+        return named
+
+    def encoders(self) -> dict[str, StoredEncoder]:
+        return {name: open_encoder(source) for name, source in self.named_sources().items()}
+
+    def dataset(self, labels: Labels) -> Dataset:
+        if self.images is None:
+            raise UserError("This analysis needs images. Give their folder after the kind.")
+        return read_dataset(labels, self.images, self.data_options)
+
+    def samples(self, usual_limit: int | None = None, fewest: int = 1) -> list[Sample]:
+        samples = evenly_spaced(self.dataset("none").train.samples, self.limit or usual_limit)
+        if len(samples) < fewest:
+            raise UserError(f"{len(samples)} images are too few for a sound estimate. Give at least {fewest}.")
+        return samples
+
+
+@dataclass(frozen=True)
+class Finding:
+    figure: Figure
+    numbers: dict[str, Any]
+    #: Lines for the console.
+    summary: Sequence[str] = ()

@@ -1,0 +1,38 @@
+"""Draw one of the papers' analyses for some encoders, and write the numbers behind it."""
+
+import argparse
+from pathlib import Path
+
+from ge2ae.analysis import KINDS
+from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, data_options, positive
+from ge2ae.console import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = "; ".join(f"{kind}: {about}" for kind, (_, about) in KINDS.items())
+    parser.add_argument("kind", choices=KINDS, metavar="KIND", help=kinds)
+    parser.add_argument("images", nargs="?", type=Path, help="a folder; labelled for resolution, and unused by filters")
+    parser.add_argument("--encoder", action="append", required=True, help=f"{ENCODER_HELP} (repeatable)")
+    parser.add_argument("--out", type=Path, required=True, help="a folder, which gets KIND.{png,pdf,json}")
+    parser.add_argument("--limit", type=positive, help="evenly spaced images to use (default: all, or a few to show)")
+    parser.add_argument("--image-size", type=positive, help="for power-law, cka and attention (default: the encoder's)")
+    parser.add_argument("--mask-ratio", type=float, default=0.75, help="for reconstruct (default: 0.75)")
+    parser.add_argument("--seed", type=int, default=0, help="of reconstruct's masks")
+    parser.add_argument("--paste", action="store_true", help="for reconstruct: show the true visible patches")
+    parser.add_argument(
+        "--class", action="append", default=[], dest="classes", help="for attention (default: the two likeliest)"
+    )
+    parser.add_argument("--sizes", nargs="+", type=positive, default=[], help="for resolution (default: 128 to 448)")
+    add_data_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ge2ae.analysis.figures import analyze
+    from ge2ae.analysis.request import Request
+
+    names = ("images", "limit", "image_size", "seed", "mask_ratio", "paste", "classes", "sizes")
+    options = data_options(args, args.images) if args.images else {}
+    request = Request(args.encoder, data_options=options, **{name: getattr(args, name) for name in names})
+    for line in analyze(args.kind, request, args.out).summary:
+        print(line)
+    say(f"Wrote {args.out / args.kind}.{{png,pdf,json}}.")

@@ -1,0 +1,41 @@
+"""A picture of what pre-training has learned so far."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from torchvision.utils import save_image
+
+from ge2ae.data.draws import Draw
+from ge2ae.storage import atomic_path
+
+FILE_NAME = "reconstruction.png"
+IMAGES = 8
+SECONDS_BETWEEN_PICTURES = 60
+
+
+class ReconstructionHook(Hook):
+    """The same images and masks each time, in rows: input, masked input, and each decoder's prediction."""
+
+    def __init__(self) -> None:
+        self.drawn_at = time.monotonic()
+
+    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if self.is_last_train_iter(runner) or time.monotonic() - self.drawn_at >= SECONDS_BETWEEN_PICTURES:
+            self._draw(runner)
+            self.drawn_at = time.monotonic()
+
+    @master_only
+    @torch.no_grad()
+    def _draw(self, runner: Any) -> None:
+        """The random numbers that it uses are not missed, since the next step seeds its own."""
+        model, loader = runner.bare_model, runner.train_dataloader
+        draws = [Draw(number * len(loader.dataset) // IMAGES, 0, number) for number in range(IMAGES)]
+        images = model.data_preprocessor(loader.collate_fn([loader.dataset[draw] for draw in draws]))["inputs"]
+        pictures = model.eval().reconstruct(images, torch.Generator().manual_seed(0))
+        model.train()
+        with atomic_path(Path(runner.work_dir, FILE_NAME)) as partial:
+            save_image(torch.cat(list(pictures.values())), partial, "PNG", nrow=IMAGES)

@@ -1,0 +1,4 @@
+_base_ = "supervised_gfnet-ti_300e_in1k.py"
+
+encoder = "random:gfnet-s"
+model = dict(backbone=dict(drop_path=0.15))

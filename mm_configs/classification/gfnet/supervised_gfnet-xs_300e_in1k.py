@@ -1,0 +1,3 @@
+_base_ = "supervised_gfnet-ti_300e_in1k.py"
+
+encoder = "random:gfnet-xs"
