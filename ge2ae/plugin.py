@@ -6,6 +6,7 @@ from ge2ae.compat.coco_metric import InstancesCocoMetric
 import mmpretrain.registry
 from mmengine import registry
 
+from ge2ae.data.cropping import CropPreprocessor, LoadRandomCrop
 from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.pretraining import build_vit
@@ -34,6 +35,8 @@ for _registry, _name, _component in (
     (registry.DATASETS, "Ge2AEDataset", Ge2AEDataset),
     (registry.DATA_SAMPLERS, "Ge2AEWholeBatchSampler", WholeBatchSampler),
     (registry.TRANSFORMS, "Ge2AELoadImage", LoadImage),
+    (registry.TRANSFORMS, "Ge2AELoadRandomCrop", LoadRandomCrop),
+    (registry.MODELS, "Ge2AECropPreprocessor", CropPreprocessor),
     (registry.TRANSFORMS, "Ge2AELoadMask", LoadMask),
     (registry.METRICS, "Ge2AECocoMetric", InstancesCocoMetric),
     (registry.HOOKS, "Ge2AECheckpointHook", SafeCheckpointHook),

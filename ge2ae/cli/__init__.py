@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 import ge2ae
-from ge2ae.cli import analyze, benchmark, demo, export, leaderboard, predict, pretrain, test, train
+from ge2ae.cli import analyze, benchmark, demo, export, leaderboard, predict, pretrain, speed, test, train
 from ge2ae.exits import exit_status
 
-COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test, predict, export, analyze)
+COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -10,12 +10,22 @@ from ge2ae.data.dataset import Sample
 from ge2ae.errors import UnreadableImage, UserError
 
 
-def read_rgb(path: str) -> np.ndarray:
-    """(H, W, 3) uint8, turned upright by its EXIF tag. Alpha is dropped."""
+def read_image(path: str) -> Image.Image:
+    """8-bit RGB, turned upright by its EXIF tag. Alpha is dropped."""
     with _opened(path) as image:
-        if image.mode.startswith("I;16"):  # `convert` would clip these at 255.
-            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
-        return np.asarray(image.convert("RGB"))
+        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")  # `convert` would clip.
+        if image.mode in ("I", "F"):
+            raise ValueError("its 32-bit values have no fixed white, so save it with 8 or 16 bits")
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_rgb(path: str) -> np.ndarray:
+    return np.asarray(read_image(path))
+
+
+def sample_image(sample: Sample) -> Image.Image:
+    return Image.fromarray(sample["rgb"]) if "rgb" in sample else read_image(sample["img_path"])
 
 
 def sample_rgb(sample: Sample) -> np.ndarray:

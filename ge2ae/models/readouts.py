@@ -120,8 +120,8 @@ def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
     kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
     if is_fixed or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
         raise UserError(
-            f"{getattr(architecture, 'name', architecture)} cannot feed a dense head, which needs any input size and maps at one "
-            f"stride or at {STRIDES}. Use it for classification only."
+            f"{getattr(architecture, 'name', architecture)} cannot feed a dense head, which needs any input size and "
+            f"maps at one stride or at {STRIDES}. Use it for classification only."
         )
     return kinds.pop() if len(kinds) == 1 else None
 

@@ -8,7 +8,7 @@ image_size = 224
 
 model = dict(
     type="Ge2AE",
-    data_preprocessor=dict(type="SelfSupDataPreprocessor", mean="$mean", std="$std", to_rgb=True),
+    data_preprocessor=dict(type="Ge2AECropPreprocessor", mean="$mean", std="$std"),
     backbone=dict(type="Ge2AEViT", arch="base", image_size="$image_size", init="$encoder"),
     pixel_decoder=dict(width=512, depth=8, heads=16),
     frequency_decoder=dict(width=512, depth=8),
@@ -22,20 +22,7 @@ effective_batch_size = 4096
 train_dataloader = dict(
     batch_size=128,
     collate_fn=dict(type="default_collate"),
-    dataset=dict(
-        pipeline=[
-            dict(type="Ge2AELoadImage"),
-            dict(
-                type="RandomResizedCrop",
-                scale="$image_size",
-                crop_ratio_range=(0.2, 1.0),
-                backend="pillow",
-                interpolation="bicubic",
-            ),
-            dict(type="RandomFlip", prob=0.5),
-            dict(type="PackInputs", meta_keys=()),
-        ]
-    ),
+    dataset=dict(pipeline=[dict(type="Ge2AELoadRandomCrop", scale="$image_size", crop_ratio_range=(0.2, 1.0))]),
 )
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=800)

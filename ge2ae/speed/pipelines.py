@@ -1,0 +1,59 @@
+"""One core's rate of turning JPEG files into batches."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.dataset import default_collate
+from mmengine.registry import DATASETS
+from PIL import Image
+
+from ge2ae.data.draws import Draw
+from ge2ae.speed.steps import SHIPPED_MAE, filled
+from ge2ae.speed.timing import Timing, time_in_turns
+
+IMAGES = 128
+#: ImageNet's commonest size. With this much noise a file has about 110 kB, which is ImageNet's mean.
+SIZE, QUALITY, NOISE = (500, 375), 94, 8
+
+
+def time_pipelines(recipe: Config, rounds: int) -> dict[str, Timing]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As in a loader's worker.
+    cv2.setNumThreads(0)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            _write_images(Path(folder))
+            steps = filled(Config({**recipe, "steps": recipe.train_dataloader.dataset.pipeline}), "steps")
+            ours = {"type": "Ge2AEDataset", "labels": "none", "root": folder, "split": "train", "pipeline": steps}
+            steps = Config.fromfile(SHIPPED_MAE).train_pipeline
+            steps[1].scale = recipe.image_size
+            theirs = {"type": "CustomDataset", "data_root": folder, "with_label": False, "pipeline": steps}
+            draws = [Draw(index, 0, index) for index in range(IMAGES)]
+            actions = {"ge2ae": _one_batch(ours, draws), "mmpretrain": _one_batch(theirs, range(IMAGES))}
+            return time_in_turns("input pipelines, round", actions, rounds)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _one_batch(config: dict[str, Any], indices: Any) -> Callable[[], object]:
+    dataset = DATASETS.build(config)
+
+    def load() -> object:
+        np.random.seed(0)
+        return default_collate([dataset[index] for index in indices])
+
+    return load
+
+
+def _write_images(folder: Path) -> None:
+    generator = np.random.default_rng(0)
+    for index in range(IMAGES):
+        blobs = Image.fromarray(generator.integers(256, size=(18, 24, 3), dtype=np.uint8)).resize(SIZE)
+        grainy = np.asarray(blobs) + generator.normal(0, NOISE, (*SIZE[::-1], 1))
+        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=QUALITY)

@@ -1,0 +1,112 @@
+"""Runs the measurements, and sets them out as data or as text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from mmengine.logging import MMLogger
+from mmengine.registry import init_default_scope
+
+from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.tasks import PRETRAIN
+from ge2ae.cores import usable_cores
+from ge2ae.engine.devices import choose_precision, device_name
+from ge2ae.engine.mistakes import explained
+from ge2ae.errors import UserError
+from ge2ae.speed import pipelines, steps, transfer
+from ge2ae.speed.timing import matrix_product_rate, peak_bytes, time_in_turns
+
+FORMAT_VERSION = 1
+PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+#: Each is the paper's on a GPU. A CPU would need minutes and 16 GB for one step of detection.
+DENSE_SIZES = {"mask-rcnn": {"cuda": 1024, "cpu": 512}, "upernet": {"cuda": 512, "cpu": 512}}
+
+
+@dataclass(frozen=True)
+class Settings:
+    arch: str
+    batch_size: int | None
+    rounds: int
+    precision: str
+    transfer: bool
+    recipe: str | None
+    images: int
+    devices: int
+
+
+def measure(settings: Settings) -> dict[str, Any]:
+    MMLogger.get_instance("speed", log_level="ERROR")
+    init_default_scope("mmpretrain")
+    recipe = load_config(PAPER_RECIPE, {"model.backbone.arch": settings.arch})
+    if settings.arch not in ("base", "large", "huge"):  # The paper's decoders would dwarf it.
+        recipe.model.pixel_decoder = recipe.model.frequency_decoder = None
+    estimated = load_config(settings.recipe) if settings.recipe else recipe
+    if estimated.get("task") != PRETRAIN:
+        raise UserError(f"Only pre-training's time is estimated, and {settings.recipe} is another task's config.")
+    precision = choose_precision(settings.precision)
+    batch_size = settings.batch_size or (128 if torch.cuda.is_available() else 16)
+    hardware = {"device": device_name(), "cores": usable_cores(), "threads": torch.get_num_threads()}
+    report: dict[str, Any] = {"format_version": FORMAT_VERSION, "hardware": hardware, "torch": torch.__version__}
+    report |= {"arch": settings.arch, "batch_size": batch_size, "precision": precision, "rounds": settings.rounds}
+    with explained():
+        report["steps"] = _steps(recipe, batch_size, precision, settings.rounds)
+        loading = pipelines.time_pipelines(recipe, 3 * settings.rounds)
+        report["input_pipeline"] = {name: timing.per_second(pipelines.IMAGES) for name, timing in loading.items()}
+        rate = report["steps"]["ge2ae"]["median"]
+        report["ratios"] = {
+            f"vs_{name}": rate / step["median"] for name, step in report["steps"].items() if name != "ge2ae"
+        }
+        report["ratios"]["input_pipeline"] = loading["mmpretrain"].median / loading["ge2ae"].median
+        report["ratios"] |= _transfer_ratios(settings, DTYPES[precision]) if settings.transfer else {}
+
+    flops, peak = steps.flops_per_image(recipe), matrix_product_rate(DTYPES[precision])
+    report |= {
+        "gflop_per_image": flops / 1e9,
+        "matrix_product_gflops": peak / 1e9,
+        "share_of_peak": rate * flops / peak,
+    }
+    seconds = estimated.train_cfg.max_epochs * settings.images * steps.flops_per_image(estimated) / (rate * flops)
+    inputs = {"recipe": settings.recipe or PAPER_RECIPE, "images": settings.images, "devices": settings.devices}
+    return report | {"estimate": {**inputs, "hours": seconds / 3600 / settings.devices}}
+
+
+def as_text(report: dict[str, Any]) -> str:
+    def rates(entry: dict[str, float]) -> str:
+        return f"{entry['median']:9.2f} images/s ({entry['lowest']:.2f} to {entry['highest']:.2f})"
+
+    hardware, estimate = report["hardware"], report["estimate"]
+    return "\n".join(
+        [
+            f"ViT-{report['arch']}, batch {report['batch_size']}, {report['precision']}, on {hardware['device']} with "
+            f"{hardware['threads']} threads: medians and ranges of {report['rounds']} rounds.",
+            "\nOptimiser steps",
+            *(f"  {name:22}{rates(step)}, peak {step['peak_gb']:.2f} GB" for name, step in report["steps"].items()),
+            "\nInput pipeline, on one core",
+            *(f"  {name:22}{rates(entry)}" for name, entry in report["input_pipeline"].items()),
+            "\nOur speed as a multiple of the other's",
+            *(f"  {name:22}{ratio:9.2f}" for name, ratio in report["ratios"].items()),
+            f"\nAt {report['gflop_per_image']:.1f} GFLOP an image, ours uses {report['share_of_peak']:.0%} of the "
+            f"{report['matrix_product_gflops']:,.0f} GFLOP/s that a large matrix product gets here.",
+            f"{estimate['recipe']} on {estimate['images']:,} images would take about {estimate['hours']:,.1f} hours on "
+            f"{estimate['devices']} such devices, with no time lost to loading or communication.",
+        ]
+    )
+
+
+def _steps(recipe: Any, batch_size: int, precision: str, rounds: int) -> dict[str, dict[str, float]]:
+    trainers = steps.trainers(recipe, batch_size, precision)
+    timed = time_in_turns("optimiser steps, round", trainers, rounds)
+    return {
+        name: {**timed[name].per_second(batch_size), "peak_gb": (trainer.resting_bytes() + peak_bytes(trainer)) / 1e9}
+        for name, trainer in trainers.items()
+    }
+
+
+def _transfer_ratios(settings: Settings, dtype: torch.dtype) -> dict[str, float]:
+    ratios, rounds = {}, min(settings.rounds, 3)
+    for name, kind in (("detection_backbone", "mask-rcnn"), ("segmentation_backbone", "upernet")):
+        size = DENSE_SIZES[kind]["cuda" if torch.cuda.is_available() else "cpu"]
+        timed = transfer.time_backbone(kind, settings.arch, size, dtype, rounds)
+        ratios[name] = timed["openmmlab"].median / timed["ge2ae"].median
+    return ratios | {"frozen_probe": transfer.probe_speed_up(settings.arch, 1)}

@@ -1,0 +1,76 @@
+"""Times several things in turns, so that a machine's drift falls on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from mmengine.device import get_device
+from torch.profiler import ProfilerActivity, profile
+
+from ge2ae.console import Progress
+
+WARM_UPS = 2
+Action = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def per_second(self, items: int) -> dict[str, float]:
+        return {
+            "median": items / self.median,
+            "lowest": items / max(self.seconds),
+            "highest": items / min(self.seconds),
+        }
+
+
+def time_in_turns(
+    label: str, actions: Mapping[str, Action], rounds: int, warm_ups: int = WARM_UPS
+) -> dict[str, Timing]:
+    seconds: dict[str, list[float]] = {name: [] for name in actions}
+    progress, names = Progress(label, warm_ups + rounds), list(actions)
+    for turn in range(warm_ups + rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:  # None always follows the same other.
+            seconds[name].append(seconds_of(actions[name]))
+        progress.update(turn + 1)
+    return {name: Timing(values[warm_ups:]) for name, values in seconds.items()}
+
+
+def seconds_of(action: Action) -> float:
+    _wait_for_device()
+    started = time.perf_counter()
+    action()
+    _wait_for_device()
+    return time.perf_counter() - started
+
+
+def peak_bytes(action: Action) -> int:
+    """The most that tensors grow by during `action`."""
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        action()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:
+        action()
+    events = sorted(profiled.profiler.kineto_results.events(), key=lambda event: event.start_ns())  # type: ignore[union-attr]
+    return int(torch.tensor([0, *(e.nbytes() for e in events if e.name() == "[memory]")]).cumsum(0).max())
+
+
+def matrix_product_rate(dtype: torch.dtype) -> float:
+    """FLOP/s of a large square product: the most that a model could get from this device."""
+    side = 8192 if torch.cuda.is_available() else 2048
+    matrix = torch.randn(side, side, device=get_device(), dtype=dtype)
+    return 2 * side**3 / min(seconds_of(lambda: matrix @ matrix) for _ in range(6))
+
+
+def _wait_for_device() -> None:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()

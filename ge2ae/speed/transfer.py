@@ -1,0 +1,69 @@
+"""The dense backbones against OpenMMLab's, and the quick probe against one that runs its encoder in every epoch."""
+
+from typing import Any
+
+import ge2ae.plugin  # noqa: F401
+
+import torch
+from mmengine.device import get_device
+from mmpretrain.models import ViTSAM
+from mmseg.models.backbones import MAE
+from torch import nn
+
+from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.tasks import find_task
+from ge2ae.encoders.backbone import Ge2AEBackbone
+from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.probes import LogisticHead
+from ge2ae.models.readouts import blocks_at
+from ge2ae.speed.steps import mmpretrain_sizes
+from ge2ae.speed.timing import Action, Timing, time_in_turns
+
+PROBE_IMAGES, PROBE_CLASSES = 64, 8
+
+
+def time_backbone(kind: str, arch: str, size: int, dtype: torch.dtype, rounds: int) -> dict[str, Timing]:
+    """Forward and backward, with the paper recipe's windows and biases. Neither side has its pyramid."""
+    options = load_config(find_task(kind).presets["paper"]).model.backbone
+    settings = {key: options[key] for key in options.keys() & {"taps", "window_size", "relative_bias"}}
+    ours: Any = Ge2AEBackbone(f"random:{arch}", image_size=size, **settings)
+    vit = ours.encoder.architecture
+    if kind == "mask-rcnn":
+        sizes = {**mmpretrain_sizes(vit), "global_attn_indexes": blocks_at((1 / 4, 2 / 4, 3 / 4, 1), vit.depth)}
+        theirs = ViTSAM(sizes, size, vit.patch_size, out_channels=0, out_indices=ours.readout.taps)
+    else:
+        sizes = {"embed_dims": vit.width, "num_layers": vit.depth, "num_heads": vit.heads}
+        theirs = MAE((size, size), vit.patch_size, out_indices=ours.readout.taps, **sizes)
+    ours.readout.pyramid = _NoPyramid()
+    images = torch.randn(1 if kind == "mask-rcnn" else 2, 3, size, size, device=get_device())
+    actions = {"ge2ae": _both_passes(ours, images, dtype), "openmmlab": _both_passes(theirs, images, dtype)}
+    return time_in_turns(f"{kind} backbones, round", actions, rounds, warm_ups=1)
+
+
+@torch.no_grad()
+def probe_speed_up(arch: str, rounds: int) -> float:
+    """The paper's epochs times one pass of the encoder, against one pass and the whole fit."""
+    backbone = Ge2AEBackbone(f"random:{arch}", "pooled", frozen=True).eval().to(get_device())
+    images = torch.randn(PROBE_IMAGES, 3, *ViTArchitecture.named(arch).image_size, device=get_device())
+    (features,), labels = backbone(images), torch.arange(PROBE_IMAGES, device=get_device()) % PROBE_CLASSES
+    actions = {"pass": lambda: backbone(images), "fit": lambda: LogisticHead(PROBE_CLASSES).fit(features, labels)}
+    timed = time_in_turns("probes, round", actions, rounds, warm_ups=0)
+    epochs = load_config(find_task("linear").presets["paper"]).train_cfg.max_epochs
+    return epochs * timed["pass"].median / (timed["pass"].median + timed["fit"].median)
+
+
+class _NoPyramid(nn.Module):
+    def forward(self, maps: list[torch.Tensor], image_size: object) -> list[torch.Tensor]:
+        return maps
+
+
+def _both_passes(model: nn.Module, images: torch.Tensor, dtype: torch.dtype) -> Action:
+    model.to(images.device).train()
+
+    def run() -> None:
+        with torch.autocast(get_device(), dtype, enabled=dtype != torch.float32):
+            maps = model(images)
+        torch.stack([each.float().square().mean() for each in maps]).sum().backward()
+        model.zero_grad()
+
+    return run
