@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=2 --dist=worksteal
 
-.PHONY: setup demo test test-quick test-long lint
+.PHONY: setup demo test test-quick test-long test-gpu lint
 
 setup: .venv/installed
 
@@ -19,15 +20,20 @@ demo: setup
 	$(BIN)/ge2ae demo
 
 test: setup
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-quick: setup
-	$(BIN)/pytest -m 'not slow and not long'
+	$(PYTEST) -m 'not slow and not long'
 
 test-long: setup
 	$(BIN)/pytest -m long --capture=no
+
+test-gpu: setup
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch sees no GPU"'
+	$(BIN)/pytest -m gpu
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

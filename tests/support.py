@@ -43,10 +43,10 @@ def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
 
 
-def tool(name, *arguments, status=0):
+def tool(name, *arguments, status=0, gpus=2):
     done = subprocess.run(
         [ROOT / "tools" / name, *map(str, arguments)],
-        env={**os.environ, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": visible_gpus()},
+        env={**os.environ, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": visible_gpus(gpus)},
         capture_output=True,
         text=True,
     )
@@ -54,9 +54,9 @@ def tool(name, *arguments, status=0):
     return done
 
 
-def visible_gpus():
-    """Two ranks need two GPUs. With fewer, they run on the CPU."""
-    return os.environ.get("CUDA_VISIBLE_DEVICES", "0,1") if torch.cuda.device_count() >= 2 else ""
+def visible_gpus(needed):
+    """Each rank needs a GPU. With fewer, they run on the CPU."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0,1") if torch.cuda.device_count() >= needed else ""
 
 
 def record(folder):

@@ -11,9 +11,8 @@ from ge2ae.benchmark.configs import load_config
 from ge2ae.benchmark.plan import plan_run
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.encoders import backbone
-from ge2ae.encoders.stored import Provenance, StoredEncoder
-from ge2ae.models.architecture import Normalization, ViTArchitecture
-from ge2ae.models.vit import ViT
+from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
+from ge2ae.models.architecture import Normalization, named_architecture
 from tests.support import ROOT
 
 CONFIGS = ROOT / "mm_configs"
@@ -27,17 +26,15 @@ class Weightless(StoredEncoder):
     content_hash = "none"
 
     def build(self, drop_path=0.0, checkpointing=False):
-        return ViT(self.architecture, self.normalization, drop_path, checkpointing)
+        return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 
 
 @pytest.fixture(scope="module")
 def built(shapes):
     @cache
     def build(name, arch="base"):
-        recipe, encoder = (
-            load_config(name),
-            Weightless(ViTArchitecture.named(arch), Normalization(), {}, Provenance("")),
-        )
+        recipe = load_config(name)
+        encoder = Weightless(named_architecture(arch), Normalization(), {}, Provenance(""))
         recipe.data_root = str(shapes[find_task(recipe.task).labels])
         recipe.encoder = None if recipe.task == "pretrain" else f"random:{arch}"
         cfg = plan_run(recipe, recipe.encoder and encoder).config
@@ -85,7 +82,7 @@ def test_the_model_index_lists_every_recipe():
 def test_table_b1_and_what_each_variant_changes(name, built):
     cfg, model = built(name)
     assert schedule(cfg) == ("AdamW", 2.4e-3, 0.05, (0.9, 0.95), 4096, "cosine", 40, 800)
-    assert steps(cfg)["RandomResizedCrop"].scale == 224
+    assert steps(cfg)["Ge2AELoadRandomCrop"].scale == 224
     expected = {"width": 768, "patch": 16, "depths": {8}, "lambda": 0.5, "mask": 0.75, "terms": "1111"}
     expected |= {
         "ge2ae_vit-small": {"width": 384},

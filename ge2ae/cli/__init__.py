@@ -4,10 +4,23 @@ import argparse
 from collections.abc import Sequence
 
 import ge2ae
-from ge2ae.cli import analyze, benchmark, demo, export, leaderboard, predict, pretrain, speed, test, train
+from ge2ae.cli import (
+    analyze,
+    benchmark,
+    check,
+    demo,
+    doctor,
+    export,
+    leaderboard,
+    predict,
+    pretrain,
+    speed,
+    test,
+    train,
+)
 from ge2ae.exits import exit_status
 
-COMMANDS = (demo, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
+COMMANDS = (demo, doctor, check, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
 
 
 def build_parser() -> argparse.ArgumentParser:

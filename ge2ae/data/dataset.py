@@ -57,8 +57,8 @@ class Dataset:
     def _file(self, path: str) -> tuple[str, int]:
         try:
             return path.removeprefix(str(self.root)), os.stat(path).st_size  # noqa: PTH116 (millions of calls)
-        except OSError as error:
-            raise UserError(f"{path} is part of the data set but cannot be read: {error.strerror}.") from error
+        except (OSError, ValueError) as error:
+            raise UserError(f"{path} is part of the data set but cannot be read ({error}). Restore it.") from error
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ge2ae.data.dataset import Sample
 from ge2ae.errors import UnreadableImage, UserError
+from ge2ae.limits import MOST_PIXELS
 
 
 def read_image(path: str) -> Image.Image:
@@ -49,8 +51,12 @@ def read_mask(path: str) -> np.ndarray:
 @contextmanager
 def _opened(path: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tag turns.
+        with Path(path).open("rb") as file, Image.open(file) as image:
+            if image.width * image.height > MOST_PIXELS:  # Some libraries switch Pillow's own limit off.
+                raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
             ImageOps.exif_transpose(image, in_place=True)
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"The image {path} cannot be read ({error}). Replace or remove it.") from error
+    except Exception as error:  # Pillow's decoders raise errors of a dozen kinds on a damaged file.
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
+        raise UnreadableImage(f"The image {path} cannot be read ({cause}). Replace or remove it.") from error

@@ -15,8 +15,7 @@ from ge2ae.data.images import read_mask, sample_rgb
 from ge2ae.data.reading import dataset_in_use
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.errors import UnreadableImage, UserError, some_of
-
-FEWEST_SKIPS, IMAGES_FOR_EACH_SKIP = 5, 1000
+from ge2ae.limits import most_skipped_images
 
 
 class Ge2AEDataset(BaseDataset):
@@ -64,8 +63,7 @@ class Ge2AEDataset(BaseDataset):
         if not self.unreadable[index]:
             self.unreadable[index] = True
             print(f"Skipped in training: {error}", file=sys.stderr, flush=True)
-        limit = min(max(FEWEST_SKIPS, len(self) // IMAGES_FOR_EACH_SKIP), len(self) - 1)
-        if self.unreadable.sum() > limit:
+        if self.unreadable.sum() > (limit := most_skipped_images(len(self))):
             raise UserError(f"Over {limit} training images are unreadable, and `ge2ae check` lists them all. {error}")
 
     def load_data_list(self) -> list[Sample]:

@@ -32,19 +32,29 @@ def pair_with_masks(images: Path, masks: Path) -> list[Sample]:
 
 def count_values(samples: list[Sample]) -> Counter[int]:
     """Pixels for each value, over all masks."""
+    faults: dict[str, UserError] = {}
 
     def count(sample: Sample) -> dict[int, int]:
-        pixels = np.bincount(read_mask(sample["seg_map_path"]).ravel())
+        try:
+            pixels = np.bincount(read_mask(sample["seg_map_path"]).ravel())
+        except UserError as error:
+            faults[sample["seg_map_path"]] = error
+            return {}
         return {int(value): int(pixels[value]) for value in pixels.nonzero()[0]}
 
     total: Counter[int] = Counter()
     with ThreadPoolExecutor() as pool:
         for counts in tracked(pool.map(count, samples), "masks read", len(samples)):
             total.update(counts)
+    if faults:
+        first, *others = sorted(faults)
+        raise UserError(f"{faults[first]}" + f" These masks are refused too: {some_of(others)}." * bool(others))
     return total
 
 
-def assign_classes(values: set[int], options: DataOptions, root: Path) -> tuple[tuple[str, ...], dict[int, int]]:
+def assign_classes(
+    values: set[int], samples: list[Sample], options: DataOptions, root: Path
+) -> tuple[tuple[str, ...], dict[int, int]]:
     """The class names, and the class of each mask value."""
     ignored = _default_ignored(values, options, root) if options.ignore_index is None else set(options.ignore_index)
     labelled = sorted(values - ignored)
@@ -52,9 +62,10 @@ def assign_classes(values: set[int], options: DataOptions, root: Path) -> tuple[
     if len(names) != len(labelled):  # Some named classes do not occur, so the values must be 0, 1, 2...
         numbered = [value for value in range(len(names) + len(ignored)) if value not in ignored][: len(names)]
         if extra := sorted(set(labelled) - set(numbered)):
+            example = next(path for sample in samples if extra[0] in read_mask(path := sample["seg_map_path"]))
             raise UserError(
-                f"The masks in {root} have values beyond the {len(names)} classes given: {some_of(extra)}. "
-                "Add classes, or mark those values as unlabelled with --data-option ignore_index=VALUE."
+                f"The masks in {root} have values beyond the {len(names)} classes given: {some_of(extra)}, as in "
+                f"{example}. Add classes, or mark those values as unlabelled with --data-option ignore_index=VALUE."
             )
         labelled = numbered
     if len(names) >= IGNORED:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from ge2ae.errors import UserError
 
@@ -15,6 +14,6 @@ def read_variables(path: Path, *names: str, content: bytes | None = None) -> lis
     try:
         variables = loadmat(io.BytesIO(content or path.read_bytes()), simplify_cells=True)
         return [variables[name] for name in names]
-    except (OSError, ValueError, KeyError, IndexError, MatReadError) as error:
+    except Exception as error:  # SciPy raises errors of a dozen kinds on a damaged file.
         problem = f"is damaged ({error!r})" if content or path.exists() else "is missing"
         raise UserError(f"{path} {problem}. Download it from the data set's site.") from error

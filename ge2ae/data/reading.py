@@ -10,6 +10,7 @@ from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import hold_out
 from ge2ae.discovery import collect
 from ge2ae.errors import UserError
+from ge2ae.limits import MOST_CLASSES
 
 _in_use: WeakValueDictionary[tuple[Labels, Path, DataOptions], Dataset] = WeakValueDictionary()
 
@@ -51,4 +52,10 @@ def _checked(dataset: Dataset, labels: Labels) -> Dataset:
         raise UserError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
     if labels in ("classes", "masks") and len(dataset.classes) < 2:
         raise UserError(f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two.")
+    if (count := len(dataset.classes)) > MOST_CLASSES:
+        raise UserError(f"{dataset.root} has {count} classes, and the limit is {MOST_CLASSES}. Check its labels.")
+    if labels == "classes" and not all(
+        0 <= sample["gt_label"] < count for sample in (*dataset.train.samples, *split.samples)
+    ):
+        raise UserError(f"{dataset.root} has a label that is none of its {count} classes. Fetch its labels again.")
     return dataset

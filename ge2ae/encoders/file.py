@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -62,7 +63,7 @@ def from_description(text: str, tensors: Mapping[str, Tensor], path: Path) -> St
             raise UserError(f"{path} holds a {description['family']!r} encoder, which needs a newer ge2ae.")
         encoder = _assembled(description, dict(tensors))
         encoder.check(path)
-    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, OverflowError) as error:
         raise UserError(f"{path} has a damaged description ({error!r}). Copy it again.") from error
     return encoder
 
@@ -79,7 +80,9 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
         raise ValueError(str(error)) from error
     if getattr(architecture, "depth", 0) > len(tensors):  # Building even an empty model takes time for each block.
         raise ValueError(f"{architecture.depth} blocks in {len(tensors)} tensors")
-    return StoredEncoder(architecture, normalization, tensors, Provenance(**description["provenance"]), parts)
+    return StoredEncoder(
+        architecture, normalization, tensors, msgspec.convert(description["provenance"], Provenance), parts
+    )
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:

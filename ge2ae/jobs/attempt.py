@@ -33,7 +33,7 @@ class Attempt:
         status, lines = self.run_process()
         if (state := self.folder.state()) is None:
             stopped = self.stop.is_set() or _signal_of(status) in STOP_SIGNALS
-            state = State("stopped") if stopped else State("failed", _cause(status, lines))
+            state = State("stopped") if stopped else State("failed", cause_of_failure(status, lines))
             with suppress(Exception):  # A full disk must not hide the cause.
                 self.folder.write(state)
         return state
@@ -74,7 +74,7 @@ def _signal_of(status: int) -> int:
     return -status if status < 0 else status - 128 if 128 < status < 128 + signal.NSIG else 0
 
 
-def _cause(status: int, lines: list[str]) -> str:
+def cause_of_failure(status: int, lines: list[str]) -> str:
     if errors := [line for line in lines if line.startswith(ERROR_PREFIX)]:
         return errors[0].removeprefix(ERROR_PREFIX)
     if number := _signal_of(status):

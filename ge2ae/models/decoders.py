@@ -9,6 +9,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.attention import QuickAttention
 from ge2ae.models.fourier import FourierBlock
 from ge2ae.models.patches import init_linear, sincos_positions
 
@@ -62,7 +63,7 @@ class PixelDecoder(Decoder):
     ) -> None:
         heads = heads or max(width // HEAD_WIDTH, 1)
         norm = partial(nn.LayerNorm, eps=norm_eps)
-        blocks = [Block(width, heads, qkv_bias=True, norm_layer=norm) for _ in range(depth)]
+        blocks = [Block(width, heads, qkv_bias=True, norm_layer=norm, attn_layer=QuickAttention) for _ in range(depth)]
         super().__init__(encoder, width, blocks, class_token=True)
         self.norm.eps = norm_eps
         self.settings = {"width": width, "depth": depth, "heads": heads, "norm_eps": norm_eps}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ge2ae.models.architecture import Grid, Normalization, ViTArchitecture
+from ge2ae.models.attention import QuickAttention
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.patches import init_linear, patchify, resample_positions, select, sincos_positions
 from ge2ae.models.windows import RelativeBias, WindowBlock
@@ -50,6 +51,7 @@ class ViT(Encoder):
                 init_values=1.0 if architecture.layer_scale else None,
                 drop_path=drop_path * index / max(depth - 1, 1),
                 norm_layer=norm,
+                attn_layer=QuickAttention,
             )
             for index in range(depth)
         )

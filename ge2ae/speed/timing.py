@@ -1,5 +1,6 @@
 """Times several things in turns, so that a machine's drift falls on all of them alike."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -58,6 +59,7 @@ def peak_bytes(action: Action) -> int:
         before = torch.cuda.memory_allocated()
         action()
         return torch.cuda.max_memory_allocated() - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler complains that there is no GPU.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:
         action()
     events = sorted(profiled.profiler.kineto_results.events(), key=lambda event: event.start_ns())  # type: ignore[union-attr]

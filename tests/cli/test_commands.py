@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -12,7 +11,6 @@ from tests.support import ge2ae, record
 pytestmark = pytest.mark.slow
 
 TINY = ["--arch", "micro", "--image-size", 16, "--patch-size", 4, "--batch-size", 8]
-TASKS = {"knn": "classes", "linear": "classes", "finetune": "classes", "mask-rcnn": "instances", "upernet": "masks"}
 
 
 @HOOKS.register_module(force=True)
@@ -55,37 +53,6 @@ def test_pretrain_resumes_and_then_has_nothing_to_do(shapes, tmp_path, capsys):
     frozen = ["--epochs", 1, "--cfg-options", "optim_wrapper.optimizer.lr=0.0"]
     assert ge2ae("pretrain", shapes["none"], "--init", folder, "--out", tmp_path / "more", *frozen) == 0
     assert open_encoder(tmp_path / "more").content_hash == encoder.content_hash
-
-
-def test_benchmark_runs_every_task_once(shapes, encoder_file, tmp_path, capsys):
-    tasks = [argument for kind, labels in TASKS.items() for argument in ("--task", f"{kind}:{shapes[labels]}")]
-    options = [
-        "--preset",
-        "smoke",
-        "--seeds",
-        2,
-        "--cfg-options",
-        "image_size=32",
-        "train_cfg.max_epochs=2",
-        "--out",
-        tmp_path,
-    ]
-    assert ge2ae("benchmark", "--encoder", f"$(x) a|b={encoder_file}", *tasks, *options) == 0
-    assert "## upernet on shapes-masks (synthetic data)" in capsys.readouterr().out
-    rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
-    headlines = {row["task"]: (row["metric"], row["seeds"]) for row in reversed(rows)}
-    assert headlines == {
-        "knn": ("top1", 1),
-        "linear": ("top1", 1),
-        "finetune": ("top1", 2),
-        "mask-rcnn": ("box_ap", 2),
-        "upernet": ("miou", 2),
-    }
-    assert {row["encoder"] for row in rows} == {"$(x) a|b"}
-
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*")}
-    assert ge2ae("benchmark", "--encoder", encoder_file, *tasks, *options) == 0
-    assert {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*")} == written
 
 
 @pytest.mark.parametrize(
@@ -175,18 +142,6 @@ def test_bad_input_exits_2_before_any_training(command, message, shapes, encoder
     assert ge2ae(*(word.format(**places) for word in command.split())) == 2
     assert message in capsys.readouterr().err
     assert not [path for path in tmp_path.rglob("*") if path.name.endswith((".pth", ".safetensors", "result.json"))]
-
-
-def test_a_broken_image_in_a_worker_fails_its_run_alone_and_is_named(shapes, encoder_file, tmp_path, capsys):
-    broken = shutil.copytree(shapes["classes"], tmp_path / "broken")
-    (broken / "val/disc/0000.png").write_text("no image")
-    tasks = ["--task", f"knn:{broken}", "--task", f"knn:{shapes['classes']}"]
-    options = ["--out", tmp_path / "out", "--cfg-options", "val_dataloader.num_workers=1"]
-    assert ge2ae("benchmark", "--encoder", encoder_file, *tasks, *options) == 2
-    printed = capsys.readouterr()
-    assert "0000.png cannot be read" in printed.err
-    assert "Traceback" not in printed.err
-    assert "knn on shapes-classes" in printed.out
 
 
 def test_a_diverging_run_stops_and_writes_no_result(shapes, tmp_path, capsys):

@@ -1,38 +1,39 @@
 """COCO JSON with any categories: the official folders, or one JSON file inside each split's folder."""
 
-import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.coco_file import Annotation, CocoFile, Id, read_coco_file
+from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.images import read_image
 from ge2ae.data.listing import is_clutter, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import TRAIN_NAMES, bare_name, read_splits
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
+
+#: Stands for outlines of under three points, which enclose nothing.
+NO_OUTLINE = [[0.0] * 6]
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     files = _annotation_files(root)
     if not files:
         return None
-    categories: list[dict[Any, str]] = []
+    categories: list[dict[Id, str]] = []
 
     def read_file(path: Path) -> list[Sample]:
-        try:
-            content = json.loads(path.read_bytes())
-            categories.append({category["id"]: str(category["name"]) for category in content["categories"]})
-            return _samples(content, _labels(categories[-1], categories[0]), path, root)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise UserError(f"{path} is not valid COCO instance JSON ({error!r}). Export it again.") from error
+        content = read_coco_file(path)
+        ordered = sorted(content.categories, key=lambda category: (isinstance(category.id, str), category.id))
+        categories.append({category.id: str(category.name) for category in ordered})
+        if len(categories[-1]) != len(ordered):
+            raise UserError(f"{path} gives the same id to several categories. Give each its own.")
+        return _samples(content, _labels(categories[-1], categories[0]), path, root)
 
     train, evaluation = read_splits(files, options, read_file)
-    usable = [_trainable(sample) for sample in train.samples]
-    usable = [sample for sample in usable if any(not instance["ignore_flag"] for instance in sample["instances"])]
-    dropped = len(train.samples) - len(usable)
-    notes = (f"{dropped} training images without a usable object are left out.",) if dropped else ()
-    classes = tuple(name for _, name in sorted(categories[0].items()))
-    return Dataset(root, classes, replace(train, samples=usable), evaluation, notes=notes)
+    train, notes = _trainable(train)
+    return Dataset(root, tuple(categories[0].values()), train, evaluation, notes=notes)
 
 
 def _annotation_files(root: Path) -> dict[str, Path]:
@@ -54,9 +55,9 @@ def _json_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.json") if not is_clutter(path.name))
 
 
-def _labels(categories: dict[Any, str], training_categories: dict[Any, str]) -> dict[Any, int]:
+def _labels(categories: dict[Id, str], training_categories: dict[Id, str]) -> dict[Id, int]:
     """Classes follow the training ids in order. Splits exported apart may number them differently."""
-    by_id = {category: label for label, category in enumerate(sorted(training_categories))}
+    by_id = {category: label for label, category in enumerate(training_categories)}
     by_name = {name: by_id[category] for category, name in training_categories.items()}
     return {
         category: by_id[category] if training_categories.get(category) == name else by_name[name]
@@ -65,78 +66,79 @@ def _labels(categories: dict[Any, str], training_categories: dict[Any, str]) -> 
     }
 
 
-def _samples(content: dict[str, Any], labels: dict[Any, int], path: Path, root: Path) -> list[Sample]:
-    names = [image["file_name"].replace("\\", "/") for image in content["images"]]
-    folder = _image_folder(path, root, names[0]) if names else root
-    samples: dict[Any, Sample] = {}
-    for image, name in zip(content["images"], names, strict=True):
-        size = {"height": int(image["height"]), "width": int(image["width"])}
-        samples[image["id"]] = {
-            "img_path": str(folder / name),
-            "img_id": image["id"],
-            **size,
-            "instances": [],
-        }
+def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -> list[Sample]:
+    names = [image.file_name.replace("\\", "/") for image in content.images]
+    samples: dict[Id, Sample] = {}
+    numbered = all(isinstance(image.id, int) for image in content.images)  # pycocotools sorts the ids.
+    for place, (image, file) in enumerate(zip(content.images, _image_files(names, path, root), strict=True)):
+        width, height = (image.width, image.height) if image.width and image.height else read_image(file).size
+        identity = {"img_path": file, "img_id": image.id if numbered else place}
+        samples[image.id] = {**identity, "height": height, "width": width, "instances": []}
     if len(samples) != len(names):
         raise UserError(f"{path} gives the same id to several images. Give each its own.")
-    for annotation in content["annotations"]:
-        where = f"Annotation {annotation.get('id')} in {path}"
-        if annotation["image_id"] not in samples:
-            raise UserError(f"{where} belongs to image {annotation['image_id']}, which is not listed. Add it.")
-        if annotation["category_id"] not in labels:
-            raise UserError(f"{where} has category {annotation['category_id']}, which training lacks. Add it.")
-        sample = samples[annotation["image_id"]]
-        if not (mask := _outlines(annotation.get("segmentation"))):
-            if annotation.get("segmentation"):
-                mask = [[0.0] * 6]  # Outlines of under three points enclose nothing.
-            else:
-                raise UserError(f"{where} has no segmentation, and Mask R-CNN needs one. Export the masks too.")
-        left, top, width, height = map(float, annotation["bbox"])
-        area = annotation.get("area")
+
+    for annotation in content.annotations:
+        where = f"Annotation {annotation.id} in {path}"
+        if annotation.image_id not in samples:
+            raise UserError(f"{where} belongs to image {annotation.image_id!r}, which is not listed. Add it.")
+        if annotation.category_id not in labels:
+            raise UserError(f"{where} has category {annotation.category_id!r}, which training lacks. Add it.")
+        sample, (left, top, width, height) = samples[annotation.image_id], annotation.bbox
         sample["instances"].append(
             {
                 "bbox": [left, top, left + width, top + height],
-                "bbox_label": labels[annotation["category_id"]],
-                "mask": mask,
-                "area": width * height if area is None else area,
-                "ignore_flag": int(bool(annotation.get("iscrowd"))),
+                "bbox_label": labels[annotation.category_id],
+                "mask": _mask(annotation, [sample["height"], sample["width"]], where),
+                "area": width * height if annotation.area is None else annotation.area,
+                "ignore_flag": int(bool(annotation.iscrowd)),
             }
         )
     return list(samples.values())
 
 
-def _outlines(segmentation: Any) -> Any:
+def _mask(annotation: Annotation, size: list[int], where: str) -> Any:
     """RLE as it is, or those polygons that have three points."""
-    if isinstance(segmentation, list):
-        return [polygon for polygon in segmentation if len(polygon) >= 6 and len(polygon) % 2 == 0]
-    return segmentation
+    if not (given := annotation.segmentation):
+        raise UserError(f"{where} has no segmentation, and Mask R-CNN needs one. Export the masks too.")
+    if isinstance(given, list):
+        return [polygon for polygon in given if len(polygon) >= 6 and len(polygon) % 2 == 0] or NO_OUTLINE
+    if list(given.size) != size or (isinstance(given.counts, list) and sum(given.counts) != size[0] * size[1]):
+        raise UserError(f"{where} has RLE that does not cover its image of {size[1]}×{size[0]}. Export it again.")
+    return {"size": size, "counts": given.counts}
 
 
-def _image_folder(path: Path, root: Path, first_image: str) -> Path:
-    split = path.stem.removeprefix("instances_")
-    folders = [
-        root / split,
-        root / "images" / split,
-        path.parent,
-        path.parent / "images",
-        root / "images",
-        root,
-    ]
-    for folder in folders:
-        if (folder / first_image).is_file():
-            return folder
-    raise UserError(f"{path} lists the image {first_image}, which is not there. Put the images in {folders[0]}.")
+def _image_files(names: list[str], path: Path, root: Path) -> list[str]:
+    """Label Studio gives each image's path on its server, and exports them all into images/."""
+    split, bare = path.stem.removeprefix("instances_"), [name.rpartition("/")[2] for name in names]
+    folders = [root / split, root / "images" / split, path.parent, path.parent / "images", root / "images", root]
+    for relative in [names, bare] if len(set(bare)) == len(set(names)) else [names]:
+        for folder in folders:
+            if not relative or os.path.isfile(folder / relative[0]):  # noqa: PTH113 (`Path` raises on a long name)
+                return [str(folder / name) for name in relative]
+    raise UserError(f"{path} lists the image {names[0]}, which is not there. Put the images in {folders[0]}.")
 
 
-def _trainable(sample: Sample) -> Sample:
-    """Without the objects that mmdet would not train on: under a pixel wide, or outside the image."""
+def _trainable(train: Split) -> tuple[Split, tuple[str, ...]]:
+    """Without the objects that mmdet would not train on, and without the images that then have none."""
+    kept, trimmed = [], []
+    for sample in train.samples:
+        objects = [instance for instance in sample["instances"] if _is_usable(instance, sample)]
+        trimmed += [sample["img_path"]] * (len(sample["instances"]) - len(objects))
+        if any(not instance["ignore_flag"] for instance in objects):
+            kept.append({**sample, "instances": objects})
+    notes = []
+    if trimmed:
+        where = some_of(dict.fromkeys(trimmed), 3)
+        notes.append(f"{len(trimmed)} training objects under a pixel wide or off their image are left out, in {where}.")
+    if dropped := len(train.samples) - len(kept):
+        notes.append(f"{dropped} training images without a usable object are left out.")
+    return replace(train, samples=kept), tuple(notes)
 
-    def is_usable(instance: dict[str, Any]) -> bool:
-        left, top, right, bottom = instance["bbox"]
-        inside = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
-        return inside and min(right - left, bottom - top) >= 1 and instance["area"] > 0
 
-    return {**sample, "instances": list(filter(is_usable, sample["instances"]))}
+def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:
+    left, top, right, bottom = instance["bbox"]
+    inside = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
+    return inside and min(right - left, bottom - top) >= 1 and instance["area"] > 0
 
 
 LAYOUT = Layout(

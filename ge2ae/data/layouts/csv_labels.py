@@ -11,6 +11,7 @@ from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
+from ge2ae.limits import read_annotations
 
 #: Headers in order of preference, in lower case and without spaces or punctuation.
 COLUMNS = {
@@ -76,9 +77,9 @@ def _split_by_place(image: str, table_split: str) -> str:
 def _rows(path: Path) -> list[Row]:
     """The delimiter is the one under which a header appears. With no header, a line is a path and a label."""
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")  # Only the cells in use must be sound.
+        text = read_annotations(path).decode("utf-8-sig", "replace")  # Only the cells in use must be sound.
         for delimiter in DELIMITERS:
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
             lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
             for index, (_, cells) in enumerate(lines[:LINES_BEFORE_HEADER]):
                 if columns := _columns(cells):

@@ -10,6 +10,7 @@ from ge2ae.data.listing import itself_or_inside
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
+from ge2ae.errors import UserError
 
 FILES = ("imagelabels.mat", "setid.mat")
 
@@ -21,6 +22,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return None
     (labels,) = read_variables(folder / "imagelabels.mat", "labels")
     train, val, test = read_variables(folder / "setid.mat", "trnid", "valid", "tstid")
+    if not (_counts_to(labels, np.size(labels)) and all(_counts_to(ids, len(labels)) for ids in (train, val, test))):
+        raise UserError(f"{' and '.join(FILES)} in {folder} do not fit each other. Download them again.")
 
     def samples(numbers: np.ndarray) -> list[Sample]:  # Images and labels both count from 1.
         return [
@@ -38,6 +41,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     chosen = replace(options, train_split=train_split, eval_split=eval_split)
     classes = tuple(str(number) for number in range(1, int(labels.max()) + 1))
     return Dataset(root, classes, *read_splits(splits, chosen, samples))
+
+
+def _counts_to(numbers: object, highest: int) -> bool:
+    return np.ndim(numbers) == 1 and np.size(numbers) > 0 and bool(np.isin(numbers, range(1, highest + 1)).all())
 
 
 LAYOUT = Layout("classes", "Flowers-102: jpg/, imagelabels.mat and setid.mat", read)

@@ -7,6 +7,7 @@ from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
 from ge2ae.errors import UserError
+from ge2ae.limits import read_annotations
 
 YEARS = ("2018", "2019")
 SUPERCATEGORIES = ("Aves", "Birds", "Plantae", "Plants")
@@ -29,7 +30,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     def samples(path: Path | None) -> list[Sample]:
         assert path is not None
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(read_annotations(path))
             classes.update({category["id"]: str(category["name"]) for category in content["categories"]})
             label_of = {category: label for label, category in enumerate(sorted(classes))}
             labels = {row["image_id"]: label_of[row["category_id"]] for row in content["annotations"]}
@@ -39,7 +40,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             return [
                 {"img_path": str(images.joinpath(*parts[kept:])), "gt_label": labels[i]} for i, parts in names.items()
             ]
-        except (ValueError, KeyError, TypeError, StopIteration) as error:
+        except (ValueError, KeyError, TypeError, StopIteration, RecursionError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Download it again.") from error
 
     train, evaluation = read_splits(files, options, samples)

@@ -18,8 +18,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             return None
         splits = {"all": unsplit}
     train, evaluation = read_splits(splits, options, lambda folders: pair_with_masks(*folders))
-    counts = count_values([*train.samples, *evaluation.samples])
-    classes, mask_classes = assign_classes(set(counts), options, root)
+    counts = count_values(samples := [*train.samples, *evaluation.samples])
+    classes, mask_classes = assign_classes(set(counts), samples, options, root)
     return Dataset(root, classes, train, evaluation, mask_classes, (describe(counts, mask_classes),))
 
 

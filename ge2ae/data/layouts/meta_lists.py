@@ -8,6 +8,7 @@ from ge2ae.data.listing import list_images, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, read_splits
 from ge2ae.errors import UserError
+from ge2ae.limits import MOST_CLASSES, read_annotations
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -18,6 +19,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         splits["train"] = root / "train"
     train, evaluation = read_splits(splits, options, lambda path: _samples(path, root))
     count = 1 + max((sample["gt_label"] for sample in (*train.samples, *evaluation.samples)), default=0)
+    if count > MOST_CLASSES:
+        raise UserError(f"The lists in {root / 'meta'} use class {count - 1}. Number the classes from 0, with no gaps.")
     classes = options.classes or _class_names(root) or tuple(map(str, range(count)))
     if count > len(classes):
         raise UserError(f"The lists in {root / 'meta'} use class {count - 1}, and only {len(classes)} are named.")
@@ -33,7 +36,7 @@ def _samples(path: Path, root: Path) -> list[Sample]:
     for number, line in enumerate(_lines(path), 1):
         if not line:
             continue
-        if not (match := re.fullmatch(r"(.*\S)\s+(\d+)", line)):
+        if not (match := re.fullmatch(r"(.*\S)\s+(\d{1,18})", line)):
             raise UserError(f"Line {number} of {path} is {line!r}. Write a path, a space and a class number.")
         name = match[1].replace("\\", "/")
         folder = folder or (root if (root / name).is_file() else root / path.stem)
@@ -51,7 +54,7 @@ def _class_names(root: Path) -> tuple[str, ...]:
 
 def _lines(path: Path) -> list[str]:
     try:
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+        return [line.strip() for line in read_annotations(path).decode("utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as that.") from error
 

@@ -78,7 +78,7 @@ def _wrapped(model: Any, images: Tensor, normalization: Normalization, name: str
     refusal = None
     for resizing in ("native", "unchecked", "dynamic", "fixed"):
         try:
-            architecture = TimmArchitecture(registered, size, 0, resizing, False, (), ())
+            architecture = TimmArchitecture(registered, size, 1, resizing, False, (), ())  # The trial measures it.
             encoder = _tried(model, images, architecture, normalization)
             break
         except Exception as error:  # Whatever a trial raises, this is not the way to wrap the model.

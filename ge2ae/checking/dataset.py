@@ -1,0 +1,90 @@
+"""Examines every sample of a data set, and judges whether a run would get through it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
+
+from ge2ae.checking.samples import Examined, Fault, examine
+from ge2ae.console import tracked
+from ge2ae.cores import usable_cores
+from ge2ae.data.dataset import Dataset, Labels, Sample, Split
+from ge2ae.data.masks import IGNORED
+from ge2ae.errors import some_of
+from ge2ae.limits import most_skipped_images
+
+SAMPLES_AT_ONCE = 32
+MOST_CLASSES_LISTED = 20
+COUNTED = {"classes": "Images", "instances": "Objects", "masks": "Pixels"}
+
+
+@dataclass
+class Tally:
+    split: Split
+    faults: dict[Fault, list[str]] = field(default_factory=lambda: defaultdict(list))
+    labels: Counter[int] = field(default_factory=Counter)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+    def add(self, found: Examined) -> None:
+        for fault, text in found.faults:
+            self.faults[fault].append(text)
+        self.labels.update(found.labels)
+        self.sizes.update([found.size] if found.size else [])
+
+
+@dataclass(frozen=True)
+class Report:
+    dataset: Dataset
+    labels: Labels
+    #: The training split's, and then the scored split's if there is one.
+    tallies: list[Tally]
+
+    def found(self, fault: Fault) -> list[str]:
+        return list(dict.fromkeys(text for tally in self.tallies for text in tally.faults[fault]))
+
+    def obstacles(self) -> list[Fault]:
+        """What would stop a run. Training skips a few unreadable images, and evaluation none."""
+        training, *scored = (len(tally.faults[Fault.UNREADABLE]) for tally in self.tallies)
+        too_many = any(scored) or training > most_skipped_images(len(self.dataset.train.samples))
+        return [Fault.UNREADABLE] * too_many + [fault for fault in (Fault.SIZE, Fault.MASK) if self.found(fault)]
+
+    def lines(self) -> Iterator[str]:
+        """The summary comes last, where a long list of faults cannot push it off the screen."""
+        for fault in filter(self.found, Fault):
+            yield from (f"{fault.value}:", *(f"  {text}" for text in self.found(fault)), "")
+        yield f"{self.dataset.root}: {self.dataset.summary}."
+        yield from self.dataset.notes
+        for tally in (tally for tally in self.tallies if tally.sizes):
+            smallest, largest = (pick(tally.sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
+            yield f"{tally.split.name}: from {smallest[0]}×{smallest[1]} to {largest[0]}×{largest[1]} pixels."
+            yield from self._balance(tally) if self.dataset.classes else ()
+        yield from (f"{fault.value}: {len(self.found(fault))}." for fault in filter(self.found, Fault))
+
+    def _balance(self, tally: Tally) -> Iterator[str]:
+        counts = sorted(((tally.labels[n], name) for n, name in enumerate(self.dataset.classes)), key=lambda c: -c[0])
+        shown = [f"{name}: {count:,}" for count, name in counts]
+        if len(shown) > MOST_CLASSES_LISTED:
+            shown[3:-3] = [f"… a median of {median(count for count, _ in counts):,.0f} …"]
+        ignored = [f"ignored: {tally.labels[IGNORED]:,}"] if self.labels == "masks" else []
+        yield f"  {COUNTED[self.labels]} by class: {'; '.join([*shown, *ignored])}."
+        if absent := [name for count, name in counts if not count]:
+            yield f"  Classes with none: {some_of(absent)}."
+
+
+def check_dataset(dataset: Dataset, labels: Labels) -> Report:
+    tallies = [Tally(split) for split in (dataset.train, dataset.eval if labels != "none" else None) if split]
+    trained_on: dict[bytes, Sample] = {}
+    with ProcessPoolExecutor(usable_cores()) as pool:
+        for tally in tallies:
+            samples = tally.split.samples
+            results = pool.map(partial(examine, dataset.mask_classes), samples, chunksize=SAMPLES_AT_ONCE)
+            for found, sample in zip(tracked(results, "images read", len(samples)), samples, strict=True):
+                if found.digest and tally is tallies[0]:
+                    trained_on.setdefault(found.digest, sample)
+                elif found.digest in trained_on:
+                    text = f"{sample['img_path']} repeats {trained_on[found.digest]['img_path']}."
+                    found.faults.append((Fault.DUPLICATE, text))
+                tally.add(found)
+    return Report(dataset, labels, tallies)

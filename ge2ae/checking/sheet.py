@@ -1,0 +1,55 @@
+"""A sheet of samples with their labels, on which a misread label shows at a glance."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
+
+from ge2ae.checking.samples import Fault, examine, object_mask
+from ge2ae.data.dataset import Dataset, Sample
+from ge2ae.data.drawing import Drawing
+from ge2ae.data.images import read_mask, sample_rgb
+from ge2ae.data.splits import evenly_spaced
+from ge2ae.errors import UserError
+from ge2ae.storage import atomic_path
+
+COLUMNS, SAMPLES_OF_A_SPLIT, TILE, GAP = 4, 8, 360, 6
+SOFTWARE = "ge2ae check"
+
+
+def check_may_write(path: Path) -> None:
+    with suppress(OSError), Image.open(path) as image:
+        if image.info.get("Software") == SOFTWARE:
+            return
+    if path.exists():
+        raise UserError(f"{path} exists, and is no sheet that check drew. Give another --out.")
+
+
+def draw_sheet(dataset: Dataset, path: Path) -> None:
+    """The training split comes first."""
+    splits = filter(None, (dataset.train, dataset.eval))
+    samples = [sample for split in splits for sample in evenly_spaced(split.samples, SAMPLES_OF_A_SPLIT)]
+    sheet = Image.new("RGB", (COLUMNS * TILE, math.ceil(len(samples) / COLUMNS) * TILE), "white")
+    for number, sample in enumerate(samples):
+        if not {fault for fault, _ in examine(dataset.mask_classes, sample).faults} - {Fault.BOX, Fault.POLYGON}:
+            tile = ImageOps.pad(_labelled(sample, dataset), (TILE - GAP, TILE - GAP), color="white")
+            sheet.paste(tile, (number % COLUMNS * TILE + GAP // 2, number // COLUMNS * TILE + GAP // 2))
+    (info := PngInfo()).add_text("Software", SOFTWARE)
+    with atomic_path(path) as partial:
+        sheet.save(partial, "PNG", pnginfo=info)
+
+
+def _labelled(sample: Sample, dataset: Dataset) -> Image.Image:
+    drawing = Drawing(sample_rgb(sample), dataset.classes)
+    if objects := sample.get("instances"):
+        boxes = np.sort(np.reshape([each["bbox"] for each in objects], (-1, 2, 2)), axis=1).reshape(-1, 4).tolist()
+        masks = (object_mask(sample, each) for each in objects)
+        drawing.objects(boxes, masks, [each["bbox_label"] for each in objects])
+    elif "seg_map_path" in sample:
+        drawing.segments(np.vectorize(dataset.mask_classes.get)(read_mask(sample["seg_map_path"])))
+    elif dataset.classes and "gt_label" in sample:
+        drawing.caption(sample["gt_label"])
+    return drawing.image

@@ -1,0 +1,33 @@
+"""Read a whole data set and report what is wrong with it. The status is 2 if a run would stop on it."""
+
+import argparse
+from pathlib import Path
+
+from ge2ae.benchmark.tasks import all_tasks, find_task
+from ge2ae.cli.arguments import add_data_option, data_options
+from ge2ae.data.options import dataset_name
+from ge2ae.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA_DIR")
+    parser.add_argument("--task", required=True, choices=all_tasks(), help="which decides how it is read")
+    parser.add_argument("--out", type=Path, help="a PNG file for the samples (default: work_dirs/check/DATASET.png)")
+    add_data_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ge2ae.checking.dataset import check_dataset
+    from ge2ae.checking.sheet import check_may_write, draw_sheet
+    from ge2ae.data.reading import read_dataset
+
+    sheet = args.out or Path("work_dirs", "check", f"{dataset_name(Path(args.data))}.png")
+    check_may_write(sheet)
+    labels = find_task(args.task).labels
+    report = check_dataset(read_dataset(labels, args.data, data_options(args, args.data)), labels)
+    print("\n".join(report.lines()), flush=True)
+    draw_sheet(report.dataset, sheet)
+    print(f"Look at the labels in {sheet}.", flush=True)
+    if obstacles := [fault.value.lower() for fault in report.obstacles()]:
+        raise UserError(f"A run would stop on the {' and the '.join(obstacles)} above. Mend or remove them.")
+    print(f"It is usable for {args.task}." if report.dataset.train.samples else "It is usable for `ge2ae test` only.")

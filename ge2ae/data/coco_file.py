@@ -1,0 +1,55 @@
+"""What a COCO instance file may hold. pycocotools trusts its input, so nothing reaches it unchecked."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from ge2ae.errors import UserError
+from ge2ae.limits import LARGEST_COORDINATE, MOST_PIXELS, read_annotations
+
+Coordinate = Annotated[float, msgspec.Meta(ge=-LARGEST_COORDINATE, le=LARGEST_COORDINATE)]
+Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST_COORDINATE)]
+Id = int | str
+
+
+class Category(msgspec.Struct):
+    id: Id
+    name: str | int
+
+
+class Image(msgspec.Struct):
+    id: Id
+    file_name: str
+    #: Label Studio leaves them out for an image without objects.
+    width: Side | None = None
+    height: Side | None = None
+
+
+class RunLengths(msgspec.Struct):
+    size: tuple[Side, Side]
+    counts: str | list[Annotated[int, msgspec.Meta(ge=0, le=MOST_PIXELS)]]
+
+
+class Annotation(msgspec.Struct):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+    id: Id | None = None
+    segmentation: list[list[Coordinate]] | RunLengths | None = None
+    area: Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)] | None = None
+    iscrowd: bool | None = None
+
+
+class CocoFile(msgspec.Struct):
+    images: list[Image]
+    categories: list[Category]
+    annotations: list[Annotation]
+
+
+def read_coco_file(path: Path) -> CocoFile:
+    try:
+        return msgspec.convert(json.loads(read_annotations(path)), CocoFile, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid COCO instance JSON ({error}). Export it again.") from error

@@ -1,0 +1,68 @@
+"""`make test-gpu` runs these. They have not been run yet."""
+
+import os
+import signal
+
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from ge2ae.encoders.sources import open_encoder
+from ge2ae.models.fourier import FourierFilter
+from ge2ae.models.losses import focal_frequency
+from tests.support import ge2ae, record, tool
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+
+RECIPES = [
+    ("pretrain/ge2ae_vit-base_800e_in1k.py", "none", "train_cfg.max_epochs=2"),
+    ("classification/finetune_vit-base_100e_in1k.py", "classes", "train_cfg.max_epochs=2"),
+    ("detection/mask-rcnn_vit-base_lsj-100e_coco.py", "instances", "train_cfg.max_epochs=2"),
+    ("segmentation/upernet_vit-base_160k_ade20k.py", "masks", "train_cfg.max_iters=4"),
+]
+
+
+@HOOKS.register_module(force=True)
+class StopAfterOneStep(Hook):
+    def after_train_iter(self, runner, **outputs):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def arguments(data, encoder_file, folder, *options):
+    small = ["image_size=224", "effective_batch_size=8", *options]
+    return ["--encoder", encoder_file, "--data-root", data, "--work-dir", folder, "--resume", "--cfg-options", *small]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("complex_filter", [False, True])
+def test_ffts_of_14_and_224_work_under_autocast(dtype, complex_filter):
+    layer, tokens, error = (
+        FourierFilter((14, 14), 8, complex_filter),
+        torch.randn(2, 196, 8),
+        torch.randn(2, 3, 224, 224),
+    )
+    expected = layer(tokens), focal_frequency(error, 1.0)
+    with torch.autocast("cuda", dtype):
+        found = layer.cuda()(tokens.cuda()).float(), focal_frequency(error.to("cuda", dtype), 1.0)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-2, check_device=False)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(("config", "labels", "length"), RECIPES)
+def test_each_task_trains_stops_and_resumes(config, labels, length, precision, shapes, encoder_file, tmp_path, capsys):
+    command = ["train", config, "--precision", precision, *arguments(shapes[labels], encoder_file, tmp_path, length)]
+    assert ge2ae(*command, "default_hooks.stop.type=StopAfterOneStep") == 143
+    assert ge2ae(*command) == 0
+    assert "Resuming from" in capsys.readouterr().err
+    finished = record(tmp_path)
+    assert (finished["trained_steps"], finished["hardware"]["device"]) == (4, torch.cuda.get_device_name())
+    assert all(tensor.isfinite().all() for tensor in open_encoder(tmp_path).tensors.values())
+
+
+@pytest.mark.parametrize(("config", "labels", "length"), RECIPES)
+def test_each_task_trains_over_nccl(config, labels, length, shapes, encoder_file, tmp_path):
+    count = min(torch.cuda.device_count(), 2)
+    tool("dist_train.sh", config, count, *arguments(shapes[labels], encoder_file, tmp_path, length), gpus=count)
+    hardware = record(tmp_path)["hardware"]
+    assert (hardware["devices"], hardware["device"]) == (count, torch.cuda.get_device_name())

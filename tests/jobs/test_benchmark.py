@@ -1,0 +1,118 @@
+"""`ge2ae benchmark`, with each run in a real process of its own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from ge2ae.benchmark.tasks import all_tasks
+from tests.processes import PATIENCE_SECONDS, last_saved, wait_until
+from tests.support import ge2ae, record
+
+pytestmark = pytest.mark.slow
+
+ODD_NAME = "$(x) <b>|50%_& 模型"
+
+
+def leaderboard(out):
+    return json.loads((out / "leaderboard.json").read_text())
+
+
+def files_of_runs(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("runs/*/*")}
+
+
+def start(*arguments):
+    line = [sys.executable, "-m", "ge2ae", "benchmark", *map(str, arguments)]
+    return subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def test_every_task_runs_once_and_only_a_change_runs_it_again(shapes, encoder_file, tmp_path, capsys):
+    data = {labels: shutil.copytree(folder, tmp_path / f"{ODD_NAME} {labels}") for labels, folder in shapes.items()}
+    for split in ("train", "val"):
+        (data["classes"] / split / "disc").rename(data["classes"] / split / ODD_NAME)
+    tasks = [f"--task={kind}:{data[task.labels]}" for kind, task in all_tasks().items() if task.presets]
+    options = [*tasks, "--out", out := tmp_path / "out", "--preset", "smoke", "--cfg-options", "image_size=32"]
+
+    def to_run(encoder, *changes):
+        capsys.readouterr()
+        assert ge2ae("benchmark", "--encoder", encoder, "--dry-run", *options, *changes) == 0
+        return [line.split(", ")[1].split()[0] for line in capsys.readouterr().out.splitlines() if "to run  " in line]
+
+    assert (len(to_run(encoder_file)), out.exists()) == (6, False)
+    assert ge2ae("benchmark", "--encoder", f"{ODD_NAME}={encoder_file}", "--jobs", 2, *options) == 0
+    rows = leaderboard(out)["rows"]
+    assert {row["task"]: row["metric"] for row in reversed(rows)} == {
+        **dict.fromkeys(["knn", "linear", "finetune"], "top1"),
+        **{"mask-rcnn": "box_ap", "upernet": "miou", "semantic-fpn": "miou"},
+    }
+    assert {row["encoder"] for row in rows} == {ODD_NAME}
+    assert all(re.fullmatch(r"[\w.-]+", path.name, re.ASCII) for path in out.glob("*/*"))
+    assert len(list(out.glob("features/*.safetensors"))) == 2  # kNN and the linear probe share theirs.
+    assert len(list(out.glob("runs/*/samples/0.jpg"))) == 6
+
+    written = files_of_runs(out)
+    assert ge2ae("benchmark", "--encoder", f"{ODD_NAME}={encoder_file}", *options) == 0
+    assert files_of_runs(out) == written
+    assert to_run(f"renamed={encoder_file}") == []
+    assert len(to_run(f"{ODD_NAME}=random:{encoder_file}")) == 6
+    assert to_run(encoder_file, "train_cfg.max_iters=4") == ["upernet", "semantic-fpn"]
+    assert to_run(encoder_file, "--seeds", 2) == ["finetune", "mask-rcnn", "upernet", "semantic-fpn"]
+    (data["classes"] / "val/star/0003.png").unlink()
+    assert to_run(encoder_file) == ["knn", "linear", "finetune"]
+
+
+def test_a_failed_run_is_shown_with_its_cause_and_the_rest_go_on(shapes, encoder_file, tmp_path, capsys):
+    broken = shutil.copytree(shapes["classes"], tmp_path / "broken")
+    (broken / "val/disc/0000.png").write_text("no image")
+    tasks = ["--task", f"knn:{broken}", "--task", f"knn:{shapes['classes']}"]
+    options = ["--out", tmp_path / "out", "--cfg-options", "val_dataloader.num_workers=1"]
+    assert ge2ae("benchmark", "--encoder", encoder_file, *tasks, *options) == 2
+    printed = capsys.readouterr()
+    assert "Traceback" not in printed.err
+    assert re.search(r"1 runs did not finish.*\n.*0000.png cannot be read.*\n +Log: ", printed.err)
+    assert re.search(r"\| small +\| +failed \| +\d", printed.out)
+    assert [gap["status"] for gap in leaderboard(tmp_path / "out")["gaps"]] == ["failed"]
+
+
+def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
+    (suite := tmp_path / "suite.toml").write_text(
+        """
+        sweep = 2
+        [data]
+        shapes = "named by the flag"
+        [[pretrain]]
+        name = "mine"
+        data = "shapes"
+        config = "demo/pretrain.py"
+        options = { image_size = 16, effective_batch_size = 4, default_hooks.checkpoint.interval = 1 }
+        [[tasks]]
+        kind = "finetune"
+        data = "shapes"
+        options = { effective_batch_size = 4, train_cfg.max_epochs = 1 }
+        """
+    )
+    arguments = [suite, "--data", f"shapes={shapes['classes']}", "--out", out := tmp_path / "out"]
+    with start(*arguments) as killed:
+        wait_until(lambda: any(map(last_saved, out.glob("runs/*"))) or killed.poll())
+        os.killpg(killed.pid, signal.SIGKILL)
+    runners = [start(*arguments), start(*arguments)]
+    printed = "".join(runner.communicate(timeout=PATIENCE_SECONDS)[1] for runner in runners)
+    assert [runner.returncode for runner in runners] == [0, 0], printed
+    assert (printed.count("Resuming from"), printed.count("Log: ")) == (1, 4)
+
+    records = [record(folder) for folder in sorted(out.glob("runs/*"))]
+    assert Counter(each["mode"] for each in records) == {"train": 2, "trial": 2}
+    final, trials = records[0], [each for each in records if each["mode"] == "trial"]
+    assert {(each["dataset"]["train_size"], each["dataset"]["eval_size"]) for each in trials} == {(12, 4)}
+    assert (final["dataset"]["train_size"], final["dataset"]["eval_split"]) == (16, "val")
+    scores = dict(zip(final["tuning"]["candidates"], final["tuning"]["scores"], strict=True))
+    assert sorted(scores.values()) == sorted(each["metrics"]["top1"] for each in trials)
+    assert scores[final["tuning"]["chosen"]] == max(scores.values())
+    assert "edge of the grid" in (out / "leaderboard.md").read_text()

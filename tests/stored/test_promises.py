@@ -1,0 +1,107 @@
+"""What a release has offered or written must keep working. Add to the files here, and never change them."""
+
+import inspect
+import json
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import ge2ae.plugin
+
+import mmpretrain.registry
+import numpy as np
+import pytest
+import torch
+from mmengine import registry
+from PIL import Image
+
+import ge2ae
+from ge2ae.benchmark.records import read_record
+from ge2ae.cli import build_parser
+from ge2ae.data.options import DataOptions
+from ge2ae.encoders.sources import open_encoder
+from ge2ae.errors import UserError
+from ge2ae.jobs.suite import Pretraining, Suite, Transfer
+from tests.support import ROOT, record
+from tests.support import ge2ae as command
+
+V1 = Path(__file__).parent / "v1"
+EXPECTED = json.loads((V1 / "expected.json").read_text())
+
+
+def public_names():
+    names = [f"ge2ae.{name}" for name in ge2ae.__all__] + [f"--data-option {f.name}" for f in fields(DataOptions)]
+    for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
+        for action in parser._actions:
+            for flag in action.option_strings or [action.dest.upper()]:
+                names += [f"ge2ae {name} {flag} {choice}".rstrip() for choice in action.choices or [""]]
+    for each in (mmpretrain.registry.MODELS, *(r for r in vars(registry).values() if isinstance(r, registry.Registry))):
+        for name, component in each.module_dict.items():
+            if component.__module__.startswith("ge2ae."):
+                arguments = ["type", *inspect.signature(component).parameters]
+                names += [f"{each.scope} {each.name} {name} {argument}" for argument in arguments]
+    names += [f"{table.__name__} {key}" for table in (Suite, Pretraining, Transfer) for key in table.__struct_fields__]
+    files = [*ROOT.glob("mm_configs/**/*.py"), *ROOT.glob("mm_configs/**/*.toml"), *ROOT.glob("tools/*.*")]
+    return {*names, *(str(path.relative_to(ROOT)) for path in files)}
+
+
+def test_no_public_name_has_gone_and_each_new_one_is_listed():
+    listed = set(V1.with_name("public_names.txt").read_text().splitlines())
+    assert sorted(listed - public_names()) == [], "these were released, and must keep working"
+    assert sorted(public_names() - listed) == [], "add these to public_names.txt"
+
+
+def write_images(folder):
+    """As BMP, whose sizes, and so the data's fingerprint, depend on no compressor."""
+    folder.mkdir()
+    for index in range(4):
+        pixels = (np.arange(16 * 16 * 3) * (index + 1) % 256).astype(np.uint8)
+        Image.fromarray(pixels.reshape(16, 16, 3)).save(folder / f"{index}.bmp")
+    return folder
+
+
+@torch.no_grad()
+def test_the_encoder_file():
+    stored = open_encoder(V1 / "encoder.safetensors")
+    assert (stored.content_hash, sorted(stored.parts)) == (EXPECTED["hash"], ["frequency_decoder", "pixel_decoder"])
+    embedding = stored.build()(torch.linspace(-1, 1, 3 * 16 * 16).view(1, 3, 16, 16))[0]
+    assert embedding.tolist() == pytest.approx(EXPECTED["embedding"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_checkpoint_resumes(tmp_path, capsys):
+    folder = shutil.copytree(V1 / "run", tmp_path / "run")
+    assert torch.load(folder / "epoch_1.pth", weights_only=True)["meta"]["ge2ae"]["format_version"] == 1
+    assert open_encoder(folder / "epoch_1.pth").architecture.width == 8
+    assert command("pretrain", write_images(tmp_path / "images"), "--out", folder, *EXPECTED["flags"]) == 0
+    assert "Resuming from" in capsys.readouterr().err
+    assert record(folder)["trained_steps"] == 2
+    unbroken = open_encoder(V1 / "encoder.safetensors").all_tensors()
+    torch.testing.assert_close(open_encoder(folder).all_tensors(), unbroken, atol=1e-4, rtol=0)
+
+
+def test_the_result_record(capsys):
+    found = read_record(V1 / "result.json")
+    assert (found.task, found.encoder.content_hash, found.tuning.setting) == ("linear", EXPECTED["hash"], "L2 penalty")
+    assert command("leaderboard", V1, "--format", "json") == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert {key: row[key] for key in EXPECTED["row"]} == EXPECTED["row"]
+
+
+@pytest.mark.slow
+def test_resuming_runs_nothing_that_a_checkpoint_holds(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    folder = shutil.copytree(V1 / "run", tmp_path / "run")
+    checkpoint = torch.load(folder / "epoch_1.pth", weights_only=True)
+    resume = ["pretrain", write_images(tmp_path / "images"), "--out", folder, *EXPECTED["flags"]]
+    torch.save({**checkpoint, "extra": Trap()}, folder / "epoch_1.pth")
+    assert command(*resume) == 2
+    with pytest.raises(UserError, match="could run code"):
+        open_encoder(folder / "epoch_1.pth")
+    checkpoint["meta"]["cfg"] = checkpoint["meta"]["config"] = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    torch.save(checkpoint, folder / "epoch_1.pth")
+    assert command(*resume) == 0
+    assert not (tmp_path / "ran").exists()
