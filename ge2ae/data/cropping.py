@@ -17,7 +17,7 @@ from ge2ae.data.images import sample_image
 
 
 class LoadRandomCrop(RandomResizedCrop):
-    """mmpretrain's crop and a flip. PyTorch resizes it, five times as fast as Pillow and within 2 of its 255 levels."""
+    """mmpretrain's crop and a flip. PyTorch resizes it, five times as fast as Pillow. See docs/speed.md."""
 
     def __init__(self, scale: int, crop_ratio_range: tuple[float, float] = (0.2, 1.0), flip_prob: float = 0.5) -> None:
         super().__init__(scale, crop_ratio_range)

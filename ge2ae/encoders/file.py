@@ -1,24 +1,28 @@
 """The encoder file: safetensors with a JSON description. `docs/formats.md` specifies it."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder
+from ge2ae.console import say
+from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
+from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
 from ge2ae.storage import check_format_version, write_bytes
 
 FORMAT_VERSION = 1
 FILE_NAME = "encoder.safetensors"
-METADATA_KEY = "ge2ae"
+METADATA_KEY, CHECKSUM_KEY = "ge2ae", "ge2ae_crc32"
 
 
 def describe(encoder: StoredEncoder) -> str:
@@ -36,7 +40,8 @@ def describe(encoder: StoredEncoder) -> str:
 
 def write_encoder(encoder: StoredEncoder, path: Path) -> None:
     # `save_file` would make the file private to its owner, whatever the umask.
-    write_bytes(path, save(encoder.all_tensors(), {METADATA_KEY: describe(encoder)}))
+    tensors = encoder.all_tensors()
+    write_bytes(path, save(tensors, {METADATA_KEY: describe(encoder), CHECKSUM_KEY: _checksum(tensors)}))
 
 
 def read_encoder(path: Path) -> StoredEncoder:
@@ -51,7 +56,17 @@ def read_encoder(path: Path) -> StoredEncoder:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged or is no encoder file ({error}). Copy it again.") from error
-    return from_description(metadata[METADATA_KEY], tensors, path)
+    encoder = from_description(metadata[METADATA_KEY], tensors, path)
+    if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != _checksum(tensors):
+        say(f"Warning: the tensors in {path} have changed since it was written. Unless you edited them, copy it again.")
+    return encoder
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    value = 0
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
 
 
 def from_description(text: str, tensors: Mapping[str, Tensor], path: Path) -> StoredEncoder:
@@ -63,7 +78,8 @@ def from_description(text: str, tensors: Mapping[str, Tensor], path: Path) -> St
             raise UserError(f"{path} holds a {description['family']!r} encoder, which needs a newer ge2ae.")
         encoder = _assembled(description, dict(tensors))
         encoder.check(path)
-    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, OverflowError) as error:
+        _check_decoders(encoder, path)
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, ArithmeticError, AssertionError) as error:
         raise UserError(f"{path} has a damaged description ({error!r}). Copy it again.") from error
     return encoder
 
@@ -83,6 +99,16 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
     return StoredEncoder(
         architecture, normalization, tensors, msgspec.convert(description["provenance"], Provenance), parts
     )
+
+
+def _check_decoders(encoder: StoredEncoder, path: Path) -> None:
+    for name, kind in (("pixel_decoder", PixelDecoder), ("frequency_decoder", FrequencyDecoder)):
+        if part := encoder.parts.get(name):
+            settings = dict(part.settings)
+            if type(settings.pop("norm_pix")) is not bool or settings["depth"] > len(part.tensors):
+                raise ValueError(f"the {name} is {part.settings}")
+            with torch.device("meta"):
+                check_tensors(kind(encoder.architecture, **settings), part.tensors, f"the {name} in {path}")  # type: ignore[arg-type]
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a run keeps for the leaderboard's page: its curves and a few predictions."""
 
 import math
+import random
 from numbers import Real
 from statistics import fmean
 from typing import Any
@@ -43,14 +44,14 @@ class CurvesHook(Hook):
 
 
 class SamplesHook(Hook):
-    """The last validation's predictions for a few evenly spaced images, by their index in the data set."""
+    """The last validation's predictions for the same few images in every run, by their index in the data set."""
 
     def __init__(self) -> None:
         self.predictions: dict[int, Any] = {}
 
     def before_val_epoch(self, runner: Any) -> None:
         self.order, self.seen = list(runner.val_dataloader.sampler), 0
-        self.wanted = {(2 * sample + 1) * len(self.order) // (2 * SAMPLES) for sample in range(SAMPLES)}
+        self.wanted = set(random.Random(0).sample(range(len(self.order)), min(SAMPLES, len(self.order))))
 
     def after_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         for place, prediction in enumerate(outputs, self.seen):

@@ -6,8 +6,9 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -106,7 +107,7 @@ class SlurmTask:
 def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | None) -> dict[str, str]:
     """The Slurm id of each job. One that is in the queue already is not submitted again."""
     ids: dict[str, str] = {}
-    with lock(out / ".submitting", wait=True), clean_env():
+    with lock(out / ".submitting", wait=True), _outside_any_job():
         queue = _queue()
         for job in jobs:
             folder = JobFolder(out.absolute(), job.name)
@@ -155,6 +156,15 @@ def check(jobs: Sequence[Job], out: Path, cluster: Cluster) -> None:
         raise UserError(f"Slurm reads % and \\ in a path as patterns. Give another --out than {out.absolute()}.")
     for job in jobs:
         cluster.nodes(job.devices)
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Submitted from within a job, ours would inherit its sizes. submitit's cleaning drops where Slurm is, too."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
+    with clean_env():
+        os.environ.update(kept)
+        yield
 
 
 def _submit(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> str:

@@ -1,11 +1,17 @@
 """It learns, on real images. `docs/results.md` has the figures that these tests print."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
 from ge2ae.data.masks import IGNORED, count_values
 from ge2ae.data.reading import read_dataset
+from tests.processes import wait_until
 from tests.support import ge2ae, record, tool
 
 pytestmark = pytest.mark.long
@@ -72,15 +78,64 @@ def test_mask_rcnn_learns_eight_coco_images(pack, tmp_path):
     options = ["--work-dir", tmp_path / "run", "--cfg-options", *by_heart, *schedule, *rarely]
     assert ge2ae("train", "detection/mask-rcnn_quick.py", *inputs, *options) == 0
     scores = record(tmp_path / "run")["metrics"]
+    print("Eight images:", scores)
     assert min(scores["box_ap50"], scores["mask_ap50"]) >= 50
+    for processes in (1, 2):
+        tool("dist_test.sh", tmp_path / "run/config.py", tmp_path / "run", processes)
+        assert record(tmp_path / "run/test")["metrics"] == pytest.approx(scores, abs=0.05)
 
 
-def test_upernet_is_far_above_the_majority_class_on_camvid(pack, tmp_path):
-    inputs = ["--encoder", "random:micro", "--data-root", pack("camvid"), "--data-option", "ignore_index=11"]
+@pytest.mark.parametrize(("task", "arch"), [("upernet", "micro"), ("semantic-fpn", "gfnet-h-ti")])
+def test_a_segmenter_is_far_above_the_majority_class_on_camvid(task, arch, pack, tmp_path):
+    inputs = ["--encoder", f"random:{arch}", "--data-root", pack("camvid"), "--data-option", "ignore_index=11"]
     options = ["--cfg-options", "image_size=128", "train_cfg.max_iters=200", "optim_wrapper.optimizer.lr=2e-3"]
-    assert ge2ae("train", "segmentation/upernet_quick.py", *inputs, "--work-dir", tmp_path, *options) == 0
+    assert ge2ae("train", f"segmentation/{task}_quick.py", *inputs, "--work-dir", tmp_path, *options) == 0
     camvid = read_dataset("masks", pack("camvid"), {"ignore_index": 11})
     pixels = [n for value, n in count_values(camvid.eval.samples).items() if camvid.mask_classes[value] != IGNORED]
     majority_miou = 100 * max(pixels) / sum(pixels) / len(pixels)
     print(f"The majority class alone scores an mIoU of {majority_miou:.2f}.")
     assert record(tmp_path)["metrics"]["miou"] > 5 * majority_miou
+
+
+def test_a_small_gfnet_learns_cifar_10(pack, tmp_path):
+    inputs = ["--encoder", "random:gfnet-micro", "--data-root", pack("cifar10"), "--work-dir", tmp_path]
+    options = [
+        "train_cfg.max_epochs=3",
+        "optim_wrapper.optimizer.lr=8e-3",
+        "optim_wrapper.paramwise_cfg.layer_decay=1.0",
+    ]
+    assert ge2ae("train", "classification/finetune_quick.py", *inputs, "--cfg-options", *options) == 0
+    assert record(tmp_path)["metrics"]["top1"] > 30
+
+
+def test_a_killed_benchmark_ends_with_the_whole_table_and_repeats_no_run(cifar_encoder, pack, tmp_path):
+    encoders = [f"ge2ae={cifar_encoder}", f"untrained=random:{cifar_encoder}", "random:gfnet-micro"]
+    tasks = [f"finetune:{pack('flowers102')}", f"mask-rcnn:{pack('coco')}", f"upernet:{pack('camvid')}"]
+    command = [
+        sys.executable,
+        "-m",
+        "ge2ae",
+        "benchmark",
+        "--seeds=2",
+        "--preset=smoke",
+        "--jobs=2",
+        f"--out={tmp_path}",
+    ]
+    command += [*(f"--encoder={each}" for each in encoders), *(f"--task={each}" for each in tasks)]
+    command += ["--data-option=CamVid.ignore_index=11", "--cfg-options=image_size=64"]
+
+    def finished():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/result.json")}
+
+    with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as killed:
+        for count in range(1, 8):
+            wait_until(lambda count=count: len(finished()) >= count, 0.5)
+        os.killpg(killed.pid, signal.SIGKILL)
+    before = finished()
+    subprocess.run(command, check=True, capture_output=True)
+    after, started = finished(), time.monotonic()
+    subprocess.run(command, check=True, capture_output=True)
+    print(f"Killed after {len(before)} of {len(after)} runs. A third call took {time.monotonic() - started:.0f} s.")
+    assert before.items() < after.items() == finished().items()
+    rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
+    assert (len({(row["encoder"], row["task"]) for row in rows}), {row["seeds"] for row in rows}) == (9, {2})

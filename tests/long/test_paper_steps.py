@@ -1,4 +1,4 @@
-"""One real optimiser step of each ViT-B paper recipe, at its true resolution. Detection needs about 16 GB."""
+"""One real optimiser step of each ViT-B paper recipe, at its true resolution."""
 
 import pytest
 import torch

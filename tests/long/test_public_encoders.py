@@ -7,6 +7,11 @@ import torch
 import transformers
 from PIL import Image
 
+from ge2ae.analysis.attention import relevance
+from ge2ae.analysis.classifiers import open_classifier
+from ge2ae.analysis.images import crops, normalised
+from ge2ae.data.reading import read_dataset
+from ge2ae.data.splits import evenly_spaced
 from tests.support import ge2ae, record
 
 pytestmark = pytest.mark.long
@@ -55,3 +60,23 @@ def test_frozen_dinov2_is_far_above_its_untrained_twin(hub, pack, tmp_path):
     assert ge2ae("benchmark", *encoders, *tasks, "--out", tmp_path, "--cfg-options", *fewer) == 0
     scores = headline_scores(tmp_path)
     assert all(scores["trained", kind] > scores["untrained", kind] + 30 for kind in ("knn", "linear"))
+
+
+@torch.no_grad()
+def test_attention_maps_differ_by_class_and_find_the_patches_that_matter(hub, pack):
+    classifier = open_classifier("vit", f"hf:{hub('google/vit-base-patch16-224')}")
+    samples = evenly_spaced(read_dataset("classes", pack("imagenet_sample")).eval.samples, 12)
+    chances, likeness = [], []
+    for image in normalised(crops(samples, (224, 224), classifier.crop_ratio), classifier.encoder):
+        best, *_, other = classifier.logits(image[None])[0].topk(500).indices.tolist()
+        maps = torch.stack([relevance(classifier, image, label).flatten() for label in (best, other)])
+        likeness.append(maps.corrcoef()[0, 1].item())
+        kept = torch.ones(3, 196)
+        kept[1, maps[0].topk(59).indices] = kept[2, torch.randperm(196)[:59]] = 0
+        masked = image * torch.nn.functional.interpolate(kept.view(3, 1, 14, 14), scale_factor=16).to(image)
+        chances.append(classifier.logits(masked).softmax(1)[:, best])
+    whole, highest, at_random = torch.stack(chances).mean(0).tolist()
+    print(f"Probability {whole:.2f}; without 30% of the patches, {highest:.2f} by rank and {at_random:.2f} at random.")
+    print(f"Maps of two classes correlate by {sum(likeness) / len(likeness):.2f}.")
+    assert highest < at_random - 0.1
+    assert sum(likeness) / len(likeness) < 0.8

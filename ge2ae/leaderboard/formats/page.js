@@ -59,7 +59,8 @@ function axis(values, start, end, logarithmic) {
   let ticks;
   if (logarithmic) {
     const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) }, (_, n) => 10 ** (Math.floor(low) + n));
-    ticks = decades.flatMap((decade) => (high - low > 2 ? [1] : [1, 2, 5]).map((factor) => factor * decade));
+    const factors = high - low > 2 ? [1] : high - low > 1 ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7];
+    ticks = decades.flatMap((decade) => factors.map((factor) => factor * decade));
   } else {
     const unit = 10 ** Math.floor(Math.log10((high - low) / 5));
     const step = unit * [1, 2, 5, 10].find((factor) => (high - low) / (unit * factor) <= 6);
@@ -116,10 +117,12 @@ function plotCosts() {
       svg("line", { x1: cx, x2: cx, y1: y(cell.mean - cell.std), y2: y(cell.mean + cell.std) }),
       svg("circle", { cx, cy, r: 4.5 }),
     );
-    if (labelled.every(([atX, atY]) => Math.abs(atY - cy) > 13 || Math.abs(atX - cx) > 160)) {
+    const isFree = (height) => labelled.every(([atX, atY]) => Math.abs(atY - height) > 13 || Math.abs(atX - cx) > 160);
+    const height = [cy, cy + 14, cy - 14].find(isFree);
+    if (height) {
       const side = cx > width / 2 ? { x: cx - 9, "text-anchor": "end" } : { x: cx + 9 };
-      point.append(svg("text", { ...side, y: cy + 4 }, cell.name));
-      labelled.push([cx, cy]);
+      point.append(svg("text", { ...side, y: height + 4 }, cell.name));
+      labelled.push([cx, height]);
     }
     frame.append(point);
   }

@@ -1,0 +1,65 @@
+"""Sizes that real use reaches. `docs/speed.md` has the figures that these tests print."""
+
+import json
+import sys
+import time
+
+import pytest
+
+from tests.results import result, stored
+from tests.support import python, save_image
+
+pytestmark = pytest.mark.long
+
+#: Starts as a run does, and then has one worker look up every sample of an epoch.
+LISTING = """
+import json, re, sys, time
+from pathlib import Path
+import ge2ae.plugin
+from torch.utils.data import DataLoader
+from ge2ae.benchmark.pretraining import plan_pretraining
+from ge2ae.data.loading import Ge2AEDataset
+from ge2ae.engine.batching import WholeBatchSampler
+
+def private_mb(batch=None):
+    return sum(map(int, re.findall(r"Private_Dirty: +(\\d+)", Path("/proc/self/smaps_rollup").read_text()))) / 1e3
+
+before, started = private_mb(), time.monotonic()
+plan = plan_pretraining({"data_root": sys.argv[1], "data_options": {}}, {})
+dataset = Ge2AEDataset("none", sys.argv[1], "train", [])
+found = {"seconds": time.monotonic() - started, "index_mb": private_mb() - before}
+loader = DataLoader(dataset, 4096, sampler=WholeBatchSampler(dataset, 4096, 0), num_workers=1, collate_fn=private_mb)
+worker = list(loader)
+print(json.dumps({**found, "worker_mb": [worker[3], worker[-1]]}))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ten_times_the_images_cost_at_most_ten_times_as_much_and_a_worker_does_not_grow(tmp_path):
+    for number in range(1280):
+        save_image(tmp_path / "class" / f"n01440764_{number}.JPEG")
+    figures = []
+    for classes in (100, 1000):
+        (folder := tmp_path / str(classes) / "train").mkdir(parents=True)
+        for number in range(classes):
+            (folder / f"n{number:08}").symlink_to(tmp_path / "class")
+        done = python("-c", LISTING, folder.parent)
+        assert done.returncode == 0, done.stderr
+        figures.append(json.loads(done.stdout))
+    print(figures)
+    small, large = figures
+    assert large["seconds"] <= 10 * small["seconds"]
+    assert large["index_mb"] <= 10 * small["index_mb"]
+    assert large["worker_mb"][1] - large["worker_mb"][0] < 5
+
+
+def test_ten_thousand_records_become_a_leaderboard_in_five_seconds(tmp_path):
+    cells = [(f"encoder {number % 100}", f"data {number // 100}") for number in range(2000)]
+    runs = (result(seed + len(name), name, transfer_seed=seed, data=data) for name, data in cells for seed in range(5))
+    stored(tmp_path, *runs)
+    for suffix in ("md", "html", "tex", "csv", "json"):
+        started = time.monotonic()
+        done = python("-m", "ge2ae", "leaderboard", tmp_path, "--format", suffix, "--baseline", "encoder 0")
+        print(f"{suffix}: {(seconds := time.monotonic() - started):.1f} s")
+        assert (done.returncode, "encoder 99" in done.stdout) == (0, True)
+        assert seconds < 5
