@@ -1,5 +1,6 @@
 """How a command ends: a user's error is one short message and status 2."""
 
+import signal
 import sys
 from collections.abc import Callable
 
@@ -8,6 +9,13 @@ from ge2ae.errors import Stopped, UserError, short_message
 from ge2ae.storage import OUT_OF_SPACE
 
 ERROR_PREFIX = "ge2ae: error: "
+#: On these a run saves and ends. SIGUSR2 is submitit's warning, and most job scripts ask Slurm for SIGUSR1.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def heeded_signals() -> list[signal.Signals]:
+    """Under `nohup`, a hang-up must stay ignored."""
+    return [number for number in STOP_SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
 
 
 def exit_status(command: Callable[[], int | None]) -> int:

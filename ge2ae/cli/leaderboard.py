@@ -32,10 +32,13 @@ def run(args: argparse.Namespace) -> None:
             f"The baseline {args.baseline!r} is no encoder here. Name one of: {some_of(board.encoders, 20)}."
         )
     board.reported, board.pictures = args.reported, not args.no_pictures
-    suffix = args.out.suffix[1:].lower() if args.out else ""
-    text = FORMATS[args.format or (suffix if suffix in FORMATS else "md")](board)
+    suffix = args.out.suffix[1:].lower() if args.out else "md"
     if args.out:
         check_may_overwrite(args.out)
+    if not args.format and suffix not in FORMATS:
+        raise UserError(f"The name {args.out} shows no format. End it in one of {', '.join(FORMATS)}, or add --format.")
+    text = FORMATS[args.format or suffix](board)
+    if args.out:
         # Without the mark, Excel reads a CSV file in the system's own encoding.
         write_text(args.out, "\ufeff" * (suffix == "csv" and not text.isascii()) + text)
     else:

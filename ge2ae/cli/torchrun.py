@@ -9,7 +9,7 @@ from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.run import main as torchrun
 
-FORWARDED = "SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1,SIGUSR2"
+from ge2ae.exits import heeded_signals
 
 
 def main(arguments: list[str]) -> int:
@@ -18,7 +18,9 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # torchrun's own default, without its banner.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", os.environ.get("GRACE_SECONDS", "300"))
     try:
-        torchrun(["--signals-to-handle", FORWARDED, *arguments])
+        torchrun(
+            ["--signals-to-handle", ",".join(number.name for number in (*heeded_signals(), signal.SIGQUIT)), *arguments]
+        )
     except SignalException as error:
         return 128 + error.sigval
     except ChildFailedError as error:

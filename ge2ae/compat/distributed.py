@@ -1,6 +1,7 @@
 """Defect: mmengine's distributed training assumes CUDA, and lets the ranks' buffers drift apart."""
 
 import os
+from datetime import timedelta
 
 import torch
 from mmengine.dist import broadcast, init_dist, is_distributed
@@ -14,8 +15,11 @@ from ge2ae.errors import UserError
 from ge2ae.slurm_port import port_of_job
 
 
-def join_process_group(launcher: str) -> None:
-    """Use NCCL on GPUs and gloo without. mmengine leaves a group that exists alone."""
+def join_process_group(launcher: str, patience: timedelta = timedelta(minutes=30)) -> None:
+    """Use NCCL on GPUs and gloo without. mmengine leaves a group that exists alone.
+
+    `patience` is how long a rank waits for another.
+    """
     if launcher == "none" or is_distributed():
         return
     if launcher == "slurm":
@@ -26,9 +30,9 @@ def join_process_group(launcher: str) -> None:
     if torch.cuda.is_available():
         if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
             raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
-        init_dist(launcher, backend="nccl")
+        init_dist(launcher, backend="nccl", timeout=int(patience.total_seconds()))
     elif launcher == "pytorch":
-        torch.distributed.init_process_group("gloo")
+        torch.distributed.init_process_group("gloo", timeout=patience)
     else:
         raise UserError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
 

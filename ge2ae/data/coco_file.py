@@ -39,7 +39,7 @@ class Annotation(msgspec.Struct):
     id: Id | None = None
     segmentation: list[list[Coordinate]] | RunLengths | None = None
     area: Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)] | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 class CocoFile(msgspec.Struct):

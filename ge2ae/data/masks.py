@@ -15,6 +15,7 @@ from ge2ae.data.options import DataOptions
 from ge2ae.errors import UserError, some_of
 
 IGNORED = 255  # What mmseg's losses and metric skip.
+SMOOTHED = "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."
 MASK_ENDINGS = ("", "_mask", "_label", "_L", "_seg", "_gt")
 
 
@@ -69,10 +70,7 @@ def assign_classes(
             )
         labelled = numbered
     if len(names) >= IGNORED:
-        raise UserError(
-            f"The masks in {root} have {len(names)} classes, and the limit is {IGNORED - 1}. "
-            "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."
-        )
+        raise UserError(f"The masks in {root} have {len(names)} classes, and the limit is {IGNORED - 1}. {SMOOTHED}")
     classes = {value: index for index, value in enumerate(labelled)}
     return names, {**classes, **dict.fromkeys(sorted(ignored & values), IGNORED)}
 
@@ -91,7 +89,7 @@ def _default_ignored(values: set[int], options: DataOptions, root: Path) -> set[
     if not options.classes and others and max(others) >= max(4 * len(others), 64):
         raise UserError(
             f"The masks in {root} hold the values {some_of(sorted(values))}, so 255 may be a class or may mean "
-            "unlabelled. Say which with --data-option ignore_index=none or ignore_index=255."
+            f"unlabelled. Say which with --data-option ignore_index=none or ignore_index=255. {SMOOTHED}"
         )
     return {IGNORED}
 

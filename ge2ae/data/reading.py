@@ -34,7 +34,7 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     layouts: list[Layout] = [layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels]
     for layout in sorted(layouts, key=lambda layout: layout.general):
         if (dataset := layout.read(root, options)) is not None:
-            return _checked(held_out(dataset) if options.hold_out else dataset, labels)
+            return _with_cautions(_checked(held_out(dataset) if options.hold_out else dataset, labels), options)
     problem = "is in no layout that this task reads" if any(root.iterdir()) else "is empty"
     expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
     raise UserError(f"The data folder {root} {problem}. Give a folder that holds:{expected}")
@@ -46,12 +46,22 @@ def held_out(dataset: Dataset) -> Dataset:
     return replace(dataset, train=train, eval=evaluation if dataset.eval else None)
 
 
+def _with_cautions(dataset: Dataset, options: DataOptions) -> Dataset:
+    notes = list(dataset.notes)
+    if dataset.eval and dataset.train.samples and dataset.eval.name == dataset.train.name:
+        notes.append("The training images themselves are scored.")
+    if options.classes and dataset.classes and options.classes != dataset.classes:
+        notes.append("The data option `classes` has no effect, since these files name their classes.")
+    return replace(dataset, notes=tuple(notes))
+
+
 def _checked(dataset: Dataset, labels: Labels) -> Dataset:
     split = dataset.eval or dataset.train  # Scoring a trained model needs no training images.
     if not split.samples:
         raise UserError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
     if labels in ("classes", "masks") and len(dataset.classes) < 2:
-        raise UserError(f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two.")
+        problem = f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two."
+        raise UserError(" ".join([problem, *dataset.notes]))
     if (count := len(dataset.classes)) > MOST_CLASSES:
         raise UserError(f"{dataset.root} has {count} classes, and the limit is {MOST_CLASSES}. Check its labels.")
     if labels == "classes" and not all(

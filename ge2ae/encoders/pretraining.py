@@ -19,13 +19,11 @@ def build_vit(
     **changes: Any,
 ) -> ViT:
     """A new ViT of size `arch` with `changes` to its architecture, or else the encoder `init` as it is."""
-    init = init or (f"random:{arch}" if arch in GFNET_SIZES else None)
-    if init is None:
+    if init is None and arch not in GFNET_SIZES:
         return ViT(ViTArchitecture.named(arch, image_size, **changes), None, drop_path, checkpointing)
-    original = encoder_in_use(init).build()
-    if isinstance(original, GFNet):
+    if init is None or isinstance(original := encoder_in_use(init).build(), GFNet):
         raise UserError(
-            f"{init} is a GFNet, whose FFT needs the whole grid, so it cannot leave the masked patches out. "
+            f"{init or arch} is a GFNet, whose FFT needs the whole grid, so it cannot leave the masked patches out. "
             "Train it with labels, by a config in classification/gfnet/."
         )
     if not isinstance(original, ViT):

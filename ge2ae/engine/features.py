@@ -43,10 +43,12 @@ def cached_features(model: Any, dataloader: Any, path: Path) -> Features:
         on_main(lambda: stack.enter_context(lock(path.with_suffix(".lock"), wait=True)))
         stored = None
         with suppress(OSError, SafetensorError):
-            stored = load_file(path, device=get_device())
+            stored = load_file(path)
         if not highest(stored is None)[0] and stored:
             say(f"Using the features in {path}.")
-            return Features(stored["vectors"], stored["labels"], stored["seconds"].item())
+            return Features(
+                stored["vectors"].to(get_device()), stored["labels"].to(get_device()), stored["seconds"].item()
+            )
         started = time.monotonic()
         vectors, labels, _ = features = compute_features(model, dataloader)
         seconds = torch.tensor(time.monotonic() - started)

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from types import FrameType
 
 from ge2ae.console import say
+from ge2ae.exits import STOP_SIGNALS, heeded_signals
 
-#: SIGUSR2 is submitit's warning, and SIGUSR1 is the one that most job scripts ask Slurm for.
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 #: A launcher that sets one of these would never learn what became of a run that outlived it.
 LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "GE2AE_JOB")
 PARENT_AT_START = os.getppid()
@@ -18,7 +17,7 @@ PARENT_AT_START = os.getppid()
 
 class StopRequest:
     def __init__(self) -> None:
-        self._received = 0
+        self._received, self._interrupted = 0, False
 
     @property
     def signal(self) -> int:
@@ -29,7 +28,7 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._note) for number in SIGNALS if in_main_thread}
+        previous = {number: signal.signal(number, self._note) for number in heeded_signals() if in_main_thread}
         try:
             yield
         finally:
@@ -37,16 +36,17 @@ class StopRequest:
                 signal.signal(number, handler)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self._received == signal.SIGINT:
+        if number == signal.SIGINT and self._interrupted:
             raise KeyboardInterrupt
         if number == signal.SIGINT:
+            self._interrupted = True
             say("Saving at the next step. Ctrl-C again ends the run at once.")
         self._received = number
 
 
 def start_worker(then: Callable[[int], None] | None, worker: int) -> None:
     """Launchers and schedulers signal the loader's workers too, which must live until the run has saved."""
-    for number in set(SIGNALS) - {signal.SIGTERM}:
+    for number in set(STOP_SIGNALS) - {signal.SIGTERM}:
         signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})

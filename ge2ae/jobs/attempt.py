@@ -10,11 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ge2ae.benchmark.job_files import JobFolder, State
-from ge2ae.exits import ERROR_PREFIX
+from ge2ae.exits import ERROR_PREFIX, STOP_SIGNALS
 
 ONE_NODE = ("--standalone", "--local-addr", "127.0.0.1")
 SECONDS_BETWEEN_LOOKS = 0.2
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass
@@ -41,7 +40,7 @@ class Attempt:
     def run_process(self) -> tuple[int, list[str]]:
         """Its exit status and its lines. It writes to the log itself, so it can still save if we are killed."""
         launcher = ["-m", "ge2ae.cli.torchrun", *self.torchrun, "--module", "--"] if self.torchrun else ["-m"]
-        command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(self.folder.out), self.folder.name]
+        command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(self.folder.out.absolute()), self.folder.name]
         # It imports what we import, and nothing that happens to lie in the working directory.
         imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         variables = {**os.environ, **imports, "PYTHONUNBUFFERED": "1", "GE2AE_JOB": self.folder.name, **self.variables}

@@ -13,6 +13,7 @@ from ge2ae.benchmark.job_files import JobFolder, State
 from ge2ae.benchmark.records import write_record
 from ge2ae.benchmark.tasks import PRETRAIN
 from ge2ae.console import say
+from ge2ae.engine.devices import choose_precision
 from ge2ae.errors import UserError, some_of
 from ge2ae.jobs import slurm
 from ge2ae.jobs.local import Devices, LocalRunner
@@ -44,6 +45,8 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> None:
     jobs = [each.job for each in planned if not each.finished]
     if launch.cluster:
         slurm.check(jobs, out, launch.cluster)
+    else:
+        choose_precision(launch.overrides.get("precision", "auto"))
     devices = Devices(_gpus(), jobs, launch.at_once) if jobs and not launch.cluster else None
     if launch.dry_run:
         return _list(planned, out)

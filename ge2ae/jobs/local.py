@@ -14,6 +14,7 @@ from ge2ae.benchmark.job_files import Job, JobFolder, State
 from ge2ae.console import say
 from ge2ae.cores import SHARE_VARIABLE, usable_cores
 from ge2ae.errors import Stopped, UserError
+from ge2ae.exits import heeded_signals
 from ge2ae.jobs.attempt import ONE_NODE, Attempt
 from ge2ae.locks import lock
 
@@ -56,7 +57,7 @@ class LocalRunner:
 
     def run(self) -> dict[str, State]:
         """A failed job takes only those that wait for it along."""
-        previous = {number: signal.signal(number, self._stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        previous = {number: signal.signal(number, self._stop) for number in heeded_signals()}
         try:
             with ThreadPoolExecutor(self.devices.at_once) as pool:
                 while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
@@ -70,9 +71,9 @@ class LocalRunner:
         return self.ended
 
     def _stop(self, number: int, frame: object) -> None:
-        say("Stopping, once the runs have saved. The same command resumes them.")
         self.stopped_by = number
         self.stop.set()
+        say("Stopping, once the runs have saved. The same command resumes them.")
 
     def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
         busy = {job.name for job, _ in self.running.values()}

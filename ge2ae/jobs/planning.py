@@ -15,6 +15,7 @@ from ge2ae.benchmark.job_files import Cell, Job, JobFolder, State
 from ge2ae.benchmark.plan import Plan, plan_run
 from ge2ae.benchmark.records import Record
 from ge2ae.benchmark.tasks import PRETRAIN, find_task
+from ge2ae.console import say
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.options import dataset_name
 from ge2ae.data.reading import held_out, read_dataset
@@ -46,6 +47,10 @@ def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, Any], devices: in
         e for step, r in zip(suite.pretrain, pretrainings, strict=True) for e in planner.pretrain(step.name, step, r)
     ]
     everyone = [*made, *(entrant for argument in suite.encoders for entrant in entrants.named(argument, made))]
+    first_names: dict[str, str] = {}
+    for entrant in everyone:
+        if (first := first_names.setdefault(entrant.identity, entrant.name)) != entrant.name:
+            say(f"{entrant.name} is the same encoder as {first}, and runs once, under that name.")
     for task, recipe in zip(suite.tasks, tasks, strict=True):
         planner.transfer(task, sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe, everyone)
     return list(planner.jobs.values())
@@ -118,7 +123,8 @@ class _Planner:
     def _dataset(self, recipe: Config) -> Dataset:
         request = (find_task(recipe.task).labels, recipe.data_root, dict(recipe.data_options))
         if repr(request) not in self.datasets:
-            self.datasets[repr(request)] = read_dataset(*request)
+            self.datasets[repr(request)] = dataset = read_dataset(*request)
+            say(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *dataset.notes]))
         return self.datasets[repr(request)]
 
 

@@ -16,6 +16,8 @@ SMOKE_PRETRAINING = {"effective_batch_size": 8, "train_dataloader.dataset.limit"
 
 def load_recipes(suite: Suite, overrides: Mapping[str, Any]) -> tuple[list[Config], list[Config]]:
     """Those of the pre-training steps, and those of the tasks."""
+    if "randomness.seed" in overrides:
+        raise UserError("A benchmark numbers its seeds from 0. Give their count with --seeds.")
     pretrainings, tasks = ([_recipe(suite, step) for step in steps] for steps in (suite.pretrain, suite.tasks))
     override([*pretrainings, *tasks], overrides)
     return pretrainings, tasks
@@ -28,6 +30,7 @@ def _recipe(suite: Suite, step: Step) -> Config:
             raise UserError(f"{kind} is no transfer task. Put it in a [[pretrain]] table.")
         name = step.config or presets[suite.preset]
         if suite.preset == "smoke":
+            load_config(name, options)  # It is not run, but a mistake in it should show now.
             name, options = presets["smoke"], {key: options[key] for key in options.keys() & {"image_size"}}
     elif suite.preset == "smoke":
         options |= {**SMOKE_PRETRAINING, "protocol_name": "smoke"}

@@ -193,8 +193,9 @@ def _submit(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> 
 
 def _queue() -> dict[str, str]:
     """The name of each of this user's jobs that is waiting or running, by its id."""
-    command = ["squeue", "--noheader", f"--user={os.getuid()}", "--format=%i %j"]
-    listed = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    command = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i %j"]
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    listed = subprocess.run(command, env=unfiltered, capture_output=True, text=True, errors="replace")
     if listed.returncode:
         raise UserError(f"squeue failed: {listed.stderr.strip()}")
     return dict(line.partition(" ")[::2] for line in listed.stdout.splitlines())

@@ -3,6 +3,7 @@
 import ast
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 from ge2ae.compat.distributed import join_process_group
@@ -21,7 +22,7 @@ from ge2ae.jobs.places import FEATURES, RunIndex
 
 def work(folder: JobFolder) -> None:
     launcher = "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none"
-    join_process_group(launcher)
+    join_process_group(launcher, timedelta(hours=6))  # Rank 0 may wait for features that another job computes.
     job = folder.job()
     recipe = Config(ast.literal_eval(job.recipe))
     if job.trials:

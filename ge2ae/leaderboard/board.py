@@ -73,7 +73,8 @@ def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | N
     unique = {run.record.run_key: run for run in runs if run.record.mode == "train"}
     scored = [run for run in unique.values() if run.record.metrics]
     groups = _groups([run.record for run in scored])
-    names = _names([(groups[run.record.encoder.content_hash], run.record.encoder.name) for run in scored], gaps)
+    named = {(groups[run.record.encoder.content_hash], run.record.encoder.name) for run in scored}
+    names = _names(sorted(named, key=lambda pair: (pair[1] != baseline, pair)), gaps)
     tables: dict[tuple[str, ...], Table] = {}
 
     def entry(group: str, task: str, dataset: str, protocol: str, *fingerprints: str) -> Entry:
@@ -116,9 +117,9 @@ def _groups(records: Sequence[Record]) -> dict[str, str]:
 
 
 def _names(scored: list[tuple[str, str]], gaps: Sequence[Gap]) -> dict[str, str]:
-    """One name for each group, with the start of its hash where different groups go by the same."""
+    """The first name of each group, with the start of its hash where different groups go by the same."""
     names: dict[str, str] = {}
-    for group, name in [*sorted(set(scored)), *((gap.cell.group, gap.cell.encoder) for gap in gaps)]:
+    for group, name in [*scored, *((gap.cell.group, gap.cell.encoder) for gap in gaps)]:
         names.setdefault(group, name)
     uses = Counter(names.values())
     return {group: name if uses[name] == 1 else f"{name} ({group[:6]})" for group, name in names.items()}

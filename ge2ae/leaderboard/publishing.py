@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ge2ae.console import say
 from ge2ae.errors import UserError
 from ge2ae.leaderboard.board import Board, build_board
 from ge2ae.leaderboard.collecting import collect
@@ -15,6 +16,8 @@ PUBLISHED = ("md", "html", "json")
 
 def check_may_overwrite(path: Path) -> None:
     """Every format but CSV carries a signature near its start, and CSV has its header."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give a file for the leaderboard.")
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(400)
@@ -33,6 +36,8 @@ def write_leaderboards(out: Path, baseline: str | None) -> Board | None:
     """Under a lock, so that of two writers the one who has seen more runs writes last."""
     with lock(out / ".publishing", wait=True):
         board = build_board(*collect([out]), baseline)
+        if baseline and board.tables and baseline not in board.encoders:
+            say(f"Several encoders are named {baseline!r}. For gains, choose one by `ge2ae leaderboard --baseline`.")
         for suffix in PUBLISHED if board.tables else ():
             write_text(out / f"leaderboard.{suffix}", FORMATS[suffix](board))
     return board if board.tables else None

@@ -50,6 +50,8 @@ class Ge2AE(BaseSelfSupervisor):
 
         encoder = self.backbone.architecture
         self.patch_count = math.prod(encoder.grid)
+        if not 0 < mask_ratio < 1:
+            raise UserError(f"The mask ratio is {mask_ratio}. Give a share between 0 and 1.")
         self.visible_count = int(self.patch_count * (1 - mask_ratio) + 1e-9)  # 100 * (1 - 0.9) is under 10.
         if not 0 < self.visible_count < self.patch_count:
             raise UserError(

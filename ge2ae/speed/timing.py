@@ -62,7 +62,7 @@ def peak_bytes(action: Action) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler complains that there is no GPU.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:
         action()
-    events = sorted(profiled.profiler.kineto_results.events(), key=lambda event: event.start_ns())  # type: ignore[union-attr]
+    events = sorted(profiled.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     return int(torch.tensor([0, *(e.nbytes() for e in events if e.name() == "[memory]")]).cumsum(0).max())
 
 

@@ -127,6 +127,7 @@ def test_a_fine_tuned_run_repeats_and_scores_the_same_from_checkpoint_and_encode
         ("train classification/knn_quick.py --data-root {classes} --work-dir {out}", "Add --encoder"),
         ("train classification/knn_quick.py --encoder {encoder} --work-dir {out}", "Add --data-root"),
         ("test classification/finetune_quick.py --encoder {encoder} --data-root {classes}", "nothing to test"),
+        ("benchmark --encoder {encoder} --task knn:{classes} --out {out} --cfg-options randomness.seed=1", "--seeds"),
         ("benchmark --encoder random:bsae --task knn:{classes} --out {out}", "micro, tiny"),
         ("benchmark --encoder {encoder} --task knn:{classes} --task upernet:{classes} --out {out}", "masks/<split>"),
         ("benchmark --encoder {encoder} --task knn:{instances} --out {out}", "hardly classes"),

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-import ge2ae.plugin  # noqa: F401
+import ge2ae.plugin
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from ge2ae.data.images import read_rgb
 from ge2ae.data.loading import Ge2AEDataset, LoadImage
 from ge2ae.data.reading import read_dataset
 from ge2ae.errors import UserError
-from tests.support import save_image
+from tests.support import ge2ae, save_image
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 TURNED = Image.Exif()
@@ -142,3 +142,29 @@ def test_past_a_limit_comes_a_refusal(tmp_path, monkeypatch):
     (tmp_path / "meta/train.txt").write_text(f"vast.pgm {10**12}")
     with pytest.raises(UserError, match="Number the classes from 0"):
         read_dataset("classes", tmp_path)
+
+
+def test_accents_and_spaces_as_other_systems_spell_them(tmp_path):
+    for name in ("\u00e9.png", "e\u0301e.png", "b.png"):
+        save_image(tmp_path / name)
+    (tmp_path / "val.csv").write_bytes("path,label\ne\u0301.png,a b\n\u00e9e.png,a\u00a0b\nb.png,c".encode())
+    assert [sample["gt_label"] for sample in read_dataset("classes", tmp_path).eval.samples] == [0, 0, 1]
+
+
+def test_a_table_or_rows_that_are_not_used_are_named(tmp_path):
+    for name in ("a/1.png", "a/2.png", "b/3.png", "b/4.png"):
+        save_image(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("filename,species\na/1.png,cat")
+    assert "labels.csv" in read_dataset("classes", tmp_path).notes[0]
+    rows = "a/1.png,x,train\na/2.png,y,train\nb/3.png,x,trian\nb/4.png,x,val"
+    (tmp_path / "labels.csv").write_text(f"filename,label,split\n{rows}")
+    assert read_dataset("classes", tmp_path).notes == ("The rows of these splits are not used: 'trian' (1).",)
+
+
+@pytest.mark.slow
+def test_a_run_inside_its_data_does_not_become_part_of_it(shapes, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(shapes["classes"] / "train", tmp_path / "photos"))
+    before = read_dataset("classes", ".").fingerprint
+    assert ge2ae("check", ".", "--task", "knn") == 0
+    assert ge2ae("pretrain", ".", "--out", "run", "--arch", "micro", "--image-size", 32, "--epochs", 1) == 0
+    assert read_dataset("classes", ".").fingerprint == before

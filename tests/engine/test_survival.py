@@ -59,7 +59,7 @@ def launch(command, processes, **variables):
     return subprocess.Popen(line, env=variables, stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR2, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_to_all_ranks_and_workers_saves_at_the_next_step(number, command, tmp_path):
     options = [ENDLESS, "train_dataloader.num_workers=1", "default_hooks.checkpoint.interval=-1"]
     with Ranks(2, *command(tmp_path, *options, "default_hooks.logger.interval=1")) as ranks:

@@ -103,3 +103,8 @@ def test_a_newer_record_is_not_misread(tmp_path, capsys):
     (tmp_path / "result.json").write_text('{"format_version": 2}')
     assert ge2ae("leaderboard", tmp_path) == 2
     assert "Upgrade ge2ae" in capsys.readouterr().err
+
+
+def test_an_encoder_with_two_names_goes_by_the_one_that_is_the_baseline():
+    runs = [result(1, "a", "g"), result(2, "new", "g", task="knn"), result(3, "other")]
+    assert [row["gain"] for row in score_rows(board(*runs, baseline="new")) if row["encoder"] == "other"] == [2]

@@ -43,7 +43,7 @@ def test_transfers_wait_for_a_pre_training_that_is_requeued_and_resumes(shapes, 
     assert [record(folder)["trained_steps"] for folder in out.glob("runs/pretrain_*")] == [400]
     rows = json.loads((out / "leaderboard.json").read_text())["rows"]
     assert [(row["encoder"], row["task"]) for row in rows] == [(ODD_NAME, "knn"), (ODD_NAME, "finetune")]
-    scripts = [path.read_text() for path in out.glob("jobs/*/slurm/*.sh")]
+    scripts = [path.read_text() for path in out.glob("jobs/*/slurm/*_submission.sh")]
     assert (len(scripts), any("$(touch" in script for script in scripts)) == (3, False)
     assert not (tmp_path / "injected").exists()
 

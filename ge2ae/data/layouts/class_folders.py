@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.listing import itself_or_inside, list_images, subfolders
+from ge2ae.data.listing import itself_or_inside, list_images, list_tables, subfolders, unread_tables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import EVAL_NAMES, bare_name, has_splits, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
@@ -21,9 +21,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     train, evaluation = read_splits(splits, options, _samples)
     if not train.samples and not evaluation.samples:
         return None
-    notes: tuple[str, ...] = ()
+    notes = unread_tables(list_tables(root))
     if train.name != "all" and evaluation.name not in splits and len(folders) > 1:
-        notes = (f"No folder beside {train.name!r} is a test split with class folders, so part is held out.",)
+        notes += (f"No folder beside {train.name!r} is a test split with class folders, so part is held out.",)
     return Dataset(root, number_classes(train, evaluation, root), train, evaluation, notes=notes)
 
 

@@ -26,7 +26,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     def read_file(path: Path) -> list[Sample]:
         content = read_coco_file(path)
         ordered = sorted(content.categories, key=lambda category: (isinstance(category.id, str), category.id))
-        categories.append({category.id: str(category.name) for category in ordered})
+        categories.append({category.id: str(category.name).strip() for category in ordered})
         if len(categories[-1]) != len(ordered):
             raise UserError(f"{path} gives the same id to several categories. Give each its own.")
         return _samples(content, _labels(categories[-1], categories[0]), path, root)
@@ -71,9 +71,9 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -
     samples: dict[Id, Sample] = {}
     numbered = all(isinstance(image.id, int) for image in content.images)  # pycocotools sorts the ids.
     for place, (image, file) in enumerate(zip(content.images, _image_files(names, path, root), strict=True)):
-        width, height = (image.width, image.height) if image.width and image.height else read_image(file).size
+        size = (image.width, image.height) if image.width and image.height else read_image(file).size
         identity = {"img_path": file, "img_id": image.id if numbered else place}
-        samples[image.id] = {**identity, "height": height, "width": width, "instances": []}
+        samples[image.id] = {**identity, "height": size[1], "width": size[0], "instances": []}
     if len(samples) != len(names):
         raise UserError(f"{path} gives the same id to several images. Give each its own.")
 
@@ -82,7 +82,8 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -
         if annotation.image_id not in samples:
             raise UserError(f"{where} belongs to image {annotation.image_id!r}, which is not listed. Add it.")
         if annotation.category_id not in labels:
-            raise UserError(f"{where} has category {annotation.category_id!r}, which training lacks. Add it.")
+            name = next((each.name for each in content.categories if each.id == annotation.category_id), "unlisted")
+            raise UserError(f"{where} has category {annotation.category_id!r} ({name}), which training lacks. Add it.")
         sample, (left, top, width, height) = samples[annotation.image_id], annotation.bbox
         sample["instances"].append(
             {

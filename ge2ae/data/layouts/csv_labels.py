@@ -4,10 +4,12 @@ import csv
 import io
 import re
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
+from unicodedata import normalize
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter
+from ge2ae.data.listing import IMAGE_SUFFIXES, list_tables, unread_tables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
@@ -38,9 +40,7 @@ Row = tuple[int, dict[str, str]]  # The line's number, and its cells by their ro
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    files = [
-        path for path in sorted(root.iterdir()) if path.suffix.lower() in (".csv", ".tsv") and not is_clutter(path.name)
-    ]
+    files = list_tables(root)
     tables = {path: rows for path in files if (rows := _rows(path))}
     if not tables:
         return None
@@ -54,9 +54,11 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
                 (path, (number, cells))
             )
     train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
-    classes, notes = number_classes(train, evaluation, root), []
-    if unread := some_of(path.name for path in files if path not in tables):
-        notes.append(f"Not read, for want of a path and a label column: {unread}.")
+    classes, notes = number_classes(train, evaluation, root), [*unread_tables(p for p in files if p not in tables)]
+    if unused := [
+        f"{name!r} ({len(rows)})" for name, rows in splits.items() if name not in (train.name, evaluation.name)
+    ]:
+        notes.append(f"The rows of these splits are not used: {some_of(unused)}.")
     spellings = Counter(name.casefold() for name in classes)
     if alike := some_of(name for name in classes if spellings[name.casefold()] > 1):
         notes.append(f"These labels differ only in case, and count as different classes: {alike}.")
@@ -109,12 +111,13 @@ def _sample(root: Path, table: Path, number: int, cells: dict[str, str]) -> Samp
     if not cells["label"]:
         raise UserError(f"Line {number} of {table} has no label. Fill it in, or remove the line.")
     name = cells["path"].replace("\\", "/")
-    split = cells.get("split", _split_named(table))
+    spellings = dict.fromkeys([name, normalize("NFC", name), normalize("NFD", name)])  # macOS stores accents apart.
+    split, label = cells.get("split", _split_named(table)), normalize("NFC", " ".join(cells["label"].split()))
     suffixes = ("",) if name.lower().endswith(IMAGE_SUFFIXES) else ("", *IMAGE_SUFFIXES)  # Kaggle's ids have none.
     for folder in (root, root / split, root / f"{split}_images", root / "images", root / "train"):
-        for suffix in suffixes:
-            if (folder / (name + suffix)).is_file():
-                return {"img_path": str(folder / (name + suffix)), "gt_label": cells["label"]}
+        for suffix, spelling in product(suffixes, spellings):
+            if (folder / (spelling + suffix)).is_file():
+                return {"img_path": str(folder / (spelling + suffix)), "gt_label": label}
     raise UserError(
         f"Line {number} of {table} names the image {name!r}, which is not there. Give its path from {root}."
     )

@@ -43,7 +43,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, classes, *read_splits(splits, chosen, samples))
 
 
-def _counts_to(numbers: object, highest: int) -> bool:
+def _counts_to(numbers: np.ndarray, highest: int) -> bool:
     return np.ndim(numbers) == 1 and np.size(numbers) > 0 and bool(np.isin(numbers, range(1, highest + 1)).all())
 
 
