@@ -180,3 +180,12 @@ def test_table_b5(name, arch, taps, layer_decay, built):
 def test_the_small_recipes_edits_to_inherited_pipelines_take_effect():
     assert steps(load_config("detection/mask-rcnn_quick.py"))["RandomResize"].ratio_range == (0.8, 1.25)
     assert "PhotoMetricDistortion" not in steps(load_config("demo/upernet.py"))
+
+
+@pytest.mark.parametrize(("arch", "millions"), [("gfnet-h-ti", 26.6), ("gfnet-h-s", 47.5), ("gfnet-h-b", 74.7)])
+def test_gfnets_table_3(arch, millions, built):
+    """The supplement counts the ImageNet classifier, which the segmenter does not use, and 150 classes."""
+    cfg, model = built("segmentation/semantic-fpn_80k_ade20k.py", arch)
+    assert schedule(cfg) == ("AdamW", 1e-4, 1e-4, (0.9, 0.999), 16, "poly", 0, 80_000)
+    unbuilt = (model.backbone.encoder.architecture.width + 1) * 1000 + 129 * (150 - model.decode_head.num_classes)
+    assert round((sum(parameter.numel() for parameter in model.parameters()) + unbuilt) / 1e6, 1) == millions

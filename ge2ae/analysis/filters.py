@@ -68,7 +68,7 @@ def _tiles(gains: Tensor) -> Tensor:
 
 def _figure(mosaics: dict[str, Tensor], numbers: dict[str, Any]) -> Figure:
     depths = [len(entry["band_power"]) for entry in numbers.values()]
-    heights = [0.26 * depth + 0.9 for depth in depths]
+    heights = [0.27 * depth + 0.65 for depth in depths]
     figure = Figure((9, sum(heights)), layout="constrained")
     panels = figure.subplots(len(depths), 2, squeeze=False, width_ratios=(4, 1), height_ratios=heights)
     for (left, right), (name, mosaic), depth in zip(panels, mosaics.items(), depths, strict=True):

@@ -44,8 +44,7 @@ class FourierFilter(nn.Module):
         if grid == self.grid:
             return self.complex_weight
         planes, size = self.complex_weight.permute(3, 2, 0, 1), (grid[0], grid[1] // 2 + 1)
-        with torch.autocast(planes.device.type, enabled=False):
-            return F.interpolate(planes, size, mode="bicubic", align_corners=True).permute(2, 3, 1, 0).contiguous()
+        return F.interpolate(planes, size, mode="bicubic", align_corners=True).permute(2, 3, 1, 0).contiguous()
 
     def forward(self, tokens: Tensor, grid: Grid | None = None) -> Tensor:
         """Only a complex filter takes another `grid` than its own."""

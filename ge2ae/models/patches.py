@@ -33,8 +33,7 @@ def resample_positions(table: Tensor, own_grid: Grid, grid: Grid, antialias: boo
     if grid == own_grid:
         return table
     prefix, patches = table.tensor_split([-own_grid[0] * own_grid[1]], dim=1)
-    with torch.autocast(table.device.type, enabled=False):
-        resampled = F.interpolate(patches.mT.unflatten(2, own_grid), grid, mode="bicubic", antialias=antialias)
+    resampled = F.interpolate(patches.mT.unflatten(2, own_grid), grid, mode="bicubic", antialias=antialias)
     return torch.cat([prefix, resampled.flatten(2).mT], dim=1)
 
 

@@ -48,8 +48,8 @@ def stored_variant(name, folder):
 def test_each_export_gives_the_same_output_in_its_own_library(tmp_path, capsys):
     sources = {name: stored_variant(name, tmp_path) for name in VARIANTS} | {"resnet": "random:timm:test_resnet"}
     exports = [("timm", name) for name in sources] + [("hf", name) for name in list(VARIANTS)[:-1]]
-    cases = []
-    for kind, name in [*exports, ("onnx", "registers"), ("onnx", "resnet")]:
+    sources["gfnet"], cases = "random:gfnet-micro", []
+    for kind, name in [*exports, ("onnx", "registers"), ("onnx", "resnet"), ("onnx", "gfnet")]:
         assert ge2ae("export", sources[name], "--format", kind, "--out", tmp_path / f"{kind}-{name}") == 0
         line, model = capsys.readouterr().out.split("Load it with: ")[1], open_encoder(sources[name]).build().eval()
         images = torch.randn(3, 3, *model.architecture.image_size)
