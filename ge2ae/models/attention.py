@@ -1,6 +1,7 @@
-"""timm's attention, with a faster way through short sequences on a CPU in bf16."""
+"""timm's attention, with a faster way to train on a CPU in bf16."""
 
 import torch
+import torch.nn.functional as F
 from timm.layers import Attention
 from torch import Tensor
 
@@ -11,14 +12,25 @@ SCORES_AT_ONCE = 2_500_000
 
 
 class QuickAttention(Attention):
-    """On a CPU, the fused kernel's backward pass in bf16 takes three times as long as plain products."""
+    """There, the fused kernel is a third as fast as plain products, and with a learned bias it falls back to fp32."""
 
     def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
-        tokens, trains_in_bf16 = x.shape[1], torch.is_autocast_enabled("cpu") and torch.is_grad_enabled()
-        if not (trains_in_bf16 and x.is_cpu and tokens <= MOST_TOKENS) or attn_mask is not None or is_causal:
+        if is_causal or not self.fused_attn:
             return super().forward(x, attn_mask, is_causal)
-        attended = []
-        for images in self.qkv(x).split(max(SCORES_AT_ONCE // (self.num_heads * tokens**2), 1)):
-            q, k, v = images.unflatten(2, (3, self.num_heads, -1)).transpose(1, 3).unbind(2)  # (B, heads, N, C)
-            attended.append((((q * self.scale) @ k.mT).softmax(-1) @ v).transpose(1, 2))
-        return self.proj(torch.cat(attended).flatten(2))
+        return self.proj(self.attend(self.qkv(x), attn_mask))
+
+    def attend(self, qkv: Tensor, bias: Tensor | None) -> Tensor:
+        """(B, N, 3C) -> (B, N, C). All images share the bias, (1, heads, N, N)."""
+        tokens, trains_in_bf16 = qkv.shape[1], qkv.dtype == torch.bfloat16 and qkv.requires_grad
+        if not (qkv.is_cpu and trains_in_bf16 and (tokens <= MOST_TOKENS if bias is None else bias.requires_grad)):
+            return F.scaled_dot_product_attention(*self._by_head(qkv), attn_mask=bias).transpose(1, 2).flatten(2)
+        attended, bias = [], None if bias is None else bias.to(qkv.dtype)
+        for images in qkv.split(max(SCORES_AT_ONCE // (self.num_heads * tokens**2), 1)):
+            q, k, v = self._by_head(images)
+            scores = (q * self.scale) @ k.mT
+            attended.append(((scores if bias is None else scores.add_(bias)).softmax(-1) @ v).transpose(1, 2))
+        return torch.cat(attended).flatten(2)
+
+    def _by_head(self, qkv: Tensor) -> tuple[Tensor, ...]:
+        """Each (B, heads, N, C / heads)."""
+        return qkv.unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4).unbind(0)

@@ -19,7 +19,7 @@ from ge2ae.speed.timing import matrix_product_rate, peak_bytes, time_in_turns
 FORMAT_VERSION = 1
 PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-#: Each is the paper's on a GPU. A CPU would need minutes and 16 GB for one step of detection.
+#: Each is the paper's on a GPU. A CPU would need minutes for a few steps of detection at that size.
 DENSE_SIZES = {"mask-rcnn": {"cuda": 1024, "cpu": 512}, "upernet": {"cuda": 512, "cpu": 512}}
 
 

@@ -1,5 +1,6 @@
 """The dense backbones against OpenMMLab's, and the quick probe against one that runs its encoder in every epoch."""
 
+import warnings
 from typing import Any
 
 import ge2ae.plugin  # noqa: F401
@@ -33,7 +34,8 @@ def time_backbone(kind: str, arch: str, size: int, dtype: torch.dtype, rounds: i
         theirs = ViTSAM(sizes, size, vit.patch_size, out_channels=0, out_indices=ours.readout.taps)
     else:
         sizes = {"embed_dims": vit.width, "num_layers": vit.depth, "num_heads": vit.heads}
-        theirs = MAE((size, size), vit.patch_size, out_indices=ours.readout.taps, **sizes)
+        with warnings.catch_warnings(action="ignore"):  # About its own use of meshgrid.
+            theirs = MAE((size, size), vit.patch_size, out_indices=ours.readout.taps, **sizes)
     ours.readout.pyramid = _NoPyramid()
     images = torch.randn(1 if kind == "mask-rcnn" else 2, 3, size, size, device=get_device())
     actions = {"ge2ae": _both_passes(ours, images, dtype), "openmmlab": _both_passes(theirs, images, dtype)}

@@ -1,19 +1,23 @@
+import pytest
 import torch
 from timm.layers import Attention
 
 from ge2ae.models.attention import QuickAttention
 
 
-def test_in_bf16_it_is_as_near_the_exact_result_as_the_fused_kernel():
+@pytest.mark.parametrize("biased", [False, True])
+def test_in_bf16_it_errs_little_more_than_the_fused_kernel(biased):
+    """With a bias that kernel computes in fp32, so its only rounding is of inputs and outputs."""
     quick, fused = QuickAttention(64, 16, qkv_bias=True), Attention(64, 16, qkv_bias=True)
     fused.load_state_dict(quick.state_dict())
     tokens, upstream = (2 * torch.randn(9, 197, 64)).requires_grad_(), torch.randn(9, 197, 64)
+    bias = [torch.randn(1, 16, 197, 197, requires_grad=True)] * biased
 
     def results(layer, bf16):
         with torch.autocast("cpu", enabled=bf16):
-            output = layer(tokens).float()
-        return output, *torch.autograd.grad(output, [tokens, layer.qkv.weight], upstream)
+            output = layer(tokens, *bias).float()
+        return output, *torch.autograd.grad(output, [tokens, layer.qkv.weight, *bias], upstream)
 
     for exact, ours, theirs in zip(results(fused, False), results(quick, True), results(fused, True), strict=True):
-        assert 0 < (ours - exact).norm() < 1.5 * (theirs - exact).norm()
+        assert 0 < (ours - exact).norm() < (2 if biased else 1.5) * (theirs - exact).norm()
         assert not torch.equal(ours, theirs)
