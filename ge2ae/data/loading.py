@@ -1,5 +1,6 @@
 """The data set class and loading transforms through which every layout reaches OpenMMLab's pipelines."""
 
+import pickle
 import sys
 from typing import Any
 
@@ -68,6 +69,15 @@ class Ge2AEDataset(BaseDataset):
 
     def load_data_list(self) -> list[Sample]:
         return self.data_list
+
+    def _serialize_data(self) -> tuple[np.ndarray, np.ndarray]:
+        """mmengine makes an array of each sample first, which costs ImageNet 300 MB in each rank."""
+        packed, ends = bytearray(), np.empty(len(self.data_list), np.int64)
+        for index, sample in enumerate(self.data_list):
+            packed += pickle.dumps(sample)
+            ends[index] = len(packed)
+        self.data_list.clear()
+        return np.frombuffer(packed, np.uint8), ends
 
     def prepare_data(self, idx: int) -> Any:
         return self.pipeline({**self.get_data_info(idx), "mask_classes": self.mask_classes})

@@ -1,5 +1,6 @@
 """mmengine's runner, with the repairs of `ge2ae.compat`, strict loading and a quiet console."""
 
+import gc
 import logging
 import time
 from contextlib import nullcontext
@@ -60,8 +61,11 @@ class Ge2AERunner(Runner):
 
     def train(self) -> nn.Module:
         saves = any(isinstance(hook, SafeCheckpointHook) for hook in self.hooks)
-        with explained(), self.stop_request.listening() if saves else nullcontext():
-            return super().train()
+        try:
+            with explained(), self.stop_request.listening() if saves else nullcontext():
+                return super().train()
+        finally:
+            gc.unfreeze()
 
     def val(self) -> dict[str, Any]:
         with explained():
@@ -71,6 +75,8 @@ class Ge2AERunner(Runner):
     def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader[Any]:
         loader = Runner.build_dataloader(*args, **kwargs)
         loader.worker_init_fn = partial(start_worker, loader.worker_init_fn)
+        if loader.num_workers:
+            gc.freeze()  # A full collection writes to every object, which each forked worker then gets a copy of.
         return loader
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:

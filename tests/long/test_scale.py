@@ -16,10 +16,10 @@ LISTING = """
 import json, re, sys, time
 from pathlib import Path
 import ge2ae.plugin
-from torch.utils.data import DataLoader
 from ge2ae.benchmark.pretraining import plan_pretraining
 from ge2ae.data.loading import Ge2AEDataset
 from ge2ae.engine.batching import WholeBatchSampler
+from ge2ae.engine.runner import Ge2AERunner
 
 def private_mb(batch=None):
     return sum(map(int, re.findall(r"Private_Dirty: +(\\d+)", Path("/proc/self/smaps_rollup").read_text()))) / 1e3
@@ -28,7 +28,8 @@ before, started = private_mb(), time.monotonic()
 plan = plan_pretraining({"data_root": sys.argv[1], "data_options": {}}, {})
 dataset = Ge2AEDataset("none", sys.argv[1], "train", [])
 found = {"seconds": time.monotonic() - started, "index_mb": private_mb() - before}
-loader = DataLoader(dataset, 4096, sampler=WholeBatchSampler(dataset, 4096, 0), num_workers=1, collate_fn=private_mb)
+options = dict(batch_size=4096, sampler=WholeBatchSampler(dataset, 4096, 0), num_workers=1, collate_fn=private_mb)
+loader = Ge2AERunner.build_dataloader(dict(dataset=dataset, **options))
 worker = list(loader)
 print(json.dumps({**found, "worker_mb": [worker[3], worker[-1]]}))
 """
