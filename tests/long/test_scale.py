@@ -14,6 +14,7 @@ pytestmark = pytest.mark.long
 #: Starts as a run does, and then has one worker look up every sample of an epoch.
 LISTING = """
 import json, re, sys, time
+launched = time.monotonic()
 from pathlib import Path
 import ge2ae.plugin
 from ge2ae.benchmark.pretraining import plan_pretraining
@@ -27,7 +28,8 @@ def private_mb(batch=None):
 before, started = private_mb(), time.monotonic()
 plan = plan_pretraining({"data_root": sys.argv[1], "data_options": {}}, {})
 dataset = Ge2AEDataset("none", sys.argv[1], "train", [])
-found = {"seconds": time.monotonic() - started, "index_mb": private_mb() - before}
+found = {"seconds": time.monotonic() - launched, "of_which_imports": started - launched}
+found["index_mb"] = private_mb() - before
 options = dict(batch_size=4096, sampler=WholeBatchSampler(dataset, 4096, 0), num_workers=1, collate_fn=private_mb)
 loader = Ge2AERunner.build_dataloader(dict(dataset=dataset, **options))
 worker = list(loader)
