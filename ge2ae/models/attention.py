@@ -31,6 +31,7 @@ class QuickAttention(Attention):
             attended.append(((scores if bias is None else scores.add_(bias)).softmax(-1) @ v).transpose(1, 2))
         return torch.cat(attended).flatten(2)
 
-    def _by_head(self, qkv: Tensor) -> tuple[Tensor, ...]:
+    def _by_head(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each (B, heads, N, C / heads)."""
-        return qkv.unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4).unbind(0)
+        q, k, v = qkv.unflatten(2, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4).unbind(0)
+        return q, k, v
