@@ -15,7 +15,7 @@ from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import as_grid
 from ge2ae.models.vit import ViT
 
-USUAL_IMAGES, MOST_IMAGES, USUAL_CLASSES = 4, 32, 2
+USUAL_IMAGES, USUAL_CLASSES = 4, 2
 
 
 @torch.enable_grad()
@@ -41,9 +41,7 @@ def relevance(classifier: Classifier, image: Tensor, label: int) -> Tensor:
 
 
 def analyze(request: Request) -> Finding:
-    samples = request.samples(USUAL_IMAGES)
-    if len(samples) > MOST_IMAGES:
-        raise UserError(f"One figure holds at most {MOST_IMAGES} images. Lower --limit.")
+    samples = request.samples_to_show(USUAL_IMAGES)
     found: dict[str, list[list[dict[str, Any]]]] = {}
     pictures = {}
     for name, source in request.named_sources().items():

@@ -40,7 +40,7 @@ def similarity(between: LayerPairs, first: LayerPairs, second: LayerPairs) -> Te
 
 @torch.no_grad()
 def analyze(request: Request) -> Finding:
-    samples = request.samples(fewest=FEWEST_IMAGES)
+    samples = request.samples_to_measure(FEWEST_IMAGES)
     encoders = {name: stored.build().eval().to(get_device()) for name, stored in request.encoders().items()}
     if mapless := [name for name, encoder in encoders.items() if not encoder.architecture.map_strides]:
         raise UserError(f"timm gives no intermediate layers of {mapless[0]}, so they cannot be compared.")

@@ -42,7 +42,7 @@ def fit_spectrum(moment: Comoment) -> dict[str, Any]:
 
 @torch.no_grad()
 def analyze(request: Request) -> Finding:
-    samples = request.samples(fewest=FEWEST_IMAGES)
+    samples = request.samples_to_measure(FEWEST_IMAGES)
     encoders = {name: stored.build().eval().to(get_device()) for name, stored in request.encoders().items()}
     sizes = {name: input_size(encoder, request.image_size) for name, encoder in encoders.items()}
     moments = {name: Comoment() for name in encoders}
@@ -66,9 +66,8 @@ def _figure(fits: dict[str, dict[str, Any]], images: int) -> Any:
     figure, [[axes]] = new_figure(1, 1, 4.6, 3.2)
     for name, fit in fits.items():
         total = sum(fit["eigenvalues"])
-        shown = (
-            np.array(fit["eigenvalues"][: min(len(fit["eigenvalues"]), images) - 2]) / total
-        )  # LayerNorm zeroes the last.
+        # LayerNorm zeroes the last.
+        shown = np.array(fit["eigenvalues"][: min(len(fit["eigenvalues"]), images) - 2]) / total
         label = rf"{plain(name)}: $\alpha$ = {fit['alpha']:.2f}, rank {fit['effective_rank']:.0f}"
         [line] = axes.loglog(np.arange(1, len(shown) + 1), shown, label=label, linewidth=1.2)
         ranks = np.array(fit["fitted_ranks"])

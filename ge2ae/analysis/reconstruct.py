@@ -10,9 +10,8 @@ from ge2ae.analysis.figures import new_figure, plain, show
 from ge2ae.analysis.images import crops, normalised
 from ge2ae.analysis.request import Finding, Request
 from ge2ae.benchmark.weights import autoencoder
-from ge2ae.errors import UserError
 
-USUAL_IMAGES, MOST_IMAGES = 3, 32
+USUAL_IMAGES = 3
 VIEWS = ("pixels", "spectrum", "phase only")
 
 
@@ -29,9 +28,7 @@ def phase_only(images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def analyze(request: Request) -> Finding:
-    samples = request.samples(USUAL_IMAGES)
-    if len(samples) > MOST_IMAGES:
-        raise UserError(f"One figure holds at most {MOST_IMAGES} images. Lower --limit.")
+    samples = request.samples_to_show(USUAL_IMAGES)
     columns: dict[str, Tensor] = {}
     errors: dict[str, dict[str, Any]] = {}
     shown_geometry = None

@@ -7,12 +7,14 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ge2ae.data.dataset import Dataset, Labels, Sample
+from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.encoders.sources import open_encoder, split_name
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
+
+MOST_IMAGES_SHOWN = 32
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,14 @@ class Request:
             raise UserError("This analysis needs images. Give their folder after the kind.")
         return read_dataset(labels, self.images, self.data_options)
 
-    def samples(self, usual_limit: int | None = None, fewest: int = 1) -> list[Sample]:
-        samples = evenly_spaced(self.dataset("none").train.samples, self.limit or usual_limit)
+    def samples_to_show(self, usual: int) -> list[Sample]:
+        samples = evenly_spaced(self.dataset("none").train.samples, self.limit or usual)
+        if len(samples) > MOST_IMAGES_SHOWN:
+            raise UserError(f"One figure holds at most {MOST_IMAGES_SHOWN} images. Lower --limit.")
+        return samples
+
+    def samples_to_measure(self, fewest: int, split: Split | None = None) -> list[Sample]:
+        samples = evenly_spaced((split or self.dataset("none").train).samples, self.limit)
         if len(samples) < fewest:
             raise UserError(f"{len(samples)} images are too few for a sound estimate. Give at least {fewest}.")
         return samples

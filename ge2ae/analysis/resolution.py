@@ -9,7 +9,6 @@ from ge2ae.analysis.figures import new_figure, plain
 from ge2ae.analysis.images import BATCH_SIZE, batches, normalised
 from ge2ae.analysis.request import Finding, Request
 from ge2ae.data.dataset import Sample
-from ge2ae.data.splits import evenly_spaced
 from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import as_grid
 
@@ -21,9 +20,7 @@ FEWEST_IMAGES = 100
 def analyze(request: Request) -> Finding:
     dataset = request.dataset("classes")
     assert dataset.eval is not None
-    samples, sizes = evenly_spaced(dataset.eval.samples, request.limit), sorted(set(request.sizes or USUAL_SIZES))
-    if len(samples) < FEWEST_IMAGES:
-        raise UserError(f"{len(samples)} images are too few for a sound estimate. Give at least {FEWEST_IMAGES}.")
+    samples, sizes = request.samples_to_measure(FEWEST_IMAGES, dataset.eval), sorted(set(request.sizes or USUAL_SIZES))
     classifiers = {name: open_classifier(name, source) for name, source in request.named_sources().items()}
     for name, classifier in classifiers.items():
         if unknown := [wanted for wanted in dataset.classes if wanted not in classifier.classes]:

@@ -1,1 +1,1 @@
-"""Tasks, runs, result records and the leaderboard. Records and leaderboard import neither torch nor OpenMMLab."""
+"""One run, from a recipe to a plan and a record. Tasks, records and job files import neither torch nor OpenMMLab."""

@@ -1,15 +1,19 @@
 """Finding, reading and writing configs."""
 
+import inspect
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import ge2ae.plugin  # noqa: F401
 
 from mmengine import Config
+from mmengine.runner import Runner
 
 from ge2ae.benchmark import placeholders
-from ge2ae.errors import UserError
+from ge2ae.benchmark.plan import INPUTS, OPERATIONAL_SECTIONS
+from ge2ae.errors import UserError, some_of
 from ge2ae.shipped import find_file, shipped_configs
 from ge2ae.storage import write_text
 
@@ -17,6 +21,15 @@ HEADER = f"""\
 # The resolved config of this run. `tools/dist_train.sh config.py N --work-dir NEW` repeats it on N devices.
 # The keys in `{placeholders.FILLED}` are worked out again then; to change one, take it off that list.
 """
+#: The top-level keys that we or mmengine's runner read, whether a recipe has them or not.
+OPTIONAL_KEYS = (
+    *INPUTS,
+    *OPERATIONAL_SECTIONS,
+    *inspect.signature(Runner.__init__).parameters,
+    *("find_unused_parameters", "model_wrapper_cfg", "sync_bn", "compile", "activation_checkpointing"),
+    *("efficient_conv_bn_eval", "effective_batch_size", "eval_crop_ratio", "min_batch_norm_images"),
+    *("protocol_name", "keep_classifier", "by_size"),
+)
 
 
 def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -38,12 +51,25 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
 def override(recipes: Sequence[Config], overrides: Mapping[str, Any]) -> None:
     """Set each key in those recipes that have the most of it, so that an epoch count passes a kNN task by."""
     for key, value in overrides.items():
+        if all("task" in recipe for recipe in recipes):  # A stock config's keys are for its own code to judge.
+            _check_is_read(key, recipes)
         matched = [_words_present(recipe, key.split(".")) for recipe in recipes]
         for recipe, count in zip(recipes, matched, strict=True):
             try:
                 recipe.merge_from_dict({key: value} if count == max(matched) else {})
             except (KeyError, TypeError, IndexError) as error:
                 raise UserError(f"--cfg-options {key} does not fit the config: {error}") from error
+
+
+def _check_is_read(key: str, recipes: Sequence[Config]) -> None:
+    """mmengine ignores a top-level key that it does not know, so `epochs=3` would train for the whole schedule."""
+    top, known = key.partition(".")[0], {*OPTIONAL_KEYS, *(name for recipe in recipes for name in recipe)}
+    if top in known:
+        return
+    paths = dict.fromkeys(path for recipe in recipes for path, _ in placeholders.leaves(recipe.to_dict()))
+    alike = [path for path in paths if path.endswith((f".{key}", f"_{key}"))] or get_close_matches(key, paths)
+    cure = f"Did you mean {some_of(alike, 3)}?" if alike else "docs/recipes.md lists the usual ones."
+    raise UserError(f"Nothing reads the config key {key!r}. {cure}")
 
 
 def _words_present(node: Any, words: list[str]) -> int:

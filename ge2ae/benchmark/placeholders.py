@@ -36,6 +36,10 @@ def values_for(placeholders: Mapping[str, str], values: Mapping[str, Any]) -> di
     return {key: values[placeholder[1:]] for key, placeholder in placeholders.items()}
 
 
+def fill(config: dict[str, Any], values: Mapping[str, Any]) -> None:
+    assign(config, values_for(find(config), values))
+
+
 def assign(config: dict[str, Any], values: Mapping[str, Any]) -> None:
     """Set dotted keys. Unlike mmengine's merge, this replaces a dict whole."""
     for key, value in values.items():

@@ -85,7 +85,8 @@ def _table_sheet(table: Table, baseline_name: str | None) -> Sheet:
     caption = f"Protocol {table.protocol} ({table.protocol_fingerprint[:8]}), data {table.dataset_fingerprint[:8]}"
     if scored := table.scored:
         devices = ", ".join(sorted({entry.device for entry in scored}))
-        caption += f", {scored[0].first.dataset.eval_size} images scored, on {devices}"
+        data = scored[0].first.dataset
+        caption += f", {data.eval_size} images scored ({data.eval_split}), on {devices}"
     return Sheet(title(table), caption + ".", header, lines, notes)
 
 

@@ -5,7 +5,7 @@ bypasses, since DDP refuses parameters without a gradient.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,8 +17,6 @@ from ge2ae.models.encoder import Encoder
 from ge2ae.models.pyramid import FeaturePyramid, cropped
 from ge2ae.models.vit import ViT
 from ge2ae.models.windows import RelativeBias
-
-Norm = Callable[[int], nn.Module]
 
 
 class Embedding(nn.Module):

@@ -19,7 +19,7 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
 from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.placeholders import assign, find, values_for
+from ge2ae.benchmark.placeholders import fill
 from ge2ae.benchmark.records import CONFIG_NAME
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.benchmark.values import encoder_values
@@ -79,7 +79,7 @@ def embed(source: str, paths: Sequence[str]) -> np.ndarray:
     recipe = load_config(find_task("knn").presets["quick"]).to_dict()
     parts = {"model": {**recipe["model"], "head": None}, "pipeline": recipe["val_dataloader"]["dataset"]["pipeline"]}
     values = {**encoder_values(recipe, encoder), "encoder": absolute_source(split_name(source)[1]), "num_classes": None}
-    assign(parts, values_for(find(parts), values))
+    fill(parts, values)
     init_default_scope(recipe["default_scope"])
     model, pipeline = MODELS.build(parts["model"]).to(get_device()).eval(), Compose(parts["pipeline"])
 

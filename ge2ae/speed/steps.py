@@ -16,7 +16,7 @@ from mmengine.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch.utils.flop_counter import FlopCounterMode
 
-from ge2ae.benchmark.placeholders import assign, find, values_for
+from ge2ae.benchmark.placeholders import fill
 from ge2ae.benchmark.values import encoder_values
 from ge2ae.engine.devices import OPTIM_WRAPPERS
 from ge2ae.speed.literal import LiteralGe2AE
@@ -34,9 +34,8 @@ class Trainer:
     def of(cls, model: Any, optim_wrapper: dict[str, Any], precision: str, batch: dict[str, Any]) -> "Trainer":
         model.init_weights()
         model.to(get_device()).train()
-        wrapper = {key: value for key, value in optim_wrapper.items() if key != "loss_scale"} | OPTIM_WRAPPERS[
-            precision
-        ]
+        wrapper = {key: value for key, value in optim_wrapper.items() if key != "loss_scale"}
+        wrapper |= OPTIM_WRAPPERS[precision]
         if torch.cuda.is_available():
             batch = {**batch, "inputs": batch["inputs"].pin_memory()}
         return cls(model, build_optim_wrapper(model, wrapper), batch)
@@ -54,7 +53,7 @@ def filled(recipe: Config, key: str) -> Any:
     """A part of a pre-training recipe that starts from no encoder."""
     content = recipe.to_dict()
     part = {"part": content[key]}
-    assign(part, values_for(find(part), {**encoder_values(content, None), "encoder": None}))
+    fill(part, {**encoder_values(content, None), "encoder": None})
     return part["part"]
 
 

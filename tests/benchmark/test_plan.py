@@ -74,3 +74,21 @@ def test_a_red_pixel_reaches_the_encoder_as_red_in_its_own_normalisation(config,
             collate = default_collate if "collate_fn" in loader else pseudo_collate
             images = preprocessor(collate([sample]), loader.dataset.split == "train")["inputs"]
             torch.testing.assert_close(images[0, :, 0, 0], torch.tensor([2.0, -2.0, -0.5]))
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("epochs", "train_cfg.max_epochs"),
+        ("lr", "optim_wrapper.optimizer.lr"),
+        ("imag_size", "image_size"),
+        ("train_loader.batch_size", "train_dataloader.batch_size"),
+    ],
+)
+def test_a_key_that_nothing_reads_is_refused_with_the_one_that_was_meant(key, meant):
+    with pytest.raises(UserError, match=f"Nothing reads.*{key}.*{meant}"):
+        load_config("classification/finetune_quick.py", {key: 3})
+
+
+def test_a_key_that_mmengine_reads_need_not_be_in_the_recipe():
+    assert load_config("classification/finetune_quick.py", {"find_unused_parameters": True}).find_unused_parameters

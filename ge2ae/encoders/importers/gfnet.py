@@ -33,9 +33,8 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
 
 def _measure(tensors: dict[str, Tensor], path: Path) -> GFNetArchitecture:
     blocks = Counter(match.groups() for name in tensors if (match := re.match(r"blocks\.(\d+)\.(\d+)\.", name)))
-    stages = Counter(
-        int(stage) for (stage, _), count in blocks.items() if count > 1
-    )  # A lone tensor is named as unused.
+    # A lone tensor is named as unused.
+    stages = Counter(int(stage) for (stage, _), count in blocks.items() if count > 1)
     embeddings = [f"patch_embed.{stage}.proj.weight" for stage in range(max(len(stages), 1))]
     for name, axes in (("pos_embed", 3), *((name, 4) for name in embeddings)):
         if name not in tensors or tensors[name].ndim != axes:
