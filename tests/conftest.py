@@ -51,7 +51,7 @@ def hub():
 
 @pytest.fixture(scope="session")
 def pack(tmp_path_factory):
-    """Unpacks a small pack of real data by name. `docs/development.md` describes them."""
+    """Unpacks a small pack of real data by name. `docs/results.md` describes them."""
     unpacked = {}
 
     def unpack(name):
