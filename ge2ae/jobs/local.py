@@ -61,7 +61,8 @@ class LocalRunner:
         try:
             with ThreadPoolExecutor(self.devices.at_once) as pool:
                 while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
-                    self._start_what_fits(pool)
+                    if not self.stop.is_set():  # What waits for a stopped run has not failed.
+                        self._start_what_fits(pool)
                     self._collect()
         finally:
             for number, handler in previous.items():
@@ -86,7 +87,7 @@ class LocalRunner:
             elif all(awaited.values()) and self.elsewhere.get(job.name, 0) <= time.monotonic():
                 ready.append(job)
         cores = max(usable_cores() // max(min(self.devices.at_once, len(busy) + len(ready)), 1), 1)
-        for job in () if self.stop.is_set() else ready:
+        for job in ready:
             if (gpus := self.devices.take(job.devices)) is not None:
                 self.running[pool.submit(self._attempt, job, gpus, cores)] = (job, gpus)
 

@@ -116,3 +116,24 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     assert sorted(scores.values()) == sorted(each["metrics"]["top1"] for each in trials)
     assert scores[final["tuning"]["chosen"]] == max(scores.values())
     assert "edge of the grid" in (out / "leaderboard.md").read_text()
+
+
+def test_a_signal_stops_the_runs_and_fails_none_that_wait_for_them(shapes, tmp_path):
+    (suite := tmp_path / "suite.toml").write_text(
+        """
+        tasks = [{ kind = "knn", data = "shapes" }]
+        [data]
+        shapes = "named by the flag"
+        [[pretrain]]
+        name = "mine"
+        data = "shapes"
+        config = "demo/pretrain.py"
+        options = { image_size = 16, train_cfg.max_epochs = 10000, default_hooks.checkpoint.interval = 1 }
+        seeds = 2
+        """
+    )
+    with start(suite, "--data", f"shapes={shapes['classes']}", "--out", out := tmp_path / "out", "--jobs", 2) as runner:
+        wait_until(lambda: len(list(filter(last_saved, out.glob("runs/*")))) == 2 or runner.poll())
+        runner.terminate()
+        printed = runner.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert (runner.returncode, printed.count("Stopped: "), printed.count("Failed: ")) == (128 + signal.SIGTERM, 2, 0)
