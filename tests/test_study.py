@@ -1,0 +1,39 @@
+"""The study's page says what its committed records say."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from ge2ae.benchmark.records import read_record
+from ge2ae.jobs.suite import read_suite
+from results.update import BLOCK, PAGE, with_current_tables
+from tests.support import ROOT
+
+RESULTS = ROOT / "results"
+RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")})
+
+
+@pytest.mark.slow
+def test_the_tables_are_those_of_the_records():
+    page = PAGE.read_text()
+    assert {re.match(r"results/(\w+)", block[2])[1] for block in BLOCK.finditer(page)} == set(RUN)
+    assert page == with_current_tables(page), "run python results/update.py"
+
+
+@pytest.mark.parametrize("name", RUN)
+def test_no_run_of_a_suite_is_left_out(name):
+    suite = read_suite(f"study-{name}")
+    seeds = {step.name: step.seeds for step in suite.pretrain}
+    others = {
+        given: seeds.get(source.removeprefix("random:"), 1) for given, source in (e.split("=") for e in suite.encoders)
+    }
+    records = [read_record(path) for path in RESULTS.glob(f"{name}/*/result.json")]
+    scored = Counter(record.encoder.name for record in records if record.metrics)
+    assert scored == {encoder: count * len(suite.tasks) for encoder, count in (seeds | others).items()}
+
+
+def test_the_records_come_with_no_paths_and_no_pictures():
+    files = [path for name in RUN for path in (RESULTS / name).rglob("*") if path.is_file()]
+    assert {path.name for path in files} == {"result.json"}
+    assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
