@@ -34,7 +34,7 @@ def relevance(classifier: Classifier, image: Tensor, label: int) -> Tensor:
         score = classifier.logits(image)[0, label]
     *gradients, at_tokens = torch.autograd.grad(score, attentions)
     identity = rollout = torch.eye(at_tokens.shape[1], device=image.device)
-    for attention_map, gradient in zip(attentions, gradients, strict=False):
+    for attention_map, gradient in zip(attentions[:-1], gradients, strict=True):
         rollout = rollout + (gradient * attention_map.detach())[0].clamp_min(0).mean(0) @ rollout
     is_read = at_tokens[0].any(1)  # The class token, or under mean pooling every patch.
     return (rollout - identity)[is_read].mean(0)[vit.architecture.prefix_tokens :].view(vit.grid_of(image))

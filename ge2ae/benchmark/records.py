@@ -60,6 +60,10 @@ class Tuning:
     scores: list[float | None]
     chosen: float
 
+    def __post_init__(self) -> None:
+        if len(self.scores) != len(self.candidates):
+            raise ValueError("a sweep needs one score for each candidate")
+
     @property
     def is_at_edge(self) -> bool:
         return self.chosen in (self.candidates[0], self.candidates[-1])

@@ -50,6 +50,7 @@ class CocoFile(msgspec.Struct):
 
 def read_coco_file(path: Path) -> CocoFile:
     try:
+        # Lax only in converting values, such as a width of 640.0 or "640". Fields and bounds are still checked.
         return msgspec.convert(json.loads(read_annotations(path)), CocoFile, strict=False)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid COCO instance JSON ({error}). Export it again.") from error

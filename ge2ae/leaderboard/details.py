@@ -54,7 +54,7 @@ def _summary(run: Run) -> dict[str, Any]:
         f"{duration(record.wall_seconds / 3600)} on {hardware.devices} × {hardware.device}, {hardware.precision}"
     )
     if tuning := record.tuning:
-        tried = zip(tuning.candidates, tuning.scores, strict=False)
+        tried = zip(tuning.candidates, tuning.scores, strict=True)
         scores = ", ".join(f"{value:g}: {'diverged' if score is None else f'{score:.1f}'}" for value, score in tried)
         facts.append(f"{tuning.setting} {tuning.chosen:g} (on held-out data, {scores})")
     return {"seeds": _seeds(record), "facts": facts, "command": f"{launch} --work-dir work_dirs/repeat"}

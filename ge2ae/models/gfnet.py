@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from timm.layers import PatchEmbed, trunc_normal_
@@ -35,7 +35,7 @@ class GFNet(Encoder):
             PatchEmbed(
                 None, 2 if stage else architecture.patch_size, before, width, flatten=False, dynamic_img_pad=True
             )
-            for stage, (before, width) in enumerate(zip((3, *widths), widths, strict=False))
+            for stage, (before, width) in enumerate(pairwise((3, *widths)))
         )
         self.pos_embed = nn.Parameter(trunc_normal_(torch.empty(1, grids[0][0] * grids[0][1], widths[0]), std=0.02))
         rates = (drop_path * index / max(architecture.depth - 1, 1) for index in range(architecture.depth))

@@ -99,6 +99,15 @@ def test_folders_merge_and_a_damaged_record_is_named_without_importing_torch(tmp
     assert str(there / bad.run_key) in done.stderr
 
 
+def test_a_sweep_that_lacks_a_score_is_a_damaged_record(tmp_path, capsys):
+    (path,) = stored(tmp_path, result(1, tuning=Tuning("rate", [1, 3], [1, 2], 3))).rglob("result.json")
+    record = json.loads(path.read_text())
+    record["tuning"]["scores"].pop()
+    path.write_text(json.dumps(record))
+    assert ge2ae("leaderboard", tmp_path) == 2
+    assert "one score for each candidate" in capsys.readouterr().err
+
+
 def test_a_newer_record_is_not_misread(tmp_path, capsys):
     (tmp_path / "result.json").write_text('{"format_version": 2}')
     assert ge2ae("leaderboard", tmp_path) == 2
