@@ -7,11 +7,13 @@ from ge2ae.errors import UserError
 from ge2ae.leaderboard.board import Board, build_board
 from ge2ae.leaderboard.collecting import collect
 from ge2ae.leaderboard.formats import FORMATS
+from ge2ae.leaderboard.formats.plain_data import FIRST_COLUMNS
 from ge2ae.leaderboard.sheets import SIGNATURE
 from ge2ae.locks import lock
 from ge2ae.storage import write_text
 
 PUBLISHED = ("md", "html", "json")
+CSV_HEADER = ",".join(FIRST_COLUMNS).encode()
 
 
 def check_may_overwrite(path: Path) -> None:
@@ -21,7 +23,7 @@ def check_may_overwrite(path: Path) -> None:
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(400)
-        if start and SIGNATURE.encode() not in start and b"encoder,task,dataset,metric" not in start:
+        if start and SIGNATURE.encode() not in start and CSV_HEADER not in start:
             raise UserError(f"{path} exists, and is no leaderboard that ge2ae wrote. Move it, or give another --out.")
 
 

@@ -62,6 +62,7 @@ def test_the_papers_tables_stand_apart_and_are_marked(rendered):
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_it_overwrites_only_its_own_file(rendered, suffix, tmp_path):
     assert rendered(suffix) == rendered(suffix)
-    (mine := tmp_path / f"mine.{suffix}").write_text("my notes")
+    notes = "encoder,task,dataset,metric,my notes"
+    (mine := tmp_path / f"mine.{suffix}").write_text(notes)
     assert ge2ae("leaderboard", tmp_path / "runs", "--out", mine) == 2
-    assert mine.read_text() == "my notes"
+    assert mine.read_text() == notes
