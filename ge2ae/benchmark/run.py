@@ -133,6 +133,8 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
     say(f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {dataset.summary}.")
     for note in dataset.notes:
         say(note)
+    if limits := [f"{key}={count}" for key, count in plan.protocol.items() if key.endswith("dataset.limit") and count]:
+        say(f"This run uses at most: {', '.join(limits)}.")
     runner = build_runner(plan.config, folder.path, launcher, **launch)
     if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")

@@ -73,7 +73,7 @@ def test_pretrain_resumes_and_then_has_nothing_to_do(shapes, tmp_path, capsys):
         ("segmentation/upernet_vit-base_160k_ade20k.py", "masks", ["model.decode_head.channels=16"]),
     ],
 )
-def test_each_paper_recipe_trains_in_bf16(config, labels, options, shapes, encoder_file, tmp_path):
+def test_each_paper_recipe_trains_in_bf16(config, labels, options, shapes, encoder_file, tmp_path, capsys):
     length = "train_cfg.max_iters=2" if labels == "masks" else "train_cfg.max_epochs=1"
     small = ["image_size=32", "effective_batch_size=2", "train_dataloader.dataset.limit=4", length, *options]
     inputs = ["--encoder", encoder_file, "--data-root", shapes[labels], "--work-dir", tmp_path]
@@ -82,6 +82,7 @@ def test_each_paper_recipe_trains_in_bf16(config, labels, options, shapes, encod
     )
     assert (record(tmp_path)["trained_steps"], record(tmp_path)["hardware"]["precision"]) == (2, "bf16")
     assert bool(record(tmp_path)["metrics"]) == (labels != "none")
+    assert "uses at most: train_dataloader.dataset.limit=4." in capsys.readouterr().err
     if "linear" not in config:
         name = "blocks.0.attn.qkv.weight"
         assert not torch.equal(open_encoder(tmp_path).tensors[name], open_encoder(encoder_file).tensors[name])
