@@ -1,14 +1,17 @@
 """The study's page says what its committed records say."""
 
+import json
 import re
 from collections import Counter
 
 import pytest
 
+from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.pretraining import CONFIG
 from ge2ae.benchmark.records import read_record
 from ge2ae.jobs.suite import read_suite
 from results.update import BLOCK, PAGE, with_current_tables
-from tests.support import ROOT
+from tests.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
 RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")})
@@ -37,3 +40,10 @@ def test_the_records_come_with_no_paths_and_no_pictures():
     files = [path for name in RUN for path in (RESULTS / name).rglob("*") if path.is_file()]
     assert {path.name for path in files} == {"result.json"}
     assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
+
+
+def test_the_default_target_is_the_one_that_won_on_held_out_images(capsys):
+    assert ge2ae("leaderboard", RESULTS / "target", "--format", "json") == 0
+    rows = [row for row in json.loads(capsys.readouterr().out)["rows"] if row["metric"] == "top1"]
+    best = max(rows, key=lambda row: row["mean"])
+    assert load_config(CONFIG).model.norm_pix == (best["encoder"] == "ge2ae-norm-pix")
