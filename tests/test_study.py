@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from statistics import mean, stdev
 
 import pytest
 
@@ -34,6 +35,30 @@ def test_no_run_of_a_suite_is_left_out(name):
     records = [read_record(path) for path in RESULTS.glob(f"{name}/*/result.json")]
     scored = Counter(record.encoder.name for record in records if record.metrics)
     assert scored == {encoder: count * len(suite.tasks) for encoder, count in (seeds | others).items()}
+
+
+def records_of(suite, task, encoder):
+    records = map(read_record, RESULTS.glob(f"{suite}/{task}_*/result.json"))
+    return [record for record in records if record.encoder.name == encoder]
+
+
+def test_the_minutes_of_each_arm_are_those_of_its_records():
+    stated = {}
+    for arms, minutes in re.findall(r"^\| (`.*`) \| .* \| ([\d., ]+) \|$", PAGE.read_text(), re.MULTILINE):
+        stated |= zip(re.findall("`(.*?)`", arms), minutes.split(", "), strict=True)
+    assert stated == {
+        step.name: f"{mean(record.wall_seconds for record in records_of('losses', 'pretrain', step.name)) / 60:.1f}"
+        for step in read_suite("study-losses").pretrain
+    }
+
+
+def test_the_readme_repeats_the_scores_of_the_records():
+    def probe(encoder):
+        scores = [record.metrics["top1"] for record in records_of("losses", "linear", encoder)]
+        return f"{mean(scores):.1f} ± {stdev(scores):.1f}%"
+
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    assert f"{probe('ge2ae-norm-pix')} for Ge²-AE, {probe('mae-norm-pix')} for MAE and {probe('untrained')}" in readme
 
 
 def test_the_records_come_with_no_paths_and_no_pictures():
