@@ -9,7 +9,9 @@ import torch
 from ge2ae.errors import UserError
 
 #: A misspelt key or type shows only as the error of the constructor or registry that gets it.
-CONFIG_MISTAKE = re.compile(r".*(__init__.* unexpected keyword argument '\w+'| is not in the \S+ registry)")
+CONFIG_MISTAKE = re.compile(
+    r".*(__init__.* unexpected keyword argument '\w+'| is not in the \S+ registry|the key \"type\", but got {.*})"
+)
 
 
 @contextmanager

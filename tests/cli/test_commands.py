@@ -137,6 +137,11 @@ def test_a_fine_tuned_run_repeats_and_scores_the_same_from_checkpoint_and_encode
             "--cfg-options train_dataloader.batch_size=1",
             "cannot train on one image",
         ),
+        (
+            "train segmentation/upernet_quick.py --encoder {encoder} --data-root {masks} --work-dir {out} "
+            "--cfg-options model.decode_head.loss_decode.loss_weight=2",
+            "\"type\", but got {'loss_weight': 2}",
+        ),
     ],
 )
 def test_bad_input_exits_2_before_any_training(command, message, shapes, encoder_file, tmp_path, capsys):
