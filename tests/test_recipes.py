@@ -8,6 +8,7 @@ import yaml
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 
 from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.keywords import check_keywords
 from ge2ae.benchmark.plan import plan_run
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.encoders import backbone
@@ -38,6 +39,7 @@ def built(shapes):
         recipe.data_root = str(shapes[find_task(recipe.task).labels])
         recipe.encoder = None if recipe.task == "pretrain" else f"random:{arch}"
         cfg = plan_run(recipe, recipe.encoder and encoder).config
+        check_keywords(cfg)
         with pytest.MonkeyPatch.context() as patch, DefaultScope.overwrite_default_scope(cfg.default_scope):
             patch.setattr(backbone, "encoder_in_use", lambda source: encoder)
             for loader in filter(None, (cfg.get("train_dataloader"), cfg.get("val_dataloader"))):

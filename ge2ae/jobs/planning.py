@@ -12,6 +12,7 @@ from mmengine import Config
 
 from ge2ae.benchmark import sweep
 from ge2ae.benchmark.job_files import Cell, Job, JobFolder, State
+from ge2ae.benchmark.keywords import check_keywords
 from ge2ae.benchmark.plan import Plan, plan_run
 from ge2ae.benchmark.records import Record
 from ge2ae.benchmark.tasks import PRETRAIN, find_task
@@ -98,6 +99,7 @@ class _Planner:
         """`known` says that `plan` is the run itself, and not one with stand-ins for what other jobs will decide."""
         if key not in self.jobs:
             plan.check_can_train()
+            check_keywords(plan.config)
             devices = step.devices or self.devices
             if recipe.get("train_cfg"):
                 batches_on(plan.config, devices)
