@@ -52,13 +52,14 @@ def test_the_minutes_of_each_arm_are_those_of_its_records():
     }
 
 
-def test_the_readme_repeats_the_scores_of_the_records():
-    def probe(encoder):
-        scores = [record.metrics["top1"] for record in records_of("losses", "linear", encoder)]
+@pytest.mark.parametrize(("suite", "task"), [("losses", "linear"), ("transfer", "finetune")])
+def test_the_readme_repeats_the_scores_of_the_records(suite, task):
+    def top1(encoder):
+        scores = [record.metrics["top1"] for record in records_of(suite, task, encoder)]
         return f"{mean(scores):.1f} ± {stdev(scores):.1f}%"
 
     readme = " ".join((ROOT / "README.md").read_text().split())
-    assert f"{probe('ge2ae-norm-pix')} for Ge²-AE, {probe('mae-norm-pix')} for MAE and {probe('untrained')}" in readme
+    assert f"{top1('ge2ae-norm-pix')} for Ge²-AE, {top1('mae-norm-pix')} for MAE and {top1('untrained')}" in readme
 
 
 def test_the_records_come_with_no_paths_and_no_pictures():
