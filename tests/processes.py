@@ -32,6 +32,7 @@ def wait_until(condition, pause=0.01):
 
 def _rank(arguments, variables):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, the rank would inherit an ignored hang-up.
     os.environ.update(variables, CUDA_VISIBLE_DEVICES="")
     sys.exit(main(arguments))
 
