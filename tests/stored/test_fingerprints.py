@@ -1,0 +1,86 @@
+"""A changed fingerprint takes stored results out of their tables, and a changed run key has finished runs done again.
+
+`fingerprints.json` has the released values. Only a recipe that was wrong may differ, and `CORRECTED` then says why.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ge2ae.benchmark.configs import load_config
+from ge2ae.benchmark.plan import plan_run
+from ge2ae.benchmark.sweep import with_sweep
+from ge2ae.benchmark.tasks import find_task
+from ge2ae.jobs.recipes import load_recipes
+from ge2ae.jobs.suite import read_suite
+from ge2ae.storage import fingerprint
+from tests.support import ROOT
+
+HERE = Path(__file__).parent
+CONFIGS = ROOT / "mm_configs"
+RECIPES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.py") if path.parent.name != "_base_")
+SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml"))
+RELEASED = json.loads((HERE / "fingerprints.json").read_text())
+#: By recipe: the reason, and the values since.
+CORRECTED = {}
+
+pytestmark = pytest.mark.slow
+
+
+def write_data(root):
+    """As BMP, whose sizes, and so the data's fingerprint, depend on no compressor."""
+    for offset, split in enumerate(("train", "val")):
+        coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "a"}]}
+        for index in range(10):
+            pixels, name = np.full((16, 16, 3), 10 * offset + index, np.uint8), f"{index}.bmp"
+            for path, content in {
+                f"classes/{split}/{'ab'[index % 2]}/{name}": pixels,
+                f"instances/{split}/{name}": pixels,
+                f"masks/images/{split}/{name}": pixels,
+                f"masks/masks/{split}/{name}": np.tile(np.arange(16, dtype=np.uint8), (16, 1)) // 4,
+            }.items():
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(content).save(root / path)
+            coco["images"].append({"id": index, "file_name": name, "width": 16, "height": 16})
+            outline = {"bbox": [1, 1, 8, 8], "segmentation": [[1, 1, 9, 1, 9, 9]], "area": 32}
+            coco["annotations"].append({"id": index, "image_id": index, "category_id": 1, **outline})
+        (root / "instances" / split / "coco.json").write_text(json.dumps(coco))
+    return root
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("pinned"))
+
+
+def keys(recipe, data):
+    labels = find_task(recipe.task).labels
+    recipe.data_root = str(data / ("classes" if labels == "none" else labels))
+    recipe.encoder = None if labels == "none" else str(HERE / "v1/encoder.safetensors")
+    plan = plan_run(recipe)
+    return f"{fingerprint(plan.protocol)} {plan.run_key}"
+
+
+def current(name, data):
+    """A suite's steps may grow in number, so each has an entry of its own."""
+    if name.endswith(".py"):
+        return {name: keys(load_config(name), data)}
+    suite = read_suite(name)
+    titles = [*(step.name for step in suite.pretrain), *(f"{step.kind} on {step.data}" for step in suite.tasks)]
+    recipes = [recipe for steps in load_recipes(suite, {}) for recipe in steps]
+    return {f"{name}: {title}": keys(recipe, data) for title, recipe in zip(titles, recipes, strict=True)}
+
+
+@pytest.mark.parametrize("name", [*RECIPES, *SUITES])
+def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
+    pinned = RELEASED | {key: value for key, (_, value) in CORRECTED.items()}
+    assert current(name, data) == {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
+
+
+def test_a_swept_recipe_keeps_its_protocol(data):
+    recipe = with_sweep(load_config("classification/finetune_quick.py"), 3)
+    recipe.tuning = {"rate": 2e-3}
+    assert keys(recipe, data) == RELEASED["finetune_quick.py with --sweep 3"]
