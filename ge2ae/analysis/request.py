@@ -1,12 +1,13 @@
 """What an analysis is given, and what it gives back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from ge2ae.console import say
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
@@ -42,7 +43,11 @@ class Request:
     def dataset(self, labels: Labels) -> Dataset:
         if self.images is None:
             raise UserError("This analysis needs images. Give their folder after the kind.")
-        return read_dataset(labels, self.images, self.data_options)
+        dataset = read_dataset(labels, self.images, self.data_options)
+        for note in dataset.all_notes:
+            say(note)
+        train, *scored = (Split(split.name, list(dataset.decodable(split.samples))) for split in dataset.splits)
+        return replace(dataset, train=train, eval=next(iter(scored), None))
 
     def samples_to_show(self, usual: int) -> list[Sample]:
         samples = evenly_spaced(self.dataset("none").train.samples, self.limit or usual)

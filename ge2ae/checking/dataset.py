@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from statistics import median
 
 from ge2ae.checking.samples import Examined, Fault, examine
 from ge2ae.console import tracked
 from ge2ae.cores import usable_cores
+from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.masks import IGNORED
 from ge2ae.errors import some_of
@@ -41,6 +42,10 @@ class Report:
     #: The training split's, and then the scored split's if there is one.
     tallies: list[Tally]
 
+    @cached_property
+    def audit(self) -> Audit:
+        return audit(self.dataset)
+
     def found(self, fault: Fault) -> list[str]:
         return list(dict.fromkeys(text for tally in self.tallies for text in tally.faults[fault]))
 
@@ -54,8 +59,10 @@ class Report:
         """The summary comes last, where a long list of faults cannot push it off the screen."""
         for fault in filter(self.found, Fault):
             yield from (f"{fault.value}:", *(f"  {text}" for text in self.found(fault)), "")
+        if self.audit.unused:
+            yield from ("Not used:", *(f"  {name}" for name in self.audit.unused_names), "")
         yield f"{self.dataset.root}: {self.dataset.summary}."
-        yield from self.dataset.notes
+        yield from self.audit.notes
         for tally in (tally for tally in self.tallies if tally.sizes):
             smallest, largest = (pick(tally.sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
             yield f"{tally.split.name}: from {smallest[0]}×{smallest[1]} to {largest[0]}×{largest[1]} pixels."
@@ -79,7 +86,9 @@ def check_dataset(dataset: Dataset, labels: Labels) -> Report:
     with ProcessPoolExecutor(usable_cores()) as pool:
         for tally in tallies:
             samples = tally.split.samples
-            results = pool.map(partial(examine, dataset.mask_classes), samples, chunksize=SAMPLES_AT_ONCE)
+            results = pool.map(
+                partial(examine, dataset.mask_classes), dataset.decodable(samples), chunksize=SAMPLES_AT_ONCE
+            )
             for found, sample in zip(tracked(results, "images read", len(samples)), samples, strict=True):
                 if found.digest and tally is tallies[0]:
                     trained_on.setdefault(found.digest, sample)

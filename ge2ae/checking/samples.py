@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools import mask as rle
 
 from ge2ae.data.dataset import Sample
-from ge2ae.data.images import read_mask, sample_image
+from ge2ae.data.images import read_mask_and_palette, sample_image
 from ge2ae.errors import UserError
 
 #: Annotation tools round, so a box may stick out by this many pixels unremarked.
@@ -23,6 +23,7 @@ class Fault(Enum):
     MASK = "Bad masks"
     BOX = "Bad boxes"
     POLYGON = "Bad polygons"
+    BLANK = "Images of one colour"
     DUPLICATE = "Scored images that are also trained on"
 
 
@@ -42,12 +43,14 @@ def examine(mask_classes: dict[int, int], sample: Sample) -> Examined:
     except UserError as error:
         return Examined([(Fault.UNREADABLE, str(error))])
     found = Examined([], hashlib.sha256(f"{image.size}".encode() + image.tobytes()).digest(), image.size)
+    if image.getcolors(1):
+        found.faults.append((Fault.BLANK, f"{sample['img_path']} shows nothing once it is decoded."))
     if "gt_label" in sample:
         found.labels[sample["gt_label"]] += 1
     if "instances" in sample:
         _compare_size(found, sample, (sample["width"], sample["height"]), "its annotation")
         for instance in sample["instances"]:
-            found.labels[instance["bbox_label"]] += 1
+            found.labels[instance["bbox_label"]] += not instance["ignore_flag"]
             _examine_object(found, sample, instance)
     if "seg_map_path" in sample:
         _examine_mask(found, sample, mask_classes)
@@ -88,7 +91,7 @@ def _examine_object(found: Examined, sample: Sample, instance: dict[str, Any]) -
 def _examine_mask(found: Examined, sample: Sample, mask_classes: dict[int, int]) -> None:
     path = sample["seg_map_path"]
     try:
-        mask = read_mask(path)
+        mask, _ = read_mask_and_palette(path)
     except UserError as error:
         found.faults.append((Fault.MASK, str(error)))
         return

@@ -33,8 +33,12 @@ def draw_sheet(dataset: Dataset, path: Path) -> None:
     splits = filter(None, (dataset.train, dataset.eval))
     samples = [sample for split in splits for sample in evenly_spaced(split.samples, SAMPLES_OF_A_SPLIT)]
     sheet = Image.new("RGB", (COLUMNS * TILE, math.ceil(len(samples) / COLUMNS) * TILE), "white")
-    for number, sample in enumerate(samples):
-        if not {fault for fault, _ in examine(dataset.mask_classes, sample).faults} - {Fault.BOX, Fault.POLYGON}:
+    for number, sample in enumerate(dataset.decodable(samples)):
+        if not {fault for fault, _ in examine(dataset.mask_classes, sample).faults} - {
+            Fault.BOX,
+            Fault.POLYGON,
+            Fault.BLANK,
+        }:
             tile = ImageOps.pad(_labelled(sample, dataset), (TILE - GAP, TILE - GAP), color="white")
             sheet.paste(tile, (number % COLUMNS * TILE + GAP // 2, number // COLUMNS * TILE + GAP // 2))
     (info := PngInfo()).add_text("Software", SOFTWARE)

@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> None:
     print("\n".join(report.lines()), flush=True)
     draw_sheet(report.dataset, sheet)
     print(f"Look at the labels in {sheet}.", flush=True)
+    report.audit.check()
     if obstacles := [fault.value.lower() for fault in report.obstacles()]:
         raise UserError(f"A run would stop on the {' and the '.join(obstacles)} above. Mend or remove them.")
     print(f"It is usable for {args.task}." if report.dataset.train.samples else "It is usable for `ge2ae test` only.")

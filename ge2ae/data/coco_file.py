@@ -1,5 +1,6 @@
 """What a COCO instance file may hold. pycocotools trusts its input, so nothing reaches it unchecked."""
 
+import codecs
 import json
 from pathlib import Path
 from typing import Annotated
@@ -54,3 +55,18 @@ def read_coco_file(path: Path) -> CocoFile:
         return msgspec.convert(json.loads(read_annotations(path)), CocoFile, strict=False)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid COCO instance JSON ({error}). Export it again.") from error
+
+
+class ImagesOnly(msgspec.Struct):
+    images: list[Image]
+
+
+def image_names(path: Path) -> list[str]:
+    """Nothing for JSON of another kind. The annotations are skipped, which saves COCO gigabytes."""
+    try:
+        content = read_annotations(path).removeprefix(codecs.BOM_UTF8)
+        return [image.file_name for image in msgspec.json.decode(content, type=ImagesOnly, strict=False).images]
+    except msgspec.ValidationError:
+        return []
+    except (ValueError, RecursionError):  # Python's parser is the more lenient, and its refusal names the file.
+        return [image.file_name for image in read_coco_file(path).images]

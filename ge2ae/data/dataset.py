@@ -2,27 +2,20 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
 
-from ge2ae.console import tracked
+import numpy as np
+
+from ge2ae.data.contents import digest_of, file_facts
+from ge2ae.data.decoding import choose_decoding
+from ge2ae.data.images import Decoding
 from ge2ae.data.options import DataOptions
-from ge2ae.errors import UserError
+from ge2ae.data.samples import Labels, Sample, Split
 
-#: What OpenMMLab's transforms take: `img_path`, and `gt_label`, `instances` or `seg_map_path`.
-#: An image that has no file of its own comes as the array `rgb`.
-Sample = dict[str, Any]
-Labels = Literal["none", "classes", "instances", "masks"]
-
-
-@dataclass(frozen=True)
-class Split:
-    name: str
-    samples: list[Sample]
+__all__ = ["Dataset", "Labels", "Layout", "Sample", "Split"]
 
 
 @dataclass(frozen=True)
@@ -35,30 +28,85 @@ class Dataset:
     mask_classes: dict[int, int] = field(default_factory=dict)
     #: What the user should know about how the files were read.
     notes: tuple[str, ...] = ()
+    #: What the layout read beside the samples' own files. Any other file is named as unused.
+    label_files: tuple[Path, ...] = ()
+    options: DataOptions = field(default_factory=DataOptions)
 
     @property
     def summary(self) -> str:
-        splits = [f"{len(split.samples)} images ({split.name})" for split in (self.train, self.eval) if split]
+        splits = [f"{len(split.samples)} images ({split.name})" for split in self.splits]
         return " and ".join(splits) + (f", {len(self.classes)} classes" if self.classes else "")
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self.train, self.eval] if self.eval else [self.train]
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """The training split's, and then the scored split's."""
+        return [sample for split in self.splits for sample in split.samples]
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Each sample's image, and then each sample's mask if there are masks."""
+        masks = [sample["seg_map_path"] for sample in self.samples if "seg_map_path" in sample]
+        return [sample["img_path"] for sample in self.samples] + masks
+
+    @cached_property
+    def facts(self) -> np.ndarray:
+        """Of `files`. Every file must exist."""
+        facts = file_facts(self.root, self.files)
+        if self.samples and "rgb" in self.samples[0]:
+            facts["digest"] = np.fromiter((digest_of(sample["rgb"].data) for sample in self.samples), np.uint64)
+        return facts
+
+    @property
+    def image_facts(self) -> np.ndarray:
+        return self.facts[: len(self.samples)]
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        return choose_decoding(self.image_facts["peak"], self.image_facts["transparent"], self.options)[0]
+
+    @property
+    def all_notes(self) -> list[str]:
+        """With those that need a look into the files."""
+        return [
+            *self.notes,
+            *choose_decoding(self.image_facts["peak"], self.image_facts["transparent"], self.options)[1],
+        ]
+
+    def decodable(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """As `sample_image` needs them."""
+        return ({**sample, "decoding": self.decoding} for sample in samples)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers the labels, and each file's relative path and size. Every file must exist."""
+        """Covers the labels, each file's relative path and size, and a decoding that changes any pixel."""
         digest = hashlib.sha256(json.dumps([self.classes, sorted(self.mask_classes.items())]).encode())
-        for split in filter(None, (self.train, self.eval)):
+        root, encode, sizes = str(self.root), json.JSONEncoder(sort_keys=True).encode, self.facts["size"]
+        size_of = {
+            key: iter(part.tolist())
+            for key, part in zip(("img_path", "seg_map_path"), np.split(sizes, [len(self.samples)]), strict=True)
+        }
+        for split in self.splits:
             digest.update(b"split")
-            for sample in tracked(split.samples, "files checked", len(split.samples)):
-                portable = {key: self._file(v) if key.endswith("_path") else v for key, v in sample.items()}
+            for sample in split.samples:
+                portable = {
+                    k: (v.removeprefix(root), next(size_of[k])) if k in size_of else v for k, v in sample.items()
+                }
                 if portable.pop("rgb", None) is not None:
                     digest.update(sample["rgb"])
-                digest.update(json.dumps(portable, sort_keys=True).encode())
+                digest.update(encode(portable).encode())
+        has_ground = self.decoding.background is not None and self.image_facts["transparent"].any()
+        if has_ground or self.decoding.bits < 16:
+            digest.update(encode(astuple(self.decoding)).encode())
         return digest.hexdigest()[:16]
 
-    def _file(self, path: str) -> tuple[str, int]:
-        try:
-            return path.removeprefix(str(self.root)), os.stat(path).st_size  # noqa: PTH116 (millions of calls)
-        except (OSError, ValueError) as error:
-            raise UserError(f"{path} is part of the data set but cannot be read ({error}). Restore it.") from error
+    @cached_property
+    def digest(self) -> str:
+        """Covers the fingerprint, and the bytes of every image and mask."""
+        return hashlib.sha256(self.fingerprint.encode() + self.facts["digest"].tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -72,3 +120,5 @@ class Layout:
     read: Callable[[Path, DataOptions], Dataset | None]
     #: A general layout is tried after the others, since it would fit their folders too.
     general: bool = False
+    #: For pre-training, where `read` is slow or strict about the labels: the images of a named training split.
+    training_images: Callable[[Path, DataOptions], Split | None] | None = None

@@ -1,43 +1,85 @@
 """The one policy by which image and mask files become arrays. Pillow decides what a file is."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ge2ae.data.dataset import Sample
+from ge2ae.data.samples import Sample
 from ge2ae.errors import UnreadableImage, UserError
 from ge2ae.limits import MOST_PIXELS
 
+Colour = tuple[int, ...]
 
-def read_image(path: str) -> Image.Image:
-    """8-bit RGB, turned upright by its EXIF tag. Alpha is dropped."""
-    with _opened(path) as image:
-        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")  # `convert` would clip.
+
+@dataclass(frozen=True)
+class Decoding:
+    """What no single file says. It is the same for all images of a data set, so that they stay comparable."""
+
+    #: How many bits of a 16-bit file hold data.
+    bits: int = 16
+    #: The grey behind transparent pixels, on which both dark and light ink show. `None` drops the alpha channel.
+    background: int | None = 128
+
+
+USUAL_DECODING = Decoding()
+
+
+def read_image(path: str, decoding: Decoding = USUAL_DECODING) -> Image.Image:
+    """8-bit RGB, turned upright by its EXIF tag."""
+    with _opened(path) as opened:
+        image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
         if image.mode in ("I", "F"):
             raise ValueError("its 32-bit values have no fixed white, so save it with 8 or 16 bits")
+        if decoding.background is not None and _is_transparent(image):
+            ground = Image.new("RGBA", image.size, (*[decoding.background] * 3, 255))
+            image = Image.alpha_composite(ground, image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_rgb(path: str) -> np.ndarray:
-    return np.asarray(read_image(path))
+def read_rgb(path: str, decoding: Decoding = USUAL_DECODING) -> np.ndarray:
+    return np.asarray(read_image(path, decoding))
 
 
 def sample_image(sample: Sample) -> Image.Image:
-    return Image.fromarray(sample["rgb"]) if "rgb" in sample else read_image(sample["img_path"])
+    if "rgb" in sample:
+        return Image.fromarray(sample["rgb"])
+    return read_image(sample["img_path"], sample.get("decoding", USUAL_DECODING))
 
 
 def sample_rgb(sample: Sample) -> np.ndarray:
-    return sample["rgb"] if "rgb" in sample else read_rgb(sample["img_path"])
+    return sample["rgb"] if "rgb" in sample else np.asarray(sample_image(sample))
+
+
+def peak_and_transparency(path: str) -> tuple[int, bool]:
+    """The highest value of a 16-bit image, or else 0, and whether a ground shows through. Most need no decoding."""
+    with suppress(UnreadableImage), _opened(path) as image:
+        if not _is_deep(image):
+            return 0, _is_transparent(image)
+        values = _deep_values(image, path)
+        peak = values.max() if values.ndim == 2 else values[..., :3].max()
+        return int(peak), _is_transparent(_eight_bits(image, path, 16))
+    return 0, False
 
 
 def read_mask(path: str) -> np.ndarray:
     """(H, W) of the stored values: a palette's indices, not its colours."""
+    return read_mask_and_palette(path, allow_lossy=True)[0]
+
+
+def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndarray, list[Colour] | None]:
     with _opened(path) as image:
-        values, bands = np.asarray(image), image.getbands()
+        is_lossy = _is_lossy(image, path)
+        values, bands, flat = np.asarray(_upright(image)), image.getbands(), image.getpalette()
+    if is_lossy and not allow_lossy:
+        raise UserError(
+            f"The mask {path} has lossy compression, such as JPEG's, which changes class numbers along every edge. "
+            "Export the masks again as PNG."
+        )
     if values.ndim == 3:
         channels = values[..., : len(bands) - ("A" in bands)]
         if (channels != channels[..., :1]).any():
@@ -45,7 +87,9 @@ def read_mask(path: str) -> np.ndarray:
         values = channels[..., 0]
     if values.dtype.kind == "f" or values.min() < 0 or values.max() > 65_535:
         raise UserError(f"The mask {path} does not hold class numbers. Save masks as grey or palette PNG.")
-    return values.astype(np.uint8) if values.dtype == bool else values
+    if values.dtype == bool:
+        return values.astype(np.uint8), [(0, 0, 0), (255, 255, 255)]
+    return values, [tuple(flat[start : start + 3]) for start in range(0, len(flat), 3)] if flat else None
 
 
 @contextmanager
@@ -55,8 +99,65 @@ def _opened(path: str) -> Iterator[Image.Image]:
         with Path(path).open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MOST_PIXELS:  # Some libraries switch Pillow's own limit off.
                 raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
-            ImageOps.exif_transpose(image, in_place=True)
             yield image
     except Exception as error:  # Pillow's decoders raise errors of a dozen kinds on a damaged file.
         cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise UnreadableImage(f"The image {path} cannot be read ({cause}). Replace or remove it.") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    with suppress(Exception):  # The pixels are whole. Pillow turns them before it trips over any other damaged tag.
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _is_grey_16(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+
+
+def _is_deep(image: Any) -> bool:
+    """Pillow opens 16-bit colour as 8-bit, so only the header tells. Ask before the pixels are loaded."""
+    if _is_grey_16(image):
+        return True
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return set(image.tag_v2.get(ExifTags.Base.BitsPerSample, ())) == {16}
+    arguments = image.tile[0].args if image.format in ("PNG", "PPM") else None
+    return arguments in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65_535))
+
+
+def _deep_values(image: Image.Image, path: str) -> np.ndarray:
+    """(H, W), or (H, W, RGB) with or without alpha."""
+    if _is_grey_16(image):
+        return np.asarray(_upright(image))
+    import cv2  # Pillow would keep only the high byte of each colour.
+
+    stored: Any = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    return stored[..., [2, 1, 0, 3][: stored.shape[2]]]
+
+
+def _eight_bits(image: Image.Image, path: str, bits: int) -> Image.Image:
+    values = _deep_values(image, path)
+    shifts = bits - 8 if values.ndim == 2 else np.array([bits - 8] * 3 + [8], np.uint8)[: values.shape[2]]
+    reduced = Image.fromarray(np.minimum(values >> shifts, 255).astype(np.uint8))
+    if values.ndim == 3 and image.format == "PNG":  # OpenCV turns a TIFF itself.
+        image.load()
+        reduced.info["exif"] = image.info.get("exif", b"")
+    return _upright(reduced)
+
+
+def _is_transparent(image: Image.Image) -> bool:
+    """An alpha channel of zeros alone is padding, as some programs write it."""
+    if not image.has_transparency_data:
+        return False
+    alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+    return bool(alpha.min() < 255 and alpha.max() > 0)
+
+
+def _is_lossy(image: Image.Image, path: str) -> bool:
+    if image.format == "WEBP":  # Pillow does not say which of its two codecs a file uses.
+        content = Path(path).read_bytes()
+        return 0 <= content.find(b"VP8 ") < content.find(b"VP8L") % (len(content) + 1)
+    return image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))

@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ge2ae.errors import some_of
+from ge2ae.errors import UserError, some_of
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
+LABEL_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".xml", ".yaml", ".mat", ".xls", ".xlsx", ".parquet")
 MARKS_OF_A_RUN = {".lock", "settings.json"}
+MARK_OF_PREDICTIONS = ".ge2ae-predictions"
 
 
 def is_clutter(name: str) -> bool:
@@ -52,19 +54,35 @@ def unread_tables(paths: Iterable[Path]) -> tuple[str, ...]:
 
 def list_images(folder: Path) -> list[str]:
     """All images at any depth, in an order that is the same on every machine."""
-    return sorted(_walk(str(folder), frozenset()))
+    listed = walk(str(folder))
+    return sorted(
+        f"{parent}/{name}" for parent, names in listed for name in names if name.lower().endswith(IMAGE_SUFFIXES)
+    )
 
 
-def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
+def walk(
+    folder: str, unreadable_too: bool = False, ancestors: frozenset[str] = frozenset()
+) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with the names of its files, without clutter. One that cannot be read may count as one file."""
     real = os.path.realpath(folder)
     if real in ancestors:  # A link back up the tree.
         return
-    with os.scandir(folder) as listed:
-        entries = {entry.name: entry for entry in listed}
-    if entries.keys() >= MARKS_OF_A_RUN:  # Its pictures would change the data under it.
+    try:
+        with os.scandir(folder) as listed:
+            is_folder = {entry.name: entry.is_dir() for entry in listed}
+    except OSError as error:
+        if not unreadable_too:
+            raise UserError(f"The folder {folder} cannot be read ({error.strerror}). Mend or move it.") from error
+        is_folder = {"unreadable": False}
+    if is_folder.keys() >= MARKS_OF_A_RUN or MARK_OF_PREDICTIONS in is_folder:  # Their pictures would change the data.
         return
-    for entry in (entry for name, entry in entries.items() if not is_clutter(name)):
-        if entry.is_dir():
-            yield from _walk(entry.path, ancestors | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            yield entry.path
+    yield folder, [name for name, inner in is_folder.items() if not inner and name[0] != "."]
+    for name in (name for name, inner in is_folder.items() if inner and not is_clutter(name)):
+        yield from walk(f"{folder}/{name}", unreadable_too, ancestors | {real})
+
+
+def label_files_in(root: Path) -> list[str]:
+    """Those at the top and one folder down, for a message about a folder that fits no layout."""
+    paths = (path for folder in (root, *subfolders(root)) for path in sorted(folder.iterdir()))
+    found = (path for path in paths if path.suffix.lower() in LABEL_SUFFIXES and not is_clutter(path.name))
+    return [str(path.relative_to(root)) for path in found]

@@ -12,7 +12,7 @@ from mmengine.dataset import BaseDataset
 
 from ge2ae.data.dataset import Labels, Sample
 from ge2ae.data.draws import Draw, seed_host
-from ge2ae.data.images import read_mask, sample_rgb
+from ge2ae.data.images import read_mask_and_palette, sample_rgb
 from ge2ae.data.reading import dataset_in_use
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.errors import UnreadableImage, UserError, some_of
@@ -32,6 +32,8 @@ class Ge2AEDataset(BaseDataset):
         limit: int | None = None,
     ) -> None:
         dataset = dataset_in_use(labels, root, options)
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise UserError(f"A data set's limit is {limit!r}. Give a positive number of images, or None.")
         chosen = {"train": dataset.train, "eval": dataset.eval}.get(split)
         if chosen is None:
             raise UserError(f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels.")
@@ -41,7 +43,7 @@ class Ge2AEDataset(BaseDataset):
             test_mode=split == "eval",
             lazy_init=True,
         )
-        self.mask_classes = dataset.mask_classes
+        self.mask_classes, self.decoding = dataset.mask_classes, dataset.decoding
         self.data_list = list(evenly_spaced(chosen.samples, limit))
         self.full_init()
         #: In memory that the loader's workers share.
@@ -79,6 +81,9 @@ class Ge2AEDataset(BaseDataset):
         self.data_list.clear()
         return np.frombuffer(packed, np.uint8), ends
 
+    def get_data_info(self, idx: int) -> Sample:
+        return {**super().get_data_info(idx), "decoding": self.decoding}
+
     def prepare_data(self, idx: int) -> Any:
         return self.pipeline({**self.get_data_info(idx), "mask_classes": self.mask_classes})
 
@@ -97,7 +102,7 @@ class LoadImage(BaseTransform):
 class LoadMask(BaseTransform):
     def transform(self, results: Sample) -> Sample:
         path, mask_classes = results["seg_map_path"], results["mask_classes"]
-        values = read_mask(path)
+        values, _ = read_mask_and_palette(path)
         _check_size(results, values.shape, f"the mask {path}")
         table = np.full(max(int(values.max()), *mask_classes) + 1, -1, dtype=np.int16)
         table[list(mask_classes)] = list(mask_classes.values())

@@ -1,56 +1,43 @@
 """Pairs images with masks, and decides what each value in a mask means."""
 
 import os
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
 from pathlib import Path
 
-import numpy as np
-
-from ge2ae.console import tracked
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import read_mask
 from ge2ae.data.listing import list_images
+from ge2ae.data.mask_values import SMOOTHED, survey_masks
 from ge2ae.data.options import DataOptions
+from ge2ae.data.photographs import Photographs
 from ge2ae.errors import UserError, some_of
 
 IGNORED = 255  # What mmseg's losses and metric skip.
-SMOOTHED = "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."
 MASK_ENDINGS = ("", "_mask", "_label", "_L", "_seg", "_gt")
 
 
-def pair_with_masks(images: Path, masks: Path) -> list[Sample]:
-    mask_named = {_stem(path, masks): path for path in list_images(masks)}
-    samples = []
-    for path in list_images(images):
-        stem = _stem(path, images)
-        mask = next((mask_named[stem + ending] for ending in MASK_ENDINGS if stem + ending in mask_named), None)
-        if mask is None:
+def pair_with_masks(images: Path, masks: Path, photographs: Photographs | None = None) -> list[Sample]:
+    named = defaultdict(list)
+    for path in list_images(masks):
+        named[_stem(path, masks)].append(path)
+    stems = {path: _stem(path, images) for path in (photographs or Photographs(DataOptions())).list(images)}
+    taken, image_of = set(stems.values()), dict[str, str]()
+    for path, stem in stems.items():
+        # `eye_L.png` is the mask of the image of that name, if there is one, and not a second mask of `eye.png`.
+        names = [stem + ending for ending in MASK_ENDINGS if not ending or stem + ending not in taken]
+        found = [mask for name in names for mask in named.get(name, ())]
+        if not found:
             raise UserError(f"The image {path} has no mask. Add {masks / stem}.png, or remove the image.")
-        samples.append({"img_path": path, "seg_map_path": mask})
-    return samples
+        if len(found) > 1:
+            raise UserError(f"The image {path} has several masks: {some_of(found)}. Keep one.")
+        if image_of.setdefault(found[0], path) != path:
+            raise UserError(f"The images {image_of[found[0]]} and {path} share the mask {found[0]}. Keep one.")
+    return [{"img_path": path, "seg_map_path": mask} for mask, path in image_of.items()]
 
 
 def count_values(samples: list[Sample]) -> Counter[int]:
     """Pixels for each value, over all masks."""
-    faults: dict[str, UserError] = {}
-
-    def count(sample: Sample) -> dict[int, int]:
-        try:
-            pixels = np.bincount(read_mask(sample["seg_map_path"]).ravel())
-        except UserError as error:
-            faults[sample["seg_map_path"]] = error
-            return {}
-        return {int(value): int(pixels[value]) for value in pixels.nonzero()[0]}
-
-    total: Counter[int] = Counter()
-    with ThreadPoolExecutor() as pool:
-        for counts in tracked(pool.map(count, samples), "masks read", len(samples)):
-            total.update(counts)
-    if faults:
-        first, *others = sorted(faults)
-        raise UserError(f"{faults[first]}" + f" These masks are refused too: {some_of(others)}." * bool(others))
-    return total
+    return survey_masks(samples).pixels
 
 
 def assign_classes(

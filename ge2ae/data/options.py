@@ -1,36 +1,50 @@
 """`--data-option`: what a data set's files cannot say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from ge2ae.errors import UserError
+
+#: Values of `labels_from`, `background` and `mask_values`.
+FOLDERS, NO_BACKGROUND, AS_STORED = "folders", "none", "stored"
 
 
 @dataclass(frozen=True)
 class DataOptions:
     train_split: str | None = None
     eval_split: str | None = None
-    #: Score on a part of the training split, to tune without touching the test split.
-    hold_out: bool | None = None
+    #: Score on a part of the training split, to tune without touching the test split. 2 does so twice over.
+    hold_out: int | None = None
     #: For masks: the classes' names in the order of their values, or their count.
     classes: tuple[str, ...] | None = None
     #: For masks: the values that mean "unlabelled". Empty for none; `None` leaves it to the layout.
     ignore_index: tuple[int, ...] | None = None
+    #: Where several give labels: the files or folders to take them from, or `FOLDERS` for the class folders' names.
+    labels_from: tuple[str, ...] | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    #: Read `scan_mask.png` beside `scan.png` as an image like any other.
+    keep_masks: bool | None = None
+    #: `AS_STORED` takes the masks' numbers as they are, without holding them against each other.
+    mask_values: str | None = None
+    #: See `Decoding`.
+    bits: int | None = None
+    background: int | str | None = None
+    #: The share of the scored images that may be copies of training images.
+    max_duplicates: float | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
         known = [field.name for field in fields(cls)]
         if unknown := sorted(options.keys() - set(known)):
             raise UserError(f"Unknown data option {unknown[0]!r}. Choose from: {', '.join(known)}.")
-        given = {name: value for name, value in options.items() if value is not None}
-        return cls(
-            train_split=str(given["train_split"]) if "train_split" in given else None,
-            eval_split=str(given["eval_split"]) if "eval_split" in given else None,
-            hold_out=_switch(given["hold_out"]) if "hold_out" in given else None,
-            classes=_classes(_items(given["classes"])) if "classes" in given else None,
-            ignore_index=_values(_items(given["ignore_index"])) if "ignore_index" in given else None,
-        )
+        return cls(**{name: PARSERS[name](name, value) for name, value in options.items() if value is not None})
+
+    def allows_labels_from(self, path: Path, root: Path) -> bool:
+        return not self.labels_from or any(path.is_relative_to(root / name) for name in self.labels_from)
 
 
 def options_for(root: Path, arguments: Iterable[str]) -> dict[str, str]:
@@ -59,26 +73,67 @@ def _split(argument: str) -> tuple[str, str, str]:
     return dataset, key, value
 
 
-def _switch(value: object) -> bool | None:
+def _text(name: str, value: object) -> str:
+    return str(value)
+
+
+def _switch(name: str, value: object) -> bool | None:
     if str(value).lower() not in ("true", "false"):
-        raise UserError(f"hold_out is {value!r}. Give true or false.")
+        raise UserError(f"{name} is {value!r}. Give true or false.")
     return str(value).lower() == "true" or None
 
 
-def _items(value: object) -> list[str]:
+def _hold_out(name: str, value: object) -> int | None:
+    """A sweep's trials hold out once more than the run that they tune."""
+    return int(str(value)) if str(value) in ("2", "3") else _switch(name, value)
+
+
+def _items(name: str, value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple) else str(value).split(",")
-    return [str(item).strip() for item in items]
+    return tuple(str(item).strip() for item in items)
 
 
-def _classes(items: list[str]) -> tuple[str, ...]:
-    if len(items) == 1 and items[0].isdecimal():
+def _classes(name: str, value: object) -> tuple[str, ...]:
+    if len(items := _items(name, value)) == 1 and items[0].isdecimal():
         return tuple(map(str, range(min(int(items[0]), 65_536))))
-    return tuple(items)
+    return items
 
 
-def _values(items: list[str]) -> tuple[int, ...]:
-    if [item.lower() for item in items] == ["none"]:
+def _values(name: str, value: object) -> tuple[int, ...]:
+    if [item.lower() for item in _items(name, value)] == ["none"]:
         return ()
-    if not all(item.isdecimal() for item in items):
-        raise UserError(f"ignore_index is {','.join(items)!r}. Give mask values, such as 255, or 'none'.")
-    return tuple(sorted(map(int, items)))
+    if not all(item.isdecimal() for item in _items(name, value)):
+        raise UserError(f"{name} is {','.join(_items(name, value))!r}. Give mask values, such as 255, or 'none'.")
+    return tuple(sorted(map(int, _items(name, value))))
+
+
+def _one_of(choices: Iterable[object], in_words: str) -> Callable[[str, object], object]:
+    by_text = {str(choice): choice for choice in choices}
+
+    def parse(name: str, value: object) -> object:
+        if str(value).lower() not in by_text:
+            raise UserError(f"{name} is {value!r}. Give {in_words}.")
+        return by_text[str(value).lower()]
+
+    return parse
+
+
+def _share(name: str, value: object) -> float:
+    with suppress(ValueError):
+        if 0 <= (share := float(str(value))) <= 1:
+            return share
+    raise UserError(f"{name} is {value!r}. Give a share from 0 to 1.")
+
+
+PARSERS: dict[str, Callable[[str, object], Any]] = {
+    **dict.fromkeys(("train_split", "eval_split", "label_column", "split_column"), _text),
+    "hold_out": _hold_out,
+    "classes": _classes,
+    "ignore_index": _values,
+    "labels_from": _items,
+    "keep_masks": _switch,
+    "mask_values": _one_of([AS_STORED], repr(AS_STORED)),
+    "bits": _one_of(range(8, 17), "a number from 8 to 16"),
+    "background": _one_of([*range(256), NO_BACKGROUND], "a grey from 0 to 255, or 'none'"),
+    "max_duplicates": _share,
+}

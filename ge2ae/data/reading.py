@@ -1,15 +1,19 @@
 """Recognises the layout of a folder, and reads it."""
 
+import os
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from ge2ae.data.dataset import Dataset, Labels, Layout
+from ge2ae.data.audit import scores_training_split
+from ge2ae.data.dataset import Dataset, Labels, Layout, Split
+from ge2ae.data.listing import label_files_in
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import hold_out
 from ge2ae.discovery import collect
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
 from ge2ae.limits import MOST_CLASSES
 
 _in_use: WeakValueDictionary[tuple[Labels, Path, DataOptions], Dataset] = WeakValueDictionary()
@@ -31,13 +35,49 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     if not root.is_dir():
         problem = "is a file" if root.exists() else "does not exist"
         raise UserError(f"The data folder {root} {problem}. Give the folder that holds the data set.")
+    if labels == "none" and options.hold_out and (labelled := _labelled_training_split(root, options)):
+        return labelled
     layouts: list[Layout] = [layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels]
-    for layout in sorted(layouts, key=lambda layout: layout.general):
-        if (dataset := layout.read(root, options)) is not None:
-            return _with_cautions(_checked(held_out(dataset) if options.hold_out else dataset, labels), options)
+    if dataset := _read_one_of(layouts, root, options):
+        for _ in range(options.hold_out or 0):
+            dataset = held_out(dataset)
+        return _with_cautions(_checked(replace(dataset, options=options), labels), options)
     problem = "is in no layout that this task reads" if any(root.iterdir()) else "is empty"
+    if given := [name for name in ("labels_from", "label_column", "split_column") if getattr(options, name)]:
+        problem += f" with this {' and '.join(given)}"
+    if files := label_files_in(root):
+        problem += f", and has no labels for it in {some_of(files)}"
     expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
     raise UserError(f"The data folder {root} {problem}. Give a folder that holds:{expected}")
+
+
+def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dataset | None:
+    """Label files of two layouts must agree, since neither is the obvious one."""
+    readings: list[Dataset] = []
+    for layout in (layout for layout in layouts if not layout.general):
+        with suppress(UserError) if readings else nullcontext():  # A second, broken one is named as unused.
+            readings += filter(None, [layout.read(root, options)])
+    if options.labels_from and any(each.label_files for each in readings):
+        readings = [each for each in readings if any(options.allows_labels_from(f, root) for f in each.label_files)]
+    if any(other.splits != readings[0].splits for other in readings[1:]):
+        sources = [",".join(os.path.relpath(path, root) for path in each.label_files) for each in readings]
+        raise UserError(
+            f"{root} has different labels in {' and in '.join(sources)}. Choose with --data-option labels_from=FILE."
+        )
+    general = (layout.read(root, options) for layout in layouts if layout.general)
+    return readings[0] if readings else next(filter(None, general), None)
+
+
+def _labelled_training_split(root: Path, options: DataOptions) -> Dataset | None:
+    """For pre-training that must leave out the very images which a task with `hold_out` scores."""
+    kinds: tuple[Labels, ...] = ("instances", "masks", "classes")
+    for labels in kinds:
+        with suppress(UserError):
+            train = _read(labels, root, options).train
+            images = [{key: sample[key] for key in sample.keys() & {"img_path", "rgb"}} for sample in train.samples]
+            note = f"Only the split {train.name!r} is used, without the images that a task holds out."
+            return Dataset(root, (), Split(train.name, images), notes=(note,), options=options) if images else None
+    return None
 
 
 def held_out(dataset: Dataset) -> Dataset:
@@ -48,11 +88,11 @@ def held_out(dataset: Dataset) -> Dataset:
 
 def _with_cautions(dataset: Dataset, options: DataOptions) -> Dataset:
     notes = list(dataset.notes)
-    if dataset.eval and dataset.train.samples and dataset.eval.name == dataset.train.name:
+    if scores_training_split(dataset):
         notes.append("The training images themselves are scored.")
     if options.classes and dataset.classes and options.classes != dataset.classes:
         notes.append("The data option `classes` has no effect, since these files name their classes.")
-    return replace(dataset, notes=tuple(notes))
+    return replace(dataset, notes=tuple(note.replace(f"{dataset.root}/", "") for note in notes))
 
 
 def _checked(dataset: Dataset, labels: Labels) -> Dataset:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from ge2ae.data.dataset import Sample, Split
+from ge2ae.data.listing import subfolders
 from ge2ae.data.options import DataOptions
+from ge2ae.data.samples import Sample, Split
 from ge2ae.errors import UserError, some_of
 
 TRAIN_NAMES = ("train", "training")
@@ -16,8 +17,10 @@ EVAL_NAMES = ("val", "valid", "validation", "test", "testing")
 SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 #: What a split's name may have beside the above, as in `training_set`. `bullet_train` is no split.
 FILLER_WORDS = ("", "set", "data", "dataset", "images", "img", "seg", "labels", "split", "ilsvrc")
+SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 HOLD_OUT_SHARE = 0.2
 HOLD_OUT_SEED = 0
+HELD_OUT = f"{HOLD_OUT_SHARE:.0%} held out of"
 
 Source = TypeVar("Source")
 
@@ -25,6 +28,26 @@ Source = TypeVar("Source")
 def bare_name(name: str) -> str:
     """`val` for `val2017` or `Val_Images`."""
     return " ".join(word for word in re.split(r"[\W\d_]+", name.lower()) if word not in FILLER_WORDS)
+
+
+def _role(name: str) -> str:
+    return SYNONYMS.get(bare_name(name), bare_name(name))
+
+
+def folders_of_split(root: Path, split: str, same_year: bool = False) -> list[Path]:
+    """Such as `valid/`, `val_images/` or `images/val/` for `val`. Those of that very name come first."""
+    folders = [folder for parent in (root, root / "images") if parent.is_dir() for folder in subfolders(parent)]
+    role = _role(split) if _role(split) in SPLIT_NAMES else None
+    alike = [f for f in folders if f.name.lower() in (split.lower(), f"{split}_images") or _role(f.name) == role]
+    # `val_labels` and `val_seg` hold masks, under the names of the images.
+    alike = [folder for folder in alike if not re.search(r".(labels|seg)$", folder.name.lower())]
+    if same_year:
+        alike = [folder for folder in alike if re.findall(r"\d+", folder.name) == re.findall(r"\d+", split)]
+    return sorted(alike, key=lambda folder: folder.name.lower() != split.lower())
+
+
+def unlabelled_split(name: str, paths: Iterable[str]) -> Split:
+    return Split(name, [{"img_path": path} for path in sorted(paths)])
 
 
 def has_splits(names: Iterable[str], options: DataOptions) -> bool:
@@ -57,6 +80,8 @@ def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: t
     for candidate in [wanted.lower()] if wanted else usual:
         exact = [name for name in names if name.lower() == candidate]
         matches = exact or [name for name in names if bare_name(name) == candidate]
+        if matches and not wanted:  # As `valid` beside `val`.
+            matches += [n for n in names if n.lower() in usual and _role(n) == _role(candidate) and n not in matches]
         if len(matches) > 1:
             raise UserError(f"There are the splits {some_of(matches)}. Name one with --data-option {option}=NAME.")
         if matches:
@@ -88,8 +113,31 @@ def held_out_indices(labels: Iterable[object]) -> list[int]:
 def hold_out(split: Split) -> tuple[Split, Split]:
     held = set(held_out_indices(sample.get("gt_label") for sample in split.samples))
     kept = [sample for index, sample in enumerate(split.samples) if index not in held]
-    name = f"{HOLD_OUT_SHARE:.0%} held out of {split.name} with seed {HOLD_OUT_SEED}"
+    name = f"{HELD_OUT} {split.name} with seed {HOLD_OUT_SEED}"
     return Split(split.name, kept), Split(name, [split.samples[index] for index in sorted(held)])
+
+
+def is_held_out(split: Split) -> bool:
+    return split.name.startswith(HELD_OUT)
+
+
+def check_labels_follow_folders(train: Split, evaluation: Split, files: list[Path], root: Path) -> None:
+    """Where each class of the training list has one folder, the other list must give that folder the same label."""
+
+    def folder_of(sample: Sample) -> str:
+        return sample["img_path"].rsplit("/", 2)[-2]
+
+    pairs = {(folder_of(sample), sample["gt_label"]) for sample in train.samples}
+    label_of = dict(pairs)
+    if is_held_out(evaluation) or not 1 < len(pairs) == len(label_of) == len(set(label_of.values())):
+        return
+    for sample in evaluation.samples:
+        if (expected := label_of.get(folder_of(sample), sample["gt_label"])) != sample["gt_label"]:
+            raise UserError(
+                f"The folder {folder_of(sample)!r} has the label {expected!r} in {train.name!r}, and "
+                f"{sample['img_path']} has {sample['gt_label']!r}. Label both splits alike. If they are right, add "
+                f"--data-option labels_from={','.join(str(path.relative_to(root)) for path in files)}."
+            )
 
 
 def number_classes(train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:

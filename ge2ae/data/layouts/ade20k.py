@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout
+from ge2ae.data.dataset import Dataset, Layout, Split
+from ge2ae.data.layouts import mask_folders
 from ge2ae.data.listing import itself_or_inside, subfolders
 from ge2ae.data.masks import IGNORED, pair_with_masks
 from ge2ae.data.options import DataOptions
@@ -29,6 +30,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, _class_names(), train, evaluation, mask_classes, (note,))
 
 
+def training_images(root: Path, options: DataOptions) -> Split | None:
+    return mask_folders.training_images(root / FOLDER, options) if (root / FOLDER).is_dir() else None
+
+
 def _class_names() -> tuple[str, ...]:
     import ge2ae.compat  # noqa: F401
 
@@ -37,4 +42,4 @@ def _class_names() -> tuple[str, ...]:
     return tuple(name.strip() for name in ADE20KDataset.METAINFO["classes"])
 
 
-LAYOUT = Layout("masks", f"ADE20K: {FOLDER}/, or its images/ and annotations/", read)
+LAYOUT = Layout("masks", f"ADE20K: {FOLDER}/, or its images/ and annotations/", read, training_images=training_images)

@@ -48,6 +48,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     names_file = found[0]
     splits, suffix = VERSIONS[names_file.name]
 
+    if not options.allows_labels_from(names_file, root):
+        return None
+
     def samples(batches: list[str]) -> list[Sample]:
         paths = [names_file.with_name(batch + suffix) for batch in batches]
         return [sample for path in paths for sample in _batch(path, label_bytes=1 if splits is CIFAR_10 else 2)]
@@ -58,7 +61,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         else:
             meta = _unpickled(names_file)
             classes = meta.get("label_names") or meta["fine_label_names"]
-        return Dataset(root, tuple(classes), *read_splits(splits, options, samples))
+        return Dataset(root, tuple(classes), *read_splits(splits, options, samples), label_files=(names_file,))
     except (OSError, EOFError, ValueError, KeyError, pickle.UnpicklingError) as error:
         raise UserError(
             f"The CIFAR files in {names_file.parent} are not whole ({error}). Unpack them again."

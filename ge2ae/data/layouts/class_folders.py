@@ -3,14 +3,17 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.listing import itself_or_inside, list_images, list_tables, subfolders, unread_tables
-from ge2ae.data.options import DataOptions
+from ge2ae.data.listing import itself_or_inside, label_files_in, list_tables, subfolders
+from ge2ae.data.options import FOLDERS, DataOptions
+from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import EVAL_NAMES, bare_name, has_splits, number_classes, read_splits
 from ge2ae.errors import UserError, some_of
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    folders = subfolders(root)
+    if options.labels_from not in (None, (FOLDERS,)) or options.label_column or options.split_column:
+        return None
+    folders, photographs = subfolders(root), Photographs(options)
     # A split holds class folders. Without them, a folder called `train` is the class of that name.
     splits = {folder.name: folder for folder in folders if subfolders(folder)}
     if options.train_split == "all":
@@ -18,19 +21,26 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     elif not has_splits(splits, options):
         _refuse_other_data(root, folders)
         splits = {"all": root}
-    train, evaluation = read_splits(splits, options, _samples)
+    train, evaluation = read_splits(splits, options, lambda split: _samples(split, photographs))
     if not train.samples and not evaluation.samples:
         return None
-    notes = unread_tables(list_tables(root))
+    notes = photographs.notes()
+    if tables := some_of(path.name for path in list_tables(root)):
+        notes += (
+            f"The labels are the folders' names, and are not read from {tables}. For a table, add "
+            "--data-option labels_from=FILE, and label_column=NAME if its labels have an unusual header.",
+        )
     if train.name != "all" and evaluation.name not in splits and len(folders) > 1:
         notes += (f"No folder beside {train.name!r} is a test split with class folders, so part is held out.",)
     return Dataset(root, number_classes(train, evaluation, root), train, evaluation, notes=notes)
 
 
-def _samples(split: Path) -> list[Sample]:
+def _samples(split: Path, photographs: Photographs) -> list[Sample]:
     if len(subfolders(split)) == 1:  # Kaggle's archives unpack to train/train/<class>.
         split = itself_or_inside(split, [split.name])[-1]
-    return [{"img_path": path, "gt_label": folder.name} for folder in subfolders(split) for path in list_images(folder)]
+    return [
+        {"img_path": path, "gt_label": folder.name} for folder in subfolders(split) for path in photographs.list(folder)
+    ]
 
 
 def _refuse_other_data(root: Path, folders: list[Path]) -> None:
@@ -39,10 +49,15 @@ def _refuse_other_data(root: Path, folders: list[Path]) -> None:
     telling = [n for n in names if bare_name(n) in EVAL_NAMES or n.lower() in ("annotations", "images", "masks")]
     insides = {tuple(inner.name for inner in subfolders(folder)) for folder in folders}
     if telling or (len(insides) == 1 and len(insides.pop()) > 1):
+        unread = (
+            f" These files give no labels that this task reads: {some_of(files)}."
+            if (files := label_files_in(root))
+            else ""
+        )
         raise UserError(
             f"{root} has the folders {some_of(telling or names)}, which are hardly classes. Arrange it as "
             "train/<class>/<image> and val/<class>/<image>, or name the splits with --data-option train_split=NAME "
-            "and eval_split=NAME. If they are classes, add --data-option train_split=all."
+            f"and eval_split=NAME. If they are classes, add --data-option train_split=all.{unread}"
         )
 
 

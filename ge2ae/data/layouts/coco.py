@@ -5,12 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ge2ae.data.coco_file import Annotation, CocoFile, Id, read_coco_file
+from ge2ae.data.coco_file import Annotation, CocoFile, Id, image_names, read_coco_file
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.images import read_image
 from ge2ae.data.listing import is_clutter, subfolders
+from ge2ae.data.objects import describe_objects
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import TRAIN_NAMES, bare_name, read_splits
+from ge2ae.data.splits import (
+    SPLIT_NAMES,
+    TRAIN_NAMES,
+    bare_name,
+    choose_split,
+    folders_of_split,
+    has_splits,
+    read_splits,
+    unlabelled_split,
+)
 from ge2ae.errors import UserError, some_of
 
 #: Stands for outlines of under three points, which enclose nothing.
@@ -18,12 +28,14 @@ NO_OUTLINE = [[0.0] * 6]
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    files = _annotation_files(root)
+    files = _annotation_files(root, options)
     if not files:
         return None
     categories: list[dict[Id, str]] = []
+    used: list[Path] = []
 
-    def read_file(path: Path) -> list[Sample]:
+    def read_file(paths: list[Path]) -> list[Sample]:
+        used.append(path := _the_one(paths, root))
         content = read_coco_file(path)
         ordered = sorted(content.categories, key=lambda category: (isinstance(category.id, str), category.id))
         categories.append({category.id: str(category.name).strip() for category in ordered})
@@ -32,23 +44,50 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return _samples(content, _labels(categories[-1], categories[0]), path, root)
 
     train, evaluation = read_splits(files, options, read_file)
-    train, notes = _trainable(train)
-    return Dataset(root, tuple(categories[0].values()), train, evaluation, notes=notes)
+    classes = tuple(categories[0].values())
+    notes = describe_objects(train, evaluation, classes, root)
+    train, left_out = _trainable(train)
+    return Dataset(root, classes, train, evaluation, notes=(*notes, *left_out), label_files=tuple(used))
 
 
-def _annotation_files(root: Path) -> dict[str, Path]:
-    inside = {f.name: _json_files(f) for f in subfolders(root) if f.name.lower() != "annotations"}
-    found = {name: paths[0] for name, paths in inside.items() if len(paths) == 1}
-    beside = _json_files(root / "annotations") or _json_files(root)
-    if not beside or any(bare_name(name) in TRAIN_NAMES for name in found):
-        return found
+def training_images(root: Path, options: DataOptions) -> Split | None:
+    files = _annotation_files(root, options)
+    if not has_splits(files, options) or not (
+        name := choose_split(files, "train_split", options.train_split, TRAIN_NAMES)
+    ):
+        return None
+    names = image_names(path := _the_one(files[name], root))
+    return unlabelled_split(name, set(_image_files(names, path, root))) if names else None
+
+
+def _annotation_files(root: Path, options: DataOptions) -> dict[str, list[Path]]:
+    """By split, each file that may be its annotations."""
+
+    def json_files(folder: Path) -> list[Path]:
+        return [path for path in _json_files(folder) if options.allows_labels_from(path, root)]
+
+    inside = {f.name: paths for f in subfolders(root) if f.name.lower() != "annotations" and (paths := json_files(f))}
+    beside = json_files(root / "annotations") or json_files(root)
     beside = [path for path in beside if path.name.startswith("instances")] or beside
-    found = {path.stem.removeprefix("instances_"): path for path in beside}
-    if any((root / name).is_dir() for name in found):  # The annotations of training images that were not fetched.
-        return {
-            name: path for name, path in found.items() if bare_name(name) not in TRAIN_NAMES or (root / name).is_dir()
-        }
-    return found
+    found = {path.stem.removeprefix("instances_"): [path] for path in beside}
+    if not found or any(bare_name(name) in TRAIN_NAMES for name in inside):
+        found = {name: paths for name, paths in found.items() if bare_name(name) in SPLIT_NAMES}
+    else:
+        inside = {name: paths for name, paths in inside.items() if bare_name(name) in SPLIT_NAMES}
+        if any((root / name).is_dir() for name in found):  # The annotations of training images that were not fetched.
+            found = {
+                n: f for n, f in found.items() if bare_name(n) not in TRAIN_NAMES or folders_of_split(root, n, True)
+            }
+    return {name: inside.get(name, []) + found.get(name, []) for name in inside | found}
+
+
+def _the_one(paths: list[Path], root: Path) -> Path:
+    if len(paths) > 1 and len(paths := [path for path in paths if image_names(path)] or paths[:1]) > 1:
+        raise UserError(
+            f"One split of {root} has several annotation files: {some_of(path.relative_to(root) for path in paths)}. "
+            "Remove all but one, or name those to read with --data-option labels_from=FILE,FILE."
+        )
+    return paths[0]
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -67,7 +106,7 @@ def _labels(categories: dict[Id, str], training_categories: dict[Id, str]) -> di
 
 
 def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -> list[Sample]:
-    names = [image.file_name.replace("\\", "/") for image in content.images]
+    names = [image.file_name for image in content.images]
     samples: dict[Id, Sample] = {}
     numbered = all(isinstance(image.id, int) for image in content.images)  # pycocotools sorts the ids.
     for place, (image, file) in enumerate(zip(content.images, _image_files(names, path, root), strict=True)):
@@ -90,7 +129,7 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -
                 "bbox": [left, top, left + width, top + height],
                 "bbox_label": labels[annotation.category_id],
                 "mask": _mask(annotation, [sample["height"], sample["width"]], where),
-                "area": width * height if annotation.area is None else annotation.area,
+                "area": width * height if annotation.area is None or annotation.area < 0 else annotation.area,
                 "ignore_flag": int(bool(annotation.iscrowd)),
             }
         )
@@ -110,8 +149,10 @@ def _mask(annotation: Annotation, size: list[int], where: str) -> Any:
 
 def _image_files(names: list[str], path: Path, root: Path) -> list[str]:
     """Label Studio gives each image's path on its server, and exports them all into images/."""
+    names = [name.replace("\\", "/") for name in names]
     split, bare = path.stem.removeprefix("instances_"), [name.rpartition("/")[2] for name in names]
-    folders = [root / split, root / "images" / split, path.parent, path.parent / "images", root / "images", root]
+    own = [root / split, root / "images" / split, *folders_of_split(root, split, True)]
+    folders = [*own, path.parent, path.parent / "images", root / "images", root]
     for relative in [names, bare] if len(set(bare)) == len(set(names)) else [names]:
         for folder in folders:
             if not relative or os.path.isfile(folder / relative[0]):  # noqa: PTH113 (`Path` raises on a long name)
@@ -139,11 +180,12 @@ def _trainable(train: Split) -> tuple[Split, tuple[str, ...]]:
 def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:
     left, top, right, bottom = instance["bbox"]
     inside = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
-    return inside and min(right - left, bottom - top) >= 1 and instance["area"] > 0
+    return inside and min(right - left, bottom - top) >= 1
 
 
 LAYOUT = Layout(
     "instances",
     "annotations/instances_train2017.json with train2017/ (any split names), or train/<name>.json beside its images",
     read,
+    training_images=training_images,
 )

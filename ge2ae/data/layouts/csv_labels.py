@@ -1,126 +1,173 @@
 """A table of paths and labels: one file for each split, or a single file with or without a split column."""
 
-import csv
-import io
+import os
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
 from unicodedata import normalize
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.layouts import class_folders
 from ge2ae.data.listing import IMAGE_SUFFIXES, list_tables, unread_tables
-from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, number_classes, read_splits
+from ge2ae.data.options import FOLDERS, DataOptions
+from ge2ae.data.splits import (
+    SPLIT_NAMES,
+    check_labels_follow_folders,
+    folders_of_split,
+    is_held_out,
+    number_classes,
+    read_splits,
+)
+from ge2ae.data.tables import COLUMNS, DELIMITERS, LINES_BEFORE_HEADER, Row, Table, read_table
 from ge2ae.errors import UserError, some_of
-from ge2ae.limits import read_annotations
 
-#: Headers in order of preference, in lower case and without spaces or punctuation.
-COLUMNS = {
-    "path": (
-        "path",
-        "filepath",
-        "imagepath",
-        "imgpath",
-        "filename",
-        "file",
-        "image",
-        "imagename",
-        "img",
-        "imageid",
-        "id",
-    ),
-    "label": ("label", "class", "classname", "category", "target", "labels"),
-    "split": ("split", "set", "subset"),
-}
-DELIMITERS = ",;\t|"
-LINES_BEFORE_HEADER = 20
+__all__ = ["COLUMNS", "DELIMITERS", "LAYOUT", "LINES_BEFORE_HEADER", "Row", "read"]
 
-Row = tuple[int, dict[str, str]]  # The line's number, and its cells by their role.
+#: A table with such a word in its name is what a model wrote, unless there are no other labels.
+OUTPUT_WORDS = re.compile(r"pred(s|icted|ictions?)?|submissions?|results?|outputs?")
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    files = list_tables(root)
-    tables = {path: rows for path in files if (rows := _rows(path))}
+    files = [path for path in list_tables(root) if options.allows_labels_from(path, root)]
+    found = {path: read_table(path, options) for path in files}
+    tables = [table for table in found.values() if table]
     if not tables:
         return None
-    named = {path: _split_named(path) for path in tables}
-    splits: dict[str, list[tuple[Path, Row]]] = defaultdict(list)
-    for path, rows in tables.items():
-        for number, cells in rows:
-            if cells.get("split") == "":
-                raise UserError(f"Line {number} of {path} has no split. Fill it in.")
-            splits[cells.get("split", _split_by_place(cells["path"], named[path])).lower()].append(
-                (path, (number, cells))
+    folders = None if options.labels_from else _class_folders(root, options)
+    if not options.labels_from:
+        inputs = [table for table in tables if not any(map(OUTPUT_WORDS.fullmatch, _words(table.path)))]
+        if not (tables := inputs if inputs or folders else tables):
+            return None
+    if options.split_column and not any(table.has_split_column for table in tables):
+        raise UserError(
+            f"{tables[0].path} has no column {options.split_column!r}. Set split_column to one that it has."
+        )
+    splits, used = _rows_by_split(tables), dict[Path, Table]()
+
+    def samples(name: str) -> list[Sample]:
+        sources = {table.path: table for table, _ in splits[name]}
+        if len(sources) > 1 and not options.labels_from:
+            raise UserError(
+                f"The split {name!r} of {root} is in several tables: {some_of(path.name for path in sources)}. "
+                "Remove all but one, or name the tables to read with --data-option labels_from=FILE,FILE."
             )
-    train, evaluation = read_splits(splits, options, lambda rows: [_sample(root, path, *row) for path, row in rows])
-    classes, notes = number_classes(train, evaluation, root), [*unread_tables(p for p in files if p not in tables)]
-    if unused := [
-        f"{name!r} ({len(rows)})" for name, rows in splits.items() if name not in (train.name, evaluation.name)
-    ]:
+        used.update(sources)
+        return _samples(splits[name], name, root)
+
+    train, evaluation = read_splits({name: name for name in splits}, options, samples)
+    if not options.labels_from:
+        check_labels_follow_folders(train, evaluation, list(used), root)
+    classes = number_classes(train, evaluation, root)
+    notes = [*unread_tables(path for path in files if not found[path]), *(n for t in used.values() for n in t.notes)]
+    if unused := [f"{n!r} ({len(rows)})" for n, rows in splits.items() if n not in (train.name, evaluation.name)]:
         notes.append(f"The rows of these splits are not used: {some_of(unused)}.")
-    spellings = Counter(name.casefold() for name in classes)
-    if alike := some_of(name for name in classes if spellings[name.casefold()] > 1):
-        notes.append(f"These labels differ only in case, and count as different classes: {alike}.")
-    return Dataset(root, classes, train, evaluation, notes=tuple(notes))
+    spellings = Counter(map(_meaning, classes))
+    if alike := some_of(name for name in classes if spellings[_meaning(name)] > 1):
+        notes.append(f"These labels differ only in case or in zeros, and count as different classes: {alike}.")
+    if folders:
+        notes += _compare_with_folders(Dataset(root, classes, train, evaluation), folders, list(used.values()))
+    return Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(used))
+
+
+def _rows_by_split(tables: list[Table]) -> dict[str, list[tuple[Table, Row]]]:
+    splits = defaultdict(list)
+    for table in tables:
+        named = _split_named(table.path)
+        for number, cells in table.rows:
+            if cells.get("split") == "":
+                raise UserError(f"Line {number} of {table.path} has no split. Fill it in.")
+            splits[cells.get("split", _split_by_place(cells["path"], named)).lower()].append((table, (number, cells)))
+    return splits
+
+
+def _words(path: Path) -> list[str]:
+    return re.split(r"[^a-z]+", path.stem.lower())
 
 
 def _split_named(path: Path) -> str:
-    words = re.split(r"[^a-z]+", path.stem.lower())
-    return next((name for name in SPLIT_NAMES if name in words), path.stem.lower())
+    return next((name for name in SPLIT_NAMES if name in _words(path)), path.stem.lower())
 
 
 def _split_by_place(image: str, table_split: str) -> str:
     """A table that names no split leaves it to the images' folders, lest test images be trained on."""
-    folder = re.split(r"[/\\]", image.removeprefix("./"))[0].lower()
-    return folder if table_split not in SPLIT_NAMES and folder in SPLIT_NAMES else table_split
+    folders = re.split(r"[/\\]", image.lower())[:-1] if table_split not in SPLIT_NAMES else []
+    return next((folder for folder in folders if folder in SPLIT_NAMES), table_split)
 
 
-def _rows(path: Path) -> list[Row]:
-    """The delimiter is the one under which a header appears. With no header, a line is a path and a label."""
-    try:
-        text = read_annotations(path).decode("utf-8-sig", "replace")  # Only the cells in use must be sound.
-        for delimiter in DELIMITERS:
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
-            for index, (_, cells) in enumerate(lines[:LINES_BEFORE_HEADER]):
-                if columns := _columns(cells):
-                    return [_row(path, *line, columns, len(cells)) for line in lines[index + 1 :]]
-                if index == 0 and len(cells) == 2 and cells[0].lower().endswith(IMAGE_SUFFIXES):
-                    return [_row(path, *line, {"path": 0, "label": 1}, 2) for line in lines]
-    except csv.Error as error:
-        raise UserError(f"{path} is not valid CSV ({error}). Save it again.") from error
-    return []
+def _meaning(label: str) -> str:
+    return re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", label.casefold())
 
 
-def _columns(header: list[str]) -> dict[str, int] | None:
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    found = {role: [names.index(name) for name in known if name in names] for role, known in COLUMNS.items()}
-    return {role: places[0] for role, places in found.items() if places} if found["path"] and found["label"] else None
+def _samples(rows: list[tuple[Table, Row]], split: str, root: Path) -> list[Sample]:
+    """A bare name is looked for in its split's own folder first, since splits often number their images alike."""
+    own, shared = folders_of_split(root, split), [root, root / "images"]
+    shared += [root / split for split in {_split_named(table.path) for table, _ in rows} - {*SPLIT_NAMES}]
+
+    @cache
+    def last_resort() -> list[Path]:  # A table may take its scored images out of train/, but not just a few of them.
+        return [] if any(_find(cells["path"], own) for _, (_, cells) in rows) else folders_of_split(root, "train")
+
+    samples = []
+    for table, (number, cells) in rows:
+        where, name = f"Line {number} of {table.path}", cells["path"]
+        if "\N{REPLACEMENT CHARACTER}" in name + cells["label"]:
+            raise UserError(f"{where} is not UTF-8. Save the file as 'CSV UTF-8'.")
+        if not cells["label"]:
+            raise UserError(f"{where} has no label. Fill it in, or remove the line.")
+        folders = [*shared[:1], *own, *shared[1:]] if re.search(r"[/\\]", name) else [*own, *shared]
+        if (path := _find(name, folders) or _find(name, last_resort())) is None:
+            raise UserError(f"{where} names the image {name!r}, which is not there. Give its path from {root}.")
+        samples.append({"img_path": path, "gt_label": normalize("NFC", " ".join(cells["label"].split()))})
+    return samples
 
 
-def _row(path: Path, number: int, cells: list[str], columns: dict[str, int], width: int) -> Row:
-    if any(cells[width:]):
-        raise UserError(f"Line {number} of {path} has more cells than the header. Quote any that holds the delimiter.")
-    return number, {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-
-
-def _sample(root: Path, table: Path, number: int, cells: dict[str, str]) -> Sample:
-    if "\N{REPLACEMENT CHARACTER}" in cells["path"] + cells["label"]:
-        raise UserError(f"Line {number} of {table} is not UTF-8. Save the file as 'CSV UTF-8'.")
-    if not cells["label"]:
-        raise UserError(f"Line {number} of {table} has no label. Fill it in, or remove the line.")
-    name = cells["path"].replace("\\", "/")
+def _find(name: str, folders: list[Path]) -> str | None:
+    name = name.replace("\\", "/")
     spellings = dict.fromkeys([name, normalize("NFC", name), normalize("NFD", name)])  # macOS stores accents apart.
-    split, label = cells.get("split", _split_named(table)), normalize("NFC", " ".join(cells["label"].split()))
     suffixes = ("",) if name.lower().endswith(IMAGE_SUFFIXES) else ("", *IMAGE_SUFFIXES)  # Kaggle's ids have none.
-    for folder in (root, root / split, root / f"{split}_images", root / "images", root / "train"):
-        for suffix, spelling in product(suffixes, spellings):
-            if (folder / (spelling + suffix)).is_file():
-                return {"img_path": str(folder / (spelling + suffix)), "gt_label": label}
-    raise UserError(
-        f"Line {number} of {table} names the image {name!r}, which is not there. Give its path from {root}."
-    )
+    paths = (folder / (spelling + suffix) for folder, suffix, spelling in product(folders, suffixes, spellings))
+    return next((str(path) for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (`Path` raises on a long name)
+
+
+def _class_folders(root: Path, options: DataOptions) -> Dataset | None:
+    with suppress(UserError):
+        if (dataset := class_folders.read(root, options)) and len(dataset.classes) > 1:
+            return dataset
+    return None
+
+
+def _compare_with_folders(listed: Dataset, folders: Dataset, tables: list[Table]) -> list[str]:
+    """Where the images also lie in class folders, a table must not replace those unasked."""
+    assert listed.eval is not None and folders.eval is not None
+    folder_of = {sample["img_path"]: folders.classes[sample["gt_label"]] for sample in folders.samples}
+    label_of = {s["img_path"]: listed.classes[s["gt_label"]] for s in listed.samples if s["img_path"] in folder_of}
+    pairs = {(folder_of[path], label) for path, label in label_of.items()}
+    is_aligned = len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs})
+    names_splits = any(table.has_split_column or _split_named(table.path) in SPLIT_NAMES for table in tables)
+    has_both = bool(listed.train.samples) and not is_held_out(listed.eval)
+    are_split = not is_held_out(folders.eval) and bool(folders.train.samples)
+    is_partial, files = len(label_of) < len(folder_of), [table.path.name for table in tables]
+    cure = f"--data-option labels_from={FOLDERS} or labels_from={','.join(files)}"
+
+    if not pairs:
+        return []
+    if not is_aligned and any(folder != label and folder in listed.classes for folder, label in pairs):
+        path = next(path for path, label in label_of.items() if folder_of[path] in {*listed.classes} - {label})
+        problem = f"labels {os.path.relpath(path, listed.root)} as {label_of[path]!r}"
+    elif are_split and not has_both:
+        problem = f"does not give both of the splits {folders.train.name!r} and {folders.eval.name!r}"
+    elif not names_splits and is_partial and (is_aligned or are_split):
+        problem = f"lists only {len(label_of)} of their {len(folder_of)} images"
+    elif not names_splits and are_split and not is_aligned:
+        problem = "labels their images in another way"
+    elif names_splits or is_aligned:
+        return []
+    else:
+        return [f"The labels are those of {some_of(files)}, and not the folders' names (set by {cure})."]
+    raise UserError(f"{listed.root} has class folders, and {some_of(files)} {problem}. Choose with {cure}.")
 
 
 LAYOUT = Layout("classes", "train.csv and val.csv, or one .csv, with the columns path and label", read)

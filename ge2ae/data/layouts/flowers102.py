@@ -18,7 +18,7 @@ FILES = ("imagelabels.mat", "setid.mat")
 def read(root: Path, options: DataOptions) -> Dataset | None:
     candidates = itself_or_inside(root, ["flowers-102"])
     folder = next((f for f in candidates if any((f / name).is_file() for name in FILES)), None)
-    if folder is None:
+    if folder is None or not any(options.allows_labels_from(folder / name, root) for name in FILES):
         return None
     (labels,) = read_variables(folder / "imagelabels.mat", "labels")
     train, val, test = read_variables(folder / "setid.mat", "trnid", "valid", "tstid")
@@ -40,7 +40,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     splits = {"trainval": np.hstack([train, val]), "train": train, "val": val, "test": test}
     chosen = replace(options, train_split=train_split, eval_split=eval_split)
     classes = tuple(str(number) for number in range(1, int(labels.max()) + 1))
-    return Dataset(root, classes, *read_splits(splits, chosen, samples))
+    return Dataset(root, classes, *read_splits(splits, chosen, samples), label_files=tuple(folder / f for f in FILES))
 
 
 def _counts_to(numbers: np.ndarray, highest: int) -> bool:

@@ -14,6 +14,7 @@ from ge2ae.data.splits import number_classes, read_splits
 from ge2ae.errors import UserError, some_of
 
 DEVKIT = "ILSVRC2012_devkit_t12"
+GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 KAGGLE_LABELS = "LOC_val_solution.csv"
 
 
@@ -34,7 +35,14 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return [{"img_path": path, "gt_label": synset} for path, synset in pairs]
 
     splits = read_splits({"train": train, "val": val} if train else {"val": val}, options, samples)
-    return Dataset(root, number_classes(*splits, root), *splits)
+    return Dataset(root, number_classes(*splits, root), *splits, label_files=_label_files(root) if is_flat else ())
+
+
+def _label_files(root: Path) -> tuple[Path, ...]:
+    if (root / KAGGLE_LABELS).is_file():
+        return (root / KAGGLE_LABELS,)
+    unpacked = (root / DEVKIT / "data" / name for name in ("meta.mat", GROUND_TRUTH))
+    return tuple(unpacked) if (root / DEVKIT).is_dir() else (root / f"{DEVKIT}.tar.gz",)
 
 
 def _synset_folders(split: Path) -> list[Path]:
@@ -73,7 +81,7 @@ def _devkit_labels(root: Path) -> dict[str, str]:
 
     (synsets,) = read_variables(root / DEVKIT / "data/meta.mat", "synsets", content=member("meta.mat"))
     synset_numbered = {int(row["ILSVRC2012_ID"]): row["WNID"] for row in synsets}
-    numbers = member("ILSVRC2012_validation_ground_truth.txt").split()
+    numbers = member(GROUND_TRUTH).split()
     return {f"ILSVRC2012_val_{index:08}": synset_numbered[int(number)] for index, number in enumerate(numbers, 1)}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
 from ge2ae.limits import read_annotations
 
 YEARS = ("2018", "2019")
@@ -31,9 +31,14 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         assert path is not None
         try:
             content = json.loads(read_annotations(path))
-            classes.update({category["id"]: str(category["name"]) for category in content["categories"]})
+            own = {category["id"]: str(category["name"]) for category in content["categories"]}
+            if classes and (differing := [name for category, name in own.items() if classes.get(category) != name]):
+                raise UserError(f"{path} numbers {some_of(differing)} unlike the training file. Download both again.")
+            classes.update(own)
             label_of = {category: label for label, category in enumerate(sorted(classes))}
             labels = {row["image_id"]: label_of[row["category_id"]] for row in content["annotations"]}
+            if any(labels[row["image_id"]] != label_of[row["category_id"]] for row in content["annotations"]):
+                raise UserError(f"{path} gives an image two different labels. Download it again.")
             names = {image["id"]: PurePosixPath(image["file_name"]).parts for image in content["images"]}
             # Names are train_val<year>/<supercategory>/<id>/<file>. Some copies lack the supercategory.
             kept = -3 if images.joinpath(*next(iter(names.values()))[-3:]).is_file() else -2
@@ -44,7 +49,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             raise UserError(f"{path} is damaged ({error!r}). Download it again.") from error
 
     train, evaluation = read_splits(files, options, samples)
-    return Dataset(root, tuple(name for _, name in sorted(classes.items())), train, evaluation)
+    names = tuple(name for _, name in sorted(classes.items()))
+    return Dataset(root, names, train, evaluation, label_files=tuple(filter(None, files.values())))
 
 
 def _image_folder(root: Path, year: str) -> Path | None:

@@ -2,37 +2,86 @@
 
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout
-from ge2ae.data.listing import images_and_masks, subfolder, subfolders
-from ge2ae.data.masks import assign_classes, count_values, describe, pair_with_masks
+from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, list_images, subfolder, subfolders
+from ge2ae.data.mask_values import reconcile, survey_masks
+from ge2ae.data.masks import IGNORED, assign_classes, describe, pair_with_masks
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import has_splits, read_splits
+from ge2ae.data.photographs import Photographs
+from ge2ae.data.splits import TRAIN_NAMES, choose_split, has_splits, read_splits, unlabelled_split
+from ge2ae.errors import UserError, some_of
 
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
 
+#: A folder of images, and each folder that may hold its masks.
+Source = tuple[Path, list[Path]]
+
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    splits = _splits(root)
+    splits, photographs = _splits(root), Photographs(options)
     if not has_splits(splits, options):
-        if (unsplit := images_and_masks(root)) is None:
+        if (unsplit := _inside(root)) is None:
             return None
         splits = {"all": unsplit}
-    train, evaluation = read_splits(splits, options, lambda folders: pair_with_masks(*folders))
-    counts = count_values(samples := [*train.samples, *evaluation.samples])
-    classes, mask_classes = assign_classes(set(counts), samples, options, root)
-    return Dataset(root, classes, train, evaluation, mask_classes, (describe(counts, mask_classes),))
+
+    def samples(source: Source) -> list[Sample]:
+        return pair_with_masks(source[0], _mask_folder(source, root, options), photographs)
+
+    train, evaluation = read_splits(splits, options, samples)
+    learnt, scored = survey_masks(train.samples), survey_masks(evaluation.samples)
+    aliases, notes = ({}, []) if options.mask_values else reconcile(learnt, scored, options.ignore_index or ())
+    counts = learnt.pixels + scored.pixels
+    for alias, value in aliases.items():
+        counts[value] += counts.pop(alias)
+    classes, mask_classes = assign_classes(set(counts), [*train.samples, *evaluation.samples], options, root)
+    notes = [describe(counts, mask_classes), *notes, *photographs.notes()]
+    mask_classes |= {alias: mask_classes[value] for alias, value in aliases.items()}
+    if scored.pixels and all(mask_classes[value] == IGNORED for value in scored.pixels):
+        raise UserError(
+            f"Every pixel of the split {evaluation.name!r} of {root} is ignored, so nothing is scored. {notes[0]}"
+        )
+    return Dataset(root, classes, train, evaluation, mask_classes, tuple(notes))
 
 
-def _splits(root: Path) -> dict[str, tuple[Path, Path]]:
-    if top := images_and_masks(root):
-        return {f.name: (f, top[1] / f.name) for f in subfolders(top[0]) if (top[1] / f.name).is_dir()}
-    splits = {}
-    for folder in subfolders(root):
-        if inside := images_and_masks(folder):
-            splits[folder.name] = inside
-        elif beside := subfolder(root, [folder.name + ending for ending in MASK_FOLDER_ENDINGS]):
-            splits[folder.name] = (folder, beside)
-    return splits
+def training_images(root: Path, options: DataOptions) -> Split | None:
+    splits = _splits(root)
+    name = (
+        choose_split(splits, "train_split", options.train_split, TRAIN_NAMES) if has_splits(splits, options) else None
+    )
+    return unlabelled_split(name, Photographs(options).list(splits[name][0])) if name else None
+
+
+def _splits(root: Path) -> dict[str, Source]:
+    if top := _inside(root):
+        found = {f.name: (f, [m / f.name for m in top[1] if (m / f.name).is_dir()]) for f in subfolders(top[0])}
+    else:
+        folders = subfolders(root)
+        named = {folder.name.lower(): folder for folder in folders}
+        beside = {
+            f: [named[name] for end in MASK_FOLDER_ENDINGS if (name := f.name.lower() + end) in named] for f in folders
+        }
+        found = {folder.name: _inside(folder) or (folder, beside[folder]) for folder in folders}
+    return {name: source for name, source in found.items() if source[1]}
+
+
+def _inside(folder: Path) -> Source | None:
+    images, masks = subfolder(folder, IMAGE_FOLDERS), [f for f in subfolders(folder) if f.name.lower() in MASK_FOLDERS]
+    return (images, masks) if images and masks else None
+
+
+def _mask_folder(source: Source, root: Path, options: DataOptions) -> Path:
+    images, folders = source
+    if options.labels_from:
+        named = [f for f in folders if options.allows_labels_from(f, root) or f.name in options.labels_from]
+        if not named:
+            raise UserError(f"The masks of {images} are in {some_of(folders)}, which labels_from does not name.")
+        folders = named
+    if len(folders) > 1 and len(folders := [folder for folder in folders if list_images(folder)] or folders[:1]) > 1:
+        raise UserError(
+            f"The masks of {images} may be those in any of {some_of(folders)}. "
+            "Name the right folder with --data-option labels_from=FOLDER."
+        )
+    return folders[0]
 
 
 LAYOUT = Layout(
@@ -41,4 +90,5 @@ LAYOUT = Layout(
     "or just images/ and masks/",
     read,
     general=True,
+    training_images=training_images,
 )

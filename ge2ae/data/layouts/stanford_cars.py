@@ -34,7 +34,8 @@ def _read_one_folder(root: Path, folder: Path, options: DataOptions) -> Dataset:
         images = _images(folder / "car_ims")
         return [_sample(images / Path(row["relative_im_path"]).name, row) for row in rows]
 
-    return Dataset(root, tuple(map(str, classes)), *read_splits(splits, options, samples))
+    files = (folder / "cars_annos.mat",)
+    return Dataset(root, tuple(map(str, classes)), *read_splits(splits, options, samples), label_files=files)
 
 
 def _read_split_folders(root: Path, folder: Path, options: DataOptions) -> Dataset:
@@ -53,7 +54,9 @@ def _read_split_folders(root: Path, folder: Path, options: DataOptions) -> Datas
     else:
         notes = (f"{folder} has no {TEST_LABELS}, so the test images cannot be scored and part is held out.",)
     (classes,) = read_variables(find("cars_meta.mat"), "class_names")
-    return Dataset(root, tuple(map(str, classes)), *read_splits(splits, options, samples), notes=notes)
+    files = (find("cars_meta.mat"), *(path for _, path in splits.values()))
+    train, evaluation = read_splits(splits, options, samples)
+    return Dataset(root, tuple(map(str, classes)), train, evaluation, notes=notes, label_files=files)
 
 
 def _images(folder: Path) -> Path:

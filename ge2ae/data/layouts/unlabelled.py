@@ -1,59 +1,91 @@
-"""Any folder of images, for pre-training. Of a split data set it takes only the training images."""
+"""Any folder of images, for pre-training. Of a split data set, in any layout, it takes only the training images."""
 
+import os
+from functools import cache
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Split
-from ge2ae.data.listing import images_and_masks, itself_or_inside, list_images, subfolders
+from ge2ae.data.listing import images_and_masks, itself_or_inside, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, bare_name, choose_split
+from ge2ae.data.photographs import Photographs
+from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, bare_name, choose_split, is_held_out, unlabelled_split
 from ge2ae.discovery import collect
 from ge2ae.errors import UserError
 
 PARENTS = ("images", "img_dir", "ADEChallengeData2016/images", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")
+TAKE_ALL = "For every image, add --data-option train_split=all."
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    train = None if options.train_split == "all" else _train_folder(root, options) or _listed_split(root, options)
-    if train:
-        note = f"Only the split {train.name!r} is used. For every image, add --data-option train_split=all."
-        return Dataset(root, (), train, notes=(note,))
-    if options.train_split not in (None, "all"):
+    photographs, notes = Photographs(options), []
+    if options.train_split == "all":
+        train = unlabelled_split("all", _images_in(root, photographs))
+    elif split := _training_split(root, options, photographs):
+        train = split
+        notes.append(f"Only the split {train.name!r} is used. {TAKE_ALL}")
+    elif options.train_split:
         raise UserError(f"{root} has no folder {options.train_split!r}. Set train_split to one, or to 'all'.")
-    everything = _images_in(root, "all")
-    return Dataset(root, (), everything) if everything.samples else None
+    else:
+        everything = _images_in(root, photographs)
+        train = unlabelled_split("all", _outside_scored_folders(everything, root, options) or everything)
+        if left_out := len(everything) - len(train.samples):
+            notes.append(f"{left_out} images in validation or test folders are left out. {TAKE_ALL}")
+    return Dataset(root, (), train, notes=(*notes, *photographs.notes())) if train.samples else None
 
 
-def _train_folder(root: Path, options: DataOptions) -> Split | None:
+def _training_split(root: Path, options: DataOptions, photographs: Photographs) -> Split | None:
+    """A label file has the last word, since it may take the scored images out of the training folder."""
+    folder = _train_folder(root, options)
+    try:
+        if listed := _listed_split(root, options, folder):
+            return listed
+    except UserError as error:  # Where the folders keep the splits apart, the labels do not matter.
+        if not (folder and any(bare_name(other.name) in EVAL_NAMES for other in subfolders(folder.parent))):
+            raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
+    return unlabelled_split(folder.name, _images_in(folder, photographs)) if folder else None
+
+
+def _train_folder(root: Path, options: DataOptions) -> Path | None:
     for parent in itself_or_inside(root, PARENTS):
-        names = [folder.name for folder in subfolders(parent)]
-        others = {bare_name(name) for name in names} - set(TRAIN_NAMES)
+        folders = {folder.name: folder for folder in subfolders(parent)}
+        others = {bare_name(name) for name in folders} - set(TRAIN_NAMES)
+        has_classes = any(bare_name(name) in TRAIN_NAMES and subfolders(folder) for name, folder in folders.items())
         if options.train_split:
-            name = options.train_split if options.train_split in names else None
-        elif others <= {"annotations", "meta", "trainannot"} or others & set(EVAL_NAMES):
+            name = options.train_split if options.train_split in folders else None
+        elif others <= {"annotations", "meta", "trainannot"} or others & set(EVAL_NAMES) or has_classes:
             # `train_labels` is the masks beside `train`, which an exact match passes over.
-            name = choose_split(names, "train_split", None, TRAIN_NAMES)
+            name = choose_split(folders, "train_split", None, TRAIN_NAMES)
         else:  # Among siblings such as `bus` and `truck`, a folder called `train` is a class.
             name = None
         if name:
-            return _images_in(parent / name, name)
+            return folders[name]
     return None
 
 
-def _listed_split(root: Path, options: DataOptions) -> Split | None:
-    """For data sets whose splits are in a label file, or whose images are no image files."""
-    for layout in collect("ge2ae.data.layouts", "LAYOUT"):
-        try:
-            labelled = layout.read(root, options) if layout.labels == "classes" and not layout.general else None
-        except UserError as error:
-            raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
-        if labelled:
-            return labelled.train if labelled.train.samples else None
+def _listed_split(root: Path, options: DataOptions, folder: Path | None) -> Split | None:
+    for layout in sorted(collect("ge2ae.data.layouts", "LAYOUT"), key=lambda layout: layout.labels):
+        if layout.training_images:
+            if split := layout.training_images(root, options):
+                return split
+        elif layout.labels != "none" and not layout.general and (labelled := layout.read(root, options)):
+            train = labelled.train
+            if not train.samples or (folder and labelled.eval and is_held_out(labelled.eval)):
+                return None
+            return unlabelled_split(train.name, (sample["img_path"] for sample in train.samples)) if folder else train
     return None
 
 
-def _images_in(folder: Path, name: str) -> Split:
-    photographs = pair[0] if (pair := images_and_masks(folder)) else folder
-    return Split(name, [{"img_path": path} for path in list_images(photographs)])
+def _outside_scored_folders(paths: list[str], root: Path, options: DataOptions) -> list[str]:
+    @cache
+    def is_scored(folder: str) -> bool:
+        names = Path(os.path.relpath(folder, root)).parts
+        return any(bare_name(name) in EVAL_NAMES or name == options.eval_split for name in names)
+
+    return [path for path in paths if not is_scored(path.rpartition("/")[0])]
+
+
+def _images_in(folder: Path, photographs: Photographs) -> list[str]:
+    return photographs.list(pair[0] if (pair := images_and_masks(folder)) else folder)
 
 
 LAYOUT = Layout("none", "images (JPEG, PNG, WebP, TIFF, BMP), at any depth", read, general=True)

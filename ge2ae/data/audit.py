@@ -1,0 +1,162 @@
+"""What holds for a data set in any layout: each file is read or named, and no scored image is trained on."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ge2ae.data.contents import UNREAD
+from ge2ae.data.dataset import Dataset, Sample
+from ge2ae.data.listing import IMAGE_SUFFIXES, walk
+from ge2ae.errors import UserError, some_of
+
+#: Of the scored images. Public sets have a few, and must still be usable.
+MOST_DUPLICATES = 0.05
+NO_DATA = re.compile(
+    r"(readme|licen[cs]e|citation)(\.\w+)?\.(txt|md|cff)|readme|licen[cs]e|thumbs\.db|desktop\.ini|synthetic\.txt"
+)
+
+
+@dataclass(frozen=True)
+class Audit:
+    dataset: Dataset
+    #: The count of files for each unused file, or folder with no used file, by its path from the root.
+    unused: dict[str, int]
+    #: Each scored image that has the bytes of a training image, and that one.
+    duplicates: list[tuple[str, str]]
+    #: Why no run can use the data set, duplicates aside.
+    conflicts: list[str]
+    remarks: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """All that a run says at its start, and keeps in its record."""
+        notes = [*self.dataset.all_notes, *self.remarks]
+        if self.unused:
+            notes.append(f"{sum(self.unused.values())} files are not used: {some_of(self.unused_names, 10)}.")
+        if self.duplicates and not self.scores_training_split:
+            notes.append(f"{self._duplicates_in_words()}.")
+        return notes
+
+    @property
+    def unused_names(self) -> list[str]:
+        return [f"{name} ({count} files)" if name.endswith("/") else name for name, count in self.unused.items()]
+
+    @property
+    def scores_training_split(self) -> bool:
+        return scores_training_split(self.dataset)
+
+    def check(self, duplicates: bool = True) -> None:
+        """Refuse a data set whose scores would mean nothing."""
+        if self.conflicts:
+            raise UserError(" ".join(self.conflicts))
+        if not (duplicates and self.dataset.eval) or self.scores_training_split:
+            return
+        given, scored = self.dataset.options.max_duplicates, len(self.dataset.eval.samples)
+        if len(self.duplicates) > (max(MOST_DUPLICATES * scored, 1) if given is None else given * scored):
+            raise UserError(
+                f"In {self.dataset.root}, {self._duplicates_in_words()}. That is over the limit of "
+                f"{MOST_DUPLICATES if given is None else given:.0%}. Remove the copies, which `ge2ae check` lists, or "
+                "allow them with --data-option max_duplicates=SHARE."
+            )
+
+    def _duplicates_in_words(self) -> str:
+        scored, trained = (_relative(path, self.dataset) for path in self.duplicates[0])
+        total = len(self.dataset.samples) - len(self.dataset.train.samples)
+        count = f"{len(self.duplicates)} of the {total} scored images"
+        return f"{count} are duplicates of training images, such as {scored} of {trained}"
+
+
+def audit(dataset: Dataset) -> Audit:
+    """Only images with equal bytes can be one file, so only those are compared."""
+    conflicts, remarks, duplicates = _Found(), _Found(), []
+    training = len(dataset.train.samples)
+    for group in _equal_images(dataset):
+        trained = next((dataset.samples[index] for index in group if index < training), None)
+        if trained:
+            duplicates += [(index, trained["img_path"]) for index in group if index >= training]
+        _compare(group, dataset, conflicts, remarks)
+    pairs = [(dataset.samples[index]["img_path"], trained) for index, trained in sorted(duplicates)]
+    return Audit(dataset, unused_files(dataset), pairs, conflicts.sentences(), remarks.sentences())
+
+
+def scores_training_split(dataset: Dataset) -> bool:
+    """Whether the user has asked for that by name, as one does to see that a model can fit at all."""
+    return bool(dataset.eval and dataset.train.samples and dataset.eval.name == dataset.train.name)
+
+
+def unused_files(dataset: Dataset) -> dict[str, int]:
+    """Label tables and whole folders come first, since they are the likeliest to matter."""
+    used = {*map(os.path.normpath, dataset.files), *map(os.path.normpath, dataset.label_files)}
+    root, in_use, left = os.path.normpath(dataset.root), set(), []
+    for folder, names in walk(root, unreadable_too=True):
+        rest = [name for name in names if f"{folder}/{name}" not in used]
+        if len(rest) < len(names):
+            in_use.update(_lineage(folder, root))
+        left.append((folder, [name for name in rest if not NO_DATA.fullmatch(name.lower())]))
+    unused: Counter[str] = Counter()
+    for folder, names in left:
+        if whole := next((each for each in _lineage(folder, root) if each not in in_use), None):
+            unused[f"{whole[len(root) + 1 :]}/"] += len(names)
+        else:
+            unused.update(f"{folder}/{name}"[len(root) + 1 :] for name in names)
+    return dict(sorted((+unused).items(), key=lambda entry: (entry[0].lower().endswith(IMAGE_SUFFIXES), entry[0])))
+
+
+class _Found(dict[str, list[str]]):
+    """The images for each sentence, which has a place for their count and one for their names."""
+
+    def add(self, sentence: str, image: str) -> None:
+        self.setdefault(sentence, []).append(image)
+
+    def sentences(self) -> list[str]:
+        named = {sentence: sorted(set(images)) for sentence, images in self.items()}
+        return [sentence.format(len(images), some_of(images, 3)) for sentence, images in named.items()]
+
+
+def _equal_images(dataset: Dataset) -> Iterator[list[int]]:
+    """Indices into `dataset.samples`. Pre-training scores nothing and has no labels, so it is spared the search."""
+    if dataset.eval is None:
+        return
+    facts = dataset.image_facts
+    keys = np.where((facts["digest"] == UNREAD) | (facts["size"] == 0), facts["path"], facts["digest"])
+    _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    repeated = np.flatnonzero(counts[inverse] > 1)
+    ordered = repeated[np.argsort(inverse[repeated], kind="stable")]
+    if ordered.size:
+        yield from (group.tolist() for group in np.split(ordered, np.flatnonzero(np.diff(inverse[ordered])) + 1))
+
+
+def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Found) -> None:
+    training, first_of = len(dataset.train.samples), dict[str, int]()
+    for index in group:
+        sample = dataset.samples[index]
+        if index >= training and scores_training_split(dataset):
+            return
+        name = _relative(sample["img_path"], dataset)
+        first = index if "rgb" in sample else first_of.setdefault(name, index)
+        if first < training <= index:
+            conflicts.add("{} images are both trained on and scored: {}. List each image once.", name)
+        elif _label(dataset.samples[first]) != _label(sample):
+            conflicts.add("{} images are listed twice with different labels: {}. List each image once.", name)
+        elif first != index:
+            remarks.add("{} images are listed more than once in one split, and count each time: {}.", name)
+        elif sample.get("gt_label") != dataset.samples[group[0]].get("gt_label"):
+            remarks.add("{} images have the bytes of an image with another label: {}.", name)
+
+
+def _label(sample: Sample) -> object:
+    return [sample.get(key) for key in ("gt_label", "instances", "seg_map_path")]
+
+
+def _relative(path: str, dataset: Dataset) -> str:
+    return os.path.relpath(path, dataset.root)
+
+
+def _lineage(folder: str, root: str) -> list[str]:
+    """The folders from just below `root` down to `folder`."""
+    parts = folder[len(root) + 1 :].split("/") if folder != root else []
+    return ["/".join([root, *parts[:depth]]) for depth in range(1, len(parts) + 1)]
