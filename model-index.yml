@@ -33,6 +33,10 @@ Models:
     In Collection: Ge2-AE
     Config: mm_configs/pretrain/ge2ae_vit-small_800e_in1k.py
     Metadata: {Training Data: ImageNet-1k}
+  - Name: mae_vit-base_norm-pix_800e_in1k
+    In Collection: Ge2-AE
+    Config: mm_configs/pretrain/mae_vit-base_norm-pix_800e_in1k.py
+    Metadata: {Training Data: ImageNet-1k}
   - Name: depth-12_vit-base_800e_in1k
     In Collection: Ge2-AE
     Config: mm_configs/pretrain/sweeps/depth-12_vit-base_800e_in1k.py

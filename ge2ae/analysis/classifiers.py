@@ -9,6 +9,7 @@ from mmengine.device import get_device
 from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
+from ge2ae.benchmark.adjustments import antialias_rule
 from ge2ae.benchmark.records import FILE_NAME as RECORD_NAME
 from ge2ae.benchmark.records import read_record
 from ge2ae.benchmark.tasks import find_task
@@ -44,7 +45,8 @@ def open_classifier(name: str, source: str) -> Classifier:
     stored = open_encoder(source)
     if (part := stored.parts.get(CLASSIFIER)) is None:
         raise UserError(f"{name} has no classifier. Give the folder of a `linear` or `finetune` run of it.")
-    backbone = Ge2AEBackbone(absolute_source(source), part.settings["output"]).eval().to(get_device())
+    backbone = Ge2AEBackbone(absolute_source(source), part.settings["output"], antialias=antialias_rule(stored))
+    backbone.eval().to(get_device())
     head = nn.Linear(stored.architecture.width, len(part.settings["classes"]), device=get_device())
     load_classifier_into(backbone, head, part)
     evaluation = (min(stored.architecture.image_size), USUAL_CROP_RATIO)

@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ge2ae.benchmark.adjustments import antialias_rule
 from ge2ae.console import say
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.reading import read_dataset
@@ -38,7 +39,8 @@ class Request:
         return named
 
     def encoders(self) -> dict[str, StoredEncoder]:
-        return {name: open_encoder(source) for name, source in self.named_sources().items()}
+        opened = {name: open_encoder(source) for name, source in self.named_sources().items()}
+        return {name: encoder.resampling(antialias_rule(encoder)) for name, encoder in opened.items()}
 
     def dataset(self, labels: Labels) -> Dataset:
         if self.images is None:

@@ -6,7 +6,9 @@ from typing import Any
 
 from ge2ae.benchmark.plan import Plan
 from ge2ae.benchmark.records import CONFIG_NAME
+from ge2ae.console import say
 from ge2ae.engine.checkpoint_files import read_checkpoint
+from ge2ae.engine.ranks import on_main
 from ge2ae.errors import UserError
 from ge2ae.storage import fingerprint
 
@@ -14,12 +16,25 @@ INPUTS = ("encoder", "encoder_name", "data_root", "data_options")
 
 
 def details_to_store(plan: Plan) -> dict[str, Any]:
-    return {"run_key": plan.run_key, **_what_weights_assume(plan), **{key: plan.config[key] for key in INPUTS}}
+    keys = {"run_key": plan.run_key, "data_digest": plan.dataset.digest, "corrected": plan.is_corrected}
+    return {**keys, **_what_weights_assume(plan), **{key: plan.config[key] for key in INPUTS}}
+
+
+def as_trained(plan: Plan, checkpoint: Path) -> Plan:
+    """A model is scored and continued with the recipe that it began with, even one that has been corrected since."""
+    details = on_main(lambda: _details(checkpoint))
+    if "run_key" not in details or details.get("corrected") or plan.uncorrected is None:
+        return plan
+    if (earlier := plan.uncorrected()).run_key != plan.run_key:
+        say(f"{checkpoint} is from before a correction of its recipe, and keeps the recipe that it began with.")
+    return earlier
 
 
 def of_this_run(plan: Plan, checkpoint: Path | None) -> Path | None:
-    if checkpoint and _details(checkpoint).get("run_key") != plan.run_key:
+    if checkpoint and (details := _details(checkpoint)).get("run_key") != plan.run_key:
         raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
+    if checkpoint and details.get("data_digest", plan.dataset.digest) != plan.dataset.digest:
+        raise UserError(f"Images or masks have been edited since {checkpoint} was written. Start a new run.")
     return checkpoint
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,17 @@ from mmengine import Config
 from mmengine.runner import Runner
 
 from ge2ae.benchmark import placeholders
-from ge2ae.benchmark.plan import INPUTS, OPERATIONAL_SECTIONS
+from ge2ae.benchmark.keywords import takes
+from ge2ae.benchmark.protocol import ADJUSTED, INPUTS, OPERATIONAL_SECTIONS
+from ge2ae.benchmark.tasks import PRETRAIN
+from ge2ae.console import say
 from ge2ae.errors import UserError, some_of
 from ge2ae.shipped import find_file, shipped_configs
 from ge2ae.storage import write_text
 
 HEADER = f"""\
 # The resolved config of this run. `tools/dist_train.sh config.py N --work-dir NEW` repeats it on N devices.
-# The keys in `{placeholders.FILLED}` are worked out again then; to change one, take it off that list.
+# The keys in `{placeholders.FILLED}` and `{ADJUSTED}` are worked out again then; to change one, take it off its list.
 """
 #: The top-level keys that we or mmengine's runner read, whether a recipe has them or not.
 OPTIONAL_KEYS = (
@@ -39,6 +43,7 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
     try:
         content = Config.fromfile(path).to_dict()
         placeholders.assign(content, content.pop(placeholders.FILLED, {}))
+        placeholders.remove(content, content.pop(ADJUSTED, []))
     except Exception as error:  # A config is the user's Python, and may raise anything.
         raise UserError(f"The config {path} cannot be read: {error!r}.") from error
     if "model" not in content:
@@ -49,16 +54,34 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
 
 
 def override(recipes: Sequence[Config], overrides: Mapping[str, Any]) -> None:
-    """Set each key in those recipes that have the most of it, so that an epoch count passes a kNN task by."""
+    """Set each key in every recipe that reads it, so that an epoch count passes a kNN task by, and say so."""
     for key, value in overrides.items():
         if all("task" in recipe for recipe in recipes):  # A stock config's keys are for its own code to judge.
             _check_is_read(key, recipes)
-        matched = [_words_present(recipe, key.split(".")) for recipe in recipes]
-        for recipe, count in zip(recipes, matched, strict=True):
+        chosen = _readers(key, recipes) if len(recipes) > 1 else [True] * len(recipes)
+        for recipe in compress(recipes, chosen):
             try:
-                recipe.merge_from_dict({key: value} if count == max(matched) else {})
+                recipe.merge_from_dict({key: value})
             except (KeyError, TypeError, IndexError) as error:
                 raise UserError(f"--cfg-options {key} does not fit the config: {error}") from error
+        if not all(chosen):
+            tasks = [
+                dict.fromkeys(r.task for r, c in zip(recipes, chosen, strict=True) if c is on) for on in (True, False)
+            ]
+            say(f"--cfg-options {key} is set for {', '.join(tasks[0])}, and not for {', '.join(tasks[1])}.")
+
+
+def _readers(key: str, recipes: Sequence[Config]) -> list[bool]:
+    """Where no signature tells, those that state the most of the key. Pre-training always goes by that."""
+    stated = [_words_present(recipe, key.split(".")) for recipe in recipes]
+    fullest = [count == max(stated) for count in stated]
+    verdicts = [
+        count > key.count(".") or (None if recipe.task == PRETRAIN else takes(recipe, key))
+        for recipe, count in zip(recipes, stated, strict=True)
+    ]
+    if not any(verdicts):  # The mistake, if it is one, is named where it lands.
+        return fullest
+    return [most if verdict is None else verdict for verdict, most in zip(verdicts, fullest, strict=True)]
 
 
 def _check_is_read(key: str, recipes: Sequence[Config]) -> None:

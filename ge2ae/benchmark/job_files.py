@@ -24,6 +24,7 @@ class Cell:
     group: str
     pretrain_seed: int | None
     transfer_seed: int | None
+    dataset_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Job:
     trials: list[str] = field(default_factory=list)
     #: `None` for pre-training and for a trial.
     cell: Cell | None = None
+    #: Its work is to try further rates while the best of `trials` is at an edge of the grid.
+    widens: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class State:
     run_key: str = ""
     #: The headline metric. `None` for a trial that diverged.
     score: float | None = None
+    #: Of a job that widens a sweep: the whole grid, and its scores.
+    rates: list[float] = field(default_factory=list)
+    scores: list[float | None] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

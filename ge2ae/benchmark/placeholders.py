@@ -1,7 +1,7 @@
 """A recipe says `"$width"` or `"$num_classes"` where only the encoder or the data can know the value."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ge2ae.errors import UserError
@@ -43,8 +43,19 @@ def fill(config: dict[str, Any], values: Mapping[str, Any]) -> None:
 def assign(config: dict[str, Any], values: Mapping[str, Any]) -> None:
     """Set dotted keys. Unlike mmengine's merge, this replaces a dict whole."""
     for key, value in values.items():
-        *parents, last = key.split(".")
-        node: Any = config
-        for parent in parents:
-            node = node[int(parent) if isinstance(node, list | tuple) else parent]
-        node[int(last) if isinstance(node, list) else last] = value
+        node, last = _place(config, key)
+        node[last] = value
+
+
+def remove(config: dict[str, Any], keys: Iterable[str]) -> None:
+    for key in keys:
+        node, last = _place(config, key)
+        node.pop(last, None)
+
+
+def _place(config: dict[str, Any], key: str) -> tuple[Any, int | str]:
+    *parents, last = key.split(".")
+    node: Any = config
+    for parent in parents:
+        node = node[int(parent) if isinstance(node, list | tuple) else parent]
+    return node, int(last) if isinstance(node, list) else last

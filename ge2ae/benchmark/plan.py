@@ -1,34 +1,32 @@
 """A recipe applied to an encoder and a data set: all that can be known, and checked, before a run starts."""
 
 import copy
-from dataclasses import asdict, dataclass
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
 
 from ge2ae.benchmark import placeholders
+from ge2ae.benchmark.adjustments import LEVELS, adjustments_for
+from ge2ae.benchmark.changes import recipe_changes
+from ge2ae.benchmark.protocol import ADJUSTED, INPUTS, OPERATIONAL_ENDINGS, OPERATIONAL_SECTIONS, protocol_of
 from ge2ae.benchmark.tasks import PRETRAIN, Task, find_task
 from ge2ae.benchmark.values import run_values
+from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import dataset_name
 from ge2ae.data.reading import read_dataset
+from ge2ae.data.splits import is_held_out
 from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
 from ge2ae.storage import fingerprint
 
-#: The user's own text and a sweep's outcome, in which nothing is a placeholder.
-INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir", "tuning")
-#: What says where, how fast or how loudly a run goes, and so is no part of its protocol.
-OPERATIONAL_SECTIONS = (
-    *("launcher", "resume", "precision", "verbose", "log_level", "log_processor", "default_hooks"),
-    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness", "log_to"),
-)
-OPERATIONAL_ENDINGS = (
-    *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),
-    *(".checkpointing", ".fused", ".val_interval", ".val_begin"),
-)
+__all__ = ["INPUTS", "OPERATIONAL_ENDINGS", "OPERATIONAL_SECTIONS", "Plan", "plan_run"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,10 @@ class Plan:
     protocol: dict[str, Any]
     #: All that makes this run itself. It decides what is reused or resumed.
     settings: dict[str, Any]
+    #: The keys that were added for this encoder.
+    adjustments: dict[str, Any] = field(default_factory=dict)
+    #: Plans the run without `adjustments` and later corrections, for a checkpoint from before them.
+    uncorrected: Callable[[], "Plan"] | None = None
 
     @property
     def run_key(self) -> str:
@@ -53,7 +55,28 @@ class Plan:
     @property
     def protocol_name(self) -> str:
         swept = "swept_rates" in self.config or isinstance(self.config.model.get("head", {}).get("l2"), list)
-        return self.config.get("protocol_name", "custom") + ", tuned" * swept
+        name = self.config.get("protocol_name", "custom") + (", tuned" if swept else "")
+        return f"{name} (changed: {some_of(self.changes, 4)})" if self.changes else name
+
+    @cached_property
+    def changes(self) -> list[str]:
+        return recipe_changes(self.protocol, self.task)
+
+    @cached_property
+    def audit(self) -> Audit:
+        return audit(self.dataset)
+
+    @property
+    def cautions(self) -> list[str]:
+        """About this encoder on this data."""
+        scored, origin = self.dataset.eval, self.encoder and self.encoder.provenance
+        if origin and origin.data == dataset_name(self.dataset.root) and scored and is_held_out(scored):
+            return ["it was trained on a data set of this name, and so may have seen the held-out images."]
+        return []
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.uncorrected is not None
 
     @property
     def is_trial(self) -> bool:
@@ -66,9 +89,13 @@ class Plan:
     def feature_files(self, folder: Path) -> tuple[Path, Path]:
         """For a probe: named by all that decides the features of the training split, and those of the other."""
         model = self.config.model
-        shared = [self.settings["encoder"], self.settings["data"], {**model.backbone, "encoder": None}]
+        # A neck or a readout may start from random weights.
+        has_weights = model.get("neck") or model.backbone.get("output") == "pyramid"
+        network = {**model, "backbone": {**model.backbone, "encoder": None}, "head": None}
+        origin = [self.settings["seed"] if has_weights else None, self.settings.get("load_from_digest")]
+        shared = [self.settings["encoder"], self.dataset.digest, network, *origin]
         train, evaluation = (
-            fingerprint([*shared, model.data_preprocessor, {**loader.dataset, "root": None, "options": None}])
+            fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
             for loader in (self.config.val_cfg.fit_dataloader, self.config.val_dataloader)
         )
         return folder / f"{train}.safetensors", folder / f"{evaluation}.safetensors"
@@ -78,9 +105,12 @@ class Plan:
             raise UserError(f"{self.dataset.root} has no usable training images, so it serves only `ge2ae test`.")
 
 
-def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None) -> Plan:
+def plan_run(
+    recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None, corrected: bool = True
+) -> Plan:
     """`encoder` and `dataset`, if given, are those that the recipe names, already read."""
     task, config = find_task(recipe.task), copy.deepcopy(recipe.to_dict())
+    protocol = protocol_of(config)
     inputs = {key: config.pop(key, None) for key in INPUTS}
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
     if source is None and task.kind != PRETRAIN:
@@ -92,21 +122,22 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
         encoder = encoder or open_encoder(source)
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options)
 
-    protocol = {key: value for key, value in placeholders.leaves(config) if not _is_operational(key)}
-    protocol |= {
-        f"data_options.{k}": v for k, v in placeholders.leaves(asdict(DataOptions.parse(options))) if v is not None
-    }
     located = {
         "encoder": source and absolute_source(source),
         "data_root": str(dataset.root),
         "data_options": options,
     }
-    values = run_values(config, task, encoder, dataset)
+    values = run_values(config, task, encoder, dataset, corrected)
     if inputs["tuning"]:
         values["rate"] = inputs["tuning"]["rate"]
     unfilled = placeholders.find(config)
     filled = placeholders.values_for(unfilled, values | located)
     placeholders.assign(config, copy.deepcopy(filled))
+    adjustments = added = adjustments_for(config, task, encoder, values["image_size"])
+    if not corrected:
+        adjustments, added = {}, {LEVELS: 0} if LEVELS in added else {}
+    placeholders.assign(config, added)
+    config |= {ADJUSTED: list(added)} if added else {}
     # In pre-training the name is that of the encoder that comes out.
     name = inputs["encoder_name"] or (None if task.kind == PRETRAIN else name)
     config |= {**located, "encoder_name": name, "tuning": inputs["tuning"], placeholders.FILLED: unfilled}
@@ -116,9 +147,27 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
         "encoder": encoder and encoder.content_hash,
         "data": dataset.fingerprint,
         "seed": values["seed"],
+        **adjustments,
+        **(_start_digest(config.get("load_from")) if corrected else {}),
     }
-    return Plan(task, Config(config), dataset, encoder, source, values["image_size"], protocol, settings)
+    uncorrected = partial(plan_run, recipe, encoder, dataset, corrected=False) if corrected else None
+    return Plan(
+        task,
+        Config(config),
+        dataset,
+        encoder,
+        source,
+        values["image_size"],
+        protocol,
+        settings,
+        adjustments,
+        uncorrected,
+    )
 
 
-def _is_operational(key: str) -> bool:
-    return key.partition(".")[0] in OPERATIONAL_SECTIONS or key.endswith(OPERATIONAL_ENDINGS)
+def _start_digest(load_from: str | None) -> dict[str, str]:
+    """Other weights under the same path make another run."""
+    if not load_from or not (path := Path(load_from).expanduser()).is_file():
+        return {}
+    with path.open("rb") as file:
+        return {"load_from_digest": hashlib.file_digest(file, "sha256").hexdigest()[:16]}

@@ -1,16 +1,20 @@
 """The recipe behind `ge2ae pretrain`, for a folder of any size and an encoder of any size."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from mmengine import Config
 from mmengine.dist import get_world_size
 
 from ge2ae.benchmark.configs import load_config, override
 from ge2ae.benchmark.plan import Plan, plan_run
+from ge2ae.data.dataset import Dataset
 from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import open_encoder
-from ge2ae.encoders.stored import DECODERS
+from ge2ae.encoders.stored import DECODERS, StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import named_architecture
 
@@ -26,24 +30,40 @@ def peak_rate(batch_size: int, width: int) -> float:
     return PAPER_PEAK * min(math.sqrt(batch_size / PAPER_BATCH) * max(PAPER_WIDTH / width, 1), 1)
 
 
-def plan_pretraining(flags: Mapping[str, Any], cfg_options: Mapping[str, Any]) -> Plan:
+def plan_pretraining(flags: Mapping[str, Any], cfg_options: Mapping[str, Any], corrected: bool = True) -> Plan:
     """`flags` are config keys, as the command's own flags set them."""
-    recipe = load_config(CONFIG, flags)
+    given = {**flags, **cfg_options} if corrected else flags
+    recipe = load_config(CONFIG, given)
     dataset = read_dataset("none", recipe.data_root, recipe.data_options)
     encoder = open_encoder(recipe.encoder) if recipe.get("encoder") else None
-    if encoder and {"model.backbone.arch", "model.backbone.patch_size"} & flags.keys():
+    fit_defaults(recipe, given, dataset, encoder, get_world_size())
+    override([recipe], cfg_options)
+    plan = plan_run(recipe, encoder, dataset, corrected)
+    return (
+        replace(plan, uncorrected=partial(plan_pretraining, flags, cfg_options, corrected=False)) if corrected else plan
+    )
+
+
+def fit_defaults(
+    recipe: Config, given: Collection[str], dataset: Dataset, encoder: StoredEncoder | None, devices: int
+) -> None:
+    """Fit the batch, the rate and the decoders to the data and the encoder. The keys in `given` stay as they are."""
+    if encoder and {"model.backbone.arch", "model.backbone.patch_size"} & set(given):
         raise UserError("--init brings its own architecture. Leave out --arch and --patch-size.")
-    if "effective_batch_size" not in flags:
-        devices = get_world_size()
-        recipe.effective_batch_size = (
-            max(min(recipe.effective_batch_size, len(dataset.train.samples)) // devices, 1) * devices
-        )
+    batch = recipe.effective_batch_size
+    if "effective_batch_size" not in given:
+        batch = max(min(batch, len(dataset.train.samples)) // devices, 1) * devices
+    if type(batch) is not int or batch < 1:
+        raise UserError(f"effective_batch_size is {batch!r}. Give a positive whole number.")
     width = encoder.architecture.width if encoder else named_architecture(recipe.model.backbone.arch).width
-    recipe.auto_scale_lr.base_batch_size = recipe.effective_batch_size
-    recipe.optim_wrapper.optimizer.lr = peak_rate(recipe.effective_batch_size, width)
+    defaults: dict[str, Any] = {
+        "effective_batch_size": batch,
+        "auto_scale_lr.base_batch_size": batch,
+        "optim_wrapper.optimizer.lr": peak_rate(batch, width),
+    }
     for name, part in encoder.parts.items() if encoder else ():
         if name in DECODERS:  # A decoder continues only with its own size and target.
-            recipe.model[name] = dict(part.settings)
-            recipe.model.norm_pix = recipe.model[name].pop("norm_pix")
-    override([recipe], cfg_options)
-    return plan_run(recipe, encoder, dataset)
+            defaults |= {
+                "model.norm_pix" if k == "norm_pix" else f"model.{name}.{k}": v for k, v in part.settings.items()
+            }
+    recipe.merge_from_dict({key: value for key, value in defaults.items() if key not in given})

@@ -10,7 +10,7 @@ from mmengine.dist import all_reduce
 import ge2ae
 from ge2ae.benchmark.plan import Plan
 from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Hardware, Record, Tuning
-from ge2ae.benchmark.tasks import PRETRAIN
+from ge2ae.benchmark.tasks import PRETRAIN, Task
 from ge2ae.cores import usable_cores
 from ge2ae.data.options import dataset_name
 from ge2ae.data.synthetic import is_synthetic
@@ -18,6 +18,7 @@ from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.devices import device_name
 from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.errors import UserError, some_of
 from ge2ae.storage import fingerprint
 
 LIBRARIES = (
@@ -58,6 +59,8 @@ def make_record(
             parameters=encoder.parameter_count,
             method=encoder.provenance.method,
             group=encoder.group,
+            guesses=dict(plan.encoder.guesses) if plan.encoder else {},
+            options=dict(plan.encoder.given) if plan.encoder else {},
         ),
         dataset=DatasetEntry(
             name=dataset_name(dataset.root),
@@ -68,6 +71,12 @@ def make_record(
             train_size=len(train_loader.dataset) if train_loader else 0,
             eval_split=dataset.eval.name if dataset.eval else None,
             eval_size=len(runner.val_dataloader.dataset) if scores else 0,
+            digest=dataset.digest,
+            unused_files=sum(plan.audit.unused.values()),
+            duplicate_images=len(plan.audit.duplicates),
+            notes=plan.audit.notes,
+            bits=dataset.decoding.bits if dataset.image_facts["peak"].any() else None,
+            background=dataset.decoding.background,
         ),
         protocol_name=plan.protocol_name,
         protocol_fingerprint=fingerprint(plan.protocol),
@@ -75,7 +84,7 @@ def make_record(
         image_size=plan.image_size,
         pretrain_seed=encoder.provenance.seed,
         transfer_seed=plan.transfer_seed if trains else None,
-        metrics={n: round(float(scores[key]) * task.to_percent, 4) for n, key in task.metrics.items() if key in scores},
+        metrics=_metrics(task, scores),
         trained_steps=runner.iter // runner.accumulation if trains else 0,
         wall_seconds=round(runner.seconds + getattr(runner._val_loop, "seconds_saved", 0), 1),
         hardware=Hardware(device_name(), runner.world_size, usable_cores(), runner.cfg.precision if trains else "fp32"),
@@ -83,12 +92,31 @@ def make_record(
         load_report=load_report(runner),
         tuning=_tuning(plan, runner),
         skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
+        protocol_changes=plan.changes,
+        adjustments=plan.adjustments,
+        cautions=plan.cautions,
     )
+
+
+def _metrics(task: Task, scores: dict[str, Any]) -> dict[str, float]:
+    metrics = {name: float(scores[key]) * task.to_percent for name, key in task.metrics.items() if key in scores}
+    # pycocotools gives -1, and mmseg NaN, where there is nothing to score. An accuracy in fp32 may pass 100 by a hair.
+    if invalid := [f"{name} is {score:g}" for name, score in metrics.items() if not 0 <= score < 100.001]:
+        raise UserError(
+            f"No score is recorded, since {some_of(invalid)}. See that the scored images have labels, "
+            "also if val_dataloader.dataset.limit takes only some of them."
+        )
+    return {name: score if task.decimals is None else round(score, task.decimals) for name, score in metrics.items()}
 
 
 def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
     if "scores" in (rates := plan.config.get("tuning") or {}):
-        return Tuning("base learning rate", list(plan.config.swept_rates), list(rates["scores"]), rates["rate"])
+        return Tuning(
+            "base learning rate",
+            list(rates.get("rates", plan.config.swept_rates)),
+            list(rates["scores"]),
+            rates["rate"],
+        )
     if scores := getattr(head := getattr(runner.bare_model, "head", None), "candidate_scores", None):
         return Tuning("L2 penalty", list(head.candidates), scores, head.l2)  # type: ignore[union-attr]
     return None

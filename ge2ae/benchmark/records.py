@@ -1,17 +1,20 @@
 """The result record, `result.json`. `docs/formats.md` specifies it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ge2ae.encoders.options import variant
 from ge2ae.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 FILE_NAME = "result.json"
 #: What may lie beside a record.
 CONFIG_NAME, CURVES_NAME, SAMPLES_NAME = "config.py", "curves.json", "samples"
+#: The content digest of the data that the run in this folder began with.
+DIGEST_NAME = "data_digest.txt"
 
 #: Bounded, so that no sum or square of them overflows.
 Score = Annotated[float, Meta(ge=-1e6, le=1e6)]
@@ -28,6 +31,13 @@ class EncoderEntry:
     method: str
     #: Shared by encoders that differ only in their pre-training seed.
     group: str
+    #: What its file does not say, and what the user said, as `--encoder-option`.
+    guesses: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        return self.content_hash + variant(self.options)
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,16 @@ class DatasetEntry:
     train_size: int
     eval_split: str | None
     eval_size: int
+    #: Of the files' contents. This and the fields below it are `None` or empty in an older record.
+    digest: str | None = None
+    unused_files: Count | None = None
+    #: Of the scored split: those with the bytes of a training image.
+    duplicate_images: Count | None = None
+    #: What the run printed about how it read the files.
+    notes: list[str] = field(default_factory=list)
+    #: How many bits of its 16-bit images hold data, if it has any, and the grey behind transparent pixels.
+    bits: int | None = None
+    background: int | None = 128
 
 
 @dataclass(frozen=True)
@@ -93,6 +113,10 @@ class Record:
     tuning: Tuning | None = None
     #: The training images that could not be read.
     skipped_images: Count = 0
+    #: How the recipe differs from the shipped one of its name, and the keys that were added for this encoder.
+    protocol_changes: list[str] = field(default_factory=list)
+    adjustments: dict[str, Any] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def headline(self) -> float | None:
@@ -109,3 +133,8 @@ def write_record(record: Record, folder: Path) -> None:
 
 def read_record(path: Path) -> Record:
     return read_json(path, Record, FORMAT_VERSION, "Delete it to have the run scored again.")
+
+
+def read_digest(folder: Path) -> str | None:
+    path = folder / DIGEST_NAME
+    return path.read_text(errors="replace").strip() if path.is_file() else None

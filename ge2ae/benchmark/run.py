@@ -50,8 +50,10 @@ def train(
     plan.check_can_train()
     folder = RunFolder(path)
     join_process_group(launcher)
+    plan = checkpoints.as_trained(plan, checkpoint) if checkpoint else _as_begun(plan, folder)
+    plan.audit.check(duplicates=not plan.is_trial)
     with ExitStack() as stack:
-        finished = on_main(lambda: stack.enter_context(folder.opened(plan.settings, resume, wait)))
+        finished = on_main(lambda: stack.enter_context(folder.opened(plan.settings, resume, wait, plan.dataset.digest)))
         if finished and (finished.metrics or not validate or not plan.task.metrics):
             say(f"{path} is finished already.")
             return finished
@@ -66,6 +68,16 @@ def train(
         if features and not runner.cfg.train_cfg and isinstance(runner.val_loop, ProbeLoop):
             runner.val_loop.caches = plan.feature_files(features)
         return _finish(plan, runner, path)
+
+
+def _as_begun(plan: Plan, folder: RunFolder) -> Plan:
+    """A run that began before a correction of its recipe ends as it began."""
+    if plan.uncorrected and on_main(lambda: folder.holds_work() and not folder.holds(plan.settings)):
+        earlier = plan.uncorrected()
+        if on_main(lambda: folder.holds(earlier.settings)):
+            say(f"{folder.path} is from before a correction of its recipe, and keeps the recipe that it began with.")
+            return earlier
+    return plan
 
 
 def _finish(plan: Plan, runner: Ge2AERunner, path: Path) -> Record:
@@ -95,6 +107,8 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
     if not plan.task.metrics:
         raise UserError(f"{plan.task.kind} has no score. Try its encoder with `ge2ae benchmark`.")
     join_process_group(launcher)
+    plan = checkpoints.as_trained(plan, checkpoint) if checkpoint else plan
+    plan.audit.check()
     folder, classifier = RunFolder(path / "test" if on_main(RunFolder(path).holds_training) else path), None
     if checkpoint is None and plan.config.get("train_cfg"):
         classifier = weights.own_classifier(plan)
@@ -131,8 +145,12 @@ def build_runner(
 def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: str, **launch: Any) -> Ge2AERunner:
     dataset = plan.dataset
     say(f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {dataset.summary}.")
-    for note in dataset.notes:
+    for note in plan.audit.notes:
         say(note)
+    for caution in plan.cautions:
+        say(f"About the encoder: {caution}")
+    if plan.adjustments:
+        say(f"Set for this encoder: {', '.join(f'{key}={value}' for key, value in plan.adjustments.items())}.")
     if limits := [f"{key}={count}" for key, count in plan.protocol.items() if key.endswith("dataset.limit") and count]:
         say(f"This run uses at most: {', '.join(limits)}.")
     runner = build_runner(plan.config, folder.path, launcher, **launch)

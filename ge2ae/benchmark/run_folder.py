@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ge2ae.benchmark import records
-from ge2ae.engine.checkpoint_files import POINTER, last_checkpoint
+from ge2ae.console import say
+from ge2ae.engine.checkpoint_files import POINTER
 from ge2ae.errors import UserError, some_of
 from ge2ae.locks import lock
-from ge2ae.storage import check_format_version, fingerprint, remove_partial_files, write_json
+from ge2ae.storage import check_format_version, fingerprint, remove_partial_files, write_json, write_text
 
 FORMAT_VERSION = 1
 OUR_NAMES = (
     *(records.FILE_NAME, records.CONFIG_NAME, records.CURVES_NAME, records.SAMPLES_NAME),
     *("encoder.safetensors", POINTER, "epoch_*.pth", "iter_*.pth", "reconstruction.png"),
 )
+#: A folder with any of these holds work that another run must not replace.
+WORK_NAMES = (records.FILE_NAME, "encoder.safetensors", POINTER, "*.pth")
 #: Scores are cheap to get again, so any test may take the folder of another.
 TEST_SETTINGS = {"mode": "test"}
 
@@ -48,11 +51,41 @@ class RunFolder:
             yield
 
     @contextmanager
-    def opened(self, settings: dict[str, Any], resume: bool, wait: bool = False) -> Iterator[records.Record | None]:
-        """Lock and check the folder, and yield its record if it has one."""
+    def opened(
+        self, settings: dict[str, Any], resume: bool, wait: bool = False, digest: str | None = None
+    ) -> Iterator[records.Record | None]:
+        """Lock and check the folder, and yield its record if it has one. `digest` is that of the data's contents."""
         with self.locked(wait):
             self._check(settings, resume)
+            if digest:
+                self.tie_to(digest)
             yield self.record()
+
+    @property
+    def digest(self) -> str | None:
+        """A record that was copied here alone has it too."""
+        if digest := records.read_digest(self.path):
+            return digest
+        return record.dataset.digest if (record := self.record()) else None
+
+    def tie_to(self, digest: str) -> None:
+        """Work that began with other contents of the same files cannot go on."""
+        has_work = self.holds_work()
+        if has_work and (earlier := self.digest) not in (None, digest):
+            raise UserError(
+                f"{self.path} holds a run on other data: images or masks have been edited since it began "
+                f"(their digest was {earlier} and is {digest}). Use another folder."
+            )
+        if has_work and earlier is None:
+            say(f"{self.path} has no digest of its data, so the files are taken to be unchanged since it began.")
+        if not has_work or earlier is None:
+            write_text(self.path / records.DIGEST_NAME, f"{digest}\n")
+
+    def holds(self, settings: dict[str, Any]) -> bool:
+        return self.settings_file.is_file() and fingerprint(self._settings()) == fingerprint(settings)
+
+    def holds_work(self) -> bool:
+        return any(any(self.path.glob(name)) for name in WORK_NAMES)
 
     def holds_training(self) -> bool:
         return self.settings_file.is_file() and self._settings() != TEST_SETTINGS
@@ -64,7 +97,7 @@ class RunFolder:
                 raise UserError(f"{self.path} holds {some_of(in_the_way)} from elsewhere. Use another folder.")
             return
         earlier = self._settings()
-        if not (self.record_file.exists() or last_checkpoint(self.path)):
+        if not self.holds_work():
             return
         settings = json.loads(json.dumps(settings))
         if fingerprint(earlier) != fingerprint(settings):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mmengine import Config
 
 from ge2ae.choosing import best_candidate
+from ge2ae.data.options import DataOptions
 from ge2ae.errors import UserError
 
 RATE_STEP, PENALTY_STEP = 3, 10
@@ -15,28 +16,37 @@ def with_sweep(recipe: Config, size: int) -> Config:
     """The grid is centred on the recipe's own value, and takes that value's place in the protocol."""
     swept = copy.deepcopy(recipe)
     if swept.get("train_cfg"):
-        swept.swept_rates = _grid(swept.optim_wrapper.optimizer.lr, RATE_STEP, size)
+        rate = swept.optim_wrapper.optimizer.lr
+        centre = swept.get("by_size", {}).get(str(rate).removeprefix("$"), {}).get("base", rate)
+        swept.swept_rates = _grid(centre, RATE_STEP, size)
         swept.optim_wrapper.optimizer.lr = "$rate"
     elif "l2" in swept.model.head:  # One run fits them all, to features that it computes once.
         swept.model.head.l2 = _grid(swept.model.head.l2, PENALTY_STEP, size)
+        swept.model.head.widen_by = PENALTY_STEP
     return swept
 
 
 def trial(recipe: Config, rate: float) -> Config:
-    tried = copy.deepcopy(recipe)
-    tried.update(tuning={"rate": rate, "trial": True}, data_options={**tried.data_options, "hold_out": "true"})
+    """A run that is itself scored on held-out images has its trials hold out others."""
+    tried, held = copy.deepcopy(recipe), DataOptions.parse(recipe.data_options).hold_out
+    tried.update(
+        tuning={"rate": rate, "trial": True},
+        data_options={**tried.data_options, "hold_out": str(held + 1) if held else "true"},
+    )
     return tried
 
 
-def tuned(recipe: Config, scores: Sequence[float | None]) -> Config:
+def tuned(recipe: Config, scores: Sequence[float | None], rates: Sequence[float] = ()) -> Config:
+    """`rates` is the grid, if it has grown."""
     if all(score is None for score in scores):
         raise UserError("Every rate of the sweep diverged. Lower optim_wrapper.optimizer.lr with --cfg-options.")
     chosen = copy.deepcopy(recipe)
-    chosen.tuning = {"rate": best_candidate(recipe.swept_rates, scores), "scores": list(scores)}
+    rates = list(rates or recipe.swept_rates)
+    chosen.tuning = {"rate": best_candidate(rates, scores), "scores": list(scores), "rates": rates}
     return chosen
 
 
 def _grid(centre: object, step: float, size: int) -> list[float]:
-    if not isinstance(centre, int | float):
-        raise UserError(f"A sweep needs one number to centre its grid on, and the config has {centre!r}.")
+    if not isinstance(centre, int | float) or centre <= 0:
+        raise UserError(f"A sweep needs one positive number to centre its grid on, and the config has {centre!r}.")
     return [float(f"{centre * step ** (index - (size - 1) / 2):.3g}") for index in range(size)]

@@ -6,14 +6,17 @@ from ge2ae.benchmark.tasks import Task
 from ge2ae.data.dataset import Dataset
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
-from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
+from ge2ae.models.architecture import Normalization, ViTArchitecture
 from ge2ae.models.readouts import pyramid_widths
+from ge2ae.models.sizes import SIZE_CLASSES, size_class
 
 #: `image_size = "native"` is the encoder's own input size, up to this.
 LARGEST_NATIVE_SIZE = 224
 
 
-def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset) -> dict[str, Any]:
+def run_values(
+    recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None, dataset: Dataset, corrected: bool = True
+) -> dict[str, Any]:
     seed = recipe["randomness"]["seed"]
     if type(seed) is not int or not 0 <= seed < 2**31:
         raise UserError(f"The seed is {seed!r}. Give a whole number from 0 to {2**31 - 1}.")
@@ -23,7 +26,7 @@ def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None
         "effective_batch_size": recipe.get("effective_batch_size"),
         "num_classes": len(dataset.classes),
         "topk": (1, 5) if len(dataset.classes) > 5 else (1,),
-        **encoder_values(recipe, encoder),
+        **encoder_values(recipe, encoder, corrected),
     }
     if encoder and task.labels in ("instances", "masks"):
         widths = pyramid_widths(encoder.architecture, recipe["model"]["backbone"].get("narrowing", False))
@@ -31,7 +34,7 @@ def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None
     return values
 
 
-def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dict[str, Any]:
+def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None, corrected: bool = True) -> dict[str, Any]:
     size = recipe["image_size"]
     if size == "native":
         size = min(*encoder.architecture.image_size, LARGEST_NATIVE_SIZE) if encoder else LARGEST_NATIVE_SIZE
@@ -52,11 +55,13 @@ def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dic
     }
     if encoder:
         values["width"] = encoder.architecture.width
-        values |= {name: table[_size_class(encoder, table)] for name, table in recipe.get("by_size", {}).items()}
+        values |= {name: _by_size(table, encoder, corrected) for name, table in recipe.get("by_size", {}).items()}
     return values
 
 
-def _size_class(encoder: StoredEncoder, table: dict[str, Any]) -> str:
-    """The largest size in `table` whose ViT is no deeper than the encoder. Any other model counts as base."""
-    depth = encoder.architecture.depth if isinstance(encoder.architecture, ViTArchitecture) else 0
-    return next((size for size in ("huge", "large") if size in table and depth >= VIT_SIZES[size][1]), "base")
+def _by_size(table: dict[str, Any], encoder: StoredEncoder, corrected: bool) -> Any:
+    """The entry of the encoder's size class, or else of the next smaller one that `table` has."""
+    is_sized = corrected or isinstance(encoder.architecture, ViTArchitecture)
+    own = size_class(encoder.architecture, encoder.parameter_count) if is_sized else "base"
+    sizes = list(SIZE_CLASSES)
+    return table[next((size for size in sizes[sizes.index(own) :: -1] if size in table), "base")]

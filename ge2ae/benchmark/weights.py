@@ -12,6 +12,7 @@ from ge2ae.console import say
 from ge2ae.data.options import dataset_name
 from ge2ae.encoders.file import describe, from_description
 from ge2ae.encoders.importers.own_checkpoint import encoder_tensors
+from ge2ae.encoders.overriding import trained_architecture
 from ge2ae.encoders.stored import CLASSIFIER, DECODERS, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.errors import UserError, some_of
 from ge2ae.models.ge2ae import Ge2AE
@@ -44,11 +45,19 @@ def encoder_layout(model: Any, plan: Plan) -> dict[str, Any]:
     elif model.backbone.frozen:
         return {}
     else:
-        encoder, parts, prefixes = model.backbone.encoder, {}, {"backbone.encoder.": ""}
+        # The later prefix wins, so a fresh norm after the pooling takes the place of the final norm that it bypassed.
+        encoder, parts, prefixes = (
+            model.backbone.encoder,
+            {},
+            {"backbone.encoder.": "", "backbone.readout.fc_norm.": "norm."},
+        )
         if plan.task.labels == "classes" and not model.with_neck and hasattr(model.head, "fc"):
-            parts[CLASSIFIER] = Part({"output": model.backbone.output, "classes": plan.dataset.classes}, {})
-            prefixes |= CLASSIFIER_PREFIXES
-    return {"encoder_description": describe(StoredEncoder.of(encoder, provenance, parts)), "encoder_prefixes": prefixes}
+            parts[CLASSIFIER] = Part({"output": "pooled", "classes": plan.dataset.classes}, {})
+            prefixes["head.fc."] = CLASSIFIER_PREFIXES["head.fc."]
+    stored = StoredEncoder.of(encoder, provenance, parts)
+    if isinstance(encoder, ViT) and (output := getattr(model.backbone, "output", "pyramid")) != "pyramid":
+        stored = replace(stored, architecture=trained_architecture(encoder.architecture, output))
+    return {"encoder_description": describe(stored), "encoder_prefixes": prefixes}
 
 
 def trained_encoder(model: nn.Module, layout: dict[str, Any], path: Path) -> StoredEncoder | None:
@@ -119,5 +128,8 @@ def load_classifier(model: Any, classifier: Part) -> None:
 
 def load_classifier_into(backbone: Any, head: nn.Module, classifier: Part) -> None:
     modules = nn.ModuleDict({**dict(backbone.readout.named_children()), "head": head})
-    check_tensors(modules, classifier.tensors, "the encoder's classifier")
-    modules.load_state_dict(classifier.tensors)
+    tensors, encoder = dict(classifier.tensors), backbone.encoder
+    if "fc_norm" in modules and encoder.architecture.norm_after_pooling:  # The readout bypasses the encoder's own.
+        tensors = encoder.norm.state_dict(prefix="fc_norm.") | tensors
+    check_tensors(modules, tensors, "the encoder's classifier")
+    modules.load_state_dict(tensors)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ge2ae.analysis import KINDS
-from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, data_options, positive
+from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
 from ge2ae.console import say
 
 
@@ -24,15 +24,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sizes", nargs="+", type=positive, default=[], help="for resolution (default: 128 to 448)")
     add_data_option(parser)
+    add_encoder_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ge2ae.analysis.figures import analyze
     from ge2ae.analysis.request import Request
+    from ge2ae.encoders.sources import assign_options
 
     names = ("images", "limit", "image_size", "seed", "mask_ratio", "paste", "classes", "sizes")
     options = data_options(args, args.images) if args.images else {}
-    request = Request(args.encoder, data_options=options, **{name: getattr(args, name) for name in names})
+    request = Request(
+        assign_options(args.encoder, args.encoder_option),
+        data_options=options,
+        **{name: getattr(args, name) for name in names},
+    )
     for line in analyze(args.kind, request, args.out).summary:
         print(line)
     say(f"Wrote {args.out / args.kind}.{{png,pdf,json}}.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from ge2ae.console import is_first_rank
 from ge2ae.data.options import DataOptions, check_dataset_names, options_for
+from ge2ae.encoders.options import OPTIONS
 from ge2ae.errors import UserError
 
 ENCODER_HELP = "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, random:ARCH or random:E"
@@ -30,8 +31,26 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_encoder_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoder-option",
+        action="append",
+        default=[],
+        metavar="[NAME.]KEY=VALUE",
+        help=f"what a checkpoint cannot say: {', '.join(OPTIONS)}",
+    )
+
+
+def with_encoder_options(args: argparse.Namespace, encoder: str | None) -> str | None:
+    """For a command with one encoder, or none."""
+    from ge2ae.encoders.sources import assign_options
+
+    return next(iter(assign_options([encoder] if encoder else [], args.encoder_option)), None)
+
+
 def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) -> None:
     add_data_option(parser)
+    add_encoder_option(parser)
     parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)")
     parser.add_argument(
         "--cfg-options",
@@ -84,9 +103,12 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def set_inputs(cfg: Any, args: argparse.Namespace) -> None:
-    """Put `--encoder`, `--data-root` and `--data-option` into a recipe."""
+    """Put `--encoder`, `--data-root` and their options into a recipe."""
     if args.encoder:
         cfg.update(encoder=args.encoder, encoder_name=None)
+    if getattr(args, "encoder_option", None):
+        name = cfg.get("encoder_name") if cfg.get("encoder") else None
+        cfg.encoder = with_encoder_options(args, f"{name}={cfg.encoder}" if name else cfg.get("encoder"))
     cfg.update(given({"data_root": args.data_root}))
     if cfg.get("data_root"):
         cfg.data_options = {**cfg.get("data_options", {}), **data_options(args, cfg.data_root)}

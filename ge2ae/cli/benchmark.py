@@ -40,7 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a few steps to prove the fit, a recipe for one machine (default), or the published one",
     )
     what.add_argument(
-        "--sweep", type=positive, metavar="N", help="first try N rates for each encoder, on held-out data"
+        "--sweep",
+        type=positive,
+        metavar="N",
+        help="first try N rates for each encoder on held-out data, and more while the best is at an edge",
     )
     what.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
     what.add_argument("--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}")
@@ -68,9 +71,13 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--slurm-option and --no-wait need --slurm.")
     suite = _suite(args)
 
+    from ge2ae.encoders.sources import RANDOM, assign_options, split_name
     from ge2ae.jobs.benchmark import Launch, run_benchmark
     from ge2ae.jobs.slurm import Cluster
 
+    twins = [e for e in suite.encoders if split_name(e)[1] in {RANDOM + step.name for step in suite.pretrain}]
+    assigned = iter(assign_options([e for e in suite.encoders if e not in twins], args.encoder_option))
+    suite.encoders = [encoder if encoder in twins else next(assigned) for encoder in suite.encoders]
     cluster = Cluster.parse(args.slurm_option) if args.slurm else None
     launch = Launch(args.devices or 1, args.jobs, cluster, not args.no_wait, args.dry_run, cfg_options(args))
     run_benchmark(suite, args.out, launch)

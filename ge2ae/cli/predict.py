@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
+from ge2ae.cli.arguments import add_data_option, add_encoder_option, with_encoder_options
 from ge2ae.console import say
+from ge2ae.data.options import options_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,9 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out", type=Path, required=True, help="a new folder, or one that predict wrote")
     parser.add_argument("--threshold", type=float, default=0.3, help="the least score of a detection (default: 0.3)")
+    add_data_option(parser)
+    add_encoder_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ge2ae.prediction.predict import predict
 
-    say(f"Wrote {predict(args.model, args.images, args.out, args.threshold)}.")
+    model, options = with_encoder_options(args, args.model) or args.model, options_for(args.images[0], args.data_option)
+    say(f"Wrote {predict(model, args.images, args.out, args.threshold, options)}.")

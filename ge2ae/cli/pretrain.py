@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_run_arguments, cfg_options, data_options, given, positive
+from ge2ae.cli.arguments import add_run_arguments, cfg_options, data_options, given, positive, with_encoder_options
 from ge2ae.console import say
 from ge2ae.models.architecture import NAMED_ARCHITECTURES, VIT_SIZES
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     flags = {
         "data_root": args.images,
         "data_options": data_options(args, args.images),
-        "encoder": args.init,
+        "encoder": with_encoder_options(args, args.init),
         "model.backbone.arch": args.arch,
         "model.backbone.patch_size": args.patch_size,
         "image_size": args.image_size,

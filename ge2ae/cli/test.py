@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_config_arguments, cfg_options, print_scores, set_inputs
+from ge2ae.cli.arguments import add_config_arguments, cfg_options, print_scores, set_inputs, with_encoder_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,5 +29,5 @@ def run(args: argparse.Namespace) -> None:
         set_inputs(cfg, args)
         print_scores(run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics)
     else:
-        stock.set_inputs(cfg, args.encoder, bool(args.data_root or args.data_option))
+        stock.set_inputs(cfg, with_encoder_options(args, args.encoder), bool(args.data_root or args.data_option))
         print_scores(stock.test(cfg, folder, checkpoint, args.launcher))

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_config_arguments, cfg_options, given, print_scores, set_inputs
+from ge2ae.cli.arguments import add_config_arguments, cfg_options, given, print_scores, set_inputs, with_encoder_options
 from ge2ae.console import say
 
 
@@ -37,6 +37,6 @@ def run(args: argparse.Namespace) -> None:
         record = run.train(plan_run(cfg), folder, resume, args.launcher, not args.no_validate, checkpoint)
         print_scores(record.metrics)
     else:
-        stock.set_inputs(cfg, args.encoder, bool(args.data_root or args.data_option))
+        stock.set_inputs(cfg, with_encoder_options(args, args.encoder), bool(args.data_root or args.data_option))
         print_scores(stock.train(cfg, folder, resume, args.launcher, not args.no_validate, checkpoint))
     say(f"The run is in {folder}.")

@@ -1,7 +1,8 @@
 """Defect: `CocoMetric` cannot score annotations that come from the data set in place of a file.
 
 It then takes each object's area from its box, matches classes by name, and returns no scores at
-all when nothing is detected. Only the ground truth is built here; pycocotools does the scoring.
+all when nothing is detected. It also rounds each AP to a tenth of a point, which hides the spread over seeds.
+Only the ground truth is built here; pycocotools does the scoring.
 """
 
 import copy
@@ -9,9 +10,15 @@ import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 from mmdet.datasets.api_wrappers import COCO
 from mmdet.evaluation import CocoMetric
+from mmdet.evaluation.metrics import coco_metric
+
+
+def _unrounded(value: float, digits: int) -> float:
+    return float(value)
 
 
 class InstancesCocoMetric(CocoMetric):
@@ -22,7 +29,8 @@ class InstancesCocoMetric(CocoMetric):
             return {f"{kind}_{name}": 0.0 for kind in self.metrics for name in ("mAP", "mAP_50", "mAP_75")}
         self.cat_ids = list(range(len(self.dataset_meta["classes"])))
         try:
-            with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
+            # pycocotools prints its progress. The rounding is deep inside one long method.
+            with redirect_stdout(io.StringIO()), patch.object(coco_metric, "round", _unrounded, create=True):
                 self._coco_api = self._ground_truth([truth for truth, _ in results])
                 return super().compute_metrics(results)
         finally:

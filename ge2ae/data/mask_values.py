@@ -104,6 +104,7 @@ def _survey_one(path: str) -> MaskSurvey:
     present = counts.nonzero()[0].tolist()
     is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
     solid = np.bincount(corner[is_flat]).nonzero()[0].tolist()
+    colours: dict[int, Colour]
     if palette is None:
         colours = {value: (255 if value == 65_535 else value,) * 3 for value in present}
     else:  # A colour that the palette repeats says nothing about its value.

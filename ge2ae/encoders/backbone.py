@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -21,6 +21,7 @@ from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.vit import ViT
 
 OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm")
+PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "narrowing", "norm_cfg")
 
 
 class Ge2AEBackbone(BaseModule):
@@ -42,6 +43,7 @@ class Ge2AEBackbone(BaseModule):
         norm_cfg: dict[str, Any] | None = None,
         pretrained: str | None = None,
         init_cfg: dict[str, Any] | None = None,
+        antialias: bool | None = None,
     ) -> None:
         super().__init__()
         if pretrained or init_cfg:  # mmseg hands a stock config's ResNet weights to any backbone.
@@ -50,7 +52,7 @@ class Ge2AEBackbone(BaseModule):
             raise UserError(f"Unknown backbone output {output!r}. Choose from: {', '.join(OUTPUTS)}.")
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise UserError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
-        self.source, self.frozen, self.image_size = encoder, frozen, image_size
+        self.source, self.frozen, self.image_size, self.antialias = encoder, frozen, image_size, antialias
         self.encoder = model = self._stored().build(drop_path, checkpointing).requires_grad_(not frozen)
         # Only our own ViT offers a choice of pooling.
         self.output = output if output == "pyramid" or isinstance(model, ViT) else "pooled"
@@ -71,6 +73,13 @@ class Ge2AEBackbone(BaseModule):
         else:
             self.readout = readouts.Embedding(None if self.output == "pooled" else output)
 
+    @staticmethod
+    def heeds(option: str, settings: Mapping[str, Any]) -> bool:
+        """Whether a backbone with `settings` could take `option` too, and would act on it. Its task fixes `output`."""
+        if option in PYRAMID_OPTIONS:
+            return settings.get("output", "pyramid") == "pyramid"
+        return option != "output" and not (option == "drop_path" and settings.get("frozen"))
+
     def init_weights(self) -> None:
         """Load the encoder again, since a parent's `init_cfg` has just had the chance to overwrite it."""
         self.encoder.load_state_dict(self._stored().tensors)
@@ -78,7 +87,7 @@ class Ge2AEBackbone(BaseModule):
 
     def _stored(self) -> StoredEncoder:
         """A GFNet that is told its input size gets filters of that size to train, as its authors do."""
-        stored = encoder_in_use(self.source)
+        stored = encoder_in_use(self.source).resampling(self.antialias)
         if self.image_size and isinstance(stored.architecture, GFNetArchitecture):
             architecture, tensors = cast(GFNet, stored.build()).state_at(as_grid(self.image_size))
             return replace(stored, architecture=architecture, tensors=tensors)

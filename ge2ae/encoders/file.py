@@ -34,6 +34,7 @@ def describe(encoder: StoredEncoder) -> str:
             "normalization": asdict(encoder.normalization),
             "provenance": asdict(encoder.provenance),
             "parts": {name: part.settings for name, part in encoder.parts.items()},
+            **({"guesses": dict(encoder.guesses)} if encoder.guesses else {}),
         }
     )
 
@@ -96,9 +97,9 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
         raise ValueError(str(error)) from error
     if getattr(architecture, "depth", 0) > len(tensors):  # Building even an empty model takes time for each block.
         raise ValueError(f"{architecture.depth} blocks in {len(tensors)} tensors")
-    return StoredEncoder(
-        architecture, normalization, tensors, msgspec.convert(description["provenance"], Provenance), parts
-    )
+    provenance = msgspec.convert(description["provenance"], Provenance)
+    guesses = msgspec.convert(description.get("guesses", {}), dict[str, str])
+    return StoredEncoder(architecture, normalization, tensors, provenance, parts, guesses)
 
 
 def _check_decoders(encoder: StoredEncoder, path: Path) -> None:

@@ -16,12 +16,13 @@ def build_vit(
     init: str | None = None,
     drop_path: float = 0.0,
     checkpointing: bool = False,
+    antialias: bool | None = None,
     **changes: Any,
 ) -> ViT:
     """A new ViT of size `arch` with `changes` to its architecture, or else the encoder `init` as it is."""
     if init is None and arch not in GFNET_SIZES:
         return ViT(ViTArchitecture.named(arch, image_size, **changes), None, drop_path, checkpointing)
-    if init is None or isinstance(original := encoder_in_use(init).build(), GFNet):
+    if init is None or isinstance(original := encoder_in_use(init).resampling(antialias).build(), GFNet):
         raise UserError(
             f"{init or arch} is a GFNet, whose FFT needs the whole grid, so it cannot leave the masked patches out. "
             "Train it with labels, by a config in classification/gfnet/."

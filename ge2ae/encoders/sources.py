@@ -1,16 +1,20 @@
 """What `--encoder` accepts: a file or a run's folder, `hf:`, `timm:` or `random:`, each after an optional `NAME=`."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import torch
 
+from ge2ae.console import say
 from ge2ae.encoders.file import FILE_NAME, read_encoder
 from ge2ae.encoders.importers import huggingface, read_checkpoint_file, timm_models
-from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
-from ge2ae.errors import UserError
+from ge2ae.encoders.options import Options, in_words, split_options, with_options
+from ge2ae.encoders.overriding import has_untrained_embedding, overridden
+from ge2ae.encoders.stored import Provenance, StoredEncoder, check_finite, new_encoder
+from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import NAMED_ARCHITECTURES, Normalization, named_architecture
 from ge2ae.storage import fingerprint
 
@@ -22,7 +26,17 @@ _in_use: WeakValueDictionary[str, StoredEncoder] = WeakValueDictionary()
 
 def open_encoder(source: str | os.PathLike[str]) -> StoredEncoder:
     source = absolute_source(split_name(os.fspath(source))[1])
-    encoder = _in_use[source] = _read(source)
+    encoder = _in_use[source] = _read(*split_options(source))
+    if encoder.guesses:
+        say(
+            f"{split_options(source)[0]} does not say, so these are guessed: {in_words(encoder.guesses)}. "
+            "Set each with --encoder-option KEY=VALUE."
+        )
+    if has_untrained_embedding(encoder) and "pooling" not in encoder.given:
+        say(
+            f"The embedding of {source} is not the one that it was fine-tuned with. "
+            "For that, add --encoder-option pooling=trained."
+        )
     return encoder
 
 
@@ -33,14 +47,36 @@ def encoder_in_use(source: str | os.PathLike[str]) -> StoredEncoder:
 
 def split_name(argument: str) -> tuple[str, str]:
     """The name on the leaderboard, and the source. A path that exists may hold `=` itself."""
+    argument, options = split_options(argument)
     name, equals, source = argument.partition("=")
     if equals and name and not name.startswith((RANDOM, HF, TIMM)) and not Path(argument).expanduser().exists():
-        return name, source
-    return _default_name(argument), argument
+        return name, with_options(source, options)
+    return _default_name(argument), with_options(argument, options)
+
+
+def assign_options(encoders: Sequence[str], arguments: Iterable[str]) -> list[str]:
+    """Put each `[NAME.]KEY=VALUE` into the encoders that it is for, and their twins. A named one wins."""
+    named = [(name, split_options(source)[0]) for name, source in map(split_name, encoders)]
+    assigned = list(encoders)
+    for argument in sorted(arguments, key=lambda argument: "." in argument.partition("=")[0]):
+        target, equals, value = argument.partition("=")
+        name, _, key = target.rpartition(".")
+        if not equals:
+            raise UserError(f"--encoder-option {argument!r} has no value. Write [NAME.]KEY=VALUE.")
+        if not (sources := [source for each, source in named if name in ("", each)]):
+            known = some_of((each for each, _ in named), 20) or "none"
+            raise UserError(f"--encoder-option {target} names no encoder. They are: {known}.")
+        for index, (each, source) in enumerate(named):
+            if name in ("", each) or (source.startswith(RANDOM) and source.removeprefix(RANDOM) in sources):
+                assigned[index] = with_options(assigned[index], {key: value})
+    return assigned
 
 
 def absolute_source(source: str) -> str:
     """The same source, from any working directory."""
+    bare, options = split_options(source)
+    if options:
+        return with_options(absolute_source(bare), options)
     if source.startswith(RANDOM):
         original = source.removeprefix(RANDOM)
         return source if original in NAMED_ARCHITECTURES else RANDOM + absolute_source(original)
@@ -50,19 +86,30 @@ def absolute_source(source: str) -> str:
     return source if source.startswith((HF, TIMM)) else str(_file_of(source).absolute())
 
 
-def _read(source: str) -> StoredEncoder:
-    if source.startswith(HF):
-        return huggingface.read(source.removeprefix(HF))
-    if source.startswith(TIMM):
-        return timm_models.read(source.removeprefix(TIMM))
+def _read(source: str, options: Options) -> StoredEncoder:
     if not source.startswith(RANDOM):
-        return _read_file(Path(source))
+        return _read_trained(source, options)
     original = source.removeprefix(RANDOM)
     if original in NAMED_ARCHITECTURES:
-        return _twin(StoredEncoder(named_architecture(original), Normalization(), {}, Provenance("untrained")))
-    # The twin of a timm model needs no download.
-    twin = timm_models.read(original.removeprefix(TIMM), False) if original.startswith(TIMM) else _read(original)
-    return _twin(twin)
+        blank = StoredEncoder(named_architecture(original), Normalization(), {}, Provenance("untrained"))
+    elif original.startswith(TIMM):  # The twin of a timm model needs no download.
+        blank = timm_models.read(original.removeprefix(TIMM), False)
+    else:
+        return _twin(_read(original, options))
+    return _twin(overridden(blank, options, source))
+
+
+def _read_trained(source: str, options: Options) -> StoredEncoder:
+    if "key" in options and (source.startswith((HF, TIMM)) or source.endswith(".safetensors")):
+        raise UserError(f"{source} holds one encoder, so the option key is not for it. Give it as NAME.key=VALUE.")
+    if source.startswith(HF):
+        encoder = huggingface.read(source.removeprefix(HF))
+    elif source.startswith(TIMM):
+        encoder = timm_models.read(source.removeprefix(TIMM))
+    else:
+        encoder = _read_file(Path(source), options)
+    check_finite(encoder.all_tensors(), source)
+    return overridden(encoder, options, source)
 
 
 def _default_name(source: str) -> str:
@@ -77,13 +124,13 @@ def _file_of(source: str) -> Path:
     return path / FILE_NAME if path.is_dir() else path
 
 
-def _read_file(path: Path) -> StoredEncoder:
+def _read_file(path: Path, options: Options) -> StoredEncoder:
     if not path.is_file():
         raise UserError(
             f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
             f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
         )
-    return read_encoder(path) if path.suffix == ".safetensors" else read_checkpoint_file(path)
+    return read_encoder(path) if path.suffix == ".safetensors" else read_checkpoint_file(path, options)
 
 
 def twin_provenance(original: StoredEncoder) -> Provenance:
@@ -96,4 +143,5 @@ def _twin(original: StoredEncoder) -> StoredEncoder:
     provenance = twin_provenance(original)
     with torch.random.fork_rng(devices=[]):  # The same weights in every run and process.
         torch.default_generator.manual_seed(provenance.seed or 0)
-        return StoredEncoder.of(new_encoder(original.architecture, original.normalization), provenance)
+        twin = StoredEncoder.of(new_encoder(original.architecture, original.normalization), provenance)
+    return replace(twin, guesses=original.guesses, given=original.given)

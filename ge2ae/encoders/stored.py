@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ge2ae.encoders.options import variant
 from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import Architecture, GFNetArchitecture, Normalization, TimmArchitecture, ViTArchitecture
 from ge2ae.models.encoder import Encoder
@@ -61,6 +62,10 @@ class StoredEncoder:
     tensors: Mapping[str, Tensor]
     provenance: Provenance
     parts: Mapping[str, Part] = field(default_factory=dict)
+    #: What its file does not say, as the `--encoder-option` that would override it.
+    guesses: Mapping[str, str] = field(default_factory=dict)
+    #: The options that the user gave.
+    given: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
@@ -82,6 +87,12 @@ class StoredEncoder:
         model.load_state_dict(self.tensors)
         return model
 
+    def resampling(self, antialias: bool | None) -> "StoredEncoder":
+        """With its positions resampled that way. `None` keeps its own way."""
+        if antialias is None or not isinstance(self.architecture, ViTArchitecture):
+            return self
+        return replace(self, architecture=replace(self.architecture, antialias_positions=antialias))
+
     def all_tensors(self) -> dict[str, Tensor]:
         """The encoder's tensors, and those of each part under its name."""
         extra = {f"{name}.{key}": t for name, part in self.parts.items() for key, t in part.tensors.items()}
@@ -89,9 +100,9 @@ class StoredEncoder:
 
     @property
     def group(self) -> str:
-        return self.provenance.group or self.content_hash
+        return (self.provenance.group or self.content_hash) + variant(self.given)
 
-    @property
+    @cached_property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self._blank().parameters())
 
@@ -129,4 +140,12 @@ def check_tensors(model: nn.Module, tensors: Mapping[str, Tensor], source: objec
         raise UserError(
             f"The tensors of {source} do not fit the model ({'; '.join(found)}). "
             "Use a file that was written for this architecture."
+        )
+
+
+def check_finite(tensors: Mapping[str, Tensor], source: object) -> None:
+    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+        raise UserError(
+            f"{source} has NaN or infinite values in {some_of(broken)}. "
+            "Its training diverged or the file is damaged, so use an earlier checkpoint."
         )

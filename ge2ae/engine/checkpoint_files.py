@@ -32,16 +32,22 @@ def last_checkpoint(folder: Path) -> Path | None:
     return folder / Path(pointer.read_text(errors="replace").strip()).name if pointer.is_file() else None
 
 
+def checkpoints_in(folder: Path) -> list[Path]:
+    """The newest first."""
+    found = [path for path in folder.glob("*.pth") if re.fullmatch(r"(epoch|iter)_\d+\.pth", path.name)]
+    return sorted(found, key=lambda path: (path.stat().st_mtime_ns, len(path.name), path.name), reverse=True)
+
+
 def newest_whole_checkpoint(folder: Path) -> Path | None:
-    """The last checkpoint, or if that is damaged, the one before it."""
-    if (last := last_checkpoint(folder)) is None:
-        return None
-    others = [path for path in folder.iterdir() if re.fullmatch(r"(epoch|iter)_\d+\.pth", path.name) and path != last]
-    for path in (last, *sorted(others, key=lambda path: path.stat().st_mtime_ns, reverse=True)):
+    """The last checkpoint, or if that is damaged, the one before it. A copy of a folder may lack the pointer."""
+    last = last_checkpoint(folder)
+    for path in dict.fromkeys(filter(None, [last, *checkpoints_in(folder)])):
         if _is_whole(path):
             return path
         say(f"Warning: the checkpoint {path} is damaged or missing.")
-    raise UserError(f"{folder} has no whole checkpoint. Restore one, or delete {POINTER} there to start again.")
+    if last:
+        raise UserError(f"{folder} has no whole checkpoint. Restore one, or delete {POINTER} there to start again.")
+    return None
 
 
 def _is_whole(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """A frozen encoder's features of one split, computed once for all the tasks that use them."""
 
 import time
+import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from ge2ae.console import Progress, say
 from ge2ae.engine.ranks import highest, on_main
+from ge2ae.errors import UserError
 from ge2ae.locks import lock
 from ge2ae.storage import write_bytes
 
@@ -34,16 +36,19 @@ def compute_features(model: Any, dataloader: Any) -> Features:
         vectors.append(model.extract_feat(batch["inputs"])[-1].contiguous())
         labels.append(torch.cat([sample.gt_label for sample in batch["data_samples"]]))
         progress.update(len(labels))
-    return Features(*(_from_all_ranks(batches, len(dataloader.dataset)) for batches in (vectors, labels)))  # type: ignore[arg-type]
+    features = Features(_from_all_ranks(vectors, count := len(dataloader.dataset)), _from_all_ranks(labels, count))
+    if not features.vectors.isfinite().all():
+        raise UserError(
+            "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
+        )
+    return features
 
 
 def cached_features(model: Any, dataloader: Any, path: Path) -> Features:
     """A run that wants the same features at the same time waits for this one."""
     with ExitStack() as stack:
         on_main(lambda: stack.enter_context(lock(path.with_suffix(".lock"), wait=True)))
-        stored = None
-        with suppress(OSError, SafetensorError):
-            stored = load_file(path)
+        stored = _read_whole(path)
         if not highest(stored is None)[0] and stored:
             say(f"Using the features in {path}.")
             return Features(
@@ -51,9 +56,31 @@ def cached_features(model: Any, dataloader: Any, path: Path) -> Features:
             )
         started = time.monotonic()
         vectors, labels, _ = features = compute_features(model, dataloader)
-        seconds = torch.tensor(time.monotonic() - started)
-        on_main(lambda: write_bytes(path, save({"vectors": vectors, "labels": labels, "seconds": seconds})))
+        tensors = {
+            "vectors": vectors.cpu(),
+            "labels": labels.cpu(),
+            "seconds": torch.tensor(time.monotonic() - started),
+        }
+        on_main(lambda: write_bytes(path, save({**tensors, "checksum": _checksum(tensors)})))
         return features
+
+
+def _read_whole(path: Path) -> dict[str, Tensor] | None:
+    with suppress(OSError, SafetensorError, KeyError, RuntimeError):
+        tensors = load_file(path)
+        if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
+            return tensors
+    if path.exists():
+        say(f"The features in {path} are damaged, and are computed again.")
+    return None
+
+
+def _checksum(tensors: dict[str, Tensor]) -> Tensor:
+    value = 0
+    for name, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), value)
+        value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
+    return torch.tensor(value)
 
 
 def _from_all_ranks(batches: list[Tensor], count: int) -> Tensor:

@@ -60,6 +60,29 @@ class FiniteLossHook(Hook):
             )
 
 
+class FiniteFeaturesHook(Hook):
+    """An evaluator takes NaN for a wrong answer, and would give a score that means nothing."""
+
+    priority = "VERY_HIGH"
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        backbone = getattr(runner.bare_model, "backbone", None)
+        self.verdicts: list[torch.Tensor] = []
+        self.handle = backbone.register_forward_hook(self._look) if backbone is not None else None
+
+    def _look(self, module: object, inputs: object, outputs: Any) -> None:
+        maps = outputs if isinstance(outputs, list | tuple) else [outputs]
+        self.verdicts += [each.isfinite().all() for each in maps if isinstance(each, torch.Tensor)]
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, Any]) -> None:
+        if self.handle:
+            self.handle.remove()
+        if highest(not all(self.verdicts))[0]:
+            raise Diverged(
+                "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
+            )
+
+
 class FinalScoresHook(Hook):
     """Keeps the scores of the finished model. The best epoch's would be chosen on the test split."""
 

@@ -8,10 +8,17 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS, OPTIMIZERS
 from torch import nn
 
+from ge2ae.models.encoder import Encoder
+from ge2ae.models.sizes import decay_levels
 
-def parameter_groups(model: nn.Module, lr: float, weight_decay: float, layer_decay: float) -> list[dict[str, Any]]:
+
+def parameter_groups(
+    model: nn.Module, lr: float, weight_decay: float, layer_decay: float, levels: int | None = None
+) -> list[dict[str, Any]]:
     """The backbone says how many layers lie above each of its parameters; all others are at the top.
 
+    The layers are spread evenly over `levels` powers of `layer_decay`, by default as `decay_levels` says. With
+    0, each layer has one.
     Vectors get no weight decay, and neither does what a module names in its `no_weight_decay`.
     """
     exempt = {
@@ -19,12 +26,12 @@ def parameter_groups(model: nn.Module, lr: float, weight_decay: float, layer_dec
         for prefix, module in model.named_modules()
         for name in getattr(module, "no_weight_decay", set)()
     }
-    grouped = defaultdict(list)
+    grouped, step = defaultdict(list), _powers_for_each_layer(model, levels)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             owner, _, rest = name.partition(".")
             above = model.get_submodule(owner).layers_above(rest) if owner == "backbone" else 0  # type: ignore[operator]
-            grouped[layer_decay**above, parameter.ndim > 1 and name not in exempt].append(parameter)
+            grouped[layer_decay ** (step * above), parameter.ndim > 1 and name not in exempt].append(parameter)
     # The log shows the first group's rate, so the undecayed one comes first.
     return [
         {
@@ -35,6 +42,16 @@ def parameter_groups(model: nn.Module, lr: float, weight_decay: float, layer_dec
         }
         for (scale, decays), params in sorted(grouped.items(), key=lambda group: group[0], reverse=True)
     ]
+
+
+def _powers_for_each_layer(model: nn.Module, levels: int | None) -> float:
+    backbone = getattr(model, "backbone", None)
+    if not isinstance(encoder := getattr(backbone, "encoder", backbone), Encoder):
+        return 1
+    if levels is None:
+        levels = decay_levels(encoder.architecture, sum(parameter.numel() for parameter in encoder.parameters()))
+    layers = max(encoder.layers_above(name) for name, _ in encoder.named_parameters())
+    return levels / layers if levels and layers else 1
 
 
 class LayerDecayConstructor:

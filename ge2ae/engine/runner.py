@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 import time
 from contextlib import nullcontext
 from functools import partial
@@ -22,17 +23,21 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ge2ae.console import say
-from ge2ae.encoders.stored import check_tensors
+from ge2ae.encoders.stored import check_finite, check_tensors
 from ge2ae.engine.batching import BatchPlan
 from ge2ae.engine.checkpoint_files import FORMAT_VERSION, read_checkpoint
-from ge2ae.engine.hooks import FinalScoresHook, FiniteLossHook, ProgressHook, TrialValidationHook
+from ge2ae.engine.hooks import FinalScoresHook, FiniteFeaturesHook, FiniteLossHook, ProgressHook, TrialValidationHook
 from ge2ae.engine.mistakes import explained
 from ge2ae.engine.ranks import highest, on_main
 from ge2ae.engine.resuming import ExactResumeHook
 from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.stopping import StopRequest, start_worker
 from ge2ae.engine.watching import CurvesHook
+from ge2ae.errors import some_of
 from ge2ae.storage import atomic_path
+
+#: As mmpretrain's, mmdet's and mmseg's heads name them.
+CLASS_LAYER = re.compile(r"head\b.*\b(fc|head|fc_cls|fc_reg|conv_logits|conv_seg|\w+_cls)(\.\d+)?\.(weight|bias)$")
 
 
 class Ge2AERunner(Runner):
@@ -40,7 +45,7 @@ class Ge2AERunner(Runner):
         with explained():
             super().__init__(*args, **kwargs)
         self.final, self.history, self.stop_request = FinalScoresHook(), CurvesHook(), StopRequest()
-        checks = (TrialValidationHook(), FiniteLossHook())
+        checks = (TrialValidationHook(), FiniteLossHook(), FiniteFeaturesHook())
         for hook in (ExactResumeHook(), *checks, ProgressHook(), BroadcastBuffersHook(), self.final, self.history):
             self.register_hook(hook)
         #: Plain values that each checkpoint carries under `meta["ge2ae"]`.
@@ -139,8 +144,12 @@ class Ge2AERunner(Runner):
         else:
             checkpoint = read_checkpoint(filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        check_tensors(self.bare_model, checkpoint["state_dict"], filename)
-        self.bare_model.load_state_dict(checkpoint["state_dict"])
+        tensors = checkpoint["state_dict"]
+        if self.cfg.get("train_cfg") and not self._resume:
+            tensors = _with_own_class_layers(tensors, self.bare_model, filename)
+        check_tensors(self.bare_model, tensors, filename)
+        check_finite(tensors, filename)
+        self.bare_model.load_state_dict(tensors)
         self._has_loaded = True
         if self._resume and (details := checkpoint.get("meta", {}).get("ge2ae")):
             self._take_over(checkpoint, details)
@@ -155,6 +164,19 @@ class Ge2AERunner(Runner):
             say(f"Changed: {', '.join(changes)}. The batches stay the same, but the run is no longer bit for bit.")
         if self.cfg.precision != "fp16":
             checkpoint.get("optimizer", {}).pop("loss_scaler", None)
+
+
+def _with_own_class_layers(tensors: dict[str, Any], model: nn.Module, source: str) -> dict[str, Any]:
+    """Training from `load_from` on another number of classes starts the layers that have a row for each anew."""
+    own = {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if CLASS_LAYER.search(name) and name in tensors
+        if tensors[name].shape != tensor.shape and tensors[name].shape[1:] == tensor.shape[1:]
+    }
+    if own:
+        say(f"{source} has another number of classes, so these start untrained: {some_of(own, 10)}.")
+    return {**tensors, **own}
 
 
 def _plain(value: Any) -> Any:

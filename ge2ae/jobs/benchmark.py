@@ -11,6 +11,7 @@ import torch
 
 from ge2ae.benchmark.job_files import JobFolder, State
 from ge2ae.benchmark.records import write_record
+from ge2ae.benchmark.run_folder import RunFolder
 from ge2ae.benchmark.tasks import PRETRAIN
 from ge2ae.console import say
 from ge2ae.engine.devices import choose_precision
@@ -73,6 +74,8 @@ def _prepare(planned: Planned, out: Path, ended_before: set[str]) -> None:
         folder.write(planned.finished)
     elif planned.job.name in ended_before:
         folder.clear_state()
+    if planned.run and planned.digest:
+        RunFolder(planned.run[0]).tie_to(planned.digest)
     if planned.run and planned.job.cell and planned.run[1].encoder.name != planned.job.cell.encoder:
         path, record = planned.run
         write_record(replace(record, encoder=replace(record.encoder, name=planned.job.cell.encoder)), path)

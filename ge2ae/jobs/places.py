@@ -1,6 +1,7 @@
 """Where a benchmark keeps its runs."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from ge2ae.benchmark.plan import Plan
@@ -18,14 +19,21 @@ def label(plan: Plan) -> str:
 
 
 class RunIndex:
-    """The run key alone finds a folder, so a renamed encoder or data set is not trained on again."""
+    """The run key finds a folder, so a renamed encoder or data set is not trained on again. Edited data is."""
 
     def __init__(self, out: Path) -> None:
         self.runs = out / RUNS
-        self.by_key = {path.name.rpartition("_")[2]: path for path in sorted(self.runs.glob("*_*"))}
+        self.by_key: dict[str, list[Path]] = defaultdict(list)
+        for path in sorted(self.runs.glob("*_*")):
+            self.by_key[path.name.rpartition("_")[2]].append(path)
 
     def folder(self, plan: Plan) -> Path:
-        return self.by_key.setdefault(plan.run_key, self.runs / f"{label(plan)}_{plan.run_key}")
+        found, digest = self.by_key[plan.run_key], plan.dataset.digest
+        by_digest = {RunFolder(path).digest: path for path in reversed(found)}
+        if fitting := by_digest.get(digest) or by_digest.get(None):
+            return fitting
+        found.append(self.runs / "_".join([label(plan), *([digest[:8]] if found else []), plan.run_key]))
+        return found[-1]
 
     def record(self, plan: Plan) -> Record | None:
         record = RunFolder(self.folder(plan)).record()

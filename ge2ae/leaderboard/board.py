@@ -52,6 +52,13 @@ class Table:
     entries: dict[str, Entry] = field(default_factory=dict)
     #: The headline metric first. Empty until a run has finished.
     metrics: list[str] = field(default_factory=list)
+    #: Set where the same files have been scored with different contents, which then have a table each.
+    dataset_digest: str | None = None
+
+    @property
+    def data_name(self) -> str:
+        """Short, and different for different data."""
+        return self.dataset_fingerprint[:8] + (f", contents {self.dataset_digest[:8]}" if self.dataset_digest else "")
 
     @property
     def scored(self) -> list[Entry]:
@@ -70,25 +77,41 @@ class Board:
 
 def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | None = None) -> Board:
     """Tests of existing weights are left out, since nothing vouches for their training, and so are a sweep's trials."""
-    unique = {run.record.run_key: run for run in runs if run.record.mode == "train"}
+    # Where two records fill one cell, the one with a digest of its own is from the later, corrected recipe.
+    trained = sorted((run for run in runs if run.record.mode == "train"), key=lambda r: bool(r.record.dataset.digest))
+    digests = defaultdict(set)
+    for data, digest in [
+        *((r.record.dataset.fingerprint, r.digest) for r in trained),
+        *((g.cell.dataset_fingerprint, g.cell.dataset_digest) for g in gaps),
+    ]:
+        digests[data].update([digest] if digest else [])
+
+    def contents(data: str, digest: str | None) -> str | None:
+        return digest if len(digests[data]) > 1 else None
+
+    unique = {(run.record.run_key, contents(run.record.dataset.fingerprint, run.digest)): run for run in trained}
     scored = [run for run in unique.values() if run.record.metrics]
     groups = _groups([run.record for run in scored])
-    named = {(groups[run.record.encoder.content_hash], run.record.encoder.name) for run in scored}
+    named = {(groups[run.record.encoder.identity], run.record.encoder.name) for run in scored}
     names = _names(sorted(named, key=lambda pair: (pair[1] != baseline, pair)), gaps)
-    tables: dict[tuple[str, ...], Table] = {}
+    tables: dict[tuple[str | None, ...], Table] = {}
 
-    def entry(group: str, task: str, dataset: str, protocol: str, *fingerprints: str) -> Entry:
-        if (task, *fingerprints) not in tables:
-            tables[task, *fingerprints] = Table(task, dataset, protocol, *fingerprints)  # type: ignore[arg-type]
-        return tables[task, *fingerprints].entries.setdefault(names[group], Entry(names[group]))
+    def entry(group: str, task: str, dataset: str, name: str, data: str, protocol: str, digest: str | None) -> Entry:
+        key = (task, data, protocol, digest := contents(data, digest))
+        table = tables.get(key) or tables.setdefault(
+            key, Table(task, dataset, name, data, protocol, dataset_digest=digest)
+        )
+        table.protocol = max(table.protocol, name, key=len)  # An older record does not name the changes to its recipe.
+        return table.entries.setdefault(names[group], Entry(names[group]))
 
     for run in scored:
         r = run.record
         where = (r.task, r.dataset.name, r.protocol_name, r.dataset.fingerprint, r.protocol_fingerprint)
-        entry(groups[r.encoder.content_hash], *where).runs.append(run)
+        entry(groups[r.encoder.identity], *where, run.digest).runs.append(run)
     for gap in gaps:
         c = gap.cell
-        found = entry(c.group, c.task, c.dataset, c.protocol_name, c.dataset_fingerprint, c.protocol_fingerprint)
+        where = (c.task, c.dataset, c.protocol_name, c.dataset_fingerprint, c.protocol_fingerprint)
+        found = entry(c.group, *where, c.dataset_digest)
         if (c.pretrain_seed, c.transfer_seed) not in {_seeds(run) for run in found.runs}:
             found.gaps.append(gap)
 
@@ -106,14 +129,12 @@ def _seeds(run: Run) -> tuple[int | None, int | None]:
 
 
 def _groups(records: Sequence[Record]) -> dict[str, str]:
-    """The row of each content hash. Encoders that differ though group and seed are equal get a row each."""
+    """The row of each encoder. Encoders that differ though group and seed are equal get a row each."""
     hashes = defaultdict(set)
     for record in records:
-        hashes[record.encoder.group, record.pretrain_seed].add(record.encoder.content_hash)
+        hashes[record.encoder.group, record.pretrain_seed].add(record.encoder.identity)
     mixed = {group for (group, _), found in hashes.items() if len(found) > 1}
-    return {
-        r.encoder.content_hash: r.encoder.content_hash if r.encoder.group in mixed else r.encoder.group for r in records
-    }
+    return {r.encoder.identity: r.encoder.identity if r.encoder.group in mixed else r.encoder.group for r in records}
 
 
 def _names(scored: list[tuple[str, str]], gaps: Sequence[Gap]) -> dict[str, str]:

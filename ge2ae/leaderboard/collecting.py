@@ -16,6 +16,12 @@ from ge2ae.errors import UserError
 class Run:
     record: Record
     folder: Path
+    #: For a record without a digest of its data: the one that a later benchmark found, and noted beside it.
+    noted_digest: str | None = None
+
+    @property
+    def digest(self) -> str | None:
+        return self.record.dataset.digest or self.noted_digest
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,9 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
             children[:] = sorted(name for name in children if _is_new(os.path.join(parent, name), seen))  # noqa: PTH118
             try:
                 if records.FILE_NAME in files:
-                    path = Path(parent)
-                    runs.append(Run(records.read_record(path / records.FILE_NAME), path))
+                    record = records.read_record((path := Path(parent)) / records.FILE_NAME)
+                    is_noted = records.DIGEST_NAME in files and not record.dataset.digest
+                    runs.append(Run(record, path, records.read_digest(path) if is_noted else None))
                 elif job_files.JOB_NAME in files and (path := Path(parent)).parent.name == job_files.JOBS:
                     place = JobFolder(path.parent.parent, path.name)
                     jobs.append((place.job(), place))
@@ -61,7 +68,8 @@ def _gaps(jobs: list[tuple[job_files.Job, JobFolder]]) -> list[Gap]:
     latest: dict[object, tuple[Cell, JobFolder]] = {}
     for job, folder in sorted(jobs, key=lambda pair: pair[0].planned_at):
         if cell := job.cell:
-            place = (cell.task, cell.dataset, cell.protocol_name, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
+            recipe = cell.protocol_name.partition(" (changed")[0]
+            place = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
             latest[place] = cell, folder
     gaps = []
     for cell, folder in latest.values():

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from ge2ae.leaderboard.board import Board, Entry, Table
+from ge2ae.leaderboard.cautions import Cautions
 from ge2ae.leaderboard.statistics import gain_interval
 
 
 def score_rows(board: Board) -> Iterator[dict[str, Any]]:
+    cautions = Cautions(board)
     for table in board.tables:
         baseline = table.entries.get(board.baseline or "")
         for entry in table.scored:
-            facts = _facts(table, entry)
+            facts = _facts(table, entry) | {"notes": " ".join(cautions.of(table, entry))}
             for metric, score in entry.scores.items():
                 against = baseline.scores.get(metric) if baseline and baseline is not entry else None
                 low, high = (against and gain_interval(score, against)) or (None, None)
@@ -46,6 +48,9 @@ def _facts(table: Table, entry: Entry) -> dict[str, Any]:
     return {
         "varied_seed": entry.varied_seed,
         **_protocol(table),
+        "dataset_digest": entry.runs[0].digest,
+        "duplicate_images": first.dataset.duplicate_images,
+        "unused_files": first.dataset.unused_files,
         "synthetic": first.dataset.synthetic,
         "eval_size": first.dataset.eval_size,
         "image_size": first.image_size,

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ge2ae.leaderboard.board import Board, Entry, Table
+from ge2ae.leaderboard.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.statistics import gain_interval
 
 LEGEND = (
@@ -37,7 +38,8 @@ class Sheet:
 
 
 def measured_sheets(board: Board) -> list[Sheet]:
-    sheets = [_table_sheet(table, board.baseline) for table in board.tables]
+    cautions = Cautions(board)
+    sheets = [_table_sheet(table, board.baseline, cautions) for table in board.tables]
     return [_overview(board), *sheets] if len(sheets) > 1 else sheets
 
 
@@ -54,7 +56,8 @@ def _overview(board: Board) -> Sheet:
     uses = Counter((table.task, table.dataset) for table in board.tables)
     header, synthetic = ["encoder"], any("synthetic" in title(table) for table in board.tables)
     for table in board.tables:
-        variant = f", {table.protocol} {table.protocol_fingerprint[:4]}/{table.dataset_fingerprint[:4]}"
+        data = table.dataset_digest or table.dataset_fingerprint
+        variant = f", {table.protocol} {table.protocol_fingerprint[:4]}/{data[:4]}"
         header.append(f"{table.task}, {table.dataset}" + variant * (uses[table.task, table.dataset] > 1))
     lines = [[Cell(name), *(_headline(table, name) for table in board.tables)] for name in board.encoders]
     caption = "Each task's first metric, with the count of seeds in brackets." + " Some data is synthetic." * synthetic
@@ -69,11 +72,11 @@ def _headline(table: Table, name: str) -> Cell:
     return Cell(f"{cell.text} ({entry.scores[table.metrics[0]].count})", cell.value, cell.bold, entry)
 
 
-def _table_sheet(table: Table, baseline_name: str | None) -> Sheet:
+def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) -> Sheet:
     baseline = next((entry for entry in table.scored if entry.name == baseline_name), None)
     header = ["encoder", *(table.metrics or ["score"]), *[f"gain over {baseline_name}"] * bool(baseline)]
     header += ["seeds", "input px", "params (M)", "cost"]
-    lines, notes = [], []
+    lines, notes = [], data_cautions(table)
     for entry in table.entries.values():
         line = [Cell(entry.name), Cell(_absence(entry), entry=entry)]
         if entry.scores:
@@ -81,8 +84,8 @@ def _table_sheet(table: Table, baseline_name: str | None) -> Sheet:
             line += [_gain(entry, baseline, table.metrics[0])] if baseline else []
             line += _facts(entry, table.metrics[0])
         lines.append(line + [Cell(NOTHING)] * (len(header) - len(line)))
-        notes += [f"{entry.name}: {note}" for note in _notes(entry)]
-    caption = f"Protocol {table.protocol} ({table.protocol_fingerprint[:8]}), data {table.dataset_fingerprint[:8]}"
+        notes += [f"{entry.name}: {note}" for note in (*_failures(entry), *cautions.of(table, entry))]
+    caption = f"Protocol {table.protocol} ({table.protocol_fingerprint[:8]}), data {table.data_name}"
     if scored := table.scored:
         devices = ", ".join(sorted({entry.device for entry in scored}))
         data = scored[0].first.dataset
@@ -120,12 +123,5 @@ def _facts(entry: Entry, metric: str) -> list[Cell]:
     ]
 
 
-def _notes(entry: Entry) -> list[str]:
-    notes = [f"a run failed. {gap.cause}" for gap in entry.gaps if gap.status == "failed"]
-    for record in (run.record for run in entry.runs):
-        if tuning := record.tuning:
-            edge = " That is the edge of the grid, so a wider sweep may find a better one." * tuning.is_at_edge
-            notes.append(f"{tuning.setting} {tuning.chosen:g}, chosen from {len(tuning.candidates)}.{edge}")
-        if record.skipped_images:
-            notes.append(f"{record.skipped_images} unreadable training images were skipped.")
-    return list(dict.fromkeys(notes))
+def _failures(entry: Entry) -> list[str]:
+    return list(dict.fromkeys(f"a run failed. {gap.cause}" for gap in entry.gaps if gap.status == "failed"))

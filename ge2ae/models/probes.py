@@ -1,5 +1,6 @@
 """Heads that are fitted to a frozen encoder's features in one go, with no randomness."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 from mmpretrain.models import ClsHead
 from torch import Tensor
 
-from ge2ae.choosing import best_candidate
+from ge2ae.choosing import best_candidate, widened
+from ge2ae.errors import UserError
 
 ROWS_AT_ONCE = 65_536  # Bounds the memory for logits on a set of ImageNet's size.
 
@@ -32,6 +34,8 @@ class KNNHead(ProbeHead):
 
     def __init__(self, num_classes: int, k: int = 20, temperature: float = 0.07) -> None:
         super().__init__(num_classes)
+        _check_positive("k", k, int)
+        _check_positive("temperature", temperature)
         self.k, self.temperature = k, temperature
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
@@ -46,9 +50,20 @@ class KNNHead(ProbeHead):
 class LogisticHead(ProbeHead):
     """Logistic regression on standardised features: summed cross-entropy + l2/2 · |W|², by L-BFGS."""
 
-    def __init__(self, num_classes: int, l2: float | Sequence[float] = 1.0, max_iterations: int = 500) -> None:
+    def __init__(
+        self,
+        num_classes: int,
+        l2: float | Sequence[float] = 1.0,
+        max_iterations: int = 500,
+        widen_by: float | None = None,
+    ) -> None:
+        """With `widen_by`, a grid of penalties grows by that factor while its best is at an edge."""
         super().__init__(num_classes)
-        self.max_iterations = max_iterations
+        _check_positive("max_iterations", max_iterations, int)
+        for penalty in (l2 or [None]) if isinstance(l2, list | tuple) else [l2]:
+            if penalty != 0:
+                _check_positive("l2", penalty)
+        self.max_iterations, self.widen_by = max_iterations, widen_by
         if isinstance(l2, Sequence):
             self.candidates = l2
         else:
@@ -56,12 +71,18 @@ class LogisticHead(ProbeHead):
 
     def choose(self, features: Tensor, labels: Tensor, held: Tensor) -> None:
         """Take the penalty with the best top-1 on the rows that `held` marks, fitted on the others."""
-        self.candidate_scores = []
-        for candidate in self.candidates:
-            self.l2 = candidate
+
+        def score(penalty: float) -> float | None:
+            self.l2 = penalty
             self.fit(features[~held], labels[~held])
-            self.candidate_scores.append(
-                100 * (self((features[held],)).argmax(1) == labels[held]).float().mean().item()
+            return 100 * (self((features[held],)).argmax(1) == labels[held]).float().mean().item()
+
+        if not held.any():
+            raise UserError("A sweep needs a class with two training images, so that one can be held out.")
+        self.candidate_scores = [score(candidate) for candidate in self.candidates]
+        if self.widen_by:
+            self.candidates, self.candidate_scores = widened(
+                self.candidates, self.candidate_scores, self.widen_by, score
             )
         self.l2 = best_candidate(self.candidates, self.candidate_scores)
 
@@ -93,3 +114,8 @@ class LogisticHead(ProbeHead):
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
         return F.linear((feats[-1] - self.mean) / self.std, self.weight, self.bias)
+
+
+def _check_positive(name: str, value: object, kind: type = float) -> None:
+    if not isinstance(value, int | float) or type(value) not in (int, kind) or not 0 < value < math.inf:
+        raise UserError(f"model.head.{name} is {value!r}. Give a positive {'whole ' if kind is int else ''}number.")

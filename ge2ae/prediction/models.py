@@ -18,12 +18,14 @@ from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
+from ge2ae.benchmark.adjustments import antialias_rule
 from ge2ae.benchmark.configs import load_config
 from ge2ae.benchmark.placeholders import fill
 from ge2ae.benchmark.records import CONFIG_NAME
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.benchmark.values import encoder_values
 from ge2ae.console import Progress
+from ge2ae.data.images import USUAL_DECODING, Decoding
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
 from ge2ae.encoders.stored import check_tensors
@@ -43,7 +45,7 @@ class LoadedRun:
     predict: Callable[[str], Any]
 
 
-def load_run(folder: Path) -> LoadedRun:
+def load_run(folder: Path, decoding: Decoding = USUAL_DECODING) -> LoadedRun:
     """A run that trained its encoder needs only its own folder. A fitted probe reads its training data again."""
     cfg = Config.fromfile(folder / CONFIG_NAME)
     if (folder / ENCODER_NAME).is_file():
@@ -67,24 +69,25 @@ def load_run(folder: Path) -> LoadedRun:
 
     @torch.no_grad()
     def predict(path: str) -> Any:
-        return model.test_step(pseudo_collate([pipeline({"img_path": path})]))[0].cpu()
+        return model.test_step(pseudo_collate([pipeline({"img_path": path, "decoding": decoding})]))[0].cpu()
 
     return LoadedRun(cfg, model, classes, predict)
 
 
 @torch.no_grad()
-def embed(source: str, paths: Sequence[str]) -> np.ndarray:
+def embed(source: str, paths: Sequence[str], decoding: Decoding = USUAL_DECODING) -> np.ndarray:
     """(images, width): the features of the quick `knn` and `linear` tasks."""
     encoder = open_encoder(source)
     recipe = load_config(find_task("knn").presets["quick"]).to_dict()
     parts = {"model": {**recipe["model"], "head": None}, "pipeline": recipe["val_dataloader"]["dataset"]["pipeline"]}
     values = {**encoder_values(recipe, encoder), "encoder": absolute_source(split_name(source)[1]), "num_classes": None}
     fill(parts, values)
+    parts["model"]["backbone"]["antialias"] = antialias_rule(encoder)
     init_default_scope(recipe["default_scope"])
     model, pipeline = MODELS.build(parts["model"]).to(get_device()).eval(), Compose(parts["pipeline"])
 
     def load(batch: list[str]) -> Any:
-        return pseudo_collate([pipeline({"img_path": path}) for path in batch])
+        return pseudo_collate([pipeline({"img_path": path, "decoding": decoding}) for path in batch])
 
     loader: DataLoader[Any] = DataLoader(paths, 64, collate_fn=load, num_workers=default_workers())  # type: ignore[arg-type]
     embeddings, progress = [], Progress("batches", len(loader))

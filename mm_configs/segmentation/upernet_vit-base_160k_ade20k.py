@@ -65,8 +65,9 @@ val_dataloader = dict(
 val_evaluator = dict(type="IoUMetric", iou_metrics=["mIoU"])
 
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=160_000, val_interval=16_000)
-# Read as a base rate, the table's 1e-3 is 6.25e-5 at batch 16. mmseg uses 1e-4.
-optim_wrapper = dict(optimizer=dict(lr=1e-3), paramwise_cfg=dict(layer_decay=0.65))
+# The table repeats BEiT's 1e-3, at which no public MAE recipe runs. This is mmseg's rate, which has a published result.
+optim_wrapper = dict(optimizer=dict(lr=1e-4), paramwise_cfg=dict(layer_decay=0.65))
+auto_scale_lr = dict(base_batch_size=16)
 param_scheduler = dict(warmup=1500 / 160_000, decay="linear")
 
 default_hooks = dict(checkpoint=dict(by_epoch=False, interval=2000))

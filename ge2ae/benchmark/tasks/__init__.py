@@ -22,6 +22,10 @@ class Task:
     to_percent: float = 1.0
     #: For each preset of `ge2ae benchmark`, a shipped config.
     presets: Mapping[str, str] = field(default_factory=dict)
+    #: How many the record keeps of each percentage, or `None` for all. Accuracy comes in fp32, with noise beyond four.
+    decimals: int | None = 4
+    #: The frozen tasks whose score this one should reach with the same encoder and data.
+    should_beat: tuple[str, ...] = ()
 
 
 def all_tasks() -> dict[str, Task]:

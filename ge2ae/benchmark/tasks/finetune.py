@@ -6,6 +6,7 @@ TASK = Task(
     "finetune",
     labels="classes",
     rank=3,
+    should_beat=("linear", "knn"),
     metrics={"top1": "accuracy/top1", "top5": "accuracy/top5"},
     presets={
         "smoke": "classification/finetune_smoke.py",

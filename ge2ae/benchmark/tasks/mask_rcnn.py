@@ -13,6 +13,7 @@ TASK = Task(
         "mask_ap50": "coco/segm_mAP_50",
     },
     to_percent=100,
+    decimals=None,
     presets={
         "smoke": "detection/mask-rcnn_smoke.py",
         "quick": "detection/mask-rcnn_quick.py",

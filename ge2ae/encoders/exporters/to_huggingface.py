@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
+from ge2ae.console import say
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, renamed, with_split_qkv
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
@@ -15,7 +16,7 @@ from ge2ae.storage import write_json
 
 def write(encoder: StoredEncoder, path: Path) -> str:
     vit = encoder.architecture
-    if not isinstance(vit, ViTArchitecture) or vit.norm_after_pooling:
+    if not isinstance(vit, ViTArchitecture) or (vit.norm_after_pooling and encoder.provenance.method != "finetune"):
         raise UserError("transformers has no model that computes exactly this encoder. Use --format timm or onnx.")
     height, width = vit.image_size
     config: dict[str, Any] = {
@@ -30,6 +31,12 @@ def write(encoder: StoredEncoder, path: Path) -> str:
         "image_size": height if height == width else [height, width],
         "ge2ae_pooling": vit.pooling,
     }
+    if vit.norm_after_pooling:
+        config["ge2ae_norm_after_pooling"] = True
+        say(
+            "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
+            "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
+        )
     tensors, names, extra = with_split_qkv(encoder.tensors), HF_VIT, ", add_pooling_layer=False"
     if vit.layer_scale or vit.registers:
         if height != width or vit.mlp_ratio % 1:

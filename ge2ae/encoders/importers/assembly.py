@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,6 +41,15 @@ def assemble_vit(
     return encoder
 
 
+def guessing(encoder: StoredEncoder, *names: str, **others: str) -> StoredEncoder:
+    """Mark the values that `encoder` has for the options `names` as guesses."""
+    vit, normalization = encoder.architecture, encoder.normalization
+    values = {"mean": ",".join(map(str, normalization.mean)), "std": ",".join(map(str, normalization.std))}
+    if isinstance(vit, ViTArchitecture):
+        values |= {"heads": str(vit.heads), "pooling": vit.pooling, "antialias": str(vit.antialias_positions).lower()}
+    return replace(encoder, guesses={**{name: values[name] for name in names}, **others})
+
+
 def classifier(head: Tensors, classes: Sequence[str] | None) -> Part:
     """ImageNet's classes go by their synsets, as its folders do. 1,000 unnamed classes are taken to be those."""
     count, imagenet = len(head["weight"]), ImageNetInfo()
@@ -58,8 +68,12 @@ def measure_vit(tensors: Tensors, source: object, heads: int | None = None, **kn
     width = _commonest(tensor.shape[0] for name, tensor in tensors.items() if re.match(r"blocks\.\d+\.norm", name))
     hidden = _commonest(tensor.shape[0] for name, tensor in tensors.items() if re.match(r"blocks.*fc1", name))
     heads = heads or next((sizes[2] for sizes in VIT_SIZES.values() if sizes[0] == width), None)
-    if heads is None or not hidden:
-        raise UserError(f"{source} does not say how many heads its ViT of width {width} has. Try hf: or timm:.")
+    if not width or not hidden:
+        raise UserError(f"The blocks of {source} are not laid out as in a ViT that ge2ae reads. Try hf: or timm:.")
+    if heads is None:
+        raise UserError(
+            f"{source} does not say how many heads its ViT of width {width} has. Add --encoder-option heads=N."
+        )
     patch_size = tensors["patch_embed.proj.weight"].shape[-1]
     side = math.isqrt(tensors["pos_embed"].shape[1]) * patch_size
     measured = {

@@ -9,15 +9,16 @@ from typing import Any
 
 from torch import Tensor
 
-from ge2ae.encoders.importers.assembly import classifier
+from ge2ae.encoders.importers.assembly import classifier, guessing
 from ge2ae.encoders.keys import take
+from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import GFNET_SIZES, GFNetArchitecture, Normalization
 
 
-def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | None:
-    held = checkpoint.get("model", checkpoint)
+def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | None = None) -> StoredEncoder | None:
+    held = checkpoint.get((options or {}).get("key", "model"), checkpoint)
     if not isinstance(held, Mapping) or not all(isinstance(tensor, Tensor) for tensor in held.values()):
         return None
     tensors = {name.removeprefix("module."): tensor.float() for name, tensor in held.items()}
@@ -28,7 +29,7 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
     parts = {CLASSIFIER: classifier(take(tensors, "head."), None)} if "head.weight" in tensors else {}
     encoder = StoredEncoder(_measure(tensors, path), Normalization(), tensors, Provenance("imported:gfnet"), parts)
     encoder.check(path)
-    return encoder
+    return guessing(encoder, "mean", "std")
 
 
 def _measure(tensors: dict[str, Tensor], path: Path) -> GFNetArchitecture:

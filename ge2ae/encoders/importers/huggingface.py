@@ -76,6 +76,7 @@ def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture:
         registers=config.get("num_register_tokens", 4) if kind == "dinov2_with_registers" else 0,
         pooling=config.get("ge2ae_pooling", "mean" if kind == "vit_mae" else "cls"),
         antialias_positions=kind == "dinov2_with_registers",
+        norm_after_pooling=config.get("ge2ae_norm_after_pooling", False),
     )
 
 

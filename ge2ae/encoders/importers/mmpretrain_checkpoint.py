@@ -4,9 +4,9 @@ import ast
 from pathlib import Path
 from typing import Any
 
-from ge2ae.console import say
-from ge2ae.encoders.importers.assembly import assemble_vit, measure_vit
+from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
 from ge2ae.encoders.keys import renamed, take
+from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
@@ -33,8 +33,9 @@ HEAD_PREFIXES = {"head.fc.": "head.", "head.layers.head.": "head."}
 UNSUPPORTED = ("layer_cfgs", "patch_cfg")
 
 
-def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | None:
-    rest, meta = dict(checkpoint.get("state_dict", checkpoint)), checkpoint.get("meta", {})
+def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | None = None) -> StoredEncoder | None:
+    options = options or {}
+    rest, meta = dict(checkpoint.get(options.get("key", "state_dict"), checkpoint)), checkpoint.get("meta", {})
     if not any(str(name).startswith("backbone.layers.") and ".attn.qkv." in name for name in rest):
         return None
     config = _literals(meta.get("cfg", ""), path)
@@ -57,22 +58,28 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | N
     after_pooling = "fc_norm.weight" in tensors
     if after_pooling and "norm.weight" in tensors:
         raise UserError(f"{path} has a norm both before and after pooling, which ge2ae would only approximate.")
+    heads, normalization = _heads(backbone.get("arch")), _normalization(config, path)
+    reads_class_token = bool(backbone) and backbone.get("out_type", "cls_token") == "cls_token"
+    stated = {
+        "heads": heads,
+        "pooling": after_pooling or is_mae or kind == "MAEViT" or reads_class_token,
+        **dict.fromkeys(("mean", "std"), normalization),
+    }
     architecture = measure_vit(
         tensors,
         path,
-        heads=_heads(backbone.get("arch")),
+        heads=heads or int(options.get("heads", 0)),
         norm_eps=norm.get("eps", 1e-5) if norm else 1e-6,
         pooling="mean" if after_pooling or is_mae or kind == "MAEViT" else "cls",
         antialias_positions=False,
         norm_after_pooling=after_pooling,
     )
-    if not backbone:
-        say(f"{path} stores no config: {architecture.heads} heads and {architecture.pooling} pooling are assumed.")
     decoder = {"heads": neck.get("decoder_num_heads", 16), "norm_pix": head.get("norm_pix", False)}
     classes = meta.get("dataset_meta", {}).get("classes")
-    return assemble_vit(
-        tensors, architecture, _normalization(config, path), path, "imported:mmpretrain", classes, decoder
+    encoder = assemble_vit(
+        tensors, architecture, normalization or Normalization(), path, "imported:mmpretrain", classes, decoder
     )
+    return guessing(encoder, *(name for name, value in stated.items() if not value))
 
 
 def _heads(arch: Any) -> int | None:
@@ -84,11 +91,10 @@ def _heads(arch: Any) -> int | None:
     return sizes.get("num_heads")
 
 
-def _normalization(config: dict[str, Any], path: Path) -> Normalization:
+def _normalization(config: dict[str, Any], path: Path) -> Normalization | None:
     settings = config.get("model", {}).get("data_preprocessor") or config.get("data_preprocessor") or {}
     if not settings.get("mean"):
-        say(f"{path} does not say how its images were normalised; ImageNet's mean and deviation are assumed.")
-        return Normalization()
+        return None
     # mmpretrain's CIFAR sets yield RGB, where files load as BGR.
     loads_rgb = "CIFAR" in config.get("train_dataloader", {}).get("dataset", {}).get("type", "")
     if bool(settings.get("to_rgb") or settings.get("bgr_to_rgb")) == loads_rgb:

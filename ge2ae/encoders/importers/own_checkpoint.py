@@ -6,15 +6,16 @@ from typing import Any
 
 from ge2ae.encoders.file import from_description
 from ge2ae.encoders.keys import Tensors, take
+from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.storage import fingerprint
 
 
-def read_checkpoint(checkpoint: dict[str, Any], path: Path) -> StoredEncoder | None:
+def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | None = None) -> StoredEncoder | None:
     details = checkpoint.get("meta", {}).get("ge2ae", {})
     if "encoder_description" not in details:
         return None
-    tensors = encoder_tensors(checkpoint["state_dict"], details["encoder_prefixes"])
+    tensors = encoder_tensors(checkpoint[(options or {}).get("key", "state_dict")], details["encoder_prefixes"])
     encoder = from_description(details["encoder_description"], tensors, path)
     # Two moments of one run are two encoders, and not two seeds of one.
     group = fingerprint([encoder.provenance.group, checkpoint["meta"]["iter"] // details["accumulation"]])

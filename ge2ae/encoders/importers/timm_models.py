@@ -10,7 +10,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, measure_vit
-from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder
+from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
 from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid
 from ge2ae.models.wrapped import TimmEncoder
@@ -25,13 +25,13 @@ def read(name: str, pretrained: bool = True) -> StoredEncoder:
             model = timm.create_model(name, pretrained=pretrained).eval()
         except Exception as error:  # timm raises anything from a bare assertion to an HTTP error.
             raise UserError(f"timm:{name} cannot be loaded ({error}). Check the name, and the network.") from error
+        check_finite(model.state_dict(), f"timm:{name}")  # Before the trials, which would fail for no clear reason.
         data = timm.data.resolve_model_data_config(model)
         if data["input_size"][0] != 3:
             raise UserError(f"timm:{name} does not take RGB images.")
         normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
-        if isinstance(model, VisionTransformer) and (vit := _as_our_vit(model, normalization, name)):
-            return vit
-        return _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
+        vit = _as_our_vit(model, normalization, name) if isinstance(model, VisionTransformer) else None
+        return vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
 
 
 def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEncoder | None:

@@ -5,7 +5,7 @@ _base_ = "supervised_gfnet-ti_300e_in1k.py"
 encoder = None
 keep_classifier = True
 image_size = 384
-eval_crop_ratio = 1
+eval_crop_ratio = 384 / 438  # The authors resize to int(384 × 256 / 224).
 model = dict(backbone=dict(drop_path=0.1), head=dict(init_cfg=None))
 
 effective_batch_size = 512

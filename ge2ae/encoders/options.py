@@ -1,0 +1,54 @@
+"""`--encoder-option`: what a checkpoint cannot say. It travels in the source, as in `a.pth?heads=12&pooling=cls`."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ge2ae.errors import UserError
+
+NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
+#: For each option, the pattern of its values, and the same in words.
+OPTIONS = {
+    "heads": (r"[1-9]\d{0,4}", "a positive whole number"),
+    "pooling": (r"cls|mean|trained", "cls, mean, or trained for the embedding that the file's classifier reads"),
+    "mean": (rf"{NUMBER}(,{NUMBER},{NUMBER})?", "one number or three, for pixels from 0 to 1"),
+    "std": (rf"{NUMBER}(,{NUMBER},{NUMBER})?", "one number or three, for pixels from 0 to 1"),
+    "antialias": (r"true|false", "true or false"),
+    "key": (r"[\w.-]+", "the entry of the checkpoint that holds the encoder"),
+}
+Options = Mapping[str, str]
+
+
+def parse_options(options: Mapping[str, object]) -> dict[str, str]:
+    parsed = {}
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise UserError(f"Unknown encoder option {name!r}. Choose from: {', '.join(OPTIONS)}.")
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        parsed[name] = text if name == "key" else re.sub(r"[\s()\[\]]", "", text).lower()
+        if not re.fullmatch(OPTIONS[name][0], parsed[name]):
+            raise UserError(f"The encoder option {name} is {value!r}. Give {OPTIONS[name][1]}.")
+    return parsed
+
+
+def split_options(source: str) -> tuple[str, dict[str, str]]:
+    """A path that exists may hold `?` itself."""
+    bare, mark, query = source.rpartition("?")
+    if not mark or not re.fullmatch(r"\w+=[^&/]*(&\w+=[^&/]*)*", query) or Path(source).expanduser().exists():
+        return source, {}
+    return bare, parse_options(dict(pair.split("=", 1) for pair in query.split("&")))
+
+
+def with_options(source: str, options: Mapping[str, object]) -> str:
+    bare, own = split_options(source)
+    query = "&".join(f"{name}={value}" for name, value in sorted((own | parse_options(options)).items()))
+    return f"{bare}?{query}" if query else bare
+
+
+def in_words(options: Options) -> str:
+    return ", ".join(f"{name}={value}" for name, value in options.items())
+
+
+def variant(options: Options) -> str:
+    """What tells two uses of one content hash apart. Runs antialias positions unless they are told not to."""
+    return "-aliased" if options.get("antialias") == "false" else ""

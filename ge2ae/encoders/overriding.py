@@ -1,0 +1,82 @@
+"""Applies what the user has said of an encoder, in place of what its importer read or guessed."""
+
+from dataclasses import replace
+from typing import Any
+
+from ge2ae.encoders.keys import take
+from ge2ae.encoders.options import Options
+from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
+from ge2ae.errors import UserError
+from ge2ae.models.architecture import ViTArchitecture
+
+VIT_ONLY = ("heads", "pooling", "antialias")
+
+
+def overridden(encoder: StoredEncoder, options: Options, source: str) -> StoredEncoder:
+    if not options:
+        return encoder
+    if vit_only := [name for name in VIT_ONLY if name in options]:
+        if not isinstance(encoder.architecture, ViTArchitecture):
+            raise UserError(
+                f"The encoder option {vit_only[0]} is for plain ViTs, and {source} is none. "
+                f"Name the encoder that it is for, as in NAME.{vit_only[0]}=VALUE."
+            )
+        encoder = _as_trained(encoder, source) if options.get("pooling") == "trained" else encoder
+        encoder = _with_vit_options(encoder, options, source)
+    channels = {name: _channels(name, options[name]) for name in ("mean", "std") if name in options}
+    guesses = {name: value for name, value in encoder.guesses.items() if name not in options}
+    return replace(encoder, normalization=replace(encoder.normalization, **channels), guesses=guesses, given=options)
+
+
+def has_untrained_embedding(encoder: StoredEncoder) -> bool:
+    """As in a file that holds the fine-tuned norm in its classifier, and the pre-trained one in its encoder."""
+    output = encoder.parts[CLASSIFIER].settings["output"] if CLASSIFIER in encoder.parts else "pooled"
+    return isinstance(vit := encoder.architecture, ViTArchitecture) and output not in ("pooled", vit.pooling)
+
+
+def trained_architecture(vit: ViTArchitecture, output: str) -> ViTArchitecture:
+    """The ViT whose own embedding is what `Ge2AEBackbone` gives as `output`."""
+    if output == "mean_norm":
+        return replace(vit, pooling="mean", norm_after_pooling=True)
+    return vit if output == "pooled" else replace(vit, pooling=output)
+
+
+def _as_trained(encoder: StoredEncoder, source: str) -> StoredEncoder:
+    if (classifier := encoder.parts.get(CLASSIFIER)) is None:
+        raise UserError(f"pooling=trained needs a classifier, and {source} has none. Give cls or mean.")
+    assert isinstance(encoder.architecture, ViTArchitecture)
+    head = dict(classifier.tensors)
+    norm = {f"norm.{name}": tensor for name, tensor in take(head, "fc_norm.").items()}
+    return replace(
+        encoder,
+        architecture=trained_architecture(encoder.architecture, classifier.settings["output"]),
+        tensors={**encoder.tensors, **norm},
+        parts={**encoder.parts, CLASSIFIER: Part(classifier.settings | {"output": "pooled"}, head)},
+    )
+
+
+def _with_vit_options(encoder: StoredEncoder, options: Options, source: str) -> StoredEncoder:
+    vit = encoder.architecture
+    assert isinstance(vit, ViTArchitecture)
+    changes: dict[str, Any] = {"heads": int(options.get("heads", vit.heads))}
+    if changes["heads"] != vit.heads and encoder.tensors and "heads" not in encoder.guesses:
+        raise UserError(
+            f"{source} states that it has {vit.heads} heads, and the option says {changes['heads']}. "
+            "Name the encoder that it is for, as in NAME.heads=VALUE."
+        )
+    if "antialias" in options:
+        changes["antialias_positions"] = options["antialias"] == "true"
+    parts = dict(encoder.parts)
+    if options.get("pooling", "trained") not in ("trained", vit.pooling):
+        changes["pooling"] = options["pooling"]
+        classifier = parts.get(CLASSIFIER)
+        if classifier and classifier.settings["output"] == "pooled" and "pooling" not in encoder.guesses:
+            parts[CLASSIFIER] = replace(classifier, settings=classifier.settings | {"output": vit.pooling})
+    return replace(encoder, architecture=replace(vit, **changes), parts=parts)
+
+
+def _channels(name: str, text: str) -> tuple[float, ...]:
+    values = tuple(map(float, text.split(",")))
+    if max(values) > 1:
+        raise UserError(f"The encoder option {name} is {text}, and is for pixels from 0 to 1. Divide it by 255.")
+    return values if len(values) == 3 else values * 3

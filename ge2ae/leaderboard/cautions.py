@@ -1,0 +1,60 @@
+"""What a reader must know before trusting a row, beside its score."""
+
+from ge2ae.benchmark.tasks import all_tasks
+from ge2ae.encoders.options import in_words
+from ge2ae.leaderboard.board import Board, Entry, Table
+
+
+def data_cautions(table: Table) -> list[str]:
+    """Those that hold for the whole table."""
+    duplicates = max((entry.first.dataset.duplicate_images or 0 for entry in table.scored), default=0)
+    return [f"{duplicates} images of the scored split are duplicates of training images."] if duplicates else []
+
+
+class Cautions:
+    """Those of each entry."""
+
+    def __init__(self, board: Board) -> None:
+        self.floors = {kind: task.should_beat for kind, task in all_tasks().items()}
+        self.on_same_data: dict[tuple[str, str, str | None], list[Table]] = {}
+        for table in board.tables:
+            self.on_same_data.setdefault((table.task, table.dataset_fingerprint, table.dataset_digest), []).append(
+                table
+            )
+
+    def of(self, table: Table, entry: Entry) -> list[str]:
+        notes = []
+        for record in (run.record for run in entry.runs):
+            if tuning := record.tuning:
+                edge = (
+                    " That is the edge of the grid, so a wider sweep may find a better one."
+                    if tuning.is_at_edge
+                    else ""
+                )
+                notes.append(f"{tuning.setting} {tuning.chosen:g}, chosen from {len(tuning.candidates)}.{edge}")
+            if record.skipped_images:
+                notes.append(f"{record.skipped_images} unreadable training images were skipped.")
+            if record.encoder.guesses:
+                notes.append(f"its file does not say, so these were guessed: {in_words(record.encoder.guesses)}.")
+            if record.encoder.options:
+                notes.append(f"it was read with {in_words(record.encoder.options)}.")
+            notes += record.cautions
+        return [*dict.fromkeys(notes), *self._below_probe(table, entry)]
+
+    def _below_probe(self, table: Table, entry: Entry) -> list[str]:
+        """A frozen encoder's score is within reach of a trained one, unless the recipe does it harm."""
+        if not entry.scores:
+            return []
+        metric, floors = table.metrics[0], []
+        for kind in self.floors.get(table.task, ()):
+            for other in self.on_same_data.get((kind, table.dataset_fingerprint, table.dataset_digest), ()):
+                probe = other.entries.get(entry.name)
+                if probe and metric in probe.scores:
+                    floors.append((probe.scores[metric].mean, kind))
+        best, kind = max(floors, default=(0.0, ""))
+        if entry.scores[metric].mean >= best:
+            return []
+        return [
+            f"warning: fine-tuning scores below its frozen {kind} probe ({best:.1f}), so this recipe or learning rate "
+            "does not suit it. Try --sweep."
+        ]
