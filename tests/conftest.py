@@ -1,3 +1,4 @@
+import os
 import tarfile
 
 import pytest
@@ -13,6 +14,11 @@ from tests.support import ROOT, scrambled, small_vit
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["GE2AE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 def pytest_runtest_setup(item):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -67,3 +68,14 @@ def save_image(path, pixels=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.zeros((8, 8, 3), np.uint8) if pixels is None else np.asarray(pixels, np.uint8)).save(path)
     return path
+
+
+def noise(seed, side=16):
+    """Pixels that no other seed gives, so that no image is a duplicate of another."""
+    return np.random.default_rng(seed).integers(256, size=(side, side, 3), dtype=np.uint8)
+
+
+def save_distinct(root, *names):
+    for name in names:
+        save_image(root / name, noise(zlib.crc32(str(name).encode())))
+    return root

@@ -13,6 +13,7 @@ from ge2ae.benchmark.plan import plan_run
 from ge2ae.benchmark.tasks import find_task
 from ge2ae.encoders import backbone
 from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
+from ge2ae.jobs.suite import read_suite
 from ge2ae.models.architecture import Normalization, named_architecture
 from tests.support import ROOT
 
@@ -92,6 +93,7 @@ def test_table_b1_and_what_each_variant_changes(name, built):
         "ge2ae_vit-large": {"width": 1024},
         "ge2ae_vit-huge": {"width": 1280, "patch": 14},
         "mae_vit-base": {"terms": "1000"},
+        "mae_vit-base_norm-pix": {"terms": "1000"},
         "no-frequency-decoder_vit-base": {"terms": "1100"},
         "frequency-only_vit-base": {"terms": "0010"},
         "no-pixel-decoder_vit-base": {"terms": "0011"},
@@ -108,7 +110,7 @@ def test_table_b1_and_what_each_variant_changes(name, built):
         "mask": cfg.model.mask_ratio,
         "terms": "".join(str(int(term in model.terms)) for term in ("pix-re", "freq-con", "freq-re", "pix-con")),
     }
-    assert not model.norm_pix
+    assert model.norm_pix == ("norm-pix" in name)
 
 
 @pytest.mark.parametrize(
@@ -160,17 +162,17 @@ def test_table_b4(name, arch, blocks, drop_path, built):
 
 
 @pytest.mark.parametrize(
-    ("name", "arch", "taps", "layer_decay"),
+    ("name", "arch", "taps", "layer_decay", "rate"),
     [
-        ("vit-base_160k_ade20k", "base", [3, 5, 7, 11], 0.65),
-        ("multi-scale_160k_ade20k", "base", [3, 5, 7, 11], 0.65),
-        ("vit-large_160k_ade20k", "large", [7, 11, 15, 23], 0.95),
-        ("paper", "large", [7, 11, 15, 23], 0.95),
+        ("vit-base_160k_ade20k", "base", [3, 5, 7, 11], 0.65, 1e-4),
+        ("multi-scale_160k_ade20k", "base", [3, 5, 7, 11], 0.65, 1e-4),
+        ("vit-large_160k_ade20k", "large", [7, 11, 15, 23], 0.95, 2e-5),
+        ("paper", "large", [7, 11, 15, 23], 0.95, 2e-5),
     ],
 )
-def test_table_b5(name, arch, taps, layer_decay, built):
+def test_table_b5(name, arch, taps, layer_decay, rate, built):
     cfg, model = built(f"segmentation/upernet_{name}.py", arch)
-    assert schedule(cfg) == ("AdamW", 6.25e-5, 0.05, (0.9, 0.999), 16, "linear", 1500, 160_000)
+    assert schedule(cfg) == ("AdamW", rate, 0.05, (0.9, 0.999), 16, "linear", 1500, 160_000)
     assert (model.backbone.readout.taps, len(model.backbone.readout.biases)) == (taps, taps[-1] + 1)
     assert (cfg.optim_wrapper.paramwise_cfg.layer_decay, model.decode_head.channels) == (
         layer_decay,
@@ -191,3 +193,15 @@ def test_gfnets_table_3(arch, millions, built):
     assert schedule(cfg) == ("AdamW", 1e-4, 1e-4, (0.9, 0.999), 16, "poly", 0, 80_000)
     unbuilt = (model.backbone.encoder.architecture.width + 1) * 1000 + 129 * (150 - model.decode_head.num_classes)
     assert round((sum(parameter.numel() for parameter in model.parameters()) + unbuilt) / 1e6, 1) == millions
+
+
+def test_gfnet_at_384_pixels_is_cropped_from_438(built):
+    _, resize, crop, _ = built("classification/gfnet/finetune_384px_30e_in1k.py")[0].val_dataloader.dataset.pipeline
+    assert (resize.scale, crop.crop_size) == (438, 384)
+
+
+@pytest.mark.parametrize("number", range(1, 7))
+def test_the_papers_tables_have_the_published_mae_as_their_baseline(number):
+    suite = read_suite(f"table{number}")
+    model = load_config(next(step.config for step in suite.pretrain if step.name == suite.baseline)).model
+    assert (model.terms, model.norm_pix) == (("pix-re",), True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -97,13 +97,13 @@ def unused_files(dataset: Dataset) -> dict[str, int]:
         if len(rest) < len(names):
             in_use.update(_lineage(folder, root))
         left.append((folder, [name for name in rest if not NO_DATA.fullmatch(name.lower())]))
-    unused: Counter[str] = Counter()
+    groups = defaultdict(list)
     for folder, names in left:
-        if whole := next((each for each in _lineage(folder, root) if each not in in_use), None):
-            unused[f"{whole[len(root) + 1 :]}/"] += len(names)
-        else:
-            unused.update(f"{folder}/{name}"[len(root) + 1 :] for name in names)
-    return dict(sorted((+unused).items(), key=lambda entry: (entry[0].lower().endswith(IMAGE_SUFFIXES), entry[0])))
+        whole = next((f"{each}/" for each in _lineage(folder, root) if each not in in_use), None)
+        for path in (f"{folder}/{name}" for name in names):
+            groups[whole or path].append(path)
+    unused = {(group if len(paths) > 1 else paths[0])[len(root) + 1 :]: len(paths) for group, paths in groups.items()}
+    return dict(sorted(unused.items(), key=lambda entry: (entry[0].lower().endswith(IMAGE_SUFFIXES), entry[0])))
 
 
 class _Found(dict[str, list[str]]):

@@ -140,7 +140,8 @@ def _aliases(survey: MaskSurvey) -> dict[int, int]:
         values[colour].add(value)
         if has_palette:
             palette_colours[value].add(colour)
-    aliases = {value: max(alike) for alike in values.values() for value in alike if value != max(alike)}
+    groups = (sorted(alike, key=lambda value: (value == 255, value)) for alike in values.values())
+    aliases = {value: usual for *others, usual in groups for value in others}
     involved = {*aliases, *aliases.values()}
     for value in sorted(colours):
         if len(colours[value] if value in involved else palette_colours[value]) > 1:

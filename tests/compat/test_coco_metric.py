@@ -5,6 +5,7 @@ import pytest
 import torch
 from mmdet.evaluation import CocoMetric
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from ge2ae.data.reading import read_dataset
 
@@ -40,7 +41,8 @@ def test_scores_equal_those_from_the_official_file_as_the_stock_shortcut_s_do_no
     file, dataset = str(pack("coco") / "annotations/instances_val2017.json"), read_dataset("instances", pack("coco"))
     expected = scores(CocoMetric(file, ["bbox", "segm"]), dataset, noisy_predictions(file))
     assert 0.2 < expected["coco/segm_mAP"] < 0.9
-    assert scores(InstancesCocoMetric(metric=["bbox", "segm"]), dataset, noisy_predictions(file)) == expected
+    ours = scores(InstancesCocoMetric(metric=["bbox", "segm"]), dataset, noisy_predictions(file))
+    assert {name: round(score, 3) for name, score in ours.items()} == expected
     assert scores(CocoMetric(), dataset, noisy_predictions(file))["coco/bbox_mAP_s"] != expected["coco/bbox_mAP_s"]
 
 
@@ -49,3 +51,17 @@ def test_no_detection_scores_zero_where_the_stock_metric_gives_nothing(shapes):
     nothing = {"bboxes": torch.zeros(0, 4), "labels": torch.zeros(0), "scores": torch.zeros(0)}
     assert scores(InstancesCocoMetric(), dataset, lambda _: nothing)["coco/bbox_mAP"] == 0
     assert scores(CocoMetric(), dataset, lambda _: nothing) == {}
+
+
+def test_ap_is_that_of_pycocotools_where_the_stock_metric_rounds_it(shapes, tmp_path):
+    file, dataset = str(shapes["instances"] / "val/instances.json"), read_dataset("instances", shapes["instances"])
+    stock = scores(CocoMetric(file, outfile_prefix=str(tmp_path / "found")), dataset, noisy_predictions(file))
+    truth = COCO(file)
+    truth.dataset["info"] = {}
+    reference = COCOeval(truth, truth.loadRes(str(tmp_path / "found.bbox.json")), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    ours = scores(InstancesCocoMetric(), dataset, noisy_predictions(file))["coco/bbox_mAP"]
+    assert ours == pytest.approx(reference.stats[0], abs=1e-12)
+    assert abs(stock["coco/bbox_mAP"] - ours) > 1e-6

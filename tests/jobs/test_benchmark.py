@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from ge2ae.benchmark.tasks import all_tasks
+from ge2ae.choosing import MOST_WIDENINGS
 from tests.processes import PATIENCE_SECONDS, last_saved, wait_until
 from tests.support import ge2ae, record
 
@@ -105,17 +107,22 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     runners = [start(*arguments), start(*arguments)]
     printed = "".join(runner.communicate(timeout=PATIENCE_SECONDS)[1] for runner in runners)
     assert [runner.returncode for runner in runners] == [0, 0], printed
-    assert (printed.count("Resuming from"), printed.count("Log: ")) == (1, 4)
 
     records = [record(folder) for folder in sorted(out.glob("runs/*"))]
-    assert Counter(each["mode"] for each in records) == {"train": 2, "trial": 2}
     final, trials = records[0], [each for each in records if each["mode"] == "trial"]
+    assert Counter(each["mode"] for each in records) == {"train": 2, "trial": len(final["tuning"]["candidates"])}
+    assert (printed.count("Resuming from"), printed.count("Log: ")) == (1, len(records))
     assert {(each["dataset"]["train_size"], each["dataset"]["eval_size"]) for each in trials} == {(12, 4)}
     assert (final["dataset"]["train_size"], final["dataset"]["eval_split"]) == (16, "val")
     scores = dict(zip(final["tuning"]["candidates"], final["tuning"]["scores"], strict=True))
     assert sorted(scores.values()) == sorted(each["metrics"]["top1"] for each in trials)
     assert scores[final["tuning"]["chosen"]] == max(scores.values())
-    assert "edge of the grid" in (out / "leaderboard.md").read_text()
+    rates = final["tuning"]["candidates"]  # Of two rates, the best is always at an edge.
+    assert len(rates) > 2
+    assert final["tuning"]["chosen"] in rates[1:-1] or len(rates) == 2 + MOST_WIDENINGS
+    assert [high / low for low, high in pairwise(rates)] == pytest.approx([3] * (len(rates) - 1), rel=0.01)
+    written = files_of_runs(out)
+    assert (ge2ae("benchmark", *arguments), files_of_runs(out)) == (0, written)
 
 
 def test_a_signal_stops_the_runs_and_fails_none_that_wait_for_them(shapes, tmp_path):

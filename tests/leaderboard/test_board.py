@@ -117,3 +117,32 @@ def test_a_newer_record_is_not_misread(tmp_path, capsys):
 def test_an_encoder_with_two_names_goes_by_the_one_that_is_the_baseline():
     runs = [result(1, "a", "g"), result(2, "new", "g", task="knn"), result(3, "other")]
     assert [row["gain"] for row in score_rows(board(*runs, baseline="new")) if row["encoder"] == "other"] == [2]
+
+
+def with_digest(record, digest):
+    return replace(record, dataset=replace(record.dataset, digest=digest))
+
+
+def test_an_older_record_shares_its_table_and_gives_way_to_a_corrected_run():
+    corrected = with_digest(result(70, run_key="corrected"), "d1")
+    for records in ([result(50), result(60, "b"), corrected], [corrected, result(60, "b"), result(50)]):
+        assert len(board(*records).tables) == 1
+        assert summary(*records) == [("a", 70, None, 1, None), ("b", 60, None, 1, None)]
+
+
+def test_other_contents_of_the_same_files_are_not_ranked_together():
+    tables = board(with_digest(result(50), "d1"), with_digest(result(60), "d2"), result(70, "b")).tables
+    assert sorted((table.dataset_digest or "", *table.entries) for table in tables) == [
+        ("", "b"),
+        ("d1", "a"),
+        ("d2", "a"),
+    ]
+
+
+@pytest.mark.parametrize(("probe", "data", "warns"), [(60, "data", True), (40, "data", False), (60, "other", False)])
+def test_fine_tuning_below_the_same_encoders_probe_gets_a_warning(probe, data, warns):
+    both = board(result(50), result(probe, task="linear", data=data), result(90, "b", task="linear"))
+    assert (
+        f"a: warning: fine-tuning scores below its frozen linear probe ({probe}.0)" in markdown.render(both)
+    ) == warns
+    assert any("warning" in row["notes"] for row in score_rows(both)) == warns

@@ -1,6 +1,6 @@
 """A changed fingerprint takes stored results out of their tables, and a changed run key has finished runs done again.
 
-`fingerprints.json` has the released values. Only a recipe that was wrong may differ, and `CORRECTED` then says why.
+`fingerprints.json` has the released values, and `fingerprints_added.json` those of new and of corrected recipes.
 """
 
 import json
@@ -24,8 +24,19 @@ CONFIGS = ROOT / "mm_configs"
 RECIPES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.py") if path.parent.name != "_base_")
 SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml"))
 RELEASED = json.loads((HERE / "fingerprints.json").read_text())
-#: By recipe: the reason, and the values since.
-CORRECTED = {}
+ADDED = json.loads((HERE / "fingerprints_added.json").read_text())
+#: The only recipes that may differ from a release, and why.
+CORRECTED = {
+    "classification/gfnet/finetune_384px_30e_in1k.py": "its authors resize to 438 before they crop",
+    **dict.fromkeys(
+        [
+            *(f"segmentation/upernet_{name}_160k_ade20k.py" for name in ("vit-base", "vit-large", "multi-scale")),
+            "segmentation/upernet_paper.py",
+            "suites/table5.toml: upernet on ade20k",
+        ],
+        "the learning rates are those with published results",
+    ),
+}
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +87,7 @@ def current(name, data):
 
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
-    pinned = RELEASED | {key: value for key, (_, value) in CORRECTED.items()}
+    pinned = RELEASED | ADDED
     assert current(name, data) == {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
 
 
@@ -84,3 +95,7 @@ def test_a_swept_recipe_keeps_its_protocol(data):
     recipe = with_sweep(load_config("classification/finetune_quick.py"), 3)
     recipe.tuning = {"rate": 2e-3}
     assert keys(recipe, data) == RELEASED["finetune_quick.py with --sweep 3"]
+
+
+def test_only_a_corrected_recipe_has_new_values():
+    assert RELEASED.keys() & ADDED.keys() == CORRECTED.keys()

@@ -37,12 +37,18 @@ def _training_split(root: Path, options: DataOptions, photographs: Photographs) 
     """A label file has the last word, since it may take the scored images out of the training folder."""
     folder = _train_folder(root, options)
     try:
-        if listed := _listed_split(root, options, folder):
-            return listed
+        listed = _listed_split(root, options, folder)
     except UserError as error:  # Where the folders keep the splits apart, the labels do not matter.
         if not (folder and any(bare_name(other.name) in EVAL_NAMES for other in subfolders(folder.parent))):
             raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
-    return unlabelled_split(folder.name, _images_in(folder, photographs)) if folder else None
+        listed = None
+    if folder is None:
+        return listed
+    paths = _images_in(folder, photographs)
+    if listed is None:
+        return unlabelled_split(folder.name, paths)
+    allowed = {sample["img_path"] for sample in listed.samples}
+    return unlabelled_split(folder.name, paths) if (paths := [path for path in paths if path in allowed]) else listed
 
 
 def _train_folder(root: Path, options: DataOptions) -> Path | None:
@@ -68,10 +74,8 @@ def _listed_split(root: Path, options: DataOptions, folder: Path | None) -> Spli
             if split := layout.training_images(root, options):
                 return split
         elif layout.labels != "none" and not layout.general and (labelled := layout.read(root, options)):
-            train = labelled.train
-            if not train.samples or (folder and labelled.eval and is_held_out(labelled.eval)):
-                return None
-            return unlabelled_split(train.name, (sample["img_path"] for sample in train.samples)) if folder else train
+            is_whole = folder and labelled.eval and is_held_out(labelled.eval)  # The labels name no other split.
+            return labelled.train if labelled.train.samples and not is_whole else None
     return None
 
 
