@@ -121,4 +121,4 @@ class Layout:
     #: A general layout is tried after the others, since it would fit their folders too.
     general: bool = False
     #: For pre-training, where `read` is slow or strict about the labels: the images of a named training split.
-    training_images: Callable[[Path, DataOptions], Split | None] | None = None
+    training_images: Callable[[Path, DataOptions], Dataset | None] | None = None

@@ -46,6 +46,8 @@ def compare_weights(everyone: list[Entrant]) -> None:
                     f"Warning: {entrant.name} has the weights of {other.name}, and is read differently: "
                     f"{', '.join(differences)}. Their scores will differ. See --encoder-option."
                 )
+            else:
+                say(f"{entrant.name} has the weights of {other.name}, and runs read both alike.")
 
 
 def _have_equal_tensors(first: Entrant, second: Entrant) -> bool:

@@ -124,7 +124,10 @@ def plan(shapes, encoder_file):
 def test_a_changed_recipe_names_its_changes_wherever_they_were_made(plan, tmp_path):
     assert plan(KNN, {"val_dataloader.batch_size": 2, "data_options.hold_out": True}).protocol_name == "quick"
     assert plan("classification/finetune_vit-large_50e_in1k.py").protocol_name == "paper"
-    assert plan(FINETUNE, sweep=3).protocol_name == "smoke, tuned"
+    assert plan(FINETUNE, {"tuning.rate": 1.0}, sweep=3).protocol_name == "smoke, tuned"
+    assert plan("classification/linear_quick.py", {"model.head.l2": 2}, sweep=3).changes == [
+        "model.head.l2=[0.2, 2.0, 20.0]"
+    ]
     assert plan(KNN, {"model.head.k": 5}).protocol_name == "quick (changed: model.head.k=5)"
     (own := tmp_path / "own.py").write_text(load_config(KNN, {"image_size": 24}).pretty_text)
     assert plan(own).protocol_name == "quick (changed: image_size=24)"

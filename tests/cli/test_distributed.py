@@ -25,7 +25,9 @@ def test_two_processes_train_and_one_scores_their_checkpoint_alike(
     assert "× 2 devices × 2 accumulated" in done.stderr
     assert (record(tmp_path)["trained_steps"], record(tmp_path)["dataset"]["eval_size"]) == (3, 9)
     assert ge2ae("test", tmp_path / "config.py", tmp_path) == 0
-    assert record(tmp_path / "test")["metrics"] == pytest.approx(record(tmp_path)["metrics"], abs=0.1)
+    scores = record(tmp_path)["metrics"]
+    assert next(iter(scores.values())) > 0  # After three steps they are small, so only a relative bound means anything.
+    assert record(tmp_path / "test")["metrics"] == pytest.approx(scores, rel=1e-3)
 
 
 def test_two_processes_pre_train_and_probe_as_one_does(shapes, tmp_path):

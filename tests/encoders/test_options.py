@@ -132,7 +132,7 @@ def test_the_same_weights_read_in_two_ways_are_pointed_out(shapes, tmp_path, cap
     assert ge2ae("benchmark", *flags, "--out", tmp_path / "out") == 0
     assert "held has the weights of bare, and is read differently: pooling mean against cls" in capsys.readouterr().err
     assert ge2ae("benchmark", *flags, "--out", tmp_path / "out", "--encoder-option", "held.pooling=cls") == 0
-    assert "held is the same encoder as bare" in capsys.readouterr().err
+    assert "held has the weights of bare, and runs read both alike" in capsys.readouterr().err
 
 
 @torch.no_grad()

@@ -30,7 +30,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, _class_names(), train, evaluation, mask_classes, (note,))
 
 
-def training_images(root: Path, options: DataOptions) -> Split | None:
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
     return mask_folders.training_images(root / FOLDER, options) if (root / FOLDER).is_dir() else None
 
 

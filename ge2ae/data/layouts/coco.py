@@ -50,14 +50,16 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, classes, train, evaluation, notes=(*notes, *left_out), label_files=tuple(used))
 
 
-def training_images(root: Path, options: DataOptions) -> Split | None:
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
     files = _annotation_files(root, options)
     if not has_splits(files, options) or not (
         name := choose_split(files, "train_split", options.train_split, TRAIN_NAMES)
     ):
         return None
     names = image_names(path := _the_one(files[name], root))
-    return unlabelled_split(name, set(_image_files(names, path, root))) if names else None
+    if not names:
+        return None
+    return Dataset(root, (), unlabelled_split(name, set(_image_files(names, path, root))), label_files=(path,))
 
 
 def _annotation_files(root: Path, options: DataOptions) -> dict[str, list[Path]]:

@@ -43,12 +43,12 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, classes, train, evaluation, mask_classes, tuple(notes))
 
 
-def training_images(root: Path, options: DataOptions) -> Split | None:
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
     splits = _splits(root)
     name = (
         choose_split(splits, "train_split", options.train_split, TRAIN_NAMES) if has_splits(splits, options) else None
     )
-    return unlabelled_split(name, Photographs(options).list(splits[name][0])) if name else None
+    return Dataset(root, (), unlabelled_split(name, Photographs(options).list(splits[name][0]))) if name else None
 
 
 def _splits(root: Path) -> dict[str, Source]:

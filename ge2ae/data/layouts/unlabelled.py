@@ -17,11 +17,13 @@ TAKE_ALL = "For every image, add --data-option train_split=all."
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    photographs, notes = Photographs(options), []
-    if options.train_split == "all":
+    photographs, notes, takes_all = Photographs(options), [], options.train_split == "all"
+    folder = None if takes_all else _train_folder(root, options)
+    listed = None if takes_all else _listed(root, options, folder)
+    if takes_all:
         train = unlabelled_split("all", _images_in(root, photographs))
-    elif split := _training_split(root, options, photographs):
-        train = split
+    elif folder or listed:
+        train = _training_split(folder, listed, photographs)
         notes.append(f"Only the split {train.name!r} is used. {TAKE_ALL}")
     elif options.train_split:
         raise UserError(f"{root} has no folder {options.train_split!r}. Set train_split to one, or to 'all'.")
@@ -30,25 +32,20 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         train = unlabelled_split("all", _outside_scored_folders(everything, root, options) or everything)
         if left_out := len(everything) - len(train.samples):
             notes.append(f"{left_out} images in validation or test folders are left out. {TAKE_ALL}")
-    return Dataset(root, (), train, notes=(*notes, *photographs.notes())) if train.samples else None
+    notes += photographs.notes()
+    label_files = listed.label_files if listed else ()
+    return Dataset(root, (), train, notes=tuple(notes), label_files=label_files) if train.samples else None
 
 
-def _training_split(root: Path, options: DataOptions, photographs: Photographs) -> Split | None:
+def _training_split(folder: Path | None, listed: Dataset | None, photographs: Photographs) -> Split:
     """A label file has the last word, since it may take the scored images out of the training folder."""
-    folder = _train_folder(root, options)
-    try:
-        listed = _listed_split(root, options, folder)
-    except UserError as error:  # Where the folders keep the splits apart, the labels do not matter.
-        if not (folder and any(bare_name(other.name) in EVAL_NAMES for other in subfolders(folder.parent))):
-            raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
-        listed = None
-    if folder is None:
-        return listed
-    paths = _images_in(folder, photographs)
-    if listed is None:
-        return unlabelled_split(folder.name, paths)
-    allowed = {sample["img_path"] for sample in listed.samples}
-    return unlabelled_split(folder.name, paths) if (paths := [path for path in paths if path in allowed]) else listed
+    paths = _images_in(folder, photographs) if folder else []
+    if listed:
+        allowed = {sample["img_path"] for sample in listed.train.samples}
+        if not (paths := [path for path in paths if path in allowed]):
+            return listed.train
+    assert folder is not None
+    return unlabelled_split(folder.name, paths)
 
 
 def _train_folder(root: Path, options: DataOptions) -> Path | None:
@@ -68,14 +65,17 @@ def _train_folder(root: Path, options: DataOptions) -> Path | None:
     return None
 
 
-def _listed_split(root: Path, options: DataOptions, folder: Path | None) -> Split | None:
-    for layout in sorted(collect("ge2ae.data.layouts", "LAYOUT"), key=lambda layout: layout.labels):
-        if layout.training_images:
-            if split := layout.training_images(root, options):
-                return split
-        elif layout.labels != "none" and not layout.general and (labelled := layout.read(root, options)):
-            is_whole = folder and labelled.eval and is_held_out(labelled.eval)  # The labels name no other split.
-            return labelled.train if labelled.train.samples and not is_whole else None
+def _listed(root: Path, options: DataOptions, folder: Path | None) -> Dataset | None:
+    """The reading of the layout whose files name a training split, if there is one."""
+    try:
+        for layout in sorted(collect("ge2ae.data.layouts", "LAYOUT"), key=lambda layout: layout.labels):
+            read_split = layout.training_images or (None if layout.general else layout.read)
+            if read_split and (found := read_split(root, options)):
+                is_whole = folder and found.eval and is_held_out(found.eval)  # The labels name no other split.
+                return found if found.train.samples and not is_whole else None
+    except UserError as error:  # Where the folders keep the splits apart, the labels do not matter.
+        if not (folder and any(bare_name(other.name) in EVAL_NAMES for other in subfolders(folder.parent))):
+            raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
     return None
 
 
