@@ -92,7 +92,8 @@ def _read_in_batches(facts: np.ndarray, missing: np.ndarray, paths: Sequence[str
 
 def _content(path: str) -> tuple[int, int, bool]:
     try:
-        content = Path(path).read_bytes()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (millions of calls)
+            content = file.read()
     except OSError:  # Training may skip it, and evaluation names it.
         return UNREAD, 0, False
     is_jpeg = content.startswith(b"\xff\xd8")
