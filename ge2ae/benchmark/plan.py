@@ -28,6 +28,8 @@ from ge2ae.storage import fingerprint
 
 __all__ = ["INPUTS", "OPERATIONAL_ENDINGS", "OPERATIONAL_SECTIONS", "Plan", "plan_run"]
 
+START_DIGEST = "load_from_digest"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -92,7 +94,7 @@ class Plan:
         # A neck or a readout may start from random weights.
         has_weights = model.get("neck") or model.backbone.get("output") == "pyramid"
         network = {**model, "backbone": {**model.backbone, "encoder": None}, "head": None}
-        origin = [self.settings["seed"] if has_weights else None, self.settings.get("load_from_digest")]
+        origin = [self.settings["seed"] if has_weights else None, self.settings.get(START_DIGEST)]
         shared = [self.settings["encoder"], self.dataset.digest, network, *origin]
         train, evaluation = (
             fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
@@ -170,4 +172,4 @@ def _start_digest(load_from: str | None) -> dict[str, str]:
     if not load_from or not (path := Path(load_from).expanduser()).is_file():
         return {}
     with path.open("rb") as file:
-        return {"load_from_digest": hashlib.file_digest(file, "sha256").hexdigest()[:16]}
+        return {START_DIGEST: hashlib.file_digest(file, "sha256").hexdigest()[:16]}

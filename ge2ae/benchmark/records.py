@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ge2ae.encoders.options import variant
+from ge2ae.encoders.options import identity
 from ge2ae.storage import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ class EncoderEntry:
 
     @property
     def identity(self) -> str:
-        return self.content_hash + variant(self.options)
+        return identity(self.content_hash, self.options)
 
 
 @dataclass(frozen=True)

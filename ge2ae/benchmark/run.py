@@ -14,7 +14,7 @@ from mmengine import Config
 from ge2ae.benchmark import checkpoints, weights
 from ge2ae.benchmark.configs import write_config
 from ge2ae.benchmark.exhibits import write_exhibits
-from ge2ae.benchmark.plan import Plan
+from ge2ae.benchmark.plan import START_DIGEST, Plan
 from ge2ae.benchmark.recording import load_report, make_record
 from ge2ae.benchmark.records import CONFIG_NAME, Record, write_record
 from ge2ae.benchmark.run_folder import TEST_SETTINGS, RunFolder
@@ -71,7 +71,10 @@ def train(
 
 
 def _as_begun(plan: Plan, folder: RunFolder) -> Plan:
-    """A run that began before a correction of its recipe ends as it began."""
+    """A run ends as it began, though its recipe has been corrected or the file that it started from is gone."""
+    start = on_main(lambda: folder.setting(START_DIGEST))
+    if start and plan.config.get("load_from") and START_DIGEST not in plan.settings:
+        plan = replace(plan, settings=plan.settings | {START_DIGEST: start})
     if plan.uncorrected and on_main(lambda: folder.holds_work() and not folder.holds(plan.settings)):
         earlier = plan.uncorrected()
         if on_main(lambda: folder.holds(earlier.settings)):

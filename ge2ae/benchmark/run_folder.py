@@ -81,6 +81,9 @@ class RunFolder:
         if not has_work or earlier is None:
             write_text(self.path / records.DIGEST_NAME, f"{digest}\n")
 
+    def setting(self, key: str) -> Any:
+        return self._settings().get(key) if self.settings_file.is_file() else None
+
     def holds(self, settings: dict[str, Any]) -> bool:
         return self.settings_file.is_file() and fingerprint(self._settings()) == fingerprint(settings)
 

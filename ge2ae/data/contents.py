@@ -13,7 +13,7 @@ import numpy as np
 
 from ge2ae.console import Progress, say, tracked
 from ge2ae.data.images import peak_and_transparency
-from ge2ae.errors import UserError
+from ge2ae.errors import UserError, some_of
 from ge2ae.locks import lock
 from ge2ae.storage import atomic_path
 
@@ -54,13 +54,19 @@ def file_facts(root: Path, paths: Sequence[str]) -> np.ndarray:
 
 
 def _stamps(paths: Sequence[str]) -> Iterator[tuple[int, ...]]:
+    missing = {}
     for path in paths:
         try:
             status = os.stat(name := os.fsencode(path))  # noqa: PTH116 (millions of calls)
         except (OSError, ValueError) as error:
-            raise UserError(f"{path} is part of the data set but cannot be read ({error}). Restore it.") from error
+            missing[path] = getattr(error, "strerror", error)
+            continue
         key = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
         yield key, status.st_size, status.st_mtime_ns, status.st_ctime_ns, UNREAD, 0, False
+    if missing:
+        first, *others = missing
+        also = f" So are {some_of(others)}." if others else ""
+        raise UserError(f"{first} is part of the data set but cannot be read ({missing[first]}).{also} Restore the files.")
 
 
 def _recall(facts: np.ndarray, known: np.ndarray) -> np.ndarray:

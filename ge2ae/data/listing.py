@@ -20,7 +20,8 @@ def is_clutter(name: str) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
+    with os.scandir(folder) as entries:  # Unlike `iterdir`, it tells folders from files without a call for each.
+        return sorted(folder / entry.name for entry in entries if entry.is_dir() and not is_clutter(entry.name))
 
 
 def subfolder(folder: Path, names: Iterable[str]) -> Path | None:

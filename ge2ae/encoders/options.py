@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ge2ae.errors import UserError
+from ge2ae.storage import fingerprint
 
 NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 #: For each option, the pattern of its values, and the same in words.
@@ -49,6 +50,6 @@ def in_words(options: Options) -> str:
     return ", ".join(f"{name}={value}" for name, value in options.items())
 
 
-def variant(options: Options) -> str:
-    """What tells two uses of one content hash apart. Runs antialias positions unless they are told not to."""
-    return "-aliased" if options.get("antialias") == "false" else ""
+def identity(content_hash: str, options: Options) -> str:
+    """Runs antialias positions unless they are told not to, so one content hash may stand for two encoders."""
+    return fingerprint([content_hash, "aliased"]) if options.get("antialias") == "false" else content_hash

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ge2ae.encoders.options import variant
+from ge2ae.encoders.options import identity
 from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import Architecture, GFNetArchitecture, Normalization, TimmArchitecture, ViTArchitecture
 from ge2ae.models.encoder import Encoder
@@ -100,7 +100,7 @@ class StoredEncoder:
 
     @property
     def group(self) -> str:
-        return (self.provenance.group or self.content_hash) + variant(self.given)
+        return identity(self.provenance.group or self.content_hash, self.given)
 
     @cached_property
     def parameter_count(self) -> int:

@@ -11,7 +11,7 @@ from ge2ae.benchmark.plan import Plan
 from ge2ae.benchmark.weights import provenance_of
 from ge2ae.console import say
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
-from ge2ae.encoders.options import variant
+from ge2ae.encoders.options import identity
 from ge2ae.encoders.sources import RANDOM, open_encoder, split_name, twin_provenance
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.mistakes import explained
@@ -77,7 +77,7 @@ def named(argument: str, made: list[Entrant]) -> list[Entrant]:
     if originals := [entrant for entrant in made if RANDOM + entrant.name == source]:
         return [_twin(name, original) for original in originals]
     encoder = open_encoder(source)
-    return [Entrant(name, source, encoder, encoder.content_hash + variant(encoder.given))]
+    return [Entrant(name, source, encoder, identity(encoder.content_hash, encoder.given))]
 
 
 def _twin(name: str, original: Entrant) -> Entrant:

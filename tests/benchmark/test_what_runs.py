@@ -192,6 +192,8 @@ def test_load_from_takes_a_model_of_other_classes(
     assert renewed in capsys.readouterr().err
     assert torch.equal(load_encoder(tmp_path / "second").pos_embed, load_encoder(tmp_path / "first").pos_embed)
     assert f"load_from={start}" in record(tmp_path / "second")["protocol_changes"]
+    start.unlink()
+    assert ge2ae(*flags, "--work-dir", tmp_path / "second", "--resume") == 0
 
 
 @pytest.mark.slow

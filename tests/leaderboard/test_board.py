@@ -146,3 +146,9 @@ def test_fine_tuning_below_the_same_encoders_probe_gets_a_warning(probe, data, w
         f"a: warning: fine-tuning scores below its frozen linear probe ({probe}.0)" in markdown.render(both)
     ) == warns
     assert any("warning" in row["notes"] for row in score_rows(both)) == warns
+
+
+def test_one_encoder_with_and_without_antialiasing_has_two_rows():
+    usual = result(70)
+    aliased = result(50, run_key="aliased", encoder=replace(usual.encoder, options={"antialias": "false"}))
+    assert [mean for _, mean, *_ in summary(usual, aliased)] == [70, 50]

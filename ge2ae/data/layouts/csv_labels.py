@@ -75,11 +75,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 def _rows_by_split(tables: list[Table]) -> dict[str, list[tuple[Table, Row]]]:
     splits = defaultdict(list)
     for table in tables:
-        named = _split_named(table.path)
-        for number, cells in table.rows:
+        for (number, cells), place in zip(table.rows, _splits_by_place(table), strict=True):
             if cells.get("split") == "":
                 raise UserError(f"Line {number} of {table.path} has no split. Fill it in.")
-            splits[cells.get("split", _split_by_place(cells["path"], named)).lower()].append((table, (number, cells)))
+            splits[cells.get("split", place).lower()].append((table, (number, cells)))
     return splits
 
 
@@ -91,10 +90,18 @@ def _split_named(path: Path) -> str:
     return next((name for name in SPLIT_NAMES if name in _words(path)), path.stem.lower())
 
 
-def _split_by_place(image: str, table_split: str) -> str:
+def _splits_by_place(table: Table) -> list[str]:
     """A table that names no split leaves it to the images' folders, lest test images be trained on."""
-    folders = re.split(r"[/\\]", image.lower())[:-1] if table_split not in SPLIT_NAMES else []
-    return next((folder for folder in folders if folder in SPLIT_NAMES), table_split)
+    named = _split_named(table.path)
+    if named in SPLIT_NAMES or table.has_split_column:
+        return [named] * len(table.rows)
+    folders = [re.split(r"[/\\]", cells["path"].lower().removeprefix("./"))[:-1] for _, cells in table.rows]
+    for level in zip(*folders, strict=False):  # As in images/train/ and images/test/.
+        if len(set(level)) > 1 and set(level) <= set(SPLIT_NAMES):
+            return list(level)
+    tops = [(own or [""])[0] for own in folders]
+    labels = [cells["label"].lower() for _, cells in table.rows]  # A folder of trains is no split.
+    return [top if top in SPLIT_NAMES and top != label else named for top, label in zip(tops, labels, strict=True)]
 
 
 def _meaning(label: str) -> str:
