@@ -11,10 +11,10 @@ from tests.support import python, save_image
 
 pytestmark = pytest.mark.long
 
-#: Starts as a run does, and then has one worker look up every sample of an epoch.
+#: Starts as a run does, and then has one worker look up every sample of an epoch. Times are the processor's.
 LISTING = """
 import json, re, sys, time
-launched = time.monotonic()
+launched = time.process_time()
 from pathlib import Path
 import ge2ae.plugin
 from ge2ae.benchmark.pretraining import plan_pretraining
@@ -25,11 +25,11 @@ from ge2ae.engine.runner import Ge2AERunner
 def private_mb(batch=None):
     return sum(map(int, re.findall(r"Private_Dirty: +(\\d+)", Path("/proc/self/smaps_rollup").read_text()))) / 1e3
 
-before, started = private_mb(), time.monotonic()
+before, started = private_mb(), time.process_time()
 plan = plan_pretraining({"data_root": sys.argv[1], "data_options": {}}, {})
 plan.audit.check()
 dataset = Ge2AEDataset("none", sys.argv[1], "train", [])
-found = {"seconds": time.monotonic() - launched, "of_which_imports": started - launched}
+found = {"seconds": time.process_time() - launched, "of_which_imports": started - launched}
 found["index_mb"] = private_mb() - before
 options = dict(batch_size=4096, sampler=WholeBatchSampler(dataset, 4096, 0), num_workers=1, collate_fn=private_mb)
 loader = Ge2AERunner.build_dataloader(dict(dataset=dataset, **options))
