@@ -1,6 +1,7 @@
 """The demo's own code and recipes, on fewer images and steps. `make demo` runs it whole."""
 
 import json
+import re
 from functools import partial
 
 import pytest
@@ -18,7 +19,7 @@ def test_the_demo_ends_in_a_leaderboard_that_is_marked_as_synthetic(tmp_path, mo
     assert ge2ae("demo", "--out", tmp_path) == 0
     printed = capsys.readouterr()
     assert "commonest class scores top1 25.0" in printed.out
-    assert "not used" not in printed.err
+    assert set(re.findall("not used: (.*)", printed.err)) == {"val/ (8 files)."}  # By pre-training.
     rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
     assert {(row["encoder"], row["task"], row["synthetic"]) for row in rows} == {
         (encoder, task, True) for encoder in ("ge2ae", "untrained") for task in ("finetune", "mask-rcnn", "upernet")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ge2ae.data.dataset import Labels
+from ge2ae.data.samples import Labels
 from ge2ae.discovery import collect
 from ge2ae.errors import UserError
 
