@@ -51,7 +51,7 @@ def train(
     folder = RunFolder(path)
     join_process_group(launcher)
     plan = checkpoints.as_trained(plan, checkpoint) if checkpoint else _as_begun(plan, folder)
-    plan.audit.check(duplicates=not plan.is_trial)
+    on_main(lambda: plan.audit.check(duplicates=not plan.is_trial))
     with ExitStack() as stack:
         finished = on_main(lambda: stack.enter_context(folder.opened(plan.settings, resume, wait, plan.dataset.digest)))
         if finished and (finished.metrics or not validate or not plan.task.metrics):
@@ -111,7 +111,7 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none"
         raise UserError(f"{plan.task.kind} has no score. Try its encoder with `ge2ae benchmark`.")
     join_process_group(launcher)
     plan = checkpoints.as_trained(plan, checkpoint) if checkpoint else plan
-    plan.audit.check()
+    on_main(lambda: plan.audit.check())
     folder, classifier = RunFolder(path / "test" if on_main(RunFolder(path).holds_training) else path), None
     if checkpoint is None and plan.config.get("train_cfg"):
         classifier = weights.own_classifier(plan)
