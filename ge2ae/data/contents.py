@@ -66,7 +66,9 @@ def _stamps(paths: Sequence[str]) -> Iterator[tuple[int, ...]]:
     if missing:
         first, *others = missing
         also = f" So are {some_of(others)}." if others else ""
-        raise UserError(f"{first} is part of the data set but cannot be read ({missing[first]}).{also} Restore the files.")
+        raise UserError(
+            f"{first} is part of the data set but cannot be read ({missing[first]}).{also} Restore the files."
+        )
 
 
 def _recall(facts: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Split
+from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.layouts import mask_folders
 from ge2ae.data.listing import itself_or_inside, subfolders
 from ge2ae.data.masks import IGNORED, pair_with_masks

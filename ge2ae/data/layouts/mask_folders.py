@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, list_images, subfolder, subfolders
 from ge2ae.data.mask_values import reconcile, survey_masks
 from ge2ae.data.masks import IGNORED, assign_classes, describe, pair_with_masks

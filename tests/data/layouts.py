@@ -1,0 +1,140 @@
+"""A small data set in each layout. No two images are equal."""
+
+import json
+
+import numpy as np
+from scipy.io import savemat
+
+from tests.support import noise, save_distinct, save_image
+
+COUNTS = {"train": 8, "val": 4}
+CLASSES = ("oak", "elm")
+
+
+def each_image():
+    return ((split, index, index % 2) for split, count in COUNTS.items() for index in range(count))
+
+
+def class_folders(root):
+    return save_distinct(root, *(f"{split}/{CLASSES[label]}/{index}.png" for split, index, label in each_image()))
+
+
+def tables(root):
+    for split, count in COUNTS.items():
+        save_distinct(root, *(f"{split}/{index}.png" for index in range(count)))
+        rows = (f"{split}/{index}.png,{CLASSES[index % 2]}\n" for index in range(count))
+        (root / f"{split}.csv").write_text("path,label\n" + "".join(rows))
+    return root
+
+
+def bare_tables(root):
+    for path in tables(root).glob("*.csv"):
+        path.write_text(path.read_text().replace(f"{path.stem}/", ""))
+    return root
+
+
+def lists(root):
+    (tables(root) / "meta").mkdir()
+    for split, count in COUNTS.items():
+        (root / f"{split}.csv").unlink()
+        (root / f"meta/{split}.txt").write_text("".join(f"{index}.png {index % 2}\n" for index in range(count)))
+    return root
+
+
+def imagenet(root):
+    synsets, val = ("n01440764", "n02119789"), [f"ILSVRC2012_val_{number:08}" for number in range(1, 5)]
+    save_distinct(root, *(f"train/{synsets[n % 2]}/{n}.JPEG" for n in range(8)), *(f"val/{name}.JPEG" for name in val))
+    rows = (f"{name},{synsets[n % 2]} 1 2 3 4\n" for n, name in enumerate(val))
+    (root / "LOC_val_solution.csv").write_text("ImageId,PredictionString\n" + "".join(rows))
+    return root
+
+
+def cifar(root):
+    (root / "fine_label_names.txt").write_text("\n".join(CLASSES))
+    for seed, (split, count) in enumerate((("train", 8), ("test", 4))):
+        rows = [[0, index % 2, *noise(10 * seed + index, 32).ravel()] for index in range(count)]
+        np.array(rows, np.uint8).tofile(root / f"{split}.bin")
+    return root
+
+
+def flowers(root):
+    save_distinct(root, *(f"jpg/image_{number:05}.jpg" for number in range(1, 13)))
+    savemat(root / "imagelabels.mat", {"labels": [[1, 2] * 6]})
+    savemat(root / "setid.mat", {"trnid": [[1, 2, 3, 4]], "valid": [[5, 6, 7, 8]], "tstid": [[9, 10, 11, 12]]})
+    return root
+
+
+def cars(root):
+    rows = [(f"car_ims/{split}{index}.jpg", label + 1, int(split == "val")) for split, index, label in each_image()]
+    save_distinct(root, *(name for name, *_ in rows))
+    annotations = np.array(rows, dtype=[(name, object) for name in ("relative_im_path", "class", "test")])
+    savemat(root / "cars_annos.mat", {"annotations": annotations, "class_names": np.array(CLASSES, dtype=object)})
+    return root
+
+
+def inaturalist(root):
+    for split, count in COUNTS.items():
+        files = [f"train_val2018/Plantae/{index % 2}/{split}{index}.jpg" for index in range(count)]
+        content = {
+            "images": [{"id": index, "file_name": name} for index, name in enumerate(files)],
+            "annotations": [{"image_id": index, "category_id": index % 2} for index in range(count)],
+            "categories": [{"id": label, "name": name} for label, name in enumerate(CLASSES)],
+        }
+        (save_distinct(root, *files) / f"{split}2018.json").write_text(json.dumps(content))
+    return root
+
+
+def write_coco(path, files, **changes):
+    """Each image has one object of each class."""
+    shape = {"bbox": [2, 2, 8, 8], "segmentation": [[2, 2, 10, 2, 10, 10]], "area": 32, **changes}
+    content = {
+        "images": [{"id": index, "file_name": name, "width": 16, "height": 16} for index, name in enumerate(files)],
+        "annotations": [{"image_id": n, "category_id": c, **shape} for n in range(len(files)) for c in (1, 2)],
+        "categories": [{"id": label + 1, "name": name} for label, name in enumerate(CLASSES)],
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content))
+
+
+def coco(root, annotations="{}/coco.json"):
+    for split, count in COUNTS.items():
+        save_distinct(root, *(f"{split}/{index}.png" for index in range(count)))
+        write_coco(root / annotations.format(split), [f"{index}.png" for index in range(count)])
+    return root
+
+
+def stripes(*values):
+    return np.repeat(np.array(values), -(-16 // len(values)))[None, :16].repeat(16, 0)
+
+
+def mask_folders(root, images="images/{}/{}.png", masks="masks/{}/{}.png", splits=None):
+    for split, index, _ in each_image():
+        name = (splits or {}).get(split, split)
+        save_distinct(root, images.format(name, index))
+        save_image(root / masks.format(name, index), np.roll(stripes(0, 1, 2), index))
+    return root
+
+
+def ade20k(root):
+    folders = ("ADEChallengeData2016/images/{}/ADE_{}.jpg", "ADEChallengeData2016/annotations/{}/ADE_{}.png")
+    return mask_folders(root, *folders, {"train": "training", "val": "validation"})
+
+
+#: The kind of labels, and what writes the set.
+LAYOUTS = {
+    "class folders": ("classes", class_folders),
+    "tables": ("classes", tables),
+    "tables of bare names": ("classes", bare_tables),
+    "lists": ("classes", lists),
+    "imagenet": ("classes", imagenet),
+    "cifar": ("classes", cifar),
+    "flowers": ("classes", flowers),
+    "cars": ("classes", cars),
+    "inaturalist": ("classes", inaturalist),
+    "coco": ("instances", coco),
+    "official coco": ("instances", lambda root: coco(root, "annotations/instances_{}.json")),
+    "mask folders": ("masks", mask_folders),
+    "mask folders in splits": ("masks", lambda root: mask_folders(root, "{}/imgs/{}.png", "{}/masks/{}_mask.png")),
+    "camvid": ("masks", lambda root: mask_folders(root, "{}/{}.png", "{}annot/{}.png")),
+    "ade20k": ("masks", ade20k),
+}
