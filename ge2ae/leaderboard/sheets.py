@@ -76,7 +76,7 @@ def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) ->
     baseline = next((entry for entry in table.scored if entry.name == baseline_name), None)
     header = ["encoder", *(table.metrics or ["score"]), *[f"gain over {baseline_name}"] * bool(baseline)]
     header += ["seeds", "input px", "params (M)", "cost"]
-    lines, notes = [], data_cautions(table)
+    lines, notes = [], [f"every encoder: {note}" for note in data_cautions(table)]
     for entry in table.entries.values():
         line = [Cell(entry.name), Cell(_absence(entry), entry=entry)]
         if entry.scores:
