@@ -12,7 +12,7 @@ from contextlib import suppress
 from ge2ae.cli import main
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["ge2ae.plugin", "ge2ae.benchmark.run", "torch._dynamo"])
+FORKS.set_forkserver_preload(["ge2ae.plugin", "ge2ae.runs.run", "torch._dynamo"])
 PATIENCE_SECONDS = 180
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ge2ae.benchmark.records import DatasetEntry, EncoderEntry, Hardware, Record, write_record
-from ge2ae.storage import fingerprint
+from ge2ae.records.result import DatasetEntry, EncoderEntry, Hardware, Record, write_record
+from ge2ae.utils.storage import fingerprint
 
 ODD_NAMES = ["<script>alert(1)</script>", "=1+1", "a|b", "50%_&", "$(x)", "模型", "*x* _y_ `z` [l](u) \\ &amp; {#}~^"]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zlib
@@ -42,6 +43,15 @@ def ge2ae(*arguments):
 
 def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
+
+
+def install_example_plugin(folder):
+    """Into a folder of its own, which is returned, so that only a process with that on its path has it."""
+    source = shutil.copytree(ROOT / "examples/plugin", folder / "source")
+    done = python("-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", folder / "site", source)
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(source)
+    return folder / "site"
 
 
 def tool(name, *arguments, status=0, gpus=2):

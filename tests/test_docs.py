@@ -39,7 +39,9 @@ def test_links_paths_and_commands(page):
         assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-    for path in re.findall(r"(?<![\w/])(?:mm_configs|tools|tests|results|ge2ae)/[\w./-]+\.(?:py|sh|toml)", text):
+    for path in re.findall(
+        r"(?<![\w/])(?:examples|mm_configs|tools|tests|results|ge2ae)/[\w./-]+\.(?:py|sh|toml)", text
+    ):
         assert (ROOT / path).is_file(), path
     for words in commands(text):
         args = build_parser().parse_args(words)

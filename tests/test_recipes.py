@@ -7,14 +7,14 @@ import torch
 import yaml
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.keywords import check_keywords
-from ge2ae.benchmark.plan import plan_run
-from ge2ae.benchmark.tasks import find_task
 from ge2ae.encoders import backbone
 from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
 from ge2ae.jobs.suite import read_suite
 from ge2ae.models.architecture import Normalization, named_architecture
+from ge2ae.recipes.configs import load_config
+from ge2ae.recipes.keys import check_keys
+from ge2ae.recipes.plan import plan_run
+from ge2ae.tasks import find_task
 from tests.support import ROOT
 
 CONFIGS = ROOT / "mm_configs"
@@ -40,7 +40,7 @@ def built(shapes):
         recipe.data_root = str(shapes[find_task(recipe.task).labels])
         recipe.encoder = None if recipe.task == "pretrain" else f"random:{arch}"
         cfg = plan_run(recipe, recipe.encoder and encoder).config
-        check_keywords(cfg)
+        check_keys(cfg)
         with pytest.MonkeyPatch.context() as patch, DefaultScope.overwrite_default_scope(cfg.default_scope):
             patch.setattr(backbone, "encoder_in_use", lambda source: encoder)
             for loader in filter(None, (cfg.get("train_dataloader"), cfg.get("val_dataloader"))):

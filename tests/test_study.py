@@ -7,10 +7,10 @@ from statistics import mean, stdev
 
 import pytest
 
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.pretraining import CONFIG
-from ge2ae.benchmark.records import read_record
 from ge2ae.jobs.suite import read_suite
+from ge2ae.recipes.configs import load_config
+from ge2ae.recipes.pretraining import CONFIG
+from ge2ae.records.result import read_record
 from results.update import BLOCK, PAGE, with_current_tables
 from tests.support import ROOT, ge2ae
 

@@ -11,9 +11,9 @@ from ge2ae.analysis.classifiers import Classifier, open_classifier, spoken
 from ge2ae.analysis.figures import new_figure, plain, show
 from ge2ae.analysis.images import crops, normalised
 from ge2ae.analysis.request import Finding, Request
-from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import as_grid
 from ge2ae.models.vit import ViT
+from ge2ae.utils.errors import UserError, some_of
 
 USUAL_IMAGES, USUAL_CLASSES = 4, 2
 
@@ -90,6 +90,6 @@ def _figure(found: dict[str, list[list[dict[str, Any]]]], pictures: dict[str, Te
             )
             show(axes, picture.mean(0), cmap="gray")
             show(axes, heat[0, 0, : picture.shape[1], : picture.shape[2]], cmap="inferno", alpha=0.65)
-            title = f"{name}\n" * (index == 0) + f"{spoken(each['class'])[:20]} {each['probability']:.0%}"
+            title = (f"{name}\n" if index == 0 else "") + f"{spoken(each['class'])[:20]} {each['probability']:.0%}"
             axes.set_title(plain(title), fontsize=8)
     return figure

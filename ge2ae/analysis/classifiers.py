@@ -9,19 +9,19 @@ from mmengine.device import get_device
 from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
-from ge2ae.benchmark.adjustments import antialias_rule
-from ge2ae.benchmark.records import FILE_NAME as RECORD_NAME
-from ge2ae.benchmark.records import read_record
-from ge2ae.benchmark.tasks import find_task
-from ge2ae.benchmark.weights import load_classifier_into
 from ge2ae.encoders.backbone import Ge2AEBackbone
-from ge2ae.encoders.sources import absolute_source, open_encoder
+from ge2ae.encoders.exporters import USUAL_CROP_RATIO
+from ge2ae.encoders.parts import load_classifier_into
+from ge2ae.encoders.sources import open_encoder
 from ge2ae.encoders.stored import CLASSIFIER
-from ge2ae.errors import UserError
 from ge2ae.models.encoder import Encoder
+from ge2ae.models.probes import KNNHead
 from ge2ae.prediction.models import load_run
-
-USUAL_CROP_RATIO = 224 / 256
+from ge2ae.recipes.adjustments import antialias_rule
+from ge2ae.records.result import FILE_NAME as RECORD_NAME
+from ge2ae.records.result import read_record
+from ge2ae.tasks import find_task
+from ge2ae.utils.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,12 @@ def open_classifier(name: str, source: str) -> Classifier:
     if record and find_task(record.task).labels == "classes":
         run = load_run(Path(source))
         evaluation = (record.image_size, run.config.eval_crop_ratio)
-        return Classifier(run.model.backbone.encoder, run.model, run.classes, *evaluation, record.task != "knn")
+        is_differentiable = not isinstance(run.model.head, KNNHead)
+        return Classifier(run.model.backbone.encoder, run.model, run.classes, *evaluation, is_differentiable)
     stored = open_encoder(source)
     if (part := stored.parts.get(CLASSIFIER)) is None:
         raise UserError(f"{name} has no classifier. Give the folder of a `linear` or `finetune` run of it.")
-    backbone = Ge2AEBackbone(absolute_source(source), part.settings["output"], antialias=antialias_rule(stored))
+    backbone = Ge2AEBackbone(stored, part.settings["output"], antialias=antialias_rule(stored))
     backbone.eval().to(get_device())
     head = nn.Linear(stored.architecture.width, len(part.settings["classes"]), device=get_device())
     load_classifier_into(backbone, head, part)

@@ -1,7 +1,6 @@
 """One look for all figures, and the files that an analysis writes."""
 
 import importlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ from matplotlib.figure import Figure
 
 from ge2ae.analysis import KINDS
 from ge2ae.analysis.request import Finding, Request
-from ge2ae.errors import UserError
-from ge2ae.storage import atomic_path, write_json
+from ge2ae.utils.ownership import check_may_replace
+from ge2ae.utils.storage import atomic_path, write_json
 
 FORMAT_VERSION = 1
 STYLE: Any = {
@@ -29,8 +28,8 @@ STYLE: Any = {
 def analyze(kind: str, request: Request, out: Path) -> Finding:
     """Writes `KIND.png`, `KIND.pdf` and `KIND.json` into `out`."""
     numbers, pictures = out / f"{kind}.json", [out / f"{kind}.{suffix}" for suffix in ("png", "pdf")]
-    if not _is_ours(numbers, kind) and (taken := [path for path in (numbers, *pictures) if path.exists()]):
-        raise UserError(f"{taken[0]} exists, and analyze did not write it. Give another --out.")
+    mark = f'"analysis": "{kind}"'
+    check_may_replace([numbers, *pictures], numbers, mark, writer="analyze", cure="Give another --out.")
     with matplotlib.rc_context(STYLE):
         finding = importlib.import_module(f"ge2ae.analysis.{KINDS[kind][0]}").analyze(request)
         write_json(numbers, {"format_version": FORMAT_VERSION, "analysis": kind, **finding.numbers}, indent=None)
@@ -55,11 +54,4 @@ def show(axes: Any, picture: Any, **options: Any) -> None:
 
 def plain(text: str) -> str:
     """Matplotlib reads `$…$` as a formula, and leaves a label that starts with `_` out of a legend."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
-
-
-def _is_ours(path: Path, kind: str) -> bool:
-    try:
-        return json.loads(path.read_bytes())["analysis"] == kind
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")

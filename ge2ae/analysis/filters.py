@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ge2ae.analysis.figures import plain
 from ge2ae.analysis.request import Finding, Request
-from ge2ae.benchmark.weights import autoencoder
+from ge2ae.encoders.parts import autoencoder
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import GFNetArchitecture
 from ge2ae.models.fourier import FourierFilter
+from ge2ae.utils.errors import UserError
 
 CHANNELS, MOST_BANDS, TILE = 24, 7, 56
 

@@ -10,19 +10,18 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import functional as F
 
-from ge2ae.benchmark.values import LARGEST_NATIVE_SIZE
-from ge2ae.console import tracked
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import sample_rgb
 from ge2ae.engine.devices import default_workers
-from ge2ae.models.architecture import Grid, as_grid
+from ge2ae.models.architecture import Grid, as_grid, native_size
 from ge2ae.models.encoder import Encoder
+from ge2ae.utils.console import tracked
 
 BATCH_SIZE = 32
 
 
 def input_size(encoder: Encoder, asked: int | None) -> Grid:
-    return as_grid(asked or min(*encoder.architecture.image_size, LARGEST_NATIVE_SIZE))
+    return as_grid(asked or native_size(encoder.architecture))
 
 
 def crops(samples: Sequence[Sample], size: Grid, crop_ratio: float = 1.0) -> Tensor:

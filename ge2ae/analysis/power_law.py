@@ -10,7 +10,7 @@ from ge2ae.analysis.figures import new_figure, plain
 from ge2ae.analysis.images import batches, input_size, normalised
 from ge2ae.analysis.moments import Comoment
 from ge2ae.analysis.request import Finding, Request
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 FEWEST_IMAGES = 500
 #: An eigenvalue is well estimated only if its rank is far below the number of images.

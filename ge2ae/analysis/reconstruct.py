@@ -9,7 +9,7 @@ from torch import Tensor
 from ge2ae.analysis.figures import new_figure, plain, show
 from ge2ae.analysis.images import crops, normalised
 from ge2ae.analysis.request import Finding, Request
-from ge2ae.benchmark.weights import autoencoder
+from ge2ae.encoders.parts import autoencoder
 
 USUAL_IMAGES = 3
 VIEWS = ("pixels", "spectrum", "phase only")
@@ -39,11 +39,11 @@ def analyze(request: Request) -> Finding:
         pictures = model.reconstruct(images, torch.Generator().manual_seed(request.seed), request.paste)
         truth, masked = pictures.pop("input").cpu(), pictures.pop("masked").cpu()
         if shown_geometry != (geometry := (vit.image_size, vit.patch_size)):  # Equal grids get equal masks.
-            prefix, shown_geometry = f"{name}\n" * bool(columns), geometry
+            prefix, shown_geometry = f"{name}\n" if columns else "", geometry
             columns |= {f"{prefix}input": truth, f"{prefix}masked": masked}
         errors[name] = {"norm_pix": model.norm_pix}
         for decoder, picture in pictures.items():
-            columns[f"{name}\n{decoder.replace('_', ' ')}" + "*" * model.norm_pix] = picture.cpu()
+            columns[f"{name}\n{decoder.replace('_', ' ')}" + ("*" if model.norm_pix else "")] = picture.cpu()
             errors[name][f"{decoder}_mse"] = (picture.cpu() - truth).square().mean((1, 2, 3)).tolist()
     names = [sample.get("img_path") for sample in samples]
     settings = {"mask_ratio": request.mask_ratio, "seed": request.seed, "pasted": request.paste}

@@ -7,14 +7,14 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ge2ae.benchmark.adjustments import antialias_rule
-from ge2ae.console import say
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.encoders.sources import open_encoder, split_name
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
+from ge2ae.recipes.adjustments import antialias_rule
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
 
 MOST_IMAGES_SHOWN = 32
 
@@ -47,7 +47,7 @@ class Request:
             raise UserError("This analysis needs images. Give their folder after the kind.")
         dataset = read_dataset(labels, self.images, self.data_options)
         for note in dataset.all_notes:
-            say(note)
+            log(note)
         train, *scored = (Split(split.name, list(dataset.decodable(split.samples))) for split in dataset.splits)
         return replace(dataset, train=train, eval=next(iter(scored), None))
 

@@ -9,8 +9,8 @@ from ge2ae.analysis.figures import new_figure, plain
 from ge2ae.analysis.images import BATCH_SIZE, batches, normalised
 from ge2ae.analysis.request import Finding, Request
 from ge2ae.data.dataset import Sample
-from ge2ae.errors import UserError, some_of
 from ge2ae.models.architecture import as_grid
+from ge2ae.utils.errors import UserError, some_of
 
 USUAL_SIZES = range(128, 449, 64)
 #: With fewer, the 95% sampling error of an accuracy passes 10 points.

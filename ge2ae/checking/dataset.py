@@ -8,13 +8,14 @@ from functools import cached_property, partial
 from statistics import median
 
 from ge2ae.checking.samples import Examined, Fault, examine
-from ge2ae.console import tracked
-from ge2ae.cores import usable_cores
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
 from ge2ae.data.masks import IGNORED
-from ge2ae.errors import some_of
-from ge2ae.limits import most_skipped_images
+from ge2ae.data.samples import OWN_LABELS
+from ge2ae.utils.console import tracked
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import some_of
+from ge2ae.utils.limits import most_skipped_images
 
 SAMPLES_AT_ONCE = 32
 MOST_CLASSES_LISTED = 20
@@ -53,7 +54,8 @@ class Report:
         """What would stop a run. Training skips a few unreadable images, and evaluation none."""
         training, *scored = (len(tally.faults[Fault.UNREADABLE]) for tally in self.tallies)
         too_many = any(scored) or training > most_skipped_images(len(self.dataset.train.samples))
-        return [Fault.UNREADABLE] * too_many + [fault for fault in (Fault.SIZE, Fault.MASK) if self.found(fault)]
+        stopping = (Fault.UNREADABLE, Fault.SIZE, Fault.MASK) if too_many else (Fault.SIZE, Fault.MASK)
+        return [fault for fault in stopping if self.found(fault)]
 
     def lines(self) -> Iterator[str]:
         """The summary comes last, where a long list of faults cannot push it off the screen."""
@@ -66,7 +68,9 @@ class Report:
         for tally in (tally for tally in self.tallies if tally.sizes):
             smallest, largest = (pick(tally.sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
             yield f"{tally.split.name}: from {smallest[0]}×{smallest[1]} to {largest[0]}×{largest[1]} pixels."
-            yield from self._balance(tally) if self.dataset.classes else ()
+            yield from self._balance(tally) if self.dataset.classes and self.labels in COUNTED else ()
+        if self.labels not in OWN_LABELS:
+            yield f"Only the images were decoded. A smoke run tries the labels of the kind {self.labels!r}."
         yield from (f"{fault.value}: {len(self.found(fault))}." for fault in filter(self.found, Fault))
 
     def _balance(self, tally: Tally) -> Iterator[str]:

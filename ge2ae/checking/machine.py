@@ -14,10 +14,12 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-import ge2ae
-from ge2ae.cores import usable_cores
-from ge2ae.errors import UserError
 from ge2ae.jobs.attempt import ONE_NODE, cause_of_failure
+from ge2ae.tasks import all_tasks
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.plugins import plugins
+from ge2ae.utils.version import VERSION
 
 SHOWN_LIBRARIES = ("torch", "torchvision", "timm", "mmengine", "mmcv-lite", "mmdet", "mmsegmentation", "mmpretrain")
 #: A loader with 12 workers holds 24 batches of 128 crops, and eight of them share a node.
@@ -45,6 +47,7 @@ def examine_machine(work_dir: Path) -> Iterator[Finding]:
         cure = "" if isinstance(error, UserError) else "Install into a new environment, as `make setup` does."
         yield Finding("PROBLEM", "import", f"{type(error).__name__}: {error}", cure)
         return
+    yield from _plugins()
     yield from (_devices(), _precision(), _ops())
     yield _two_processes()
 
@@ -61,8 +64,19 @@ def _versions() -> Iterator[Finding]:
             yield Finding("warning", "versions", text, f"Run: pip install '{wanted}'")
         if found and wanted.name in SHOWN_LIBRARIES:
             installed.append(f"{wanted.name} {found}")
-    ours = [f"ge2ae {ge2ae.__version__}", f"Python {platform.python_version()}"]
+    ours = [f"ge2ae {VERSION}", f"Python {platform.python_version()}"]
     yield Finding("ok", "versions", ", ".join([*ours, *installed]))
+
+
+def _plugins() -> Iterator[Finding]:
+    all_tasks()  # A task whose name is taken shows only then.
+    for plugin in plugins():
+        if plugin.problem:
+            yield Finding(
+                "warning", "plug-in", f"{plugin} is left out, since {plugin.problem}", "Mend or uninstall it."
+            )
+        else:
+            yield Finding("ok", "plug-in", str(plugin))
 
 
 def _free_space(topic: str, folder: Path, enough_gb: float, cure: str) -> Finding:

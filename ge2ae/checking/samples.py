@@ -11,7 +11,7 @@ from pycocotools import mask as rle
 
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import read_mask_and_palette, sample_image
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 #: Annotation tools round, so a box may stick out by this many pixels unremarked.
 SLACK = 2

@@ -1,7 +1,6 @@
 """A sheet of samples with their labels, on which a misread label shows at a glance."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +12,15 @@ from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.drawing import Drawing
 from ge2ae.data.images import read_mask, sample_rgb
 from ge2ae.data.splits import evenly_spaced
-from ge2ae.errors import UserError
-from ge2ae.storage import atomic_path
+from ge2ae.utils.ownership import check_may_replace
+from ge2ae.utils.storage import atomic_path
 
 COLUMNS, SAMPLES_OF_A_SPLIT, TILE, GAP = 4, 8, 360, 6
 SOFTWARE = "ge2ae check"
 
 
 def check_may_write(path: Path) -> None:
-    with suppress(OSError), Image.open(path) as image:
-        if image.info.get("Software") == SOFTWARE:
-            return
-    if path.exists():
-        raise UserError(f"{path} exists, and is no sheet that check drew. Give another --out.")
+    check_may_replace([path], path, f"Software\0{SOFTWARE}", writer="check", cure="Give another --out.")
 
 
 def draw_sheet(dataset: Dataset, path: Path) -> None:

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 
-import ge2ae
 from ge2ae.cli import (
     analyze,
     benchmark,
@@ -18,14 +17,15 @@ from ge2ae.cli import (
     test,
     train,
 )
-from ge2ae.exits import exit_status
+from ge2ae.utils.exits import exit_status
+from ge2ae.utils.version import VERSION
 
 COMMANDS = (demo, doctor, check, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ge2ae", description="Pre-train a ViT with Ge²-AE, and see how it transfers.")
-    parser.add_argument("--version", action="version", version=f"ge2ae {ge2ae.__version__}")
+    parser.add_argument("--version", action="version", version=f"ge2ae {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         name = command.__name__.rpartition(".")[2]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ge2ae.analysis import KINDS
 from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
-from ge2ae.console import say
+from ge2ae.utils.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,4 +41,4 @@ def run(args: argparse.Namespace) -> None:
     )
     for line in analyze(args.kind, request, args.out).summary:
         print(line)
-    say(f"Wrote {args.out / args.kind}.{{png,pdf,json}}.")
+    log(f"Wrote {args.out / args.kind}.{{png,pdf,json}}.")

@@ -5,14 +5,20 @@ import os
 from dataclasses import fields
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ge2ae.console import is_first_rank
 from ge2ae.data.options import DataOptions, check_dataset_names, options_for
 from ge2ae.encoders.options import OPTIONS
-from ge2ae.errors import UserError
+from ge2ae.utils.console import is_first_rank
+from ge2ae.utils.errors import UserError
 
-ENCODER_HELP = "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, random:ARCH or random:E"
+if TYPE_CHECKING:
+    from mmengine import Config
+
+ENCODER_HELP = (
+    "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, py:MODULE:FUNCTION, random:ARCH or "
+    "random:E"
+)
 
 
 def positive(text: str) -> int:
@@ -86,6 +92,9 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
     """`--cfg-options` as OpenMMLab reads them, and the flags that are config keys."""
+    flags = given({"precision": args.precision, "verbose": args.verbose or None, "log_to": args.log_to})
+    if not args.cfg_options:
+        return flags
     from mmengine import DictAction
 
     if malformed := [option for option in args.cfg_options if "=" not in option]:
@@ -95,14 +104,14 @@ def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
         DictAction([], "options")(None, parsed, args.cfg_options)
     except AssertionError as error:
         raise UserError(f"--cfg-options cannot be read: {error}") from error
-    return parsed.options | given({"precision": args.precision, "verbose": args.verbose or None, "log_to": args.log_to})
+    return parsed.options | flags
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value is not None}
 
 
-def set_inputs(cfg: Any, args: argparse.Namespace) -> None:
+def set_inputs(cfg: "Config", args: argparse.Namespace) -> None:
     """Put `--encoder`, `--data-root` and their options into a recipe."""
     if args.encoder:
         cfg.update(encoder=args.encoder, encoder_name=None)

@@ -1,23 +1,24 @@
 """Run encoders on tasks and write the leaderboard. The same command again does only what is missing."""
 
 import argparse
-import os
 from pathlib import Path
 
-from ge2ae.benchmark.tasks import all_tasks
+from ge2ae import api
 from ge2ae.cli.arguments import ENCODER_HELP, add_run_arguments, cfg_options, positive
-from ge2ae.data.options import check_dataset_names, options_for
-from ge2ae.errors import UserError, some_of
-from ge2ae.jobs.suite import Suite, Transfer, read_suite
+from ge2ae.jobs.request import transfer_step
+from ge2ae.jobs.suite import Transfer
+from ge2ae.tasks import built_in_tasks
+from ge2ae.utils.errors import UserError
 
-KINDS = [kind for kind, task in all_tasks().items() if task.presets]
+#: Ours alone, since `--help` imports no plug-in.
+KINDS = [task.kind for task in sorted(built_in_tasks(), key=lambda task: task.rank) if task.presets]
 
 
 def task_on_data(text: str) -> Transfer:
-    kind, _, root = text.partition(":")
-    if kind not in KINDS or not root:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KIND:DATA_DIR, with KIND one of {', '.join(KINDS)}")
-    return Transfer(kind=kind, data=root)
+    try:
+        return transfer_step(text)
+    except UserError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=task_on_data,
         metavar="KIND:DATA_DIR",
-        help=f"KIND is one of {', '.join(KINDS)} (repeatable)",
+        help=f"KIND is one of {', '.join(KINDS)}, or a plug-in's (repeatable)",
     )
     what.add_argument("--data", action="append", default=[], metavar="NAME=DIR", help="where a suite's data set is")
     what.add_argument("--seeds", type=positive, help="runs of each task that trains (default: 1)")
@@ -65,42 +66,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise UserError("benchmark starts its own processes. Run it once, with --devices N for each run.")
     if (args.slurm_option or args.no_wait) and not args.slurm:
         raise UserError("--slurm-option and --no-wait need --slurm.")
-    suite = _suite(args)
-
-    from ge2ae.encoders.sources import RANDOM, assign_options, split_name
-    from ge2ae.jobs.benchmark import Launch, run_benchmark
-    from ge2ae.jobs.slurm import Cluster
-
-    twins = [e for e in suite.encoders if split_name(e)[1] in {RANDOM + step.name for step in suite.pretrain}]
-    assigned = iter(assign_options([e for e in suite.encoders if e not in twins], args.encoder_option))
-    suite.encoders = [encoder if encoder in twins else next(assigned) for encoder in suite.encoders]
-    cluster = Cluster.parse(args.slurm_option) if args.slurm else None
-    launch = Launch(args.devices or 1, args.jobs, cluster, not args.no_wait, args.dry_run, cfg_options(args))
-    run_benchmark(suite, args.out, launch)
-
-
-def _suite(args: argparse.Namespace) -> Suite:
-    suite = read_suite(args.suite) if args.suite else Suite()
-    for name, _, folder in (text.partition("=") for text in args.data):
-        if name not in suite.data or not folder:
-            raise UserError(f"--data takes NAME=DIR, and the suite's names are: {some_of(suite.data, 20) or 'none'}.")
-        suite.data[name] = folder
-    suite.encoders += args.encoder
-    suite.tasks += args.task
-    for key in ("seeds", "preset", "sweep", "baseline"):
-        setattr(suite, key, getattr(args, key) or getattr(suite, key))
-    if suite.sweep == 1:
-        raise UserError("--sweep 1 leaves nothing to choose. Give 3 or more.")
-    steps = [*suite.pretrain, *suite.tasks]
-    check_dataset_names(map(suite.root, steps), args.data_option)
-    for step in steps:
-        step.data_options = step.data_options | options_for(suite.root(step), args.data_option)
-        step.devices = args.devices or step.devices
-    for task in suite.tasks:
-        task.seeds = args.seeds or task.seeds
-    suite.check()
-    return suite
+    api.evaluate(
+        args.encoder,
+        [f"{step.kind}:{step.data}" for step in args.task],
+        out=args.out,
+        seeds=args.seeds,
+        preset=args.preset,
+        baseline=args.baseline,
+        sweep=args.sweep,
+        suite=args.suite,
+        data=dict(text.partition("=")[::2] for text in args.data),
+        data_options=args.data_option,
+        encoder_options=args.encoder_option,
+        cfg_options=cfg_options(args),
+        devices=args.devices,
+        jobs=args.jobs,
+        slurm=args.slurm_option if args.slurm else None,
+        wait=not args.no_wait,
+        dry_run=args.dry_run,
+        print_tables=True,
+    )

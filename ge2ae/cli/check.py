@@ -1,23 +1,31 @@
 """Read a whole data set and report what is wrong with it. The status is 2 if a run would stop on it."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
-from ge2ae.benchmark.tasks import all_tasks, find_task
 from ge2ae.cli.arguments import add_data_option, data_options
 from ge2ae.data.options import dataset_name
-from ge2ae.errors import UserError
+from ge2ae.tasks import all_tasks, find_task
+from ge2ae.utils.errors import UserError
+
+
+class _Kinds:
+    """Looked up only for this command, since `ge2ae --help` imports no plug-in."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(all_tasks())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA_DIR")
-    parser.add_argument("--task", required=True, choices=all_tasks(), help="which decides how it is read")
+    parser.add_argument("--task", required=True, choices=_Kinds(), metavar="KIND", help="one of %(choices)s")
     parser.add_argument("--out", type=Path, help="a PNG file for the samples (default: work_dirs/check/DATASET.png)")
     add_data_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.checking.dataset import check_dataset
+    from ge2ae.checking.dataset import COUNTED, check_dataset
     from ge2ae.checking.sheet import check_may_write, draw_sheet
     from ge2ae.data.reading import read_dataset
 
@@ -27,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     report = check_dataset(read_dataset(labels, args.data, data_options(args, args.data)), labels)
     print("\n".join(report.lines()), flush=True)
     draw_sheet(report.dataset, sheet)
-    print(f"Look at the labels in {sheet}.", flush=True)
+    print(f"Look at the {'labels' if labels in COUNTED else 'images'} in {sheet}.", flush=True)
     report.audit.check()
     if obstacles := [fault.value.lower() for fault in report.obstacles()]:
         raise UserError(f"A run would stop on the {' and the '.join(obstacles)} above. Mend or remove them.")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"{finding.verdict:8}{finding.topic:15}{finding.text}", flush=True)
         if finding.cure:
             print(f"{'':23}{finding.cure}", flush=True)
-        problems += [finding.topic] * (finding.verdict == "PROBLEM")
+        if finding.verdict == "PROBLEM":
+            problems.append(finding.topic)
     if problems:
         raise UserError(f"Training will not work until these are mended: {', '.join(problems)}.")

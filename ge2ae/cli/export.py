@@ -1,21 +1,24 @@
-"""Write an encoder, without its classifier or decoders, in another library's format."""
+"""Write an encoder in another library's format, or with --keep-head a whole classifier or segmenter."""
 
 import argparse
 from pathlib import Path
 
 from ge2ae.cli.arguments import ENCODER_HELP, add_encoder_option, with_encoder_options
-from ge2ae.encoders.exporters import MODULES, export
+from ge2ae.encoders.exporters import MODULES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("encoder", help=ENCODER_HELP)
     parser.add_argument("--format", choices=MODULES, required=True, help="ge2ae is an encoder file, with all its parts")
     parser.add_argument("--out", type=Path, required=True, help="a new folder for timm and hf, else a new file")
+    parser.add_argument(
+        "--keep-head", action="store_true", help="keep a run's classifier, or for onnx its segmentation head too"
+    )
     add_encoder_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.encoders.sources import open_encoder
+    from ge2ae.prediction.export import export
 
-    encoder = open_encoder(with_encoder_options(args, args.encoder) or args.encoder)
-    print(f"Load it with: {export(encoder, args.format, args.out)}")
+    source = with_encoder_options(args, args.encoder) or args.encoder
+    print(f"Load it with: {export(source, args.format, args.out, args.keep_head)}")

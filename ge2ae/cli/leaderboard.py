@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.errors import UserError, some_of
-from ge2ae.storage import write_text
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.storage import write_text
 
 SUFFIXES = ("md", "html", "tex", "csv", "json")
 
@@ -40,6 +40,6 @@ def run(args: argparse.Namespace) -> None:
     text = FORMATS[args.format or suffix](board)
     if args.out:
         # Without the mark, Excel reads a CSV file in the system's own encoding.
-        write_text(args.out, "\ufeff" * (suffix == "csv" and not text.isascii()) + text)
+        write_text(args.out, f"\ufeff{text}" if suffix == "csv" and not text.isascii() else text)
     else:
         print(text, end="")

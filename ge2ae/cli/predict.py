@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from ge2ae.cli.arguments import add_data_option, add_encoder_option, with_encoder_options
-from ge2ae.console import say
 from ge2ae.data.options import options_for
+from ge2ae.utils.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +21,4 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.prediction.predict import predict
 
     model, options = with_encoder_options(args, args.model) or args.model, options_for(args.images[0], args.data_option)
-    say(f"Wrote {predict(model, args.images, args.out, args.threshold, options)}.")
+    log(f"Wrote {predict(model, args.images, args.out, args.threshold, options)}.")

@@ -9,7 +9,7 @@ from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.run import main as torchrun
 
-from ge2ae.exits import heeded_signals
+from ge2ae.utils.exits import heeded_signals
 
 
 def main(arguments: list[str]) -> int:

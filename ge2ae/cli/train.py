@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ge2ae.cli.arguments import add_config_arguments, cfg_options, given, print_scores, set_inputs, with_encoder_options
-from ge2ae.console import say
+from ge2ae.utils.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.benchmark import run, stock
-    from ge2ae.benchmark.configs import load_config
-    from ge2ae.benchmark.plan import plan_run
+    from ge2ae.recipes.configs import load_config
+    from ge2ae.recipes.plan import plan_run
+    from ge2ae.runs import run, stock
 
     cfg = load_config(args.config, cfg_options(args) | given({"randomness.seed": args.seed}))
     folder = args.work_dir or Path(cfg.get("work_dir") or Path("work_dirs", Path(args.config).stem))
@@ -39,4 +39,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         stock.set_inputs(cfg, with_encoder_options(args, args.encoder), bool(args.data_root or args.data_option))
         print_scores(stock.train(cfg, folder, resume, args.launcher, not args.no_validate, checkpoint))
-    say(f"The run is in {folder}.")
+    log(f"The run is in {folder}.")

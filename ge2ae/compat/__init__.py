@@ -13,4 +13,4 @@ from ge2ae.compat import checkpoints, mmcv_ops, multimodal, spawn  # noqa: E402
 mmcv_ops.install()
 multimodal.switch_off()
 checkpoints.install()
-spawn.inherit_repairs()
+spawn.install()

@@ -7,7 +7,7 @@ Only the ground truth is built here; pycocotools does the scoring.
 
 import copy
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 from unittest.mock import patch
@@ -31,33 +31,34 @@ class InstancesCocoMetric(CocoMetric):
         try:
             # pycocotools prints its progress. The rounding is deep inside one long method.
             with redirect_stdout(io.StringIO()), patch.object(coco_metric, "round", _unrounded, create=True):
-                self._coco_api = self._ground_truth([truth for truth, _ in results])
+                self._coco_api = ground_truth([truth for truth, _ in results], self.cat_ids)
                 return super().compute_metrics(results)
         finally:
             self._coco_api = None  # `process` collects the ground truth only while this is unset.
 
-    def _ground_truth(self, images: list[dict[str, Any]]) -> COCO:
-        annotations: list[dict[str, Any]] = []
-        for image in images:
-            for instance in image["anns"]:
-                left, top, right, bottom = instance["bbox"]
-                annotations.append(
-                    {
-                        "id": len(annotations) + 1,  # pycocotools reads id 0 as "no match".
-                        "image_id": image["img_id"],
-                        "category_id": instance["bbox_label"],
-                        "bbox": [left, top, right - left, bottom - top],
-                        "segmentation": copy.deepcopy(instance["mask"]),
-                        "area": instance["area"],
-                        "iscrowd": instance["ignore_flag"],
-                    }
-                )
-        coco = COCO()
-        coco.dataset = {
-            "info": {},
-            "images": [{"id": i["img_id"], "width": i["width"], "height": i["height"]} for i in images],
-            "categories": [{"id": i, "name": name} for i, name in enumerate(self.dataset_meta["classes"])],
-            "annotations": annotations,
-        }
-        coco.createIndex()
-        return coco
+
+def ground_truth(images: list[dict[str, Any]], labels: Iterable[int]) -> COCO:
+    annotations: list[dict[str, Any]] = []
+    for image in images:
+        for instance in image["anns"]:
+            left, top, right, bottom = instance["bbox"]
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,  # pycocotools reads id 0 as "no match".
+                    "image_id": image["img_id"],
+                    "category_id": instance["bbox_label"],
+                    "bbox": [left, top, right - left, bottom - top],
+                    "segmentation": copy.deepcopy(instance["mask"]),
+                    "area": instance["area"],
+                    "iscrowd": instance["ignore_flag"],
+                }
+            )
+    coco = COCO()
+    coco.dataset = {
+        "info": {},
+        "images": [{"id": i["img_id"], "width": i["width"], "height": i["height"]} for i in images],
+        "categories": [{"id": label, "name": str(label)} for label in labels],
+        "annotations": annotations,
+    }
+    coco.createIndex()
+    return coco

@@ -11,8 +11,8 @@ from mmengine.runner import Runner
 from submitit.slurm.slurm import SlurmJobEnvironment
 from torch import nn
 
-from ge2ae.errors import UserError
-from ge2ae.slurm_port import port_of_job
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.slurm_port import port_of_job
 
 
 def join_process_group(launcher: str, patience: timedelta = timedelta(minutes=30)) -> None:

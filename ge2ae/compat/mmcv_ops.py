@@ -14,7 +14,7 @@ import torch
 import torchvision.ops
 from torch import Tensor
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 NAME = "mmcv._ext"
 AVERAGE_POOLING = 1

@@ -1,6 +1,6 @@
 """Defect: mmcv requires OpenCV's desktop build, whose import fails on a server without libGL."""
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def require() -> None:

@@ -2,14 +2,29 @@
 
 import importlib
 import multiprocessing
-from typing import Any
+from functools import wraps
+
+from mmengine.runner import Runner
 
 
 class _ImportsRepairs:
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return importlib.import_module, ("ge2ae.compat",)
 
 
 def inherit_repairs() -> None:
     # A child process gets a copy of `_config`, and unpickles it before its target's arguments.
     multiprocessing.current_process()._config["ge2ae"] = _ImportsRepairs()  # type: ignore[attr-defined]
+
+
+def install() -> None:
+    """Only for a runner that spawns its workers, since every child process then imports OpenMMLab."""
+    setup_env = Runner.setup_env
+
+    @wraps(setup_env)
+    def setup_env_for_workers(runner: Runner, env_cfg: dict[str, object]) -> None:
+        setup_env(runner, env_cfg)
+        if multiprocessing.get_start_method() != "fork" or "multiprocessing_context" in str(runner.cfg):
+            inherit_repairs()
+
+    Runner.setup_env = setup_env_for_workers

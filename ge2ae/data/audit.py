@@ -11,7 +11,7 @@ import numpy as np
 from ge2ae.data.contents import UNREAD
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 #: Of the scored images. Public sets have a few, and must still be usable.
 MOST_DUPLICATES = 0.05
@@ -149,7 +149,7 @@ def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Fo
 
 
 def _label(sample: Sample) -> object:
-    return [sample.get(key) for key in ("gt_label", "instances", "seg_map_path")]
+    return {key: value for key, value in sample.items() if key not in ("img_path", "img_id", "rgb")}
 
 
 def _relative(path: str, dataset: Dataset) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from ge2ae.errors import UserError
-from ge2ae.limits import LARGEST_COORDINATE, MOST_PIXELS, read_annotations
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.limits import LARGEST_COORDINATE, MOST_PIXELS, read_annotations
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-LARGEST_COORDINATE, le=LARGEST_COORDINATE)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST_COORDINATE)]

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ge2ae.console import Progress, say, tracked
 from ge2ae.data.images import peak_and_transparency
-from ge2ae.errors import UserError, some_of
-from ge2ae.locks import lock
-from ge2ae.storage import atomic_path
+from ge2ae.utils.console import Progress, log, tracked
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.locks import lock
+from ge2ae.utils.storage import atomic_path
 
 CACHE_VARIABLE = "GE2AE_CACHE"
 #: `ctime` notices an edit whose `mtime` was set back, as by `cp -p` or `rsync -t`.
@@ -43,8 +43,8 @@ def file_facts(root: Path, paths: Sequence[str]) -> np.ndarray:
         try:  # Of several ranks or jobs, one reads the files, and the others find its results.
             stack.enter_context(lock(cache.with_suffix(".lock"), wait=True))
         except OSError as error:
-            say(f"{cache.parent} cannot be written ({error.strerror}), so each start reads all the data again.")
-            say(f"Name another folder in the variable {CACHE_VARIABLE}.")
+            log(f"{cache.parent} cannot be written ({error.strerror}), so each start reads all the data again.")
+            log(f"Name another folder in the variable {CACHE_VARIABLE}.")
         known = _load(cache)
         for rows in _read_in_batches(facts, _recall(facts, known), paths):
             known = _merged(known, rows[_has_settled(rows, started)])

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from ge2ae.data.decoding import choose_decoding
 from ge2ae.data.images import Decoding
 from ge2ae.data.options import DataOptions
 from ge2ae.data.samples import Labels, Sample, Split
+from ge2ae.utils.plugins import collect
 
-__all__ = ["Dataset", "Labels", "Layout", "Sample", "Split"]
+__all__ = ["Dataset", "Labels", "Layout", "Sample", "Split", "all_layouts"]
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,14 @@ class Dataset:
         return [sample for split in self.splits for sample in split.samples]
 
     @cached_property
+    def paths(self) -> dict[str, list[str]]:
+        """The files that the samples name, by their key. The images come first."""
+        keys = sorted(key for key in set(chain.from_iterable(self.samples)) - {"img_path"} if key.endswith("_path"))
+        return {key: [sample[key] for sample in self.samples if key in sample] for key in ("img_path", *keys)}
+
+    @cached_property
     def files(self) -> list[str]:
-        """Each sample's image, and then each sample's mask if there are masks."""
-        masks = [sample["seg_map_path"] for sample in self.samples if "seg_map_path" in sample]
-        return [sample["img_path"] for sample in self.samples] + masks
+        return list(chain.from_iterable(self.paths.values()))
 
     @cached_property
     def facts(self) -> np.ndarray:
@@ -85,10 +91,8 @@ class Dataset:
         """Covers the labels, each file's relative path and size, and a decoding that changes any pixel."""
         digest = hashlib.sha256(json.dumps([self.classes, sorted(self.mask_classes.items())]).encode())
         root, encode, sizes = str(self.root), json.JSONEncoder(sort_keys=True).encode, self.facts["size"]
-        size_of = {
-            key: iter(part.tolist())
-            for key, part in zip(("img_path", "seg_map_path"), np.split(sizes, [len(self.samples)]), strict=True)
-        }
+        parts = np.split(sizes, np.cumsum([len(paths) for paths in self.paths.values()])[:-1])
+        size_of = {key: iter(part.tolist()) for key, part in zip(self.paths, parts, strict=True)}
         for split in self.splits:
             digest.update(b"split")
             for sample in split.samples:
@@ -105,13 +109,13 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        """Covers the fingerprint, and the bytes of every image and mask."""
+        """Covers the fingerprint, and the bytes of every file that a sample names."""
         return hashlib.sha256(self.fingerprint.encode() + self.facts["digest"].tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One way in which a data set lies on disk. A file in `layouts/` that defines `LAYOUT` adds one."""
+    """One way in which a data set lies on disk. A file in `layouts/`, or a plug-in, that defines `LAYOUT` adds one."""
 
     labels: Labels
     #: Shown to a user whose folder fits no layout.
@@ -122,3 +126,7 @@ class Layout:
     general: bool = False
     #: For pre-training, where `read` is slow or strict about the labels: the images of a named training split.
     training_images: Callable[[Path, DataOptions], Dataset | None] | None = None
+
+
+def all_layouts() -> list[Layout]:
+    return collect("ge2ae.data.layouts", "LAYOUT", Layout)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ge2ae.data.images import USUAL_DECODING, Decoding, peak_and_transparency
+from ge2ae.data.images import USUAL_DECODING, Decoding, ImageInput, peak_and_transparency
 from ge2ae.data.options import NO_BACKGROUND, DataOptions
 
 #: An image whose brightest pixel decodes to less than this is as good as black.
@@ -32,7 +32,7 @@ def choose_decoding(peaks: np.ndarray, transparent: np.ndarray, options: DataOpt
     return Decoding(bits, background), notes
 
 
-def decoding_of_files(paths: Sequence[str], options: DataOptions) -> tuple[Decoding, list[str]]:
+def decoding_of_files(paths: Sequence[ImageInput], options: DataOptions) -> tuple[Decoding, list[str]]:
     """For loose images, which are no data set."""
     peaks, transparent = np.array([peak_and_transparency(path) for path in paths], int).reshape(-1, 2).T
     return choose_decoding(peaks, transparent, options)

@@ -1,11 +1,12 @@
 """Labels, objects and segments drawn on an image, whether they are true or predicted."""
 
 import colorsys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from ge2ae.old_names import moved_from
 
 SMALLEST_DRAWING = 320  # Smaller images are enlarged, so that their labels can be read.
 GOLDEN_RATIO = 0.618034
@@ -20,7 +21,13 @@ class Drawing:
         self.image = image.resize((image.width * self.scale, image.height * self.scale))
         self.font = ImageFont.load_default(max(self.image.size) // 60 + 7)
 
-    def objects(self, boxes: Any, masks: Any, labels: Sequence[int], scores: Sequence[float] = ()) -> None:
+    def objects(
+        self,
+        boxes: Iterable[Sequence[float]],
+        masks: Iterable[np.ndarray],
+        labels: Sequence[int],
+        scores: Sequence[float] = (),
+    ) -> None:
         for mask, label in zip(masks, labels, strict=True):
             self._tint(mask, label)
         for index, (box, label) in enumerate(zip(boxes, labels, strict=True)):
@@ -32,17 +39,17 @@ class Drawing:
         for label in present:
             self._tint(labels == label, label)
         for label in present:
-            places = np.argwhere(labels == label)
-            if len(places) >= 0.01 * labels.size:  # Captions on slivers would cover the picture.
-                y, x = places[np.abs(places - places.mean(0)).sum(1).argmin()]
+            pixels = np.argwhere(labels == label)
+            if len(pixels) >= 0.01 * labels.size:  # Captions on slivers would cover the picture.
+                y, x = pixels[np.abs(pixels - pixels.mean(0)).sum(1).argmin()]
                 self.caption(label, None, x, y)
 
     def caption(self, label: int, score: float | None = None, x: float = 0, y: float = 0) -> None:
         text = " ".join(self.classes[label].split()) + ("" if score is None else f" {score:.2f}")
         pen = ImageDraw.Draw(self.image)
-        place = (max(min(self.scale * x, self.image.width - pen.textlength(text, self.font)), 0), self.scale * y)
-        pen.rectangle(pen.textbbox(place, text, self.font), fill=colour(label))
-        pen.text(place, text, "black", self.font)
+        corner = (max(min(self.scale * x, self.image.width - pen.textlength(text, self.font)), 0), self.scale * y)
+        pen.rectangle(pen.textbbox(corner, text, self.font), fill=colour(label))
+        pen.text(corner, text, "black", self.font)
 
     def _tint(self, mask: np.ndarray, label: int) -> None:
         opacity = Image.fromarray(mask.astype(np.uint8) * 128).resize(self.image.size, Image.Resampling.NEAREST)
@@ -53,14 +60,4 @@ def colour(label: int) -> tuple[int, ...]:
     return tuple(round(channel) for channel in colorsys.hsv_to_rgb(label * GOLDEN_RATIO % 1, 0.6, 255))
 
 
-def draw_prediction(rgb: np.ndarray, sample: Any, classes: Sequence[str], threshold: float = THRESHOLD) -> Image.Image:
-    """`sample` is the data sample that an mmpretrain, mmdet or mmseg model gives."""
-    drawing = Drawing(rgb, classes)
-    if "pred_instances" in sample:
-        found = sample.pred_instances[sample.pred_instances.scores >= threshold].numpy()
-        drawing.objects(found.bboxes.tolist(), found.masks, found.labels.tolist(), found.scores.tolist())
-    elif "pred_sem_seg" in sample:
-        drawing.segments(sample.pred_sem_seg.data.squeeze(0).numpy())
-    else:
-        drawing.caption(int(sample.pred_score.argmax()), float(sample.pred_score.max()))
-    return drawing.image
+__getattr__ = moved_from(__name__)

@@ -1,6 +1,7 @@
 """The one policy by which image and mask files become arrays. Pillow decides what a file is."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ge2ae.data.samples import Sample
-from ge2ae.errors import UnreadableImage, UserError
-from ge2ae.limits import MOST_PIXELS
+from ge2ae.utils.errors import UnreadableImage, UserError
+from ge2ae.utils.limits import MOST_PIXELS
 
 Colour = tuple[int, ...]
+ImageInput = str | os.PathLike[str] | Image.Image
+ImageTypes = (str, os.PathLike, Image.Image)
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class Decoding:
 USUAL_DECODING = Decoding()
 
 
-def read_image(path: str, decoding: Decoding = USUAL_DECODING) -> Image.Image:
-    """8-bit RGB, turned upright by its EXIF tag."""
+def read_image(path: ImageInput, decoding: Decoding = USUAL_DECODING) -> Image.Image:
+    """8-bit RGB, turned upright by its EXIF tag. A Pillow image is read as its file would be, and left as it is."""
     with _opened(path) as opened:
         image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
         if image.mode in ("I", "F"):
@@ -41,8 +44,17 @@ def read_image(path: str, decoding: Decoding = USUAL_DECODING) -> Image.Image:
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_rgb(path: str, decoding: Decoding = USUAL_DECODING) -> np.ndarray:
+def read_rgb(path: ImageInput, decoding: Decoding = USUAL_DECODING) -> np.ndarray:
     return np.asarray(read_image(path, decoding))
+
+
+def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]:
+    """For the Python API, where a single path would otherwise pass for a list of its letters."""
+    listed = [images] if isinstance(images, ImageTypes) else list(images)
+    for image in listed:
+        if not isinstance(image, ImageTypes):
+            raise UserError(f"An image is given as {type(image).__name__}. Give paths or Pillow images.")
+    return listed
 
 
 def sample_image(sample: Sample) -> Image.Image:
@@ -55,7 +67,7 @@ def sample_rgb(sample: Sample) -> np.ndarray:
     return sample["rgb"] if "rgb" in sample else np.asarray(sample_image(sample))
 
 
-def peak_and_transparency(path: str) -> tuple[int, bool]:
+def peak_and_transparency(path: ImageInput) -> tuple[int, bool]:
     """The highest value of a 16-bit image, or else 0, and whether a ground shows through. Most need no decoding."""
     with suppress(UnreadableImage), _opened(path) as image:
         if not _is_deep(image):
@@ -93,8 +105,11 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def _opened(path: ImageInput) -> Iterator[Image.Image]:
     try:
+        if isinstance(path, Image.Image):
+            yield path.copy()
+            return
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tag turns.
         with Path(path).open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MOST_PIXELS:  # Some libraries switch Pillow's own limit off.
@@ -128,17 +143,18 @@ def _is_deep(image: Any) -> bool:
     return arguments in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65_535))
 
 
-def _deep_values(image: Image.Image, path: str) -> np.ndarray:
+def _deep_values(image: Image.Image, path: ImageInput) -> np.ndarray:
     """(H, W), or (H, W, RGB) with or without alpha."""
     if _is_grey_16(image):
         return np.asarray(_upright(image))
     import cv2  # Pillow would keep only the high byte of each colour.
 
+    assert not isinstance(path, Image.Image)
     stored: Any = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     return stored[..., [2, 1, 0, 3][: stored.shape[2]]]
 
 
-def _eight_bits(image: Image.Image, path: str, bits: int) -> Image.Image:
+def _eight_bits(image: Image.Image, path: ImageInput, bits: int) -> Image.Image:
     values = _deep_values(image, path)
     shifts = bits - 8 if values.ndim == 2 else np.array([bits - 8] * 3 + [8], np.uint8)[: values.shape[2]]
     reduced = Image.fromarray(np.minimum(values >> shifts, 255).astype(np.uint8))

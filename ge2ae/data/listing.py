@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cv2
@@ -10,13 +11,13 @@ import torch
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import BaseDataset
 
-from ge2ae.data.dataset import Labels, Sample
-from ge2ae.data.draws import Draw, seed_host
+from ge2ae.data.dataset import Dataset, Labels, Sample
 from ge2ae.data.images import read_mask_and_palette, sample_rgb
-from ge2ae.data.reading import dataset_in_use
+from ge2ae.data.reading import read_dataset
+from ge2ae.data.seeding import SeededIndex, seed_host
 from ge2ae.data.splits import evenly_spaced
-from ge2ae.errors import UnreadableImage, UserError, some_of
-from ge2ae.limits import most_skipped_images
+from ge2ae.utils.errors import UnreadableImage, UserError, some_of
+from ge2ae.utils.limits import most_skipped_images
 
 
 class Ge2AEDataset(BaseDataset):
@@ -30,8 +31,10 @@ class Ge2AEDataset(BaseDataset):
         pipeline: list[dict[str, Any]],
         options: dict[str, Any] | None = None,
         limit: int | None = None,
+        read: Callable[[Labels, str, Mapping[str, object] | None], Dataset] = read_dataset,
     ) -> None:
-        dataset = dataset_in_use(labels, root, options)
+        """A run gives a `read` that knows its own data set, so that no file is listed twice."""
+        dataset = read(labels, root, options)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise UserError(f"A data set's limit is {limit!r}. Give a positive number of images, or None.")
         chosen = {"train": dataset.train, "eval": dataset.eval}.get(split)
@@ -49,9 +52,9 @@ class Ge2AEDataset(BaseDataset):
         #: In memory that the loader's workers share.
         self.unreadable = torch.zeros(len(self), dtype=torch.bool).share_memory_()
 
-    def __getitem__(self, index: int | Draw) -> Any:
+    def __getitem__(self, index: int | SeededIndex) -> dict[str, object]:
         """In training, the next image stands in for one that cannot be read. Evaluation never skips."""
-        if isinstance(index, Draw):
+        if isinstance(index, SeededIndex):
             seed_host(index.seed, index.position)
             index = index.sample
         try:
@@ -84,7 +87,7 @@ class Ge2AEDataset(BaseDataset):
     def get_data_info(self, idx: int) -> Sample:
         return {**super().get_data_info(idx), "decoding": self.decoding}
 
-    def prepare_data(self, idx: int) -> Any:
+    def prepare_data(self, idx: int) -> dict[str, object]:
         return self.pipeline({**self.get_data_info(idx), "mask_classes": self.mask_classes})
 
 
@@ -100,6 +103,9 @@ class LoadImage(BaseTransform):
 
 
 class LoadMask(BaseTransform):
+    #: Prediction has no labels, and leaves out each transform that says this.
+    loads_labels = True
+
     def transform(self, results: Sample) -> Sample:
         path, mask_classes = results["seg_map_path"], results["mask_classes"]
         values, _ = read_mask_and_palette(path)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ge2ae.console import tracked
 from ge2ae.data.images import Colour, read_mask_and_palette
 from ge2ae.data.samples import Sample
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.console import tracked
+from ge2ae.utils.errors import UserError, some_of
 
 AS_STORED = "If the stored numbers are the classes as they stand, add --data-option mask_values=stored."
 SMOOTHED = "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."

@@ -10,7 +10,7 @@ from ge2ae.data.listing import list_images
 from ge2ae.data.mask_values import SMOOTHED, survey_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 IGNORED = 255  # What mmseg's losses and metric skip.
 MASK_ENDINGS = ("", "_mask", "_label", "_L", "_seg", "_gt")

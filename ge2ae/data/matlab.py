@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy.io import loadmat
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def read_variables(path: Path, *names: str, content: bytes | None = None) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ge2ae.data.samples import Split
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 
 def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], root: Path) -> list[str]:

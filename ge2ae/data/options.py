@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 #: Values of `labels_from`, `background` and `mask_values`.
 FOLDERS, NO_BACKGROUND, AS_STORED = "folders", "none", "stored"

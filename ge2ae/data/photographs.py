@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ge2ae.data.listing import IMAGE_FOLDERS, IMAGE_SUFFIXES, MASK_FOLDERS, walk
 from ge2ae.data.options import DataOptions
-from ge2ae.errors import some_of
+from ge2ae.utils.errors import some_of
 
 #: As in `scan_mask.png` or `scan_mask_1.png` beside `scan.jpg`. `_L` is left out, since it also means "left".
 MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|seg|segmentation|gt)([-_ ]?\d+)?(?=\.\w+$)", re.MULTILINE)

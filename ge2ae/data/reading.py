@@ -5,30 +5,21 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from ge2ae.data.audit import scores_training_split
-from ge2ae.data.dataset import Dataset, Labels, Layout, Split
+from ge2ae.data.dataset import Dataset, Labels, Layout, Split, all_layouts
 from ge2ae.data.listing import label_files_in
 from ge2ae.data.options import DataOptions
+from ge2ae.data.samples import OWN_LABELS
 from ge2ae.data.splits import hold_out
-from ge2ae.discovery import collect
-from ge2ae.errors import UserError, some_of
-from ge2ae.limits import MOST_CLASSES
-
-_in_use: WeakValueDictionary[tuple[Labels, Path, DataOptions], Dataset] = WeakValueDictionary()
+from ge2ae.old_names import moved_from
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import MOST_CLASSES
+from ge2ae.utils.plugins import broken_plugins, passed_over_if_broken
 
 
 def read_dataset(labels: Labels, root: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
-    key = (labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
-    dataset = _in_use[key] = _read(*key)
-    return dataset
-
-
-def dataset_in_use(labels: Labels, root: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
-    """What `read_dataset` gave, while a run still holds it, so that the run's loaders list no file again."""
-    key = (labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
-    return _in_use.get(key) or _read(*key)
+    return _read(labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
 
 
 def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
@@ -37,7 +28,9 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
         raise UserError(f"The data folder {root} {problem}. Give the folder that holds the data set.")
     if labels == "none" and options.hold_out and (labelled := _labelled_training_split(root, options)):
         return labelled
-    layouts: list[Layout] = [layout for layout in collect("ge2ae.data.layouts", "LAYOUT") if layout.labels == labels]
+    layouts = [layout for layout in all_layouts() if layout.labels == labels]
+    if not layouts:
+        raise UserError(f"No layout reads labels of the kind {labels!r}.{broken_plugins()}")
     if dataset := _read_one_of(layouts, root, options):
         for _ in range(options.hold_out or 0):
             dataset = held_out(dataset)
@@ -48,7 +41,7 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     if files := label_files_in(root):
         problem += f", and has no labels for it in {some_of(files)}"
     expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
-    raise UserError(f"The data folder {root} {problem}. Give a folder that holds:{expected}")
+    raise UserError(f"The data folder {root} {problem}.{broken_plugins()} Give a folder that holds:{expected}")
 
 
 def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dataset | None:
@@ -56,7 +49,7 @@ def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dat
     readings: list[Dataset] = []
     for layout in (layout for layout in layouts if not layout.general):
         with suppress(UserError) if readings else nullcontext():  # A second, broken one is named as unused.
-            readings += filter(None, [layout.read(root, options)])
+            readings += filter(None, [_read_as(layout, root, options)])
     if options.labels_from and any(each.label_files for each in readings):
         readings = [each for each in readings if any(options.allows_labels_from(f, root) for f in each.label_files)]
     if any(other.splits != readings[0].splits for other in readings[1:]):
@@ -64,14 +57,20 @@ def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dat
         raise UserError(
             f"{root} has different labels in {' and in '.join(sources)}. Choose with --data-option labels_from=FILE."
         )
-    general = (layout.read(root, options) for layout in layouts if layout.general)
+    general = (_read_as(layout, root, options) for layout in layouts if layout.general)
     return readings[0] if readings else next(filter(None, general), None)
+
+
+def _read_as(layout: Layout, root: Path, options: DataOptions) -> Dataset | None:
+    with passed_over_if_broken(layout, "LAYOUT"):
+        return layout.read(root, options)
+    return None
 
 
 def _labelled_training_split(root: Path, options: DataOptions) -> Dataset | None:
     """For pre-training that must leave out the very images which a task with `hold_out` scores."""
-    kinds: tuple[Labels, ...] = ("instances", "masks", "classes")
-    for labels in kinds:
+    added = dict.fromkeys(layout.labels for layout in all_layouts() if layout.labels not in OWN_LABELS)
+    for labels in (*added, "instances", "masks", "classes"):
         with suppress(UserError):
             train = _read(labels, root, options).train
             images = [{key: sample[key] for key in sample.keys() & {"img_path", "rgb"}} for sample in train.samples]
@@ -109,3 +108,6 @@ def _checked(dataset: Dataset, labels: Labels) -> Dataset:
     ):
         raise UserError(f"{dataset.root} has a label that is none of its {count} classes. Fetch its labels again.")
     return dataset
+
+
+__getattr__ = moved_from(__name__)

@@ -1,12 +1,15 @@
 """The parts of a data set, as plain values."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-#: What OpenMMLab's transforms take: `img_path`, and `gt_label`, `instances` or `seg_map_path`.
-#: An image that has no file of its own comes as the array `rgb`.
+#: What OpenMMLab's transforms take: `img_path`, and labels such as `gt_label`, `instances` or `seg_map_path`.
+#: A key that ends in `_path` names a file. An image that has no file of its own comes as the array `rgb`.
 Sample = dict[str, Any]
-Labels = Literal["none", "classes", "instances", "masks"]
+
+#: What ties a task to the layouts that it reads: `none`, `classes`, `instances`, `masks`, or a plug-in's own.
+Labels = str
+OWN_LABELS = ("none", "classes", "instances", "masks")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from ge2ae.data.listing import IMAGE_SUFFIXES
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES
-from ge2ae.errors import UserError, some_of
-from ge2ae.limits import read_annotations
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import read_annotations
 
 #: Headers in order of preference, in lower case and without spaces or punctuation.
 COLUMNS = {
@@ -74,7 +74,7 @@ def _columns(header: list[str], body: list[Line], path: Path, options: DataOptio
     found = {role: [names.index(name) for name in known if name in names] for role, known in wanted.items()}
     if not found["path"] or not found["label"]:
         return None
-    columns = {role: places[0] for role, places in found.items() if places}
+    columns = {role: indices[0] for role, indices in found.items() if indices}
     if twice := [header[place] for place in columns.values() if names.count(names[place]) > 1]:
         raise UserError(f"{path} has several columns named {twice[0]!r}. Rename or remove all but one.")
     if "split" not in columns and body and not options.split_column:  # Such as `partition` or `usage`.

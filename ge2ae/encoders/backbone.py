@@ -13,12 +13,13 @@ from torch import Tensor, nn
 
 from ge2ae.encoders.sources import encoder_in_use
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models import readouts
 from ge2ae.models.architecture import STRIDES, GFNetArchitecture, Grid, as_grid
 from ge2ae.models.gfnet import GFNet
+from ge2ae.models.own_module import ModuleEncoder
 from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.vit import ViT
+from ge2ae.utils.errors import UserError
 
 OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm")
 PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "narrowing", "norm_cfg")
@@ -29,7 +30,7 @@ class Ge2AEBackbone(BaseModule):
 
     def __init__(
         self,
-        encoder: str,
+        encoder: str | StoredEncoder,
         output: str = "pyramid",
         frozen: bool = False,
         drop_path: float = 0.0,
@@ -47,13 +48,17 @@ class Ge2AEBackbone(BaseModule):
     ) -> None:
         super().__init__()
         if pretrained or init_cfg:  # mmseg hands a stock config's ResNet weights to any backbone.
-            print_log(f"Ge2AEBackbone loads {encoder}, not {pretrained or init_cfg}.", "current", logging.WARNING)
+            print_log(f"Ge2AEBackbone loads its encoder, not {pretrained or init_cfg}.", "current", logging.WARNING)
         if output not in OUTPUTS:
             raise UserError(f"Unknown backbone output {output!r}. Choose from: {', '.join(OUTPUTS)}.")
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise UserError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
         self.source, self.frozen, self.image_size, self.antialias = encoder, frozen, image_size, antialias
-        self.encoder = model = self._stored().build(drop_path, checkpointing).requires_grad_(not frozen)
+        self.encoder = model = self._stored().build(drop_path, checkpointing)
+        if isinstance(model, ModuleEncoder) and not frozen:
+            model.check_can_train()  # What its author froze stays frozen.
+        else:
+            model.requires_grad_(not frozen)
         # Only our own ViT offers a choice of pooling.
         self.output = output if output == "pyramid" or isinstance(model, ViT) else "pooled"
 
@@ -72,9 +77,11 @@ class Ge2AEBackbone(BaseModule):
             self.readout = readouts.MapPyramid(model, pyramid, taps)
         else:
             self.readout = readouts.Embedding(None if self.output == "pooled" else output)
+            if isinstance(model, ModuleEncoder) and not frozen:
+                readouts.freeze_bypassed(model, lambda images: [model(images)])
 
     @staticmethod
-    def heeds(option: str, settings: Mapping[str, Any]) -> bool:
+    def heeds(option: str, settings: Mapping[str, object]) -> bool:
         """Whether a backbone with `settings` could take `option` too, and would act on it. Its task fixes `output`."""
         if option in PYRAMID_OPTIONS:
             return settings.get("output", "pyramid") == "pyramid"

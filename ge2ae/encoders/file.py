@@ -3,22 +3,23 @@
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from ge2ae.console import say
+from ge2ae.encoders.importers.own_module import check_operations
 from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
-from ge2ae.errors import UserError
-from ge2ae.models.architecture import Normalization
+from ge2ae.models.architecture import ModuleArchitecture, Normalization
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
-from ge2ae.storage import check_format_version, write_bytes
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import check_format_version, write_bytes
+from ge2ae.utils.torch_files import as_safetensors
 
 FORMAT_VERSION = 1
 FILE_NAME = "encoder.safetensors"
@@ -40,12 +41,11 @@ def describe(encoder: StoredEncoder) -> str:
 
 
 def write_encoder(encoder: StoredEncoder, path: Path) -> None:
-    # `save_file` would make the file private to its owner, whatever the umask.
     tensors = encoder.all_tensors()
-    write_bytes(path, save(tensors, {METADATA_KEY: describe(encoder), CHECKSUM_KEY: _checksum(tensors)}))
+    write_bytes(path, as_safetensors(tensors, {METADATA_KEY: describe(encoder), CHECKSUM_KEY: checksum(tensors)}))
 
 
-def read_encoder(path: Path) -> StoredEncoder:
+def read_encoder(path: Path, function: str | None = None) -> StoredEncoder:
     try:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -57,32 +57,46 @@ def read_encoder(path: Path) -> StoredEncoder:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged or is no encoder file ({error}). Copy it again.") from error
-    encoder = from_description(metadata[METADATA_KEY], tensors, path)
-    if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != _checksum(tensors):
-        say(f"Warning: the tensors in {path} have changed since it was written. Unless you edited them, copy it again.")
+    encoder = from_description(metadata[METADATA_KEY], tensors, path, function)
+    if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(tensors):
+        log(f"Warning: the tensors in {path} have changed since it was written. Unless you edited them, copy it again.")
     return encoder
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> str:
+def checksum(tensors: Mapping[str, Tensor]) -> str:
     value = 0
     for name in sorted(tensors):
         value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
     return f"{value:08x}"
 
 
-def from_description(text: str, tensors: Mapping[str, Tensor], path: Path) -> StoredEncoder:
-    """The inverse of `describe` and `all_tensors`."""
+def from_description(
+    text: str, tensors: Mapping[str, Tensor], path: Path, function: str | None = None
+) -> StoredEncoder:
+    """The inverse of `describe` and `all_tensors`. A user's own module is built only by the `function` given."""
     try:
         description = json.loads(text)
         check_format_version(path, description["format_version"], FORMAT_VERSION)
         if description["family"] not in FAMILIES:
             raise UserError(f"{path} holds a {description['family']!r} encoder, which needs a newer ge2ae.")
         encoder = _assembled(description, dict(tensors))
+        if isinstance(encoder.architecture, ModuleArchitecture):
+            encoder = replace(encoder, architecture=_built_by(function, encoder.architecture, path))
         encoder.check(path)
         _check_decoders(encoder, path)
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, ArithmeticError, AssertionError) as error:
         raise UserError(f"{path} has a damaged description ({error!r}). Copy it again.") from error
     return encoder
+
+
+def _built_by(function: str | None, architecture: ModuleArchitecture, path: Path) -> ModuleArchitecture:
+    if function is None:
+        raise UserError(
+            f"{path} holds the weights of py:{architecture.function}, and opening a file runs no code. If you trust "
+            f"that code, add --encoder-option py={architecture.function}."
+        )
+    check_operations(architecture := replace(architecture, function=function), path)
+    return architecture
 
 
 def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> StoredEncoder:

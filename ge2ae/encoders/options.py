@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import parse_qsl, quote, urlencode
 
-from ge2ae.errors import UserError
-from ge2ae.storage import fingerprint
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import fingerprint
 
 NUMBER = r"(\d+\.?\d*|\.\d+)(e-?\d+)?"
 #: For each option, the pattern of its values, and the same in words.
@@ -16,6 +17,8 @@ OPTIONS = {
     "std": (rf"{NUMBER}(,{NUMBER},{NUMBER})?", "one number or three, for pixels from 0 to 1"),
     "antialias": (r"true|false", "true or false"),
     "key": (r"[\w.-]+", "the entry of the checkpoint that holds the encoder"),
+    "size": (r"[1-9]\d{0,3}", "the side of a py: encoder's input, in pixels"),
+    "py": (r".+", "the MODULE:FUNCTION that builds the encoder which a file holds"),
 }
 Options = Mapping[str, str]
 
@@ -26,7 +29,7 @@ def parse_options(options: Mapping[str, object]) -> dict[str, str]:
         if name not in OPTIONS:
             raise UserError(f"Unknown encoder option {name!r}. Choose from: {', '.join(OPTIONS)}.")
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        parsed[name] = text if name == "key" else re.sub(r"[\s()\[\]]", "", text).lower()
+        parsed[name] = text if name in ("key", "py") else re.sub(r"[\s()\[\]]", "", text).lower()
         if not re.fullmatch(OPTIONS[name][0], parsed[name]):
             raise UserError(f"The encoder option {name} is {value!r}. Give {OPTIONS[name][1]}.")
     return parsed
@@ -37,12 +40,12 @@ def split_options(source: str) -> tuple[str, dict[str, str]]:
     bare, mark, query = source.rpartition("?")
     if not mark or not re.fullmatch(r"\w+=[^&/]*(&\w+=[^&/]*)*", query) or Path(source).expanduser().exists():
         return source, {}
-    return bare, parse_options(dict(pair.split("=", 1) for pair in query.split("&")))
+    return bare, parse_options(dict(parse_qsl(query, keep_blank_values=True)))
 
 
 def with_options(source: str, options: Mapping[str, object]) -> str:
     bare, own = split_options(source)
-    query = "&".join(f"{name}={value}" for name, value in sorted((own | parse_options(options)).items()))
+    query = urlencode(sorted((own | parse_options(options)).items()), safe=",:", quote_via=quote)
     return f"{bare}?{query}" if query else bare
 
 

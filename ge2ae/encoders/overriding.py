@@ -6,8 +6,8 @@ from typing import Any
 from ge2ae.encoders.keys import take
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.utils.errors import UserError
 
 VIT_ONLY = ("heads", "pooling", "antialias")
 
@@ -21,7 +21,7 @@ def overridden(encoder: StoredEncoder, options: Options, source: str) -> StoredE
                 f"The encoder option {vit_only[0]} is for plain ViTs, and {source} is none. "
                 f"Name the encoder that it is for, as in NAME.{vit_only[0]}=VALUE."
             )
-        encoder = _as_trained(encoder, source) if options.get("pooling") == "trained" else encoder
+        encoder = as_trained(encoder, source) if options.get("pooling") == "trained" else encoder
         encoder = _with_vit_options(encoder, options, source)
     channels = {name: _channels(name, options[name]) for name in ("mean", "std") if name in options}
     guesses = {name: value for name, value in encoder.guesses.items() if name not in options}
@@ -41,10 +41,12 @@ def trained_architecture(vit: ViTArchitecture, output: str) -> ViTArchitecture:
     return vit if output == "pooled" else replace(vit, pooling=output)
 
 
-def _as_trained(encoder: StoredEncoder, source: str) -> StoredEncoder:
+def as_trained(encoder: StoredEncoder, source: str) -> StoredEncoder:
+    """With the embedding that its classifier reads as its own."""
     if (classifier := encoder.parts.get(CLASSIFIER)) is None:
         raise UserError(f"pooling=trained needs a classifier, and {source} has none. Give cls or mean.")
-    assert isinstance(encoder.architecture, ViTArchitecture)
+    if not isinstance(encoder.architecture, ViTArchitecture):
+        return encoder
     head = dict(classifier.tensors)
     norm = {f"norm.{name}": tensor for name, tensor in take(head, "fc_norm.").items()}
     return replace(

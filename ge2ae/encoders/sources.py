@@ -1,63 +1,66 @@
-"""What `--encoder` accepts: a file or a run's folder, `hf:`, `timm:` or `random:`, each after an optional `NAME=`."""
+"""What `--encoder` accepts: a file or run, `hf:`, `timm:`, `py:` or `random:`, each after an optional `NAME=`."""
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import torch
 
-from ge2ae.console import say
 from ge2ae.encoders.file import FILE_NAME, read_encoder
-from ge2ae.encoders.importers import huggingface, read_checkpoint_file, timm_models
+from ge2ae.encoders.importers import huggingface, own_module, read_checkpoint_file, timm_models
 from ge2ae.encoders.options import Options, in_words, split_options, with_options
 from ge2ae.encoders.overriding import has_untrained_embedding, overridden
 from ge2ae.encoders.stored import Provenance, StoredEncoder, check_finite, new_encoder
-from ge2ae.errors import UserError, some_of
-from ge2ae.models.architecture import NAMED_ARCHITECTURES, Normalization, named_architecture
-from ge2ae.storage import fingerprint
+from ge2ae.models.architecture import NAMED_ARCHITECTURES, ModuleArchitecture, Normalization, named_architecture
+from ge2ae.models.own_module import is_pickle
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError, some_of
 
-RANDOM, HF, TIMM = "random:", "hf:", "timm:"
+RANDOM, HF, TIMM, PY = "random:", "hf:", "timm:", "py:"
 TIMM_FOLDER = f"{TIMM}local-dir:"
-
-_in_use: WeakValueDictionary[str, StoredEncoder] = WeakValueDictionary()
 
 
 def open_encoder(source: str | os.PathLike[str]) -> StoredEncoder:
     source = absolute_source(split_name(os.fspath(source))[1])
-    encoder = _in_use[source] = _read(*split_options(source))
+    encoder = _read(*split_options(source))
     if encoder.guesses:
-        say(
+        log(
             f"{split_options(source)[0]} does not say, so these are guessed: {in_words(encoder.guesses)}. "
             "Set each with --encoder-option KEY=VALUE."
         )
     if has_untrained_embedding(encoder) and "pooling" not in encoder.given:
-        say(
+        log(
             f"The embedding of {source} is not the one that it was fine-tuned with. "
             "For that, add --encoder-option pooling=trained."
         )
     return encoder
 
 
-def encoder_in_use(source: str | os.PathLike[str]) -> StoredEncoder:
-    """What `open_encoder` gave, while a run still holds it, so that the run trains the very tensors it records."""
-    return _in_use.get(os.fspath(source)) or open_encoder(source)
+def encoder_in_use(source: str | os.PathLike[str] | StoredEncoder) -> StoredEncoder:
+    """A run hands its backbone the encoder that it has read, so that it trains the very tensors which it records."""
+    return source if isinstance(source, StoredEncoder) else open_encoder(source)
 
 
 def split_name(argument: str) -> tuple[str, str]:
     """The name on the leaderboard, and the source. A path that exists may hold `=` itself."""
     argument, options = split_options(argument)
     name, equals, source = argument.partition("=")
-    if equals and name and not name.startswith((RANDOM, HF, TIMM)) and not Path(argument).expanduser().exists():
+    if equals and name and not name.startswith((RANDOM, HF, TIMM, PY)) and not Path(argument).expanduser().exists():
         return name, with_options(source, options)
     return _default_name(argument), with_options(argument, options)
 
 
 def assign_options(encoders: Sequence[str], arguments: Iterable[str]) -> list[str]:
     """Put each `[NAME.]KEY=VALUE` into the encoders that it is for, and their twins. A named one wins."""
-    named = [(name, split_options(source)[0]) for name, source in map(split_name, encoders)]
-    assigned = list(encoders)
+    options = options_of_each(list(map(split_name, encoders)), arguments)
+    return [with_options(encoder, own) if own else encoder for encoder, own in zip(encoders, options, strict=True)]
+
+
+def options_of_each(encoders: Sequence[tuple[str, str]], arguments: Iterable[str]) -> list[dict[str, str]]:
+    """`encoders` are pairs of name and source."""
+    named = [(name, split_options(source)[0]) for name, source in encoders]
+    assigned: list[dict[str, str]] = [{} for _ in encoders]
     for argument in sorted(arguments, key=lambda argument: "." in argument.partition("=")[0]):
         target, equals, value = argument.partition("=")
         name, _, key = target.rpartition(".")
@@ -66,9 +69,9 @@ def assign_options(encoders: Sequence[str], arguments: Iterable[str]) -> list[st
         if not (sources := [source for each, source in named if name in ("", each)]):
             known = some_of((each for each, _ in named), 20) or "none"
             raise UserError(f"--encoder-option {target} names no encoder. They are: {known}.")
-        for index, (each, source) in enumerate(named):
+        for own, (each, source) in zip(assigned, named, strict=True):
             if name in ("", each) or (source.startswith(RANDOM) and source.removeprefix(RANDOM) in sources):
-                assigned[index] = with_options(assigned[index], {key: value})
+                own[key] = value
     return assigned
 
 
@@ -76,7 +79,10 @@ def absolute_source(source: str) -> str:
     """The same source, from any working directory."""
     bare, options = split_options(source)
     if options:
-        return with_options(absolute_source(bare), options)
+        located = {"py": _absolute_function(options["py"])} if "py" in options else {}
+        return with_options(absolute_source(bare), options | located)
+    if source.startswith(PY):
+        return PY + _absolute_function(source.removeprefix(PY))
     if source.startswith(RANDOM):
         original = source.removeprefix(RANDOM)
         return source if original in NAMED_ARCHITECTURES else RANDOM + absolute_source(original)
@@ -84,6 +90,11 @@ def absolute_source(source: str) -> str:
         if source.startswith(prefix) and (folder := Path(source.removeprefix(prefix)).expanduser()).is_dir():
             return prefix + str(folder.absolute())
     return source if source.startswith((HF, TIMM)) else str(_file_of(source).absolute())
+
+
+def _absolute_function(function: str) -> str:
+    is_file = function.rpartition(":")[0].endswith(".py") or is_pickle(function)
+    return str(Path(function).expanduser().absolute()) if is_file else function
 
 
 def _read(source: str, options: Options) -> StoredEncoder:
@@ -100,9 +111,13 @@ def _read(source: str, options: Options) -> StoredEncoder:
 
 
 def _read_trained(source: str, options: Options) -> StoredEncoder:
-    if "key" in options and (source.startswith((HF, TIMM)) or source.endswith(".safetensors")):
+    if "key" in options and (source.startswith((HF, TIMM, PY)) or source.endswith(".safetensors")):
         raise UserError(f"{source} holds one encoder, so the option key is not for it. Give it as NAME.key=VALUE.")
-    if source.startswith(HF):
+    if "size" in options and not source.startswith(PY):
+        raise UserError(f"{source} states its input size, so the option size is not for it. Give it as NAME.size=N.")
+    if source.startswith(PY):
+        encoder = own_module.read(source.removeprefix(PY), options)
+    elif source.startswith(HF):
         encoder = huggingface.read(source.removeprefix(HF))
     elif source.startswith(TIMM):
         encoder = timm_models.read(source.removeprefix(TIMM))
@@ -115,6 +130,8 @@ def _read_trained(source: str, options: Options) -> StoredEncoder:
 def _default_name(source: str) -> str:
     if source.startswith(RANDOM):
         return RANDOM + _default_name(source.removeprefix(RANDOM))
+    if source.startswith(PY):
+        return source.rpartition(":")[2]
     path = Path(source.removeprefix(HF).removeprefix(TIMM_FOLDER).removeprefix(TIMM)).expanduser().absolute()
     return path.parent.name if path.name == FILE_NAME else path.name.removesuffix(".safetensors").removesuffix(".pth")
 
@@ -128,18 +145,25 @@ def _read_file(path: Path, options: Options) -> StoredEncoder:
     if not path.is_file():
         raise UserError(
             f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
+            "py:MODULE:FUNCTION, "
             f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
         )
-    return read_encoder(path) if path.suffix == ".safetensors" else read_checkpoint_file(path, options)
+    if path.suffix == ".safetensors":
+        return read_encoder(path, options.get("py"))
+    return read_checkpoint_file(path, options)
 
 
 def twin_provenance(original: StoredEncoder) -> Provenance:
     """A twin takes its original's seed, so the twins of several seeds are several seeds of one untrained encoder."""
-    group = fingerprint([asdict(original.architecture), asdict(original.normalization)])
-    return Provenance("untrained", seed=original.provenance.seed or 0, group=group)
+    return Provenance("untrained", seed=original.provenance.seed or 0, group=original.kind)
 
 
 def _twin(original: StoredEncoder) -> StoredEncoder:
+    if isinstance(original.architecture, ModuleArchitecture):
+        raise UserError(
+            f"Only its own code knows how py:{original.architecture.function} is initialised, so it has no twin. "
+            "Write a second function that returns it untrained."
+        )
     provenance = twin_provenance(original)
     with torch.random.fork_rng(devices=[]):  # The same weights in every run and process.
         torch.default_generator.manual_seed(provenance.seed or 0)

@@ -10,19 +10,28 @@ import torch
 from torch import Tensor, nn
 
 from ge2ae.encoders.options import identity
-from ge2ae.errors import UserError, some_of
-from ge2ae.models.architecture import Architecture, GFNetArchitecture, Normalization, TimmArchitecture, ViTArchitecture
+from ge2ae.models.architecture import (
+    Architecture,
+    GFNetArchitecture,
+    ModuleArchitecture,
+    Normalization,
+    TimmArchitecture,
+    ViTArchitecture,
+)
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
+from ge2ae.models.own_module import ModuleEncoder
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
-from ge2ae.storage import fingerprint
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.storage import fingerprint
 
 #: By the `family` in an encoder file: how it is described, and the module that this builds.
 FAMILIES: dict[str, tuple[Any, Any]] = {
     "vit": (ViTArchitecture, ViT),
     "gfnet": (GFNetArchitecture, GFNet),
     "timm": (TimmArchitecture, TimmEncoder),
+    "module": (ModuleArchitecture, ModuleEncoder),
 }
 CLASSIFIER = "classifier"
 DECODERS = ("pixel_decoder", "frequency_decoder")
@@ -82,7 +91,7 @@ class StoredEncoder:
 
     def build(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         model = self._blank(drop_path, checkpointing)
-        if next(model.parameters()).is_meta:
+        if any(parameter.is_meta for parameter in model.parameters()):
             model.to_empty(device="cpu")
         model.load_state_dict(self.tensors)
         return model
@@ -102,6 +111,12 @@ class StoredEncoder:
     def group(self) -> str:
         return identity(self.provenance.group or self.content_hash, self.given)
 
+    @property
+    def kind(self) -> str:
+        """A fingerprint of all that a config depends on, and the tensors do not show."""
+        compared = {f.name: getattr(self.architecture, f.name) for f in fields(self.architecture) if f.compare}
+        return fingerprint([compared, asdict(self.normalization)])
+
     @cached_property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self._blank().parameters())
@@ -109,7 +124,9 @@ class StoredEncoder:
     @cached_property
     def content_hash(self) -> str:
         # Fields at their defaults are left out, so that adding a field changes no older file's hash.
-        values = ((f.name, getattr(self.architecture, f.name), f.default) for f in fields(self.architecture))
+        values = (
+            (f.name, getattr(self.architecture, f.name), f.default) for f in fields(self.architecture) if f.compare
+        )
         architecture = {name: value for name, value, default in values if value != default}
         digest = hashlib.sha256(fingerprint([architecture, asdict(self.normalization)]).encode())
         for name, tensor in sorted(self.all_tensors().items()):
@@ -118,8 +135,8 @@ class StoredEncoder:
         return digest.hexdigest()
 
     def _blank(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
-        # Initialising a large ViT takes longer than loading it. timm's models compute buffers that no file holds.
-        device = "cpu" if isinstance(self.architecture, TimmArchitecture) else "meta"
+        # Initialising a large ViT takes longer than loading it. Others' models compute buffers that no file holds.
+        device = "cpu" if isinstance(self.architecture, TimmArchitecture | ModuleArchitecture) else "meta"
         with torch.device(device), torch.random.fork_rng(devices=[]):
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 

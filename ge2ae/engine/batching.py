@@ -9,8 +9,8 @@ import numpy as np
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
-from ge2ae.data.draws import Draw
-from ge2ae.errors import UserError
+from ge2ae.data.seeding import SeededIndex
+from ge2ae.utils.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def plan_batches(effective: int, devices: int, most_per_device: int) -> BatchPla
     return BatchPlan(per_device, devices, share // per_device)
 
 
-class WholeBatchSampler(Sampler[Draw]):
+class WholeBatchSampler(Sampler[SeededIndex]):
     """One stream of shuffled epochs, dealt out to the ranks, so each step sees the same images on any devices.
 
     Each epoch is topped up to whole effective batches. An `endless` stream, for recipes that count steps, needs no
@@ -63,10 +63,10 @@ class WholeBatchSampler(Sampler[Draw]):
     def __len__(self) -> int:
         return math.ceil(self.epoch_size / self.world_size)
 
-    def __iter__(self) -> Iterator[Draw]:
+    def __iter__(self) -> Iterator[SeededIndex]:
         first = max(self.epoch * self.epoch_size, self.drawn) + self.rank
         for epoch in count(first // self.epoch_size) if self.endless else [self.epoch]:
             order, start = np.random.default_rng([self.seed, epoch]).permutation(self.size), epoch * self.epoch_size
             for position in range(first, start + self.epoch_size, self.world_size):
                 first = position + self.world_size
-                yield Draw(int(order[(position - start) % self.size]), self.seed, position)
+                yield SeededIndex(int(order[(position - start) % self.size]), self.seed, position)

@@ -8,16 +8,17 @@ from typing import Any
 import ge2ae.compat  # noqa: F401
 
 from mmengine.runner import CheckpointLoader
+from torch.serialization import MAP_LOCATION
 
-from ge2ae.console import say
-from ge2ae.errors import UserError
-from ge2ae.storage import check_format_version
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import check_format_version
 
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
 
 
-def read_checkpoint(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+def read_checkpoint(filename: str, map_location: MAP_LOCATION = "cpu") -> dict[str, Any]:
     checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise UserError(f"{filename} has no state_dict. Give a checkpoint that a training run wrote.")
@@ -44,7 +45,7 @@ def newest_whole_checkpoint(folder: Path) -> Path | None:
     for path in dict.fromkeys(filter(None, [last, *checkpoints_in(folder)])):
         if _is_whole(path):
             return path
-        say(f"Warning: the checkpoint {path} is damaged or missing.")
+        log(f"Warning: the checkpoint {path} is damaged or missing.")
     if last:
         raise UserError(f"{folder} has no whole checkpoint. Restore one, or delete {POINTER} there to start again.")
     return None

@@ -5,8 +5,8 @@ import platform
 
 import torch
 
-from ge2ae.cores import usable_cores
-from ge2ae.errors import UserError
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import UserError
 
 OPTIM_WRAPPERS = {
     "fp32": {"type": "OptimWrapper"},

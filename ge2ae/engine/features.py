@@ -2,22 +2,25 @@
 
 import time
 import zlib
+from collections.abc import Sized
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from mmengine.device import get_device
 from mmengine.dist import all_gather
+from mmengine.model import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from ge2ae.console import Progress, say
 from ge2ae.engine.ranks import highest, on_main
-from ge2ae.errors import UserError
-from ge2ae.locks import lock
-from ge2ae.storage import write_bytes
+from ge2ae.utils.console import Progress, log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.locks import lock
+from ge2ae.utils.storage import write_bytes
 
 
 class Features(NamedTuple):
@@ -27,7 +30,7 @@ class Features(NamedTuple):
 
 
 @torch.no_grad()
-def compute_features(model: Any, dataloader: Any) -> Features:
+def compute_features(model: BaseModel, dataloader: DataLoader[object]) -> Features:
     model.eval()
     vectors, labels = [], []
     progress = Progress("features, batches", len(dataloader))
@@ -36,7 +39,8 @@ def compute_features(model: Any, dataloader: Any) -> Features:
         vectors.append(model.extract_feat(batch["inputs"])[-1].contiguous())
         labels.append(torch.cat([sample.gt_label for sample in batch["data_samples"]]))
         progress.update(len(labels))
-    features = Features(_from_all_ranks(vectors, count := len(dataloader.dataset)), _from_all_ranks(labels, count))
+    count = len(cast(Sized, dataloader.dataset))
+    features = Features(_from_all_ranks(vectors, count), _from_all_ranks(labels, count))
     if not features.vectors.isfinite().all():
         raise UserError(
             "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
@@ -44,13 +48,13 @@ def compute_features(model: Any, dataloader: Any) -> Features:
     return features
 
 
-def cached_features(model: Any, dataloader: Any, path: Path) -> Features:
+def cached_features(model: BaseModel, dataloader: DataLoader[object], path: Path) -> Features:
     """A run that wants the same features at the same time waits for this one."""
     with ExitStack() as stack:
         on_main(lambda: stack.enter_context(lock(path.with_suffix(".lock"), wait=True)))
         stored = _read_whole(path)
         if not highest(stored is None)[0] and stored:
-            say(f"Using the features in {path}.")
+            log(f"Using the features in {path}.")
             return Features(
                 stored["vectors"].to(get_device()), stored["labels"].to(get_device()), stored["seconds"].item()
             )
@@ -71,7 +75,7 @@ def _read_whole(path: Path) -> dict[str, Tensor] | None:
         if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
             return tensors
     if path.exists():
-        say(f"The features in {path} are damaged, and are computed again.")
+        log(f"The features in {path} are damaged, and are computed again.")
     return None
 
 

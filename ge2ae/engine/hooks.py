@@ -7,9 +7,9 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ge2ae.console import Progress
 from ge2ae.engine.ranks import highest
-from ge2ae.errors import Diverged
+from ge2ae.utils.console import Progress
+from ge2ae.utils.errors import Diverged
 
 
 class ProgressHook(Hook):
@@ -20,7 +20,7 @@ class ProgressHook(Hook):
         steps = math.ceil(runner.max_iters / self.accumulation)
         self.training = Progress("step", steps, runner.iter // self.accumulation)
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object, outputs: dict[str, Any]) -> None:
         step, within_step = divmod(runner.iter + 1, self.accumulation)
         if not within_step and self.training.is_due(step):
             history = runner.message_hub.log_scalars
@@ -33,7 +33,7 @@ class ProgressHook(Hook):
         if mode != "train":
             self.evaluation = Progress("evaluated batches", len(getattr(runner, f"{mode}_dataloader")))
 
-    def _after_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, **kwargs: Any) -> None:
+    def _after_iter(self, runner: Runner, batch_idx: int, data_batch: object = None, **kwargs: Any) -> None:
         if data_batch is not None:  # A probe scores features, and has shown its progress in computing them.
             self.evaluation.update(batch_idx + 1)
 
@@ -52,7 +52,7 @@ class TrialValidationHook(Hook):
 class FiniteLossHook(Hook):
     """Runs before the checkpoint hook, so that a diverged model never replaces a good checkpoint."""
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object, outputs: dict[str, Any]) -> None:
         if highest(not math.isfinite(runner.message_hub.get_scalar("train/loss").current()))[0]:
             raise Diverged(
                 f"The loss became infinite or undefined at iteration {runner.iter + 1}. "
@@ -89,7 +89,7 @@ class FinalScoresHook(Hook):
     def __init__(self) -> None:
         self.scores: dict[str, Any] | None = None
 
-    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
         self.scores = None
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, Any]) -> None:

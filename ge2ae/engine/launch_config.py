@@ -10,7 +10,7 @@ from mmengine.dist import get_world_size
 
 from ge2ae.engine.batching import BatchPlan, plan_batches
 from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "WandbVisBackend", "mlflow": "MLflowVisBackend"}
 

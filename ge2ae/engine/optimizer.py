@@ -3,13 +3,14 @@
 from collections import defaultdict
 from typing import Any
 
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS, OPTIMIZERS
 from torch import nn
 
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.sizes import decay_levels
+from ge2ae.utils.errors import UserError
 
 
 def parameter_groups(
@@ -30,7 +31,7 @@ def parameter_groups(
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             owner, _, rest = name.partition(".")
-            above = model.get_submodule(owner).layers_above(rest) if owner == "backbone" else 0  # type: ignore[operator]
+            above = _layers_above(model.get_submodule(owner), rest) if owner == "backbone" and layer_decay != 1 else 0
             grouped[layer_decay ** (step * above), parameter.ndim > 1 and name not in exempt].append(parameter)
     # The log shows the first group's rate, so the undecayed one comes first.
     return [
@@ -42,6 +43,12 @@ def parameter_groups(
         }
         for (scale, decays), params in sorted(grouped.items(), key=lambda group: group[0], reverse=True)
     ]
+
+
+def _layers_above(backbone: nn.Module, parameter: str) -> int:
+    if not hasattr(backbone, "layers_above"):
+        raise UserError(f"{type(backbone).__name__} does not tell its layers, so leave out layer_decay.")
+    return backbone.layers_above(parameter)  # type: ignore[operator]
 
 
 def _powers_for_each_layer(model: nn.Module, levels: int | None) -> float:
@@ -60,7 +67,7 @@ class LayerDecayConstructor:
         self.optimizer = self.wrapper.pop("optimizer")
         self.paramwise = {"layer_decay": 1.0, **(paramwise_cfg or {})}
 
-    def __call__(self, model: Any) -> OptimWrapper:
+    def __call__(self, model: BaseModel) -> OptimWrapper:
         model = model.module if is_model_wrapper(model) else model
         groups = parameter_groups(
             model, self.optimizer["lr"], self.optimizer.get("weight_decay", 0.0), **self.paramwise

@@ -6,9 +6,10 @@ from typing import Any
 import ge2ae.compat  # noqa: F401
 
 import torch
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
 from mmpretrain.structures import DataSample
+from torch.utils.data import DataLoader
 
 from ge2ae.data.splits import held_out_indices
 from ge2ae.engine.features import Features, cached_features, compute_features
@@ -17,7 +18,9 @@ ROWS_AT_ONCE = 256
 
 
 class ProbeLoop(ValLoop):
-    def __init__(self, runner: Runner, dataloader: Any, evaluator: Any, fit_dataloader: dict[str, Any]) -> None:
+    def __init__(
+        self, runner: Runner, dataloader: DataLoader[object], evaluator: object, fit_dataloader: dict[str, Any]
+    ) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.fit_dataloader = runner.build_dataloader(fit_dataloader, seed=runner.seed)
         #: The files that hold, or will hold, the features of the training and the evaluation split.
@@ -44,14 +47,14 @@ class ProbeLoop(ValLoop):
         runner.call_hook("after_val")
         return metrics
 
-    def _features(self, model: Any, loader: Any, cache: Path | None) -> Features:
+    def _features(self, model: BaseModel, loader: DataLoader[object], cache: Path | None) -> Features:
         features = cached_features(model, loader, cache) if cache else compute_features(model, loader)
         self.seconds_saved += features.seconds_saved
         return features
 
 
 @torch.no_grad()
-def fit_head(model: Any, features: Features) -> None:
+def fit_head(model: BaseModel, features: Features) -> None:
     if model.head.candidates:
         held = torch.zeros_like(features.labels, dtype=torch.bool)
         held[held_out_indices(features.labels.tolist())] = True

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from mmengine.dist import all_reduce, broadcast_object_list, is_distributed, is_main_process
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 Result = TypeVar("Result")
 

@@ -2,15 +2,16 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import torch
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
+from mmengine.runner import Runner
 from torchvision.utils import save_image
 
-from ge2ae.data.draws import Draw
-from ge2ae.storage import atomic_path
+from ge2ae.data.seeding import SeededIndex
+from ge2ae.utils.console import optional
+from ge2ae.utils.storage import atomic_path
 
 FILE_NAME = "reconstruction.png"
 IMAGES = 8
@@ -23,19 +24,22 @@ class ReconstructionHook(Hook):
     def __init__(self) -> None:
         self.drawn_at = time.monotonic()
 
-    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: object = None
+    ) -> None:
         if self.is_last_train_iter(runner) or time.monotonic() - self.drawn_at >= SECONDS_BETWEEN_PICTURES:
-            self._draw(runner)
+            with optional(FILE_NAME):
+                self._draw(runner)
+            runner.bare_model.train()
             self.drawn_at = time.monotonic()
 
     @master_only
     @torch.no_grad()
-    def _draw(self, runner: Any) -> None:
+    def _draw(self, runner: Runner) -> None:
         """The random numbers that it uses are not missed, since the next step seeds its own."""
         model, loader = runner.bare_model, runner.train_dataloader
-        draws = [Draw(number * len(loader.dataset) // IMAGES, 0, number) for number in range(IMAGES)]
-        images = model.data_preprocessor(loader.collate_fn([loader.dataset[draw] for draw in draws]))["inputs"]
+        indices = [SeededIndex(number * len(loader.dataset) // IMAGES, 0, number) for number in range(IMAGES)]
+        images = model.data_preprocessor(loader.collate_fn([loader.dataset[index] for index in indices]))["inputs"]
         pictures = model.eval().reconstruct(images, torch.Generator().manual_seed(0))
-        model.train()
         with atomic_path(Path(runner.work_dir, FILE_NAME)) as partial:
             save_image(torch.cat(list(pictures.values())), partial, "PNG", nrow=IMAGES)

@@ -7,42 +7,47 @@ import time
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ge2ae.compat import noise
 from ge2ae.compat.distributed import BroadcastBuffersHook, wrap_for_cpu
 from ge2ae.compat.precise_boxes import keep_boxes_in_fp32
 
 import torch
+from mmengine import Config, ConfigDict
 from mmengine.dist import master_only
 from mmengine.logging import MMLogger
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
-from ge2ae.console import say
 from ge2ae.encoders.stored import check_finite, check_tensors
 from ge2ae.engine.batching import BatchPlan
 from ge2ae.engine.checkpoint_files import FORMAT_VERSION, read_checkpoint
 from ge2ae.engine.hooks import FinalScoresHook, FiniteFeaturesHook, FiniteLossHook, ProgressHook, TrialValidationHook
-from ge2ae.engine.mistakes import explained
+from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.ranks import highest, on_main
+from ge2ae.engine.resources import memory_errors_explained
 from ge2ae.engine.resuming import ExactResumeHook
 from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.stopping import StopRequest, start_worker
 from ge2ae.engine.watching import CurvesHook
-from ge2ae.errors import some_of
-from ge2ae.storage import atomic_path
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import some_of
+from ge2ae.utils.storage import atomic_path
 
 #: As mmpretrain's, mmdet's and mmseg's heads name them.
 CLASS_LAYER = re.compile(r"head\b.*\b(fc|head|fc_cls|fc_reg|conv_logits|conv_seg|\w+_cls)(\.\d+)?\.(weight|bias)$")
 
 
 class Ge2AERunner(Runner):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        with explained():
+    def __init__(self, *args: Any, inputs: OpenInputs | None = None, **kwargs: Any) -> None:
+        self.inputs = inputs or OpenInputs()
+        # mmengine's is static, and its loops call it on the runner.
+        self.build_dataloader = self._build_own_dataloader  # type: ignore[method-assign]
+        with memory_errors_explained():
             super().__init__(*args, **kwargs)
         self.final, self.history, self.stop_request = FinalScoresHook(), CurvesHook(), StopRequest()
         checks = (TrialValidationHook(), FiniteLossHook(), FiniteFeaturesHook())
@@ -52,8 +57,12 @@ class Ge2AERunner(Runner):
         self.run_details: dict[str, Any] = {}
         self._started, self._seconds_before_resume = time.monotonic(), 0.0
 
+    @classmethod
+    def from_cfg(cls, cfg: Config, inputs: OpenInputs | None = None) -> Self:
+        return Runner.from_cfg.__func__(partial(cls, inputs=inputs), cfg)
+
     @property
-    def bare_model(self) -> Any:
+    def bare_model(self) -> BaseModel:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     @property
@@ -67,14 +76,23 @@ class Ge2AERunner(Runner):
     def train(self) -> nn.Module:
         saves = any(isinstance(hook, SafeCheckpointHook) for hook in self.hooks)
         try:
-            with explained(), self.stop_request.listening() if saves else nullcontext():
+            with memory_errors_explained(), self.stop_request.listening() if saves else nullcontext():
                 return super().train()
         finally:
             gc.unfreeze()
 
     def val(self) -> dict[str, Any]:
-        with explained():
+        with memory_errors_explained():
             return super().val()
+
+    def build_model(self, model: nn.Module | dict[str, object]) -> nn.Module:
+        return super().build_model(ConfigDict(self.inputs.bound(model)) if isinstance(model, dict) else model)
+
+    def _build_own_dataloader(
+        self, dataloader: DataLoader[object] | dict[str, object], *args: Any, **kwargs: Any
+    ) -> DataLoader[object]:
+        bound = ConfigDict(self.inputs.bound(dataloader)) if isinstance(dataloader, dict) else dataloader
+        return type(self).build_dataloader(bound, *args, **kwargs)
 
     @staticmethod
     def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader[Any]:
@@ -113,7 +131,7 @@ class Ge2AERunner(Runner):
         peak = max(group["lr"] for group in optim_wrapper.optimizer.param_groups)
         summary = f"Batch {batches}; peak learning rate {peak:.3g}; {self.cfg.precision}."
         self.logger.info(summary)
-        say(summary)
+        log(summary)
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
@@ -161,7 +179,7 @@ class Ge2AERunner(Runner):
         self._seconds_before_resume = details["seconds"] * details["devices"] / self.world_size
         now = {"devices": self.world_size, "accumulation": self.accumulation, "precision": self.cfg.precision}
         if changes := [f"{key} {details[key]} to {value}" for key, value in now.items() if details[key] != value]:
-            say(f"Changed: {', '.join(changes)}. The batches stay the same, but the run is no longer bit for bit.")
+            log(f"Changed: {', '.join(changes)}. The batches stay the same, but the run is no longer bit for bit.")
         if self.cfg.precision != "fp16":
             checkpoint.get("optimizer", {}).pop("loss_scaler", None)
 
@@ -175,7 +193,7 @@ def _with_own_class_layers(tensors: dict[str, Any], model: nn.Module, source: st
         if tensors[name].shape != tensor.shape and tensors[name].shape[1:] == tensor.shape[1:]
     }
     if own:
-        say(f"{source} has another number of classes, so these start untrained: {some_of(own, 10)}.")
+        log(f"{source} has another number of classes, so these start untrained: {some_of(own, 10)}.")
     return {**tensors, **own}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.optim import OptimWrapper, _ParamScheduler
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 DECAYS = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,

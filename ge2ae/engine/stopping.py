@@ -3,12 +3,12 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 
-from ge2ae.console import say
-from ge2ae.exits import STOP_SIGNALS, heeded_signals
+from ge2ae.utils.console import log
+from ge2ae.utils.exits import STOP_SIGNALS, stop_signals_handled_by
 
 #: A launcher that sets one of these would never learn what became of a run that outlived it.
 LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", "GE2AE_JOB")
@@ -25,22 +25,15 @@ class StopRequest:
         orphaned = os.getppid() != PARENT_AT_START and any(name in os.environ for name in LAUNCHER_VARIABLES)
         return self._received or (signal.SIGHUP if orphaned else 0)
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._note) for number in heeded_signals() if in_main_thread}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def listening(self) -> AbstractContextManager[None]:
+        return stop_signals_handled_by(self._note)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and self._interrupted:
             raise KeyboardInterrupt
         if number == signal.SIGINT:
             self._interrupted = True
-            say("Saving at the next step. Ctrl-C again ends the run at once.")
+            log("Saving at the next step. Ctrl-C again ends the run at once.")
         self._received = number
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ge2ae.benchmark.job_files import JobFolder, State
-from ge2ae.exits import ERROR_PREFIX, STOP_SIGNALS
+from ge2ae.records.job_files import JobFolder, State
+from ge2ae.utils.exits import ERROR_PREFIX, STOP_SIGNALS
 
 ONE_NODE = ("--standalone", "--local-addr", "127.0.0.1")
 SECONDS_BETWEEN_LOOKS = 0.2
@@ -42,18 +42,20 @@ class Attempt:
         launcher = ["-m", "ge2ae.cli.torchrun", *self.torchrun, "--module", "--"] if self.torchrun else ["-m"]
         command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(self.folder.out.absolute()), self.folder.name]
         # It imports what we import, and nothing that happens to lie in the working directory.
-        imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        job = self.folder.job()
+        python_path = dict.fromkeys([*map(os.path.abspath, sys.path), *job.python_path])
+        imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(python_path)}
         variables = {**os.environ, **imports, "PYTHONUNBUFFERED": "1", "GE2AE_JOB": self.folder.name, **self.variables}
         lines: list[str] = []
-        with self.folder.log.open("ab") as log, self.folder.log.open(errors="replace") as reader:
+        with self.folder.log.open("ab") as output, self.folder.log.open(errors="replace") as reader:
             reader.seek(0, os.SEEK_END)
             process = subprocess.Popen(
                 command,
-                cwd=self.folder.job().directory,
+                cwd=job.directory,
                 env=variables,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
             )
             told = False
             while process.returncode is None:
@@ -77,9 +79,6 @@ def cause_of_failure(status: int, lines: list[str]) -> str:
     if errors := [line for line in lines if line.startswith(ERROR_PREFIX)]:
         return errors[0].removeprefix(ERROR_PREFIX)
     if number := _signal_of(status):
-        return (
-            f"Killed by {signal.Signals(number).name}"
-            + ", most often for want of memory" * (number == signal.SIGKILL)
-            + "."
-        )
+        hint = ", most often for want of memory" if number == signal.SIGKILL else ""
+        return f"Killed by {signal.Signals(number).name}{hint}."
     return next((line for line in reversed(lines) if "Error" in line), f"It ended with status {status}.")

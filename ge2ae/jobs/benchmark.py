@@ -9,19 +9,21 @@ from typing import Any
 
 import torch
 
-from ge2ae.benchmark.job_files import JobFolder, State
-from ge2ae.benchmark.records import write_record
-from ge2ae.benchmark.run_folder import RunFolder
-from ge2ae.benchmark.tasks import PRETRAIN
-from ge2ae.console import say
 from ge2ae.engine.devices import choose_precision
-from ge2ae.errors import UserError, some_of
 from ge2ae.jobs import slurm
 from ge2ae.jobs.local import Devices, LocalRunner
 from ge2ae.jobs.planning import Planned, plan_jobs
 from ge2ae.jobs.suite import Suite
+from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.formats import markdown
 from ge2ae.leaderboard.publishing import check_can_publish, write_leaderboards
+from ge2ae.leaderboard.result import Leaderboard
+from ge2ae.records.job_files import JobFolder, State
+from ge2ae.records.result import write_record
+from ge2ae.runs.folder import RunFolder
+from ge2ae.tasks import PRETRAIN
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError, some_of
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ class Launch:
     wait: bool = True
     dry_run: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    print_tables: bool = True
 
 
-def run_benchmark(suite: Suite, out: Path, launch: Launch) -> None:
+def run_benchmark(suite: Suite, out: Path, launch: Launch) -> Leaderboard:
+    """Gives the leaderboard of `out`. It is empty if this call does not wait for runs."""
     check_can_publish(out)
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob("jobs/*") if JobFolder(out, path.name).state()}
@@ -50,9 +54,10 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> None:
         choose_precision(launch.overrides.get("precision", "auto"))
     devices = Devices(_gpus(), jobs, launch.at_once) if jobs and not launch.cluster else None
     if launch.dry_run:
-        return _list(planned, out)
+        _list(planned, out)
+        return Leaderboard()
 
-    say(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
+    log(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
     for each in planned:
         _prepare(each, out, ended_before)
     ended: dict[str, State] = {}
@@ -61,10 +66,13 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> None:
     elif jobs and launch.cluster:
         ids = slurm.submit(jobs, out, launch.cluster, suite.baseline)
         if not launch.wait:
-            return say(f"Each job updates {out / 'leaderboard'}.{{md,html,json}} as it ends.")
+            log(f"Each job updates {out / 'leaderboard'}.{{md,html,json}} as it ends.")
+            return Leaderboard()
         ended = slurm.follow(jobs, out, ids)
-    _report(planned, ended, out, suite.baseline)
-    return None
+    board = _publish(out, suite.baseline, launch.print_tables)
+    _check_all_finished(planned, ended, out)
+    states = [(each.job.cell, each.finished or ended.get(each.job.name)) for each in planned]
+    return Leaderboard(board, {state.run_key: cell.encoder for cell, state in states if cell and state})
 
 
 def _prepare(planned: Planned, out: Path, ended_before: set[str]) -> None:
@@ -99,22 +107,26 @@ def _list(planned: Sequence[Planned], out: Path) -> None:
         folder = JobFolder(out, each.job.name)
         status = "done" if each.finished else "retry" if folder.log.is_file() else "to run"
         counts[status] += 1
-        print(f"{status:7} {each.job.title}" + f" ({each.job.devices} devices)" * (each.job.devices > 1))
+        print(f"{status:7} {each.job.title}" + (f" ({each.job.devices} devices)" if each.job.devices > 1 else ""))
     print(f"All encoders and data sets fit. {counts['done']} done, {len(planned) - counts['done']} to run.")
 
 
-def _report(planned: Sequence[Planned], ended: Mapping[str, State], out: Path, baseline: str | None) -> None:
+def _publish(out: Path, baseline: str | None, print_tables: bool) -> Board | None:
     for folder in sorted(out.glob(f"runs/{PRETRAIN}_*/encoder.safetensors")):
-        say(f"Pre-trained: {folder}")
+        log(f"Pre-trained: {folder}")
     if board := write_leaderboards(out, baseline):
-        say(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
-        print(markdown.render(board))
+        log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
+        if print_tables:
+            print(markdown.render(board))
+    return board
+
+
+def _check_all_finished(planned: Sequence[Planned], ended: Mapping[str, State], out: Path) -> None:
     failures = []
     for job in (each.job for each in planned):
         if (state := ended.get(job.name)) and state.status != "finished":
-            log = JobFolder(out, job.name).log
-            failures.append(
-                f"\n  {job.title}: {state.cause or 'It was stopped.'}" + f"\n    Log: {log}" * log.is_file()
-            )
+            failures.append(f"\n  {job.title}: {state.cause or 'It was stopped.'}")
+            if (log_file := JobFolder(out, job.name).log).is_file():
+                failures[-1] += f"\n    Log: {log_file}"
     if failures:
         raise UserError(f"{len(failures)} runs did not finish. The same command tries them again.{''.join(failures)}")

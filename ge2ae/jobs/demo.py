@@ -3,20 +3,20 @@
 from collections import Counter
 from pathlib import Path
 
-from ge2ae.console import say
-from ge2ae.cores import usable_cores
 from ge2ae.data import synthetic
 from ge2ae.data.masks import count_values
 from ge2ae.data.reading import read_dataset
 from ge2ae.jobs.benchmark import Launch, run_benchmark
 from ge2ae.jobs.suite import read_suite
-from ge2ae.shipped import shipped_configs
+from ge2ae.recipes.shipped import shipped_configs
+from ge2ae.utils.console import log
+from ge2ae.utils.cores import usable_cores
 
 MOST_RUNS_AT_ONCE = 2  # Each takes about 1 GB.
 
 
 def run_demo(out: Path) -> None:
-    say(f"Generating synthetic images in {out / 'data'}")
+    log(f"Generating synthetic images in {out / 'data'}")
     folders = synthetic.generate(out / "data")
     suite = read_suite(str(shipped_configs() / "demo" / "suite.toml"))
     suite.data = {labels: str(folder) for labels, folder in folders.items()}

@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import threading
 import time
 from collections import Counter
@@ -10,13 +9,13 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from ge2ae.benchmark.job_files import Job, JobFolder, State
-from ge2ae.console import say
-from ge2ae.cores import SHARE_VARIABLE, usable_cores
-from ge2ae.errors import Stopped, UserError
-from ge2ae.exits import heeded_signals
 from ge2ae.jobs.attempt import ONE_NODE, Attempt
-from ge2ae.locks import lock
+from ge2ae.records.job_files import Job, JobFolder, State
+from ge2ae.utils.console import log
+from ge2ae.utils.cores import SHARE_VARIABLE, usable_cores
+from ge2ae.utils.errors import Stopped, UserError
+from ge2ae.utils.exits import stop_signals_handled_by
+from ge2ae.utils.locks import lock
 
 SECONDS_BEFORE_ASKING_AGAIN = 2
 
@@ -57,16 +56,11 @@ class LocalRunner:
 
     def run(self) -> dict[str, State]:
         """A failed job takes only those that wait for it along."""
-        previous = {number: signal.signal(number, self._stop) for number in heeded_signals()}
-        try:
-            with ThreadPoolExecutor(self.devices.at_once) as pool:
-                while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
-                    if not self.stop.is_set():  # What waits for a stopped run has not failed.
-                        self._start_what_fits(pool)
-                    self._collect()
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        with stop_signals_handled_by(self._stop), ThreadPoolExecutor(self.devices.at_once) as pool:
+            while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
+                if not self.stop.is_set():  # What waits for a stopped run has not failed.
+                    self._start_what_fits(pool)
+                self._collect()
         if self.stopped_by:
             raise Stopped(self.stopped_by)
         return self.ended
@@ -74,7 +68,7 @@ class LocalRunner:
     def _stop(self, number: int, frame: object) -> None:
         self.stopped_by = number
         self.stop.set()
-        say("Stopping, once the runs have saved. The same command resumes them.")
+        log("Stopping, once the runs have saved. The same command resumes them.")
 
     def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
         busy = {job.name for job, _ in self.running.values()}
@@ -101,7 +95,7 @@ class LocalRunner:
                 self._end(job, state)
             else:
                 if job.name not in self.elsewhere:
-                    say(f"{self.tags[job.name]} Another runner has {job.title}.")
+                    log(f"{self.tags[job.name]} Another runner has {job.title}.")
                 self.elsewhere[job.name] = time.monotonic() + SECONDS_BEFORE_ASKING_AGAIN
 
     def _attempt(self, job: Job, gpus: list[str], cores: int) -> State | None:
@@ -112,14 +106,14 @@ class LocalRunner:
                 return None
             if (state := folder.state()) and state.status == "finished":
                 return state
-            say(f"{tag} {job.title}")
+            log(f"{tag} {job.title}")
             variables = {SHARE_VARIABLE: str(cores)}
             variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cores // job.devices, 1)))
             if gpus:
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
             torchrun = [*ONE_NODE, "--nproc-per-node", str(job.devices)] if job.devices > 1 else []
-            return Attempt(folder, torchrun, variables, lambda line: say(f"{tag}   {line}"), self.stop).run()
+            return Attempt(folder, torchrun, variables, lambda line: log(f"{tag}   {line}"), self.stop).run()
 
     def _end(self, job: Job, state: State) -> None:
         self.ended[job.name] = state
-        say(f"{self.tags[job.name]} {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())
+        log(f"{self.tags[job.name]} {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())

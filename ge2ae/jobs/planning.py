@@ -1,24 +1,15 @@
 """From a suite to its jobs. Every encoder and data set is read and checked here, before any job starts."""
 
-import ast
 import copy
+import os
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from mmengine import Config
 
-from ge2ae.benchmark import sweep
-from ge2ae.benchmark.job_files import Cell, Job, JobFolder, State
-from ge2ae.benchmark.keywords import check_keywords
-from ge2ae.benchmark.plan import Plan, plan_run
-from ge2ae.benchmark.pretraining import fit_defaults
-from ge2ae.benchmark.records import Record
-from ge2ae.benchmark.tasks import PRETRAIN, find_task
-from ge2ae.choosing import next_candidate
-from ge2ae.console import say
 from ge2ae.data.audit import audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.options import dataset_name
@@ -26,13 +17,24 @@ from ge2ae.data.reading import held_out, read_dataset
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.engine.launch_config import batches_on
-from ge2ae.errors import UserError
-from ge2ae.jobs import entrants
-from ge2ae.jobs.entrants import Entrant
-from ge2ae.jobs.places import RunIndex, label
-from ge2ae.jobs.recipes import SMOKE_PRETRAINING, load_recipes
-from ge2ae.jobs.suite import Step, Suite
-from ge2ae.storage import fingerprint
+from ge2ae.jobs import encoders
+from ge2ae.jobs.encoders import BenchmarkEncoder
+from ge2ae.jobs.recipes import SMOKE_PRETRAINING, load_recipes, method_of
+from ge2ae.jobs.run_index import RunIndex, label
+from ge2ae.jobs.suite import Pretraining, Step, Suite
+from ge2ae.recipes import handover, sweep
+from ge2ae.recipes.configs import as_literal
+from ge2ae.recipes.keys import check_keys
+from ge2ae.recipes.plan import Plan, plan_run
+from ge2ae.recipes.pretraining import fit_defaults
+from ge2ae.records.job_files import Cell, Job, JobFolder, State
+from ge2ae.records.result import Record
+from ge2ae.tasks import find_task
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.grid_search import next_candidate
+from ge2ae.utils.plugins import warn_of_changed_plugins
+from ge2ae.utils.storage import fingerprint
 
 
 @dataclass(frozen=True)
@@ -46,100 +48,116 @@ class Planned:
     digest: str | None = None
 
 
-def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, Any], devices: int) -> list[Planned]:
+def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int) -> list[Planned]:
     """Each job comes after those that it waits for. `devices` is for the steps that name no count."""
     suite.check()
     planner, (pretrainings, tasks) = _Planner(suite, out, devices, overrides), load_recipes(suite, overrides)
-    made = [
-        e for step, r in zip(suite.pretrain, pretrainings, strict=True) for e in planner.pretrain(step.name, step, r)
-    ]
-    everyone = [*made, *(entrant for argument in suite.encoders for entrant in entrants.named(argument, made))]
-    entrants.compare_weights(everyone)
+    made = [e for step, r in zip(suite.pretrain, pretrainings, strict=True) for e in planner.pretrain(step, r)]
+    everyone = [*made, *(each for argument in suite.encoders for each in encoders.named(argument, made))]
+    encoders.compare_weights(everyone)
     for task, recipe in zip(suite.tasks, tasks, strict=True):
         planner.transfer(task, sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe, everyone)
     return list(planner.jobs.values())
 
 
 class _Planner:
-    def __init__(self, suite: Suite, out: Path, devices: int, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, suite: Suite, out: Path, devices: int, overrides: Mapping[str, object]) -> None:
         self.suite, self.out, self.devices, self.runs = suite, out, devices, RunIndex(out)
         self.overrides = overrides
         self.datasets: dict[str, Dataset] = {}
         #: By their keys, so that what is asked for twice runs once.
         self.jobs: dict[str, Planned] = {}
 
-    def pretrain(self, name: str, step: Step, recipe: Config) -> list[Entrant]:
+    def pretrain(self, step: Pretraining, recipe: Config) -> list[BenchmarkEncoder]:
         made, dataset = [], self._dataset(recipe)
         encoder = open_encoder(recipe.encoder) if recipe.get("encoder") else None
         if step.config is None:  # The recipe of `ge2ae pretrain`.
             given = [*step.overrides(), *self.overrides, *(SMOKE_PRETRAINING if self.suite.preset == "smoke" else ())]
-            fit_defaults(recipe, given, dataset, encoder, step.devices or self.devices)
+            fit_defaults(recipe, given, dataset, encoder, step.devices or self.devices, method_of(step))
         for seed in range(step.seeds or 1):
-            seeded = _changed(recipe, {"encoder_name": name, "randomness.seed": seed})
-            plan = plan_run(seeded, encoder, dataset)
-            planned = self._add(step, seeded, plan, _job_key(plan), known=True)
-            made.append(entrants.pretrained(name, plan, planned.job.name, self.runs.folder(plan), bool(planned.run)))
+            plan = plan_run(_changed(recipe, {"encoder_name": step.name, "randomness.seed": seed}), encoder, dataset)
+            planned = self._add(step, plan, _job_key(plan), plan)
+            folder = self.runs.folder(plan)
+            made.append(encoders.pretrained(step.name, plan, planned.job.name, folder, bool(planned.run)))
         return made
 
-    def transfer(self, step: Step, recipe: Config, everyone: list[Entrant]) -> None:
+    def transfer(self, step: Step, recipe: Config, everyone: list[BenchmarkEncoder]) -> None:
         """A task that does not train has nothing random in it, and runs once."""
         dataset, rates = self._dataset(recipe), recipe.get("swept_rates", [])
         for_trials = held_out(dataset) if rates else dataset
-        for entrant in everyone:
-            applied = _changed(recipe, {"encoder": entrant.source, "encoder_name": entrant.name})
-            trials = [self._transfer(step, sweep.trial(applied, rate), entrant, for_trials) for rate in rates]
-            grid = self._widening(applied, trials) if trials else None
+        for encoder in everyone:
+            applied, grid = _changed(recipe, {"encoder": encoder.source, "encoder_name": encoder.name}), None
+            if rates:
+                first = plan_run(sweep.trial(applied, rates[0]), encoder.encoder, for_trials)
+                trials = [self._transfer(step, first.with_tuning(sweep.trial_of(rate)), encoder) for rate in rates]
+                grid = self._widening(first, trials)
+                applied = sweep.tuned(applied, [0.0] * len(rates))  # A stand-in, until the trials have their scores.
             for seed in range((step.seeds or self.suite.seeds) if recipe.get("train_cfg") else 1):
-                self._transfer(step, _changed(applied, {"randomness.seed": seed}), entrant, dataset, grid)
+                plan = plan_run(_changed(applied, {"randomness.seed": seed}), encoder.encoder, dataset)
+                self._transfer(step, plan, encoder, grid)
 
-    def _transfer(
-        self, step: Step, recipe: Config, entrant: Entrant, data: Dataset, grid: Planned | None = None
-    ) -> Planned:
+    def _transfer(self, step: Step, plan: Plan, encoder: BenchmarkEncoder, grid: Planned | None = None) -> Planned:
         """`grid` is the job that ends a sweep."""
-        tried = grid.finished if grid else None
-        stand_in = sweep.tuned(recipe, [0.0] * len(recipe.swept_rates)) if grid else recipe
-        plan = plan_run(stand_in, entrant.encoder, data)
-        key, known = _job_key(plan, entrant), entrant.exists and grid is None
-        if tried and any(score is not None for score in tried.scores):
-            plan, known = plan_run(sweep.tuned(recipe, tried.scores, tried.rates), entrant.encoder, data), True
-        names = [grid.job.name] if grid else []
-        return self._add(step, recipe, plan, key, known, after=[*entrant.after, *names], trials=names)
+        final = plan if encoder.exists and grid is None else None
+        if grid and (tried := grid.finished) and any(score is not None for score in tried.scores):
+            final = plan.with_tuning(sweep.choice(plan.config, tried.scores, tried.rates))
+        trials = [grid.job.name] if grid else []
+        return self._add(step, plan, _job_key(plan, encoder), final, encoder, trials)
 
-    def _widening(self, recipe: Config, trials: list[Planned]) -> Planned:
+    def _widening(self, plan: Plan, trials: list[Planned]) -> Planned:
         """The job that tries further rates while the best is at an edge. Mostly it has nothing to do."""
-        first, names = trials[0].job, [trial.job.name for trial in trials]
+        first, names, rates = trials[0].job, [trial.job.name for trial in trials], list(plan.config.swept_rates)
         key, title = fingerprint(names), f"{first.title.rpartition(', ')[0]}, further trials if the best is at an edge"
         name = f"{first.name.rpartition('_')[0]}_{key}"
-        job = replace(first, name=name, title=title, recipe=_literal(recipe), after=names, trials=names, widens=True)
+        job = replace(first, name=name, title=title, after=names, trials=names, widens=True)
         states, finished = [trial.finished for trial in trials if trial.finished], None
         if len(states) == len(trials):
             scores, run_key = [state.score for state in states], fingerprint([state.run_key for state in states])
-            if next_candidate(recipe.swept_rates, scores, sweep.RATE_STEP) is None:
-                finished = State("finished", run_key=run_key, rates=list(recipe.swept_rates), scores=scores)
-            elif (state := JobFolder(self.out, name).state()) and (state.status, state.run_key) == (
-                "finished",
-                run_key,
-            ):
-                finished = state
+            earlier = JobFolder(self.out, name).state()
+            if next_candidate(rates, scores, sweep.RATE_STEP, plan.task.higher_is_better) is None:
+                finished = State("finished", run_key=run_key, rates=rates, scores=scores)
+            elif earlier and (earlier.status, earlier.run_key) == ("finished", run_key):
+                finished = earlier
         return self.jobs.setdefault(key, Planned(job, finished))
 
-    def _add(self, step: Step, recipe: Config, plan: Plan, key: str, known: bool, **links: Any) -> Planned:
-        """`known` says that `plan` is the run itself, and not one with stand-ins for what other jobs will decide."""
+    def _add(
+        self,
+        step: Step,
+        plan: Plan,
+        key: str,
+        final: Plan | None,
+        encoder: BenchmarkEncoder | None = None,
+        trials: Sequence[str] = (),
+    ) -> Planned:
+        """`plan` has stand-ins for what other jobs will decide. `final` is the run itself, if they have."""
         if key not in self.jobs:
             plan.check_can_train()
-            check_keywords(plan.config)
+            check_keys(plan.config)
+            plan.task.load_behaviour()
             devices = step.devices or self.devices
-            if recipe.get("train_cfg"):
+            if plan.config.get("train_cfg"):
                 batches_on(plan.config, devices)
-            job = Job(f"{label(plan)}_{key}", _title(plan), _literal(recipe), str(Path.cwd()), time.time(), devices)
-            job = replace(job, cell=_cell(plan), **links)
-            self.jobs[key] = self._look_up(job, plan) if known else Planned(job, None)
+            job = Job(
+                name=f"{label(plan)}_{key}",
+                title=_title(plan),
+                recipe=as_literal(plan.config),
+                directory=str(Path.cwd()),
+                planned_at=time.time(),
+                devices=devices,
+                after=[*(encoder.after if encoder else ()), *trials],
+                trials=list(trials),
+                cell=_cell(plan),
+                plan=handover.store(plan, awaits_encoder=bool(encoder and not encoder.exists)),
+                python_path=list(map(os.path.abspath, sys.path)),
+            )
+            self.jobs[key] = self._look_up(job, final) if final else Planned(job, None)
         return self.jobs[key]
 
     def _look_up(self, job: Job, plan: Plan) -> Planned:
         folder = self.runs.folder(plan)
         if record := self.runs.record(plan):
-            if plan.task.kind == PRETRAIN and not (folder / ENCODER_NAME).is_file():
+            warn_of_changed_plugins(record.versions, folder)
+            if plan.task.makes_encoder and not (folder / ENCODER_NAME).is_file():
                 raise UserError(
                     f"{folder} has lost its {ENCODER_NAME}. Delete its result.json to have it written again."
                 )
@@ -160,42 +178,31 @@ class _Planner:
         if repr(request) not in self.datasets:
             self.datasets[repr(request)] = dataset = read_dataset(*request)
             found = audit(dataset)
-            say(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *found.notes]))
+            log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *found.notes]))
             found.check()
         return self.datasets[repr(request)]
 
 
-def _job_key(plan: Plan, entrant: Entrant | None = None) -> str:
+def _job_key(plan: Plan, encoder: BenchmarkEncoder | None = None) -> str:
     """Unlike the run key, it is known before the encoder has been trained."""
-    return fingerprint([plan.settings | ({"encoder": entrant.identity} if entrant else {}), plan.dataset.digest])
+    return fingerprint([plan.settings | ({"encoder": encoder.identity} if encoder else {}), plan.dataset.digest])
 
 
-def _changed(recipe: Config, changes: dict[str, Any]) -> Config:
+def _changed(recipe: Config, changes: dict[str, object]) -> Config:
     changed = copy.deepcopy(recipe)
     changed.merge_from_dict(changes)
     return changed
 
 
-def _literal(recipe: Config) -> str:
-    text = repr(recipe.to_dict())
-    try:
-        ast.literal_eval(text)
-    except (ValueError, SyntaxError) as error:
-        raise UserError(
-            f"A {recipe.task} config holds a Python object. A benchmark takes only plain values."
-        ) from error
-    return text
-
-
 def _title(plan: Plan) -> str:
     variant = f"trial of rate {plan.config.tuning.rate:g}" if plan.is_trial else f"seed {plan.settings['seed']}"
-    origin = plan.encoder.provenance.seed if plan.encoder and plan.task.kind != PRETRAIN else None
+    origin = plan.encoder.provenance.seed if plan.encoder and not plan.task.makes_encoder else None
     name = plan.config.encoder_name + (f" (its seed {origin})" if origin else "")
     return f"{name}, {plan.task.kind} on {dataset_name(plan.dataset.root)}, {variant}"
 
 
 def _cell(plan: Plan) -> Cell | None:
-    if plan.is_trial or plan.task.kind == PRETRAIN or plan.encoder is None:
+    if plan.is_trial or plan.task.makes_encoder or plan.encoder is None:
         return None
     return Cell(
         task=plan.task.kind,

@@ -17,14 +17,14 @@ from submitit import JobEnvironment, SlurmExecutor
 from submitit.core.utils import FailedJobError
 from submitit.helpers import DelayedSubmission, clean_env
 
-from ge2ae.benchmark.job_files import Job, JobFolder, State
-from ge2ae.console import say
-from ge2ae.errors import UserError
 from ge2ae.jobs.attempt import ONE_NODE, Attempt
 from ge2ae.leaderboard.publishing import write_leaderboards
-from ge2ae.locks import lock
-from ge2ae.slurm_port import port_of_job
-from ge2ae.storage import write_text
+from ge2ae.records.job_files import Job, JobFolder, State
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.locks import lock
+from ge2ae.utils.slurm_port import port_of_job
+from ge2ae.utils.storage import write_text
 
 SECONDS_BETWEEN_POLLS = 10
 #: How long before the time limit a run is told to save.
@@ -75,11 +75,11 @@ class SlurmTask:
 
     def __call__(self) -> None:
         slurm, devices = JobEnvironment(), self.folder.job().devices
-        place: Sequence[str] = ONE_NODE
+        rendezvous: Sequence[str] = ONE_NODE
         if slurm.num_nodes > 1:
-            place = ["--nnodes", str(slurm.num_nodes), "--node-rank", str(slurm.node)]
-            place += ["--master-addr", slurm.hostnames[0], "--master-port", port_of_job(slurm.raw_job_id)]
-        torchrun = [*place, "--nproc-per-node", str(devices // slurm.num_nodes)] if devices > 1 else []
+            rendezvous = ["--nnodes", str(slurm.num_nodes), "--node-rank", str(slurm.node)]
+            rendezvous += ["--master-addr", slurm.hostnames[0], "--master-port", port_of_job(slurm.raw_job_id)]
+        torchrun = [*rendezvous, "--nproc-per-node", str(devices // slurm.num_nodes)] if devices > 1 else []
         self.attempt = Attempt(self.folder, torchrun)
         with ThreadPoolExecutor(1) as pool:  # submitit's signal handler, which calls `checkpoint`, takes this thread.
             self.outcome: Future[bool] = pool.submit(self._run if slurm.node == 0 else self._assist)
@@ -114,25 +114,25 @@ def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | Non
             noted = folder.path / "slurm_id"
             if noted.is_file() and queue.get(known := noted.read_text()) == job.name:
                 ids[job.name] = known
-                say(f"In the queue already as {known}: {job.title}")
+                log(f"In the queue already as {known}: {job.title}")
             elif (state := folder.state()) is None or state.status != "finished":
                 folder.clear_state()
                 awaited = [ids[name] for name in job.after if name in ids]
                 ids[job.name] = _submit(job, SlurmTask(folder, baseline), cluster, awaited)
                 write_text(noted, ids[job.name])
-                say(f"Submitted as {ids[job.name]}: {job.title}")
+                log(f"Submitted as {ids[job.name]}: {job.title}")
     return ids
 
 
 def follow(jobs: Sequence[Job], out: Path, ids: Mapping[str, str]) -> dict[str, State]:
     """Wait until the queue holds none of the jobs."""
-    say("Waiting for the jobs. Ctrl-C leaves them running, and each one updates the leaderboard.")
+    log("Waiting for the jobs. Ctrl-C leaves them running, and each one updates the leaderboard.")
     ended: dict[str, State] = {}
     while True:
         try:
             queue = _queue()
         except UserError as error:  # A busy controller is no reason to give up on a week's runs.
-            say(str(error))
+            log(str(error))
             queue = dict.fromkeys(ids.values(), "")
         for job in (job for job in jobs if job.name not in ended and ids.get(job.name) not in queue):
             folder = JobFolder(out, job.name)
@@ -143,7 +143,7 @@ def follow(jobs: Sequence[Job], out: Path, ids: Mapping[str, str]) -> dict[str, 
                 )
                 folder.write(state := State("failed", cause))
             ended[job.name] = state
-            say(f"[{len(ended)}/{len(jobs)}] {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())
+            log(f"[{len(ended)}/{len(jobs)}] {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())
         if len(ended) == len(jobs):
             return ended
         time.sleep(SECONDS_BETWEEN_POLLS)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ge2ae.benchmark.placeholders import leaves
-from ge2ae.errors import UserError, some_of
-from ge2ae.shipped import find_file, shipped_configs
+from ge2ae.recipes.placeholders import leaves
+from ge2ae.recipes.shipped import find_file, shipped_configs
+from ge2ae.utils.errors import UserError, some_of
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -31,16 +31,25 @@ class Step(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 class Pretraining(Step, kw_only=True):
     name: Text
+    #: Without a `config`: the method whose defaults it has.
+    method: Text | None = None
 
 
 class Transfer(Step, kw_only=True):
     kind: Text
 
 
+class NamedEncoder(msgspec.Struct, forbid_unknown_fields=True):
+    """For a name that `NAME=SOURCE` could not hold."""
+
+    name: Text
+    source: Text
+
+
 class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     data: dict[str, Text] = {}
     pretrain: list[Pretraining] = []
-    encoders: list[Text] = []
+    encoders: list[Text | NamedEncoder] = []
     tasks: list[Transfer] = []
     preset: Literal["smoke", "quick", "paper"] = "quick"
     seeds: Count = 1
@@ -55,6 +64,8 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             raise UserError("There is nothing to run. Give a SUITE, or --task KIND:DATA_DIR and --encoder.")
         if not self.encoders and not self.pretrain:
             raise UserError("There is no encoder. Add --encoder, or a pre-training step to the suite.")
+        if both := [step.name for step in self.pretrain if step.method and step.config]:
+            raise UserError(f"The pre-training step {both[0]} has both a method and a config. Keep one.")
         names = [step.name for step in self.pretrain]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise UserError(f"Several pre-training steps are named {some_of(twice)}. Give each its own name.")

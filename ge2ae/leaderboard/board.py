@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from ge2ae.benchmark.records import Record
-from ge2ae.benchmark.tasks import PRETRAIN, all_tasks
 from ge2ae.leaderboard.collecting import Gap, Run
-from ge2ae.leaderboard.statistics import Summary, clear_leader
+from ge2ae.leaderboard.statistics import Summary, clear_leader, oriented
+from ge2ae.records.result import PERCENT, MetricInfo, Record
+from ge2ae.tasks import all_tasks
 
 
 @dataclass
@@ -30,6 +30,10 @@ class Entry:
     @property
     def first(self) -> Record:
         return self.runs[0].record
+
+    def merit(self, metric: str) -> Summary:
+        """Its score, turned so that higher is better."""
+        return oriented(self.scores[metric], self.first.info(metric).higher_is_better)
 
     @property
     def hours(self) -> float:
@@ -63,6 +67,21 @@ class Table:
     @property
     def scored(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.runs]
+
+    def info(self, metric: str) -> MetricInfo:
+        return next(entry for entry in self.entries.values() if entry.runs).first.info(metric)
+
+    def digits(self, metric: str) -> int:
+        """After the point: one for a percentage, and else enough for three significant ones."""
+        if self.info(metric).unit == PERCENT:
+            return 1
+        smallest = min(filter(None, (abs(entry.scores[metric].mean) for entry in self.scored)), default=1)
+        return min(max(2 - math.floor(math.log10(smallest)), 1), 8)
+
+    def label(self, metric: str) -> str:
+        info = self.info(metric)
+        remarks = [info.unit if info.unit != PERCENT else "", "" if info.higher_is_better else "lower is better"]
+        return f"{metric} ({', '.join(filter(None, remarks))})" if any(remarks) else metric
 
 
 @dataclass
@@ -115,7 +134,8 @@ def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | N
         if (c.pretrain_seed, c.transfer_seed) not in {_seeds(run) for run in found.runs}:
             found.gaps.append(gap)
 
-    pretrainings = (run.record for run in unique.values() if run.record.task == PRETRAIN)
+    pretraining = {kind for kind, task in all_tasks().items() if task.makes_encoder}
+    pretrainings = (run.record for run in unique.values() if run.record.task in pretraining)
     hours = {record.encoder.content_hash: record.device_hours for record in pretrainings}
     for table in tables.values():
         _score(table, hours)
@@ -158,13 +178,13 @@ def _score(table: Table, pretraining_hours: dict[str, float]) -> None:
         known = pretraining_hours.keys() & {run.record.encoder.content_hash for run in entry.runs}
         entry.pretraining_hours = fmean(pretraining_hours[name] for name in known) if known else None
     for metric in table.metrics:
-        if (leader := clear_leader([entry.scores[metric] for entry in table.scored])) is not None:
+        if (leader := clear_leader([entry.merit(metric) for entry in table.scored])) is not None:
             table.scored[leader].leads.add(metric)
 
-    def place(entry: Entry) -> tuple[float, str]:
-        return -entry.scores[table.metrics[0]].mean if entry.scores else math.inf, entry.name
+    def standing(entry: Entry) -> tuple[float, str]:
+        return -entry.merit(table.metrics[0]).mean if entry.scores else math.inf, entry.name
 
-    table.entries = {entry.name: entry for entry in sorted(table.entries.values(), key=place)}
+    table.entries = {entry.name: entry for entry in sorted(table.entries.values(), key=standing)}
 
 
 def _samples(runs: list[Run]) -> tuple[list[list[Record]], str | None]:

@@ -1,8 +1,8 @@
 """What a reader must know before trusting a row, beside its score."""
 
-from ge2ae.benchmark.tasks import all_tasks
 from ge2ae.encoders.options import in_words
 from ge2ae.leaderboard.board import Board, Entry, Table
+from ge2ae.tasks import all_tasks
 
 
 def data_cautions(table: Table) -> list[str]:
@@ -50,11 +50,12 @@ class Cautions:
             for other in self.on_same_data.get((kind, table.dataset_fingerprint, table.dataset_digest), ()):
                 probe = other.entries.get(entry.name)
                 if probe and metric in probe.scores:
-                    floors.append((probe.scores[metric].mean, kind))
-        best, kind = max(floors, default=(0.0, ""))
-        if entry.scores[metric].mean >= best:
+                    floors.append((probe.merit(metric).mean, kind, probe.scores[metric].mean))
+        if not floors or entry.merit(metric).mean >= max(floors)[0]:
             return []
+        _, kind, best = max(floors)
+        relation = "below" if table.info(metric).higher_is_better else "worse than"
         return [
-            f"warning: fine-tuning scores below its frozen {kind} probe ({best:.1f}), so this recipe or learning rate "
-            "does not suit it. Try --sweep."
+            f"warning: fine-tuning scores {relation} its frozen {kind} probe ({best:.{table.digits(metric)}f}), so "
+            "this recipe or learning rate does not suit it. Try --sweep."
         ]

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ge2ae.benchmark import job_files, records
-from ge2ae.benchmark.job_files import Cell, JobFolder
-from ge2ae.benchmark.records import Record
-from ge2ae.console import say
-from ge2ae.errors import UserError
+from ge2ae.records import job_files, result
+from ge2ae.records.job_files import Cell, JobFolder
+from ge2ae.records.result import Record
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
         for parent, children, files in os.walk(folder, followlinks=True):
             children[:] = sorted(name for name in children if _is_new(os.path.join(parent, name), seen))  # noqa: PTH118
             try:
-                if records.FILE_NAME in files:
-                    record = records.read_record((path := Path(parent)) / records.FILE_NAME)
-                    is_noted = records.DIGEST_NAME in files and not record.dataset.digest
-                    runs.append(Run(record, path, records.read_digest(path) if is_noted else None))
+                if result.FILE_NAME in files:
+                    record = result.read_record((path := Path(parent)) / result.FILE_NAME)
+                    is_noted = result.DIGEST_NAME in files and not record.dataset.digest
+                    runs.append(Run(record, path, result.read_digest(path) if is_noted else None))
                 elif job_files.JOB_NAME in files and (path := Path(parent)).parent.name == job_files.JOBS:
-                    place = JobFolder(path.parent.parent, path.name)
-                    jobs.append((place.job(), place))
+                    job_folder = JobFolder(path.parent.parent, path.name)
+                    jobs.append((job_folder.job(), job_folder))
             except UserError as error:
-                say(f"Left out: {error}")
+                log(f"Left out: {error}")
     return runs, _gaps(jobs)
 
 
@@ -69,8 +69,8 @@ def _gaps(jobs: list[tuple[job_files.Job, JobFolder]]) -> list[Gap]:
     for job, folder in sorted(jobs, key=lambda pair: pair[0].planned_at):
         if cell := job.cell:
             recipe = cell.protocol_name.partition(" (changed")[0]
-            place = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
-            latest[place] = cell, folder
+            key = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
+            latest[key] = cell, folder
     gaps = []
     for cell, folder in latest.values():
         state = folder.state()

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ge2ae.benchmark.records import CONFIG_NAME, CURVES_NAME, FORMAT_VERSION, SAMPLES_NAME
-from ge2ae.errors import UserError
 from ge2ae.leaderboard.board import Entry
 from ge2ae.leaderboard.collecting import Run
 from ge2ae.leaderboard.sheets import duration
-from ge2ae.storage import read_json
+from ge2ae.records.job_files import Cell
+from ge2ae.records.result import CONFIG_NAME, CURVES_NAME, FORMAT_VERSION, SAMPLES_NAME, Record
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import read_json
 
 #: Past either limit the page names a run's folder and leaves its files there, so that it stays quick to make and open.
 MOST_BYTES, MOST_CELLS = 20_000_000, 500
@@ -40,22 +41,22 @@ class Details:
         return details
 
 
-def _seeds(run: Any) -> str:
+def _seeds(run: Record | Cell) -> str:
     seeds = {"pre-training": run.pretrain_seed, "transfer": run.transfer_seed}
     return ", ".join(f"{kind} seed {seed}" for kind, seed in seeds.items() if seed is not None) or "no seed"
 
 
 def _summary(run: Run) -> dict[str, Any]:
     record, hardware = run.record, run.record.hardware
-    config = shlex.quote(f"{'./' * str(run.folder).startswith('-')}{run.folder}/{CONFIG_NAME}")
+    config = shlex.quote(f"{'./' if str(run.folder).startswith('-') else ''}{run.folder}/{CONFIG_NAME}")
     launch = f"tools/dist_train.sh {config} {hardware.devices}" if hardware.devices > 1 else f"ge2ae train {config}"
-    facts = [", ".join(f"{name} {score:.2f}" for name, score in record.metrics.items())]
+    facts = [", ".join(f"{name} {score:.4g}" for name, score in record.metrics.items())]
     facts.append(
         f"{duration(record.wall_seconds / 3600)} on {hardware.devices} × {hardware.device}, {hardware.precision}"
     )
     if tuning := record.tuning:
         tried = zip(tuning.candidates, tuning.scores, strict=True)
-        scores = ", ".join(f"{value:g}: {'diverged' if score is None else f'{score:.1f}'}" for value, score in tried)
+        scores = ", ".join(f"{value:g}: {'diverged' if score is None else f'{score:.3g}'}" for value, score in tried)
         facts.append(f"{tuning.setting} {tuning.chosen:g} (on held-out data, {scores})")
     return {"seeds": _seeds(record), "facts": facts, "command": f"{launch} --work-dir work_dirs/repeat"}
 

@@ -15,13 +15,15 @@ def score_rows(board: Board) -> Iterator[dict[str, Any]]:
         for entry in table.scored:
             facts = _facts(table, entry) | {"notes": " ".join(cautions.of(table, entry))}
             for metric, score in entry.scores.items():
-                against = baseline.scores.get(metric) if baseline and baseline is not entry else None
-                low, high = (against and gain_interval(score, against)) or (None, None)
+                info, merit = table.info(metric), entry.merit(metric)
+                against = baseline.merit(metric) if baseline and baseline.scores and baseline is not entry else None
+                low, high = (against and gain_interval(merit, against)) or (None, None)
                 yield {
                     **{"encoder": entry.name, "task": table.task, "dataset": table.dataset, "metric": metric},
                     **{"mean": score.mean, "std": score.std, "seeds": score.count, "leads": metric in entry.leads},
-                    **{"baseline": against and board.baseline, "gain": against and score.mean - against.mean},
+                    **{"baseline": against and board.baseline, "gain": against and merit.mean - against.mean},
                     **{"gain_low": low, "gain_high": high, **facts},
+                    **{"unit": info.unit, "higher_is_better": info.higher_is_better},
                 }
 
 

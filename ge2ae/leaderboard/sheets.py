@@ -8,7 +8,8 @@ from ge2ae.leaderboard.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.statistics import gain_interval
 
 LEGEND = (
-    "Scores are percentages: the mean ± the standard deviation over seeds. One seed gives no error bar. "
+    "Scores are percentages, unless a column names its unit: the mean ± the standard deviation over seeds. "
+    "One seed gives no error bar. "
     "Bold marks a lead over every other encoder that is outside the noise of the seeds, by Welch's 95% interval. "
     "Cost is the measured device time of one run."
 )
@@ -20,7 +21,7 @@ SIGNATURE = "ge2ae leaderboard"
 @dataclass(frozen=True, slots=True)
 class Cell:
     text: str
-    #: What the page sorts by.
+    #: What the page sorts by. Of a score, the higher is the better.
     value: float | None = None
     bold: bool = False
     #: The runs behind it.
@@ -45,7 +46,7 @@ def measured_sheets(board: Board) -> list[Sheet]:
 
 def title(table: Table) -> str:
     synthetic = any(entry.first.dataset.synthetic for entry in table.scored[:1])
-    return f"{table.task} on {table.dataset}" + " (synthetic data)" * synthetic
+    return f"{table.task} on {table.dataset}" + (" (synthetic data)" if synthetic else "")
 
 
 def duration(hours: float) -> str:
@@ -58,30 +59,33 @@ def _overview(board: Board) -> Sheet:
     for table in board.tables:
         data = table.dataset_digest or table.dataset_fingerprint
         variant = f", {table.protocol} {table.protocol_fingerprint[:4]}/{data[:4]}"
-        header.append(f"{table.task}, {table.dataset}" + variant * (uses[table.task, table.dataset] > 1))
+        header.append(f"{table.task}, {table.dataset}" + (variant if uses[table.task, table.dataset] > 1 else ""))
+        if table.metrics and table.label(table.metrics[0]) != table.metrics[0]:
+            header[-1] += f", {table.label(table.metrics[0])}"
     lines = [[Cell(name), *(_headline(table, name) for table in board.tables)] for name in board.encoders]
-    caption = "Each task's first metric, with the count of seeds in brackets." + " Some data is synthetic." * synthetic
-    return Sheet("Overview", caption, header, lines)
+    caption = "Each task's first metric, with the count of seeds in brackets."
+    return Sheet("Overview", caption + (" Some data is synthetic." if synthetic else ""), header, lines)
 
 
 def _headline(table: Table, name: str) -> Cell:
     entry = table.entries.get(name)
     if entry is None or not entry.scores:
         return Cell(_absence(entry), entry=entry)
-    cell = _score(entry, table.metrics[0])
+    cell = _score(table, entry, table.metrics[0])
     return Cell(f"{cell.text} ({entry.scores[table.metrics[0]].count})", cell.value, cell.bold, entry)
 
 
 def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) -> Sheet:
     baseline = next((entry for entry in table.scored if entry.name == baseline_name), None)
-    header = ["encoder", *(table.metrics or ["score"]), *[f"gain over {baseline_name}"] * bool(baseline)]
+    header = ["encoder", *(map(table.label, table.metrics) if table.metrics else ["score"])]
+    header += [f"gain over {baseline_name}"] if baseline else []
     header += ["seeds", "input px", "params (M)", "cost"]
     lines, notes = [], [f"every encoder: {note}" for note in data_cautions(table)]
     for entry in table.entries.values():
         line = [Cell(entry.name), Cell(_absence(entry), entry=entry)]
         if entry.scores:
-            line[1:] = [_score(entry, metric) for metric in table.metrics]
-            line += [_gain(entry, baseline, table.metrics[0])] if baseline else []
+            line[1:] = [_score(table, entry, metric) for metric in table.metrics]
+            line += [_gain(table, entry, baseline)] if baseline else []
             line += _facts(entry, table.metrics[0])
         lines.append(line + [Cell(NOTHING)] * (len(header) - len(line)))
         notes += [f"{entry.name}: {note}" for note in (*_failures(entry), *cautions.of(table, entry))]
@@ -97,18 +101,19 @@ def _absence(entry: Entry | None) -> str:
     return "failed" if entry and any(gap.status == "failed" for gap in entry.gaps) else "missing"
 
 
-def _score(entry: Entry, metric: str) -> Cell:
-    score = entry.scores[metric]
-    spread = "" if score.std is None else f" ± {score.std:.1f}"
-    return Cell(f"{score.mean:.1f}{spread}", score.mean, metric in entry.leads, entry)
+def _score(table: Table, entry: Entry, metric: str) -> Cell:
+    score, digits = entry.scores[metric], table.digits(metric)
+    spread = "" if score.std is None else f" ± {score.std:.{digits}f}"
+    return Cell(f"{score.mean:.{digits}f}{spread}", entry.merit(metric).mean, metric in entry.leads, entry)
 
 
-def _gain(entry: Entry, baseline: Entry, metric: str) -> Cell:
+def _gain(table: Table, entry: Entry, baseline: Entry) -> Cell:
     if entry is baseline:
         return Cell("baseline", 0)
-    gain = entry.scores[metric].mean - baseline.scores[metric].mean
-    interval = gain_interval(entry.scores[metric], baseline.scores[metric])
-    return Cell(f"{gain:+.1f} " + (f"[{interval[0]:+.1f}, {interval[1]:+.1f}]" if interval else "(no interval)"), gain)
+    ours, theirs = (each.merit(table.metrics[0]) for each in (entry, baseline))
+    gain, form = ours.mean - theirs.mean, f"+.{table.digits(table.metrics[0])}f"
+    low, high = gain_interval(ours, theirs) or (None, None)
+    return Cell(f"{gain:{form}} " + ("(no interval)" if low is None else f"[{low:{form}}, {high:{form}}]"), gain)
 
 
 def _facts(entry: Entry, metric: str) -> list[Cell]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scipy.special import stdtrit  # `scipy.stats` would take a second more to import.
 
@@ -21,6 +21,11 @@ class Summary:
         mean = math.fsum(scores) / len(scores)
         squares = math.fsum((score - mean) ** 2 for score in scores)
         return cls(mean, math.sqrt(squares / (len(scores) - 1)) if len(scores) > 1 else None, len(scores))
+
+
+def oriented(summary: Summary, higher_is_better: bool) -> Summary:
+    """So that a higher mean is a better one, and a gain is an improvement."""
+    return summary if higher_is_better else replace(summary, mean=-summary.mean)
 
 
 def gain_interval(ours: Summary, other: Summary) -> tuple[float, float] | None:

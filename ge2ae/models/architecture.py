@@ -1,16 +1,19 @@
 """How an encoder describes itself, in plain values that an encoder file stores."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ge2ae.errors import UserError
-from ge2ae.limits import LARGEST_DIMENSION, MOST_MLP_RATIO, MOST_STAGES
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.limits import LARGEST_DIMENSION, MOST_MLP_RATIO, MOST_STAGES
 
 Grid = tuple[int, int]
 
 #: What dense heads get from every encoder.
 STRIDES = (4, 8, 16, 32)
+
+#: An encoder's native input size is its own, up to this.
+LARGEST_NATIVE_SIZE = 224
 
 VIT_SIZES = {  # width, depth, heads, patch size
     "micro": (128, 4, 4, 16),
@@ -75,11 +78,12 @@ class ViTArchitecture:
             raise UserError(f"Unknown pooling {self.pooling!r}. Use 'cls' or 'mean'.")
 
     @classmethod
-    def named(cls, arch: str, image_size: int | Grid = 224, **changes: Any) -> "ViTArchitecture":
+    def named(cls, arch: str, image_size: int | Grid = 224, **changes: object) -> "ViTArchitecture":
         if arch not in VIT_SIZES:
             raise UserError(f"Unknown architecture {arch!r}. Choose from: {', '.join(VIT_SIZES)}.")
-        sizes = dict(zip(("width", "depth", "heads", "patch_size"), VIT_SIZES[arch], strict=True))
-        return cls(image_size=as_grid(image_size), **{**sizes, **changes})
+        sizes: dict[str, Any] = dict(zip(("width", "depth", "heads", "patch_size"), VIT_SIZES[arch], strict=True))
+        sizes.update(changes)
+        return cls(image_size=as_grid(image_size), **sizes)
 
     @property
     def grid(self) -> Grid:
@@ -184,7 +188,29 @@ class TimmArchitecture:
         check_sizes(self, self.width, *self.map_strides, *self.map_widths)
 
 
-Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture
+@dataclass(frozen=True)
+class ModuleArchitecture:
+    """A user's own module, and what trial passes showed of it."""
+
+    family: ClassVar[str] = "module"
+
+    #: What follows `py:`. It says where the code is, and so is no part of the content hash.
+    function: str = field(compare=False)
+    image_size: Grid
+    width: int
+    #: Empty for a module that gives a vector.
+    map_strides: tuple[int, ...]
+    map_widths: tuple[int, ...]
+    #: A fingerprint of the operations in a forward pass, since its code may change while its weights do not.
+    operations: str
+    #: Whether `train()` and `eval()` change its tensors, as with LoRA layers that merge themselves.
+    merges_weights: bool = False
+
+    def __post_init__(self) -> None:
+        check_sizes(self, self.width, *self.map_strides, *self.map_widths)
+
+
+Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture | ModuleArchitecture
 NAMED_ARCHITECTURES = (*VIT_SIZES, *GFNET_SIZES)
 
 
@@ -197,6 +223,12 @@ def check_sizes(architecture: Architecture, *sizes: int) -> None:
         type(size) is int and 0 < size <= LARGEST_DIMENSION for size in (*sizes, *architecture.image_size)
     ):
         raise UserError(f"Every size must be a whole number from 1 to {LARGEST_DIMENSION} in {architecture}.")
+
+
+def native_size(architecture: Architecture) -> int:
+    if isinstance(architecture, ModuleArchitecture):  # No other size is known to work.
+        return min(architecture.image_size)
+    return min(*architecture.image_size, LARGEST_NATIVE_SIZE)
 
 
 def as_grid(size: int | Grid) -> Grid:

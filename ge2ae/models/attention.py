@@ -1,9 +1,12 @@
-"""timm's attention, with a faster way to train on a CPU in bf16."""
+"""timm's attention, with windows, and a faster way to train on a CPU in bf16."""
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from timm.layers import Attention
 from torch import Tensor
+
+from ge2ae.models.architecture import Grid
 
 #: Beyond this the fused kernel wins, and its smaller memory matters.
 MOST_TOKENS = 256
@@ -14,7 +17,17 @@ SCORES_AT_ONCE = 2_500_000
 class QuickAttention(Attention):
     """There, the fused kernel is a third as fast as plain products, and with a learned bias it falls back to fp32."""
 
-    def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None = None,
+        is_causal: bool = False,
+        grid: Grid | None = None,
+        window: Grid | None = None,
+    ) -> Tensor:
+        """With a `window`, the tokens of `grid` attend only within theirs."""
+        if grid and window:
+            return self.proj(self._attend_in_windows(x, attn_mask, grid, window))
         if is_causal or not self.fused_attn:
             return super().forward(x, attn_mask, is_causal)
         return self.proj(self.attend(self.qkv(x), attn_mask))
@@ -30,6 +43,20 @@ class QuickAttention(Attention):
             scores = (q * self.scale) @ k.mT
             attended.append(((scores if bias is None else scores.add_(bias)).softmax(-1) @ v).transpose(1, 2))
         return torch.cat(attended).flatten(2)
+
+    def _attend_in_windows(self, x: Tensor, bias: Tensor | None, grid: Grid, window: Grid) -> Tensor:
+        qkv = self._padded_qkv(x, grid, (-grid[0] % window[0], -grid[1] % window[1]))
+        counts = {"b": len(qkv), "m": qkv.shape[1] // window[0], "h": window[0], "w": window[1]}
+        x = self.attend(rearrange(qkv, "b (m h) (n w) c -> (b m n) (h w) c", **counts), bias)
+        return rearrange(x, "(b m n) (h w) c -> b (m h) (n w) c", **counts)[:, : grid[0], : grid[1]].flatten(1, 2)
+
+    def _padded_qkv(self, x: Tensor, grid: Grid, padding: Grid) -> Tensor:
+        """The padding is attended to like any token, as in the published detectors. One zero token stands for it."""
+        if not any(padding):
+            return self.qkv(x).unflatten(1, grid)
+        qkv, of_zero = self.qkv(F.pad(x, (0, 0, 0, 1))).split([x.shape[1], 1], dim=1)
+        qkv = torch.cat([qkv.unflatten(1, grid), of_zero[:, None].expand(-1, grid[0], padding[1], -1)], dim=2)
+        return torch.cat([qkv, of_zero[:, None].expand(-1, padding[0], qkv.shape[2], -1)], dim=1)
 
     def _by_head(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each (B, heads, N, C / heads)."""

@@ -1,10 +1,15 @@
 """What every encoder offers, whatever its family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
+import torch
+from PIL import Image
 from torch import Tensor, nn
+from torchvision.transforms.v2 import functional as F
 
-from ge2ae.models.architecture import Architecture, Normalization
+from ge2ae.data.images import ImageInput, ImageTypes, as_image_list, read_image
+from ge2ae.models.architecture import Architecture, Normalization, native_size
 
 
 class Encoder(nn.Module, ABC):
@@ -28,6 +33,21 @@ class Encoder(nn.Module, ABC):
     def forward(self, images: Tensor, **options: str) -> Tensor:
         return self.embedding(self.forward_features(images), **options)
 
+    def preprocess(self, images: ImageInput | Iterable[ImageInput], size: int | None = None) -> Tensor:
+        """A path or Pillow image as the quick `knn` and `linear` tasks see it, (3, H, W). A list gives a batch."""
+        side = size or native_size(self.architecture)
+        if isinstance(images, ImageTypes):
+            return normalised_crop(read_image(images), side, self.normalization)
+        crops = [normalised_crop(read_image(image), side, self.normalization) for image in as_image_list(images)]
+        return torch.stack(crops) if crops else torch.empty(0, 3, side, side)
+
     @abstractmethod
     def layers_above(self, parameter: str) -> int:
         """The power of the layer-wise decay for a parameter: 0 at the top."""
+
+
+def normalised_crop(image: Image.Image, side: int, normalization: Normalization) -> Tensor:
+    """The shorter edge is resized to `side`, and the centre is cut out."""
+    cropped = F.center_crop(F.resize(image, [side], F.InterpolationMode.BICUBIC), [side])
+    mean, std = (255 * torch.tensor(values)[:, None, None] for values in (normalization.mean, normalization.std))
+    return (F.pil_to_tensor(cropped) - mean) / std

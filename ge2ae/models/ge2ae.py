@@ -9,13 +9,13 @@ import ge2ae.compat  # noqa: F401
 
 import torch
 from mmpretrain.models import BaseSelfSupervisor
-from torch import Tensor
+from torch import Tensor, nn
 
-from ge2ae.errors import UserError
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder, default_size
 from ge2ae.models.losses import focal_frequency, masked_mse
 from ge2ae.models.patches import patchify, unpatchify
 from ge2ae.models.vit import ViT
+from ge2ae.utils.errors import UserError
 
 TERMS = ("pix-re", "freq-con", "freq-re", "pix-con")
 
@@ -68,7 +68,16 @@ class Ge2AE(BaseSelfSupervisor):
         if self.terms & {"freq-re", "pix-con"}:
             self.frequency_decoder = FrequencyDecoder(encoder, **{**size, **(frequency_decoder or {})})
 
-    def loss(self, inputs: Tensor, data_samples: Any = None, visible: Tensor | None = None) -> dict[str, Tensor]:
+    @property
+    def method(self) -> str:
+        return "mae" if self.terms == {"pix-re"} else "ge2ae"
+
+    def decoders(self) -> dict[str, tuple[nn.Module, dict[str, object]]]:
+        """Each with the settings that the encoder file keeps of it."""
+        built = {"pixel_decoder": self.pixel_decoder, "frequency_decoder": self.frequency_decoder}
+        return {name: (each, each.settings | {"norm_pix": self.norm_pix}) for name, each in built.items() if each}
+
+    def loss(self, inputs: Tensor, data_samples: object = None, visible: Tensor | None = None) -> dict[str, Tensor]:
         """The terms of Eq. 5, each with its weight, which mmengine sums. `visible` fixes the mask."""
         visible = self.sample_visible(inputs) if visible is None else visible  # (B, V) patch indices
         masked = inputs.new_ones(len(inputs), self.patch_count).scatter_(1, visible, 0.0)  # (B, N)

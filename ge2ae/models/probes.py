@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import ge2ae.compat  # noqa: F401
 
@@ -11,13 +12,16 @@ import torch.nn.functional as F
 from mmpretrain.models import ClsHead
 from torch import Tensor
 
-from ge2ae.choosing import best_candidate, widened
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.grid_search import best_candidate, widened
 
 ROWS_AT_ONCE = 65_536  # Bounds the memory for logits on a set of ImageNet's size.
 
 
 class ProbeHead(ClsHead, ABC):
+    #: The tensors that `fit` sets. Their shapes depend on the data, so they are no part of the state dict.
+    fitted: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
@@ -28,9 +32,16 @@ class ProbeHead(ClsHead, ABC):
     def fit(self, features: Tensor, labels: Tensor) -> None:
         """Learn from the features (N, C) and labels (N,) of the whole training split."""
 
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """In place of `fit`, from what a finished run has stored."""
+        for name in self.fitted:
+            self.register_buffer(name, tensors[name], persistent=False)
+
 
 class KNNHead(ProbeHead):
     """The `k` nearest by cosine similarity vote, each with weight exp(similarity / temperature)."""
+
+    fitted = ("bank", "labels")
 
     def __init__(self, num_classes: int, k: int = 20, temperature: float = 0.07) -> None:
         super().__init__(num_classes)
@@ -43,12 +54,14 @@ class KNNHead(ProbeHead):
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
         similarity, nearest = (F.normalize(feats[-1]) @ self.bank.T).topk(min(self.k, len(self.bank)))
-        votes = similarity.new_zeros(len(similarity), self.num_classes)
+        votes = similarity.new_zeros(similarity.shape[0], self.num_classes)
         return votes.scatter_add_(1, self.labels[nearest], (similarity / self.temperature).softmax(1)).log()
 
 
 class LogisticHead(ProbeHead):
     """Logistic regression on standardised features: summed cross-entropy + l2/2 · |W|², by L-BFGS."""
+
+    fitted = ("mean", "std", "weight", "bias")
 
     def __init__(
         self,

@@ -5,18 +5,18 @@ bypasses, since DDP refuses parameters without a gradient.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ge2ae.errors import UserError
-from ge2ae.models.architecture import STRIDES, Architecture, Grid, TimmArchitecture
+from ge2ae.models.architecture import STRIDES, Architecture, Grid, ModuleArchitecture, TimmArchitecture
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.pyramid import FeaturePyramid, cropped
 from ge2ae.models.vit import ViT
 from ge2ae.models.windows import RelativeBias
+from ge2ae.utils.errors import UserError
 
 
 class Embedding(nn.Module):
@@ -87,25 +87,30 @@ class MapPyramid(nn.Module):
         strides = encoder.architecture.map_strides
         self.pyramid, self.multiple = pyramid, max(strides)
         self.taps = blocks_at(taps, len(strides)) if pyramid else _stages(encoder.architecture)
-        self._freeze_bypassed(encoder)
+        freeze_bypassed(encoder, lambda images: self._tapped(encoder, images))
 
     def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
         height, width = size = (images.shape[2], images.shape[3])
-        maps = encoder.forward_maps(F.pad(images, (0, -width % self.multiple, 0, -height % self.multiple)))
-        tapped = [maps[index] for index in self.taps]
+        tapped = self._tapped(encoder, F.pad(images, (0, -width % self.multiple, 0, -height % self.multiple)))
         return self.pyramid(tapped, size) if self.pyramid else cropped(tapped, size)
 
-    @torch.enable_grad()
-    def _freeze_bypassed(self, encoder: Encoder) -> None:
-        """Only a trial can tell which parameters lie after the last map."""
-        was_training = encoder.training
-        trainable = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
-        maps = encoder.eval().forward_maps(torch.zeros(1, 3, *encoder.architecture.image_size))
-        if trainable:
-            torch.stack([maps[index].sum() for index in self.taps]).sum().backward()
-        for parameter in trainable:
-            parameter.requires_grad_(parameter.grad is not None).grad = None
-        encoder.train(was_training)
+    def _tapped(self, encoder: Encoder, images: Tensor) -> list[Tensor]:
+        maps = encoder.forward_maps(images)
+        return [maps[index] for index in self.taps]
+
+
+@torch.enable_grad()
+def freeze_bypassed(encoder: Encoder, outputs: Callable[[Tensor], list[Tensor]]) -> None:
+    """DDP refuses a parameter without a gradient, and only a trial can tell which `outputs` do not use."""
+    was_training = encoder.training
+    trainable = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
+    encoder.eval()
+    used = outputs(torch.zeros(1, 3, *encoder.architecture.image_size))
+    if trainable:
+        torch.stack([each.sum() for each in used]).sum().backward()
+    for parameter in trainable:
+        parameter.requires_grad_(parameter.grad is not None).grad = None
+    encoder.train(was_training)
 
 
 def blocks_at(fractions: Sequence[float], depth: int) -> list[int]:
@@ -116,10 +121,12 @@ def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
     """The width and stride of an encoder whose maps are all alike, or `None` for a hierarchical one."""
     is_fixed = isinstance(architecture, TimmArchitecture) and architecture.resizing == "fixed"
     kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
+    if isinstance(architecture, ModuleArchitecture) and not kinds:
+        raise UserError(f"py:{architecture.function} gives a vector, and a dense task needs a map or a list of maps.")
     if is_fixed or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
         raise UserError(
-            f"{getattr(architecture, 'name', architecture)} cannot feed a dense head, which needs any input size and "
-            f"maps at one stride or at {STRIDES}. Use it for classification only."
+            f"{getattr(architecture, 'name', None) or architecture} cannot feed a dense head, which needs any "
+            f"input size and maps at one stride or at {STRIDES}. Use it for classification only."
         )
     return kinds.pop() if len(kinds) == 1 else None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -95,9 +94,7 @@ class ViT(Encoder):
 
     def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """(B, prefix + V, C): the tokens of the patches whose indices are in `visible`, (B, V)."""
-        projection = self.patch_embed.proj
-        patches = select(patchify(images, self.architecture.patch_size), visible)
-        tokens = F.linear(patches, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias)
+        tokens = self._embed_visible(images, visible)
         tokens = self._with_prefix(tokens + self.positions(self.grid_of(images))[0, 1:][visible])
         for block in self.blocks:
             tokens = self._run(block, tokens)
@@ -143,13 +140,22 @@ class ViT(Encoder):
     def _embed(self, images: Tensor) -> Tensor:
         return self._with_prefix(self.patch_embed(images) + self.positions(self.grid_of(images))[:, 1:])
 
+    def _embed_visible(self, images: Tensor, visible: Tensor) -> Tensor:
+        """A plain convolution is applied to the visible patches alone. One with an adapter or a hook is called."""
+        projection = self.patch_embed.proj
+        is_hooked = any(each._forward_hooks or each._forward_pre_hooks for each in self.patch_embed.modules())
+        if type(projection) is not nn.Conv2d or is_hooked:
+            return select(self.patch_embed(images), visible)
+        patches = select(patchify(images, self.architecture.patch_size), visible)
+        return F.linear(patches, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias)
+
     def _with_prefix(self, tokens: Tensor) -> Tensor:
         prefix = self.cls_token + self.pos_embed[:, :1]
         if self.reg_token is not None:
             prefix = torch.cat([prefix, self.reg_token], dim=1)
         return torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], dim=1)
 
-    def _run(self, block: nn.Module, *inputs: Any) -> Tensor:
+    def _run(self, block: nn.Module, *inputs: Tensor | Grid | None) -> Tensor:
         if self.checkpointing and torch.is_grad_enabled():
             return checkpoint(block, *inputs, use_reentrant=False)
         return block(*inputs)

@@ -15,21 +15,10 @@ class WindowBlock(Block):
     def forward(
         self, x: Tensor, bias: Tensor | None = None, grid: Grid | None = None, window: Grid | None = None
     ) -> Tensor:
-        if grid is None or window is None or window == grid:
-            attended = self.attn(self.norm1(x), attn_mask=bias)
-        else:
-            attended = self._attend_in_windows(self.norm1(x), bias, grid, window)
+        windows = {} if grid is None or window in (None, grid) else {"grid": grid, "window": window}
+        attended = self.attn(self.norm1(x), attn_mask=bias, **windows)
         x = x + self.drop_path1(self.ls1(attended))
         return x + self.drop_path2(self.ls2(self.mlp(self.norm2(x))))
-
-    def _attend_in_windows(self, x: Tensor, bias: Tensor | None, grid: Grid, window: Grid) -> Tensor:
-        # The padding is attended to like any token, as in the published detectors. It is zero, so it needs no product.
-        x = F.linear(x.unflatten(1, grid), self.attn.qkv.weight)
-        x = F.pad(x, (0, 0, 0, -grid[1] % window[1], 0, -grid[0] % window[0])) + self.attn.qkv.bias.to(x.dtype)
-        counts = {"b": x.shape[0], "m": x.shape[1] // window[0], "h": window[0], "w": window[1]}
-        x = self.attn.attend(rearrange(x, "b (m h) (n w) c -> (b m n) (h w) c", **counts), bias)
-        x = rearrange(x, "(b m n) (h w) c -> b (m h) (n w) c", **counts)
-        return self.attn.proj(x[:, : grid[0], : grid[1]].flatten(1, 2))
 
 
 class RelativeBias(nn.Module):

@@ -6,9 +6,9 @@ import timm
 from timm.models import group_parameters
 from torch import Tensor
 
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture
 from ge2ae.models.encoder import Encoder
+from ge2ae.utils.errors import UserError
 
 
 class TimmEncoder(Encoder):

@@ -1,1 +1,1 @@
-"""`ge2ae predict`: a finished run or an encoder, applied to images that have no labels."""
+"""A finished run or an encoder in use: predictions and embeddings for images that have no labels, and exports."""

@@ -3,23 +3,22 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ge2ae.benchmark.records import FILE_NAME as RECORD_NAME
-from ge2ae.benchmark.records import Record, read_record
-from ge2ae.benchmark.tasks import PRETRAIN, find_task
-from ge2ae.console import Progress, say
-from ge2ae.data.decoding import decoding_of_files
-from ge2ae.data.drawing import draw_prediction
-from ge2ae.data.images import Decoding, read_rgb
+from ge2ae.data.images import read_rgb
 from ge2ae.data.listing import MARK_OF_PREDICTIONS, list_images
-from ge2ae.data.options import NO_BACKGROUND, DataOptions
-from ge2ae.errors import UserError
-from ge2ae.prediction import outputs
-from ge2ae.prediction.models import embed, load_run
-from ge2ae.storage import atomic_path, write_json, write_text
+from ge2ae.prediction.decoding import decoding_for, options_of_run
+from ge2ae.prediction.embedding import embed
+from ge2ae.prediction.models import load_run
+from ge2ae.records.result import FILE_NAME as RECORD_NAME
+from ge2ae.records.result import read_record
+from ge2ae.tasks import find_task
+from ge2ae.tasks.behaviours.base import Target
+from ge2ae.utils.console import Progress, optional
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.ownership import check_may_replace
+from ge2ae.utils.storage import atomic_path, write_json, write_text
 
 FORMAT_VERSION = 1
 MARKER = MARK_OF_PREDICTIONS
@@ -30,11 +29,11 @@ def predict(
 ) -> Path:
     """Returns the JSON file that lists the results."""
     images = _named_images(inputs)
-    if out.is_dir() and any(out.iterdir()) and not (out / MARKER).is_file():
-        raise UserError(f"{out} holds files that predict did not write. Give a new --out.")
+    present = sorted(out.iterdir()) if out.is_dir() else []
+    check_may_replace(present, out / MARKER, "", writer="predict", cure="Give a new --out.")
     record = read_record(Path(model, RECORD_NAME)) if Path(model, RECORD_NAME).is_file() else None
-    decoding = _decoding(list(images.values()), record, options or {})
-    if record is None or record.task == PRETRAIN:
+    decoding = decoding_for(list(images.values()), {**(options_of_run(record) if record else {}), **(options or {})})
+    if record is None or find_task(record.task).makes_encoder:
         embeddings = embed(model, list(images.values()), decoding)
         write_text(out / MARKER, "")
         with atomic_path(out / "embeddings.npy") as partial, partial.open("wb") as file:
@@ -43,29 +42,15 @@ def predict(
 
     run, results = load_run(Path(model), decoding), []
     write_text(out / MARKER, "")
-    write, progress = outputs.WRITERS[find_task(record.task).labels], Progress("images", len(images))
+    behaviour, progress = find_task(record.task).load_behaviour(), Progress("images", len(images))
     for name, path in images.items():
-        target, sample = outputs.Target(out, name, run.classes, threshold), run.predict(path)
-        drawing = target.save(draw_prediction(read_rgb(path, decoding), sample, run.classes, threshold), "drawings")
-        results.append({"image": path, "drawing": drawing, **write(sample, target)})
+        target, sample, drawn = Target(out, name, run.classes, threshold), run.predict(path), {}
+        with optional(f"the drawing of {path}"):
+            if picture := behaviour.draw(read_rgb(path, decoding), sample, run.classes, threshold):
+                drawn["drawing"] = target.save(picture, "drawings")
+        results.append({"image": path, **drawn, **behaviour.predict(sample, target)})
         progress.update(len(results))
     return _written(out / "predictions.json", task=record.task, classes=run.classes, predictions=results)
-
-
-def _decoding(paths: list[str], record: Record | None, options: Mapping[str, str]) -> Decoding:
-    """As in the run, unless the user says otherwise."""
-    if others := sorted(options.keys() - {"bits", "background"}):
-        raise UserError(
-            f"predict reads no labels, so it takes only the data options bits and background, not {others[0]}."
-        )
-    data = record.dataset if record else None
-    trained = (
-        {"bits": data.bits, "background": NO_BACKGROUND if data.background is None else data.background} if data else {}
-    )
-    decoding, notes = decoding_of_files(paths, DataOptions.parse({**trained, **options}))
-    for note in notes:
-        say(note)
-    return decoding
 
 
 def _named_images(inputs: Sequence[Path]) -> dict[str, str]:
@@ -80,6 +65,6 @@ def _named_images(inputs: Sequence[Path]) -> dict[str, str]:
     return {os.path.relpath(image, shared): image for image in paths}
 
 
-def _written(path: Path, **content: Any) -> Path:
+def _written(path: Path, **content: object) -> Path:
     write_json(path, {"format_version": FORMAT_VERSION, **content})
     return path

@@ -13,7 +13,7 @@ from mmengine.dataset import default_collate
 from mmengine.registry import DATASETS
 from PIL import Image
 
-from ge2ae.data.draws import Draw
+from ge2ae.data.seeding import SeededIndex
 from ge2ae.speed.steps import SHIPPED_MAE, filled
 from ge2ae.speed.timing import Timing, time_in_turns
 
@@ -34,8 +34,8 @@ def time_pipelines(recipe: Config, rounds: int) -> dict[str, Timing]:
             steps = Config.fromfile(SHIPPED_MAE).train_pipeline
             steps[1].scale = recipe.image_size
             theirs = {"type": "CustomDataset", "data_root": folder, "with_label": False, "pipeline": steps}
-            draws = [Draw(index, 0, index) for index in range(IMAGES)]
-            actions = {"ge2ae": _one_batch(ours, draws), "mmpretrain": _one_batch(theirs, range(IMAGES))}
+            indices = [SeededIndex(index, 0, index) for index in range(IMAGES)]
+            actions = {"ge2ae": _one_batch(ours, indices), "mmpretrain": _one_batch(theirs, range(IMAGES))}
             return time_in_turns("input pipelines, round", actions, rounds)
     finally:
         torch.set_num_threads(threads)

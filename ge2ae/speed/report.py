@@ -7,14 +7,15 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.tasks import PRETRAIN
-from ge2ae.cores import usable_cores
 from ge2ae.engine.devices import choose_precision, device_name
-from ge2ae.engine.mistakes import explained
-from ge2ae.errors import UserError
+from ge2ae.engine.resources import memory_errors_explained
+from ge2ae.recipes.configs import load_config
+from ge2ae.recipes.keys import refused_keys_named
 from ge2ae.speed import pipelines, steps, transfer
 from ge2ae.speed.timing import matrix_product_rate, peak_bytes, time_in_turns
+from ge2ae.tasks import PRETRAIN
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import UserError
 
 FORMAT_VERSION = 1
 PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
@@ -49,7 +50,7 @@ def measure(settings: Settings) -> dict[str, Any]:
     hardware = {"device": device_name(), "cores": usable_cores(), "threads": torch.get_num_threads()}
     report: dict[str, Any] = {"format_version": FORMAT_VERSION, "hardware": hardware, "torch": torch.__version__}
     report |= {"arch": settings.arch, "batch_size": batch_size, "precision": precision, "rounds": settings.rounds}
-    with explained():
+    with refused_keys_named(), memory_errors_explained():
         report["steps"] = _steps(recipe, batch_size, precision, settings.rounds)
         loading = pipelines.time_pipelines(recipe, 3 * settings.rounds)
         report["input_pipeline"] = {name: timing.per_second(pipelines.IMAGES) for name, timing in loading.items()}

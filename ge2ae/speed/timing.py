@@ -10,7 +10,7 @@ import torch
 from mmengine.device import get_device
 from torch.profiler import ProfilerActivity, profile
 
-from ge2ae.console import Progress
+from ge2ae.utils.console import Progress
 
 WARM_UPS = 2
 Action = Callable[[], object]

@@ -11,21 +11,21 @@ from mmpretrain.models import ViTSAM
 from mmseg.models.backbones import MAE
 from torch import nn
 
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.tasks import find_task
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.models.architecture import ViTArchitecture
 from ge2ae.models.probes import LogisticHead
 from ge2ae.models.readouts import blocks_at
+from ge2ae.recipes.configs import load_config
 from ge2ae.speed.steps import mmpretrain_sizes
 from ge2ae.speed.timing import Action, Timing, time_in_turns
+from ge2ae.tasks import find_task
 
 PROBE_IMAGES, PROBE_CLASSES = 64, 8
 
 
 def time_backbone(kind: str, arch: str, size: int, dtype: torch.dtype, rounds: int) -> dict[str, Timing]:
     """Forward and backward, with the paper recipe's windows and biases. Neither side has its pyramid."""
-    options = load_config(find_task(kind).presets["paper"]).model.backbone
+    options = load_config(find_task(kind).preset("paper")).model.backbone
     settings = {key: options[key] for key in options.keys() & {"taps", "window_size", "relative_bias"}}
     ours: Any = Ge2AEBackbone(f"random:{arch}", image_size=size, **settings)
     vit = ours.encoder.architecture
@@ -50,7 +50,7 @@ def probe_speed_up(arch: str, rounds: int) -> float:
     (features,), labels = backbone(images), torch.arange(PROBE_IMAGES, device=get_device()) % PROBE_CLASSES
     actions = {"pass": lambda: backbone(images), "fit": lambda: LogisticHead(PROBE_CLASSES).fit(features, labels)}
     timed = time_in_turns("probes, round", actions, rounds, warm_ups=0)
-    epochs = load_config(find_task("linear").presets["paper"]).train_cfg.max_epochs
+    epochs = load_config(find_task("linear").preset("paper")).train_cfg.max_epochs
     return epochs * timed["pass"].median / (timed["pass"].median + timed["fit"].median)
 
 

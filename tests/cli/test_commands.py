@@ -122,7 +122,10 @@ def test_a_fine_tuned_run_repeats_and_scores_the_same_from_checkpoint_and_encode
         ("pretrain {tmp}/nowhere --out {out}", "nowhere does not exist"),
         ("pretrain {tmp} --out {out}", "is empty"),
         ("pretrain {classes} --out {out} --image-size 30", "no multiple of the patch size"),
-        ("pretrain {classes} --out {out} --arch micro --cfg-options train_cfg.max_epoch=1", "'max_epoch'"),
+        (
+            "pretrain {classes} --out {out} --arch micro --cfg-options train_cfg.max_epoch=1",
+            "Did you mean train_cfg.max_epochs?",
+        ),
         ("pretrain {classes} --out {out} --arch micro --cfg-options model.type=Nothing", "Nothing is not in"),
         ("train nothing.py --work-dir {out}", "nothing.py does not exist"),
         ("train classification/knn_quick.py --data-root {classes} --work-dir {out}", "Add --encoder"),

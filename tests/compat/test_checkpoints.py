@@ -10,7 +10,7 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import load_from_local
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def test_mmengines_own_checkpoint_loads_only_with_the_repair(tmp_path):

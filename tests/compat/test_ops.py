@@ -8,7 +8,7 @@ import pytest
 import torch
 import torchvision.ops
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 compiled = not isinstance(sys.modules["mmcv._ext"], mmcv_ops.TorchvisionOps)
 pytestmark = pytest.mark.skipif(compiled, reason="compiled mmcv is installed")

@@ -11,7 +11,7 @@ import torch
 from mmengine.dist import init_dist
 from mmengine.optim import AmpOptimWrapper
 
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 from tests.support import python
 
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="shows only without a GPU")
@@ -24,13 +24,14 @@ for name in ("mmcv.ops", "mmpretrain.models"):
         print(name, repr(error))
 """
 SPAWNED_WORKERS = """
-import multiprocessing, ge2ae.compat, mmseg.models
-for _ in range(2):
+import multiprocessing, sys, ge2ae.compat, mmengine.runner, mmseg.models, torch
+for method in ("fork", "spawn"):
+    cfg = dict(env_cfg=dict(mp_cfg=dict(mp_start_method=method)), log_level="ERROR", experiment_name=method)
+    mmengine.runner.Runner(torch.nn.Identity(), sys.argv[1], **cfg)
     worker = multiprocessing.get_context("spawn").Process(target=id, args=(mmseg.models.UPerHead,))
     worker.start()
     worker.join()
     print(worker.exitcode)
-    multiprocessing.current_process()._config.pop("ge2ae", None)
 """
 
 
@@ -48,9 +49,9 @@ def test_the_stock_packages_do_not_import():
 
 
 @pytest.mark.slow
-def test_a_spawned_worker_needs_the_repairs_and_gets_them():
+def test_a_spawned_worker_needs_the_repairs_and_gets_them_from_a_runner_that_spawns(tmp_path):
     skip_with_compiled_mmcv()
-    assert python("-c", SPAWNED_WORKERS).stdout.split() == ["0", "1"]
+    assert python("-c", SPAWNED_WORKERS, tmp_path).stdout.split() == ["1", "0"]
 
 
 @needs_no_gpu

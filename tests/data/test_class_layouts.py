@@ -8,7 +8,7 @@ from scipy.io import savemat
 
 from ge2ae.data.options import check_dataset_names, options_for
 from ge2ae.data.reading import read_dataset
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 from tests.support import save_image
 
 

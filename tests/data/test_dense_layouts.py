@@ -12,7 +12,7 @@ from PIL import Image
 
 from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
 from ge2ae.data.reading import read_dataset
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 from tests.support import save_image
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from ge2ae.data.images import read_rgb
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 GREY = np.array([[0, 100, 200], [50, 150, 250]], np.uint8)
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
 from ge2ae.data.reading import read_dataset
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 from tests.data.layouts import ade20k, mask_folders, stripes
 from tests.support import save_distinct, save_image
 

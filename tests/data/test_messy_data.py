@@ -12,11 +12,11 @@ from mmdet.datasets.transforms import LoadAnnotations
 from PIL import Image
 from pycocotools import mask as rle
 
-from ge2ae import limits
 from ge2ae.data.images import read_rgb
 from ge2ae.data.loading import Ge2AEDataset, LoadImage
 from ge2ae.data.reading import read_dataset
-from ge2ae.errors import UserError
+from ge2ae.utils import limits
+from ge2ae.utils.errors import UserError
 from tests.support import ge2ae, save_image
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10

@@ -14,7 +14,7 @@ from scipy.io import savemat
 
 from ge2ae.data.loading import Ge2AEDataset, LoadImage
 from ge2ae.data.reading import read_dataset
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 from tests.support import save_image
 
 

@@ -61,3 +61,18 @@ def test_pre_training_continues_at_another_size_from_the_same_function(encoder_f
     resized, images = build_vit(image_size=48, init=str(encoder_file)), torch.randn(1, 3, 48, 48)
     assert resized.architecture.image_size == (48, 48)
     torch.testing.assert_close(resized.forward_features(images), load_encoder(encoder_file).forward_features(images))
+
+
+@pytest.mark.parametrize("layer", ["blocks.0.attn.qkv", "blocks.0.attn.proj", "patch_embed.proj"])
+@pytest.mark.parametrize("size", [(48, 48), (56, 72)], ids=["whole-windows", "padded-windows"])
+def test_a_hook_such_as_an_adapter_acts_within_windows(encoder_file, layer, size):
+    hooked, merged = (Ge2AEBackbone(str(encoder_file), window_size=3, global_blocks=(1,)) for _ in range(2))
+    merged.load_state_dict(hooked.state_dict())
+    images = torch.randn(2, 3, *size)
+    before = hooked(images)
+    hooked.encoder.get_submodule(layer).register_forward_hook(lambda module, inputs, output: 2 * output)
+    with torch.no_grad():
+        for parameter in merged.encoder.get_submodule(layer).parameters():
+            parameter *= 2
+    torch.testing.assert_close(hooked(images), merged(images), atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(hooked(images)[2], before[2], atol=1e-2)

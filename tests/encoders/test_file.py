@@ -10,8 +10,8 @@ import ge2ae
 from ge2ae.encoders.file import read_encoder, write_encoder
 from ge2ae.encoders.sources import open_encoder, split_name
 from ge2ae.encoders.stored import Part, Provenance, StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
+from ge2ae.utils.errors import UserError
 from tests.support import scrambled, small_vit
 
 

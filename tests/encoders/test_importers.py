@@ -17,11 +17,11 @@ from ge2ae import load_encoder
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.sources import open_encoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
 from ge2ae.models.decoders import PixelDecoder
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
+from ge2ae.utils.errors import UserError
 from tests.support import scrambled
 
 HF_SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}

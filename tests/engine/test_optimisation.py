@@ -10,7 +10,7 @@ from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.engine.batching import WholeBatchSampler, plan_batches
 from ge2ae.engine.optimizer import parameter_groups
 from ge2ae.engine.schedule import WarmupDecayLR
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def test_layer_decay_and_weight_decay(encoder_file):

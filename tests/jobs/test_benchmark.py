@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import pytest
 
-from ge2ae.benchmark.tasks import all_tasks
-from ge2ae.choosing import MOST_WIDENINGS
+from ge2ae.tasks import all_tasks
+from ge2ae.utils.grid_search import MOST_WIDENINGS
 from tests.processes import PATIENCE_SECONDS, last_saved, wait_until
 from tests.support import ge2ae, record
 

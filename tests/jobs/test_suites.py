@@ -1,11 +1,11 @@
 import pytest
 
-from ge2ae.benchmark.job_files import Job
-from ge2ae.errors import UserError
 from ge2ae.jobs.local import Devices
 from ge2ae.jobs.recipes import load_recipes
 from ge2ae.jobs.slurm import Cluster
 from ge2ae.jobs.suite import read_suite
+from ge2ae.records.job_files import Job
+from ge2ae.utils.errors import UserError
 from tests.support import ROOT
 
 SHIPPED = sorted(path.stem for path in (ROOT / "mm_configs/suites").iterdir())

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ge2ae.benchmark.records import EncoderEntry, Tuning
 from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.collecting import Run
 from ge2ae.leaderboard.formats import markdown
+from ge2ae.leaderboard.result import Leaderboard
 from ge2ae.leaderboard.rows import score_rows
+from ge2ae.records.result import EncoderEntry, MetricInfo, Tuning
 from tests.results import result, seeds, stored
 from tests.support import ge2ae, python
 
@@ -152,3 +153,18 @@ def test_one_encoder_with_and_without_antialiasing_has_two_rows():
     usual = result(70)
     aliased = result(50, run_key="aliased", encoder=replace(usual.encoder, options={"antialias": "false"}))
     assert [mean for _, mean, *_ in summary(usual, aliased)] == [70, 50]
+
+
+def test_where_lower_is_better_the_order_the_lead_and_the_gain_turn_round():
+    info = {"metric_info": {"top1": MetricInfo("m", higher_is_better=False)}}
+    made = board(*seeds("far", 2.0, 2.1, 2.2, **info), *seeds("near", 1.0, 1.1, 1.2, **info), baseline="far")
+    near, far = score_rows(made)
+    assert (near["encoder"], near["leads"], far["leads"], near["gain"]) == ("near", True, False, pytest.approx(1))
+    assert 0 < near["gain_low"] < 1 < near["gain_high"]
+    assert "top1 (m, lower is better)" in markdown.render(made)
+
+
+def test_the_run_folder_of_a_name_with_two_versions_is_the_one_that_was_asked_for():
+    earlier, current = result(90, "m", group="earlier"), result(50, "m", group="current")
+    made = build_board([Run(earlier, Path("earlier")), Run(current, Path("current"))])
+    assert Leaderboard(made, {current.run_key: "m"}).run_folder("m", "finetune") == Path("current")

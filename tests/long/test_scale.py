@@ -17,7 +17,7 @@ import json, re, sys, time
 launched = time.process_time()
 from pathlib import Path
 import ge2ae.plugin
-from ge2ae.benchmark.pretraining import plan_pretraining
+from ge2ae.recipes.pretraining import plan_pretraining
 from ge2ae.data.loading import Ge2AEDataset
 from ge2ae.engine.batching import WholeBatchSampler
 from ge2ae.engine.runner import Ge2AERunner

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.processes import last_saved, wait_until
-from tests.support import ge2ae, record, tool
+from tests.support import ge2ae, install_example_plugin, python, record, tool
 
 PARTITION = os.environ.get("GE2AE_TEST_PARTITION")
 ODD_NAME = "$(touch injected) <b>|50%_& 模型"
@@ -56,3 +56,19 @@ def test_the_srun_scripts_train_and_test(shapes, encoder_file, tmp_path, monkeyp
     tool("slurm_test.sh", PARTITION, "test", tmp_path / "config.py", tmp_path)
     assert record(tmp_path)["hardware"]["devices"] == 2
     assert record(tmp_path / "test")["metrics"] == record(tmp_path)["metrics"]
+
+
+def test_a_job_has_the_plug_in_and_the_live_module_of_the_script_that_queued_it(tmp_path):
+    script = f"""
+import sys
+sys.path.append({str(install_example_plugin(tmp_path))!r})
+import pathlib, torch, ge2ae, ge2ae_depth.generate
+
+data = ge2ae_depth.generate.generate(pathlib.Path({str(tmp_path / "scenes")!r}), 16, 4)
+slurm = dict(partition={PARTITION!r}, gpus_per_node=0, cpus_per_device=1)
+encoders = dict(live=torch.nn.Conv2d(3, 8, 16, 16))
+board = ge2ae.evaluate(encoders, [f"depth:{{data}}"], out={str(tmp_path / "out")!r}, preset="smoke", slurm=slurm)
+print(*[row["metric"] for row in board.rows])
+"""
+    done = python("-c", script)
+    assert done.stdout.split() == ["rmse", "delta1"], done.stderr

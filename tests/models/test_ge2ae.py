@@ -4,8 +4,8 @@ import pytest
 import torch
 from mmpretrain.registry import MODELS
 
-from ge2ae.errors import UserError
 from ge2ae.models.ge2ae import TERMS, Ge2AE
+from ge2ae.utils.errors import UserError
 from tests.literal import Literal
 from tests.support import scrambled, small_vit
 

@@ -12,10 +12,10 @@ from mmpretrain.registry import MODELS
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.sources import open_encoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import GFNetArchitecture
 from ge2ae.models.fourier import FourierFilter
 from ge2ae.models.gfnet import GFNet
+from ge2ae.utils.errors import UserError
 from tests.support import ge2ae as command
 from tests.support import scrambled
 

@@ -72,5 +72,5 @@ def test_activation_checkpointing_changes_no_gradient():
 def test_padding_a_window_equals_attending_to_zero_tokens():
     block, tokens = scrambled(small_vit()).blocks[0], torch.randn(2, 3, 3, 32)
     corner = torch.cat([tokens[:, 2, 2:], torch.zeros(2, 3, 32)], 1)
-    found = block._attend_in_windows(tokens.flatten(1, 2), None, (3, 3), (2, 2))
+    found = block.attn(tokens.flatten(1, 2), grid=(3, 3), window=(2, 2))
     torch.testing.assert_close(found[:, -1], block.attn(corner)[:, 0])

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ge2ae.benchmark.configs import load_config
-from ge2ae.benchmark.plan import plan_run
-from ge2ae.benchmark.sweep import with_sweep
-from ge2ae.benchmark.tasks import find_task
 from ge2ae.jobs.recipes import load_recipes
 from ge2ae.jobs.suite import read_suite
-from ge2ae.storage import fingerprint
+from ge2ae.recipes.configs import load_config
+from ge2ae.recipes.plan import plan_run
+from ge2ae.recipes.sweep import with_sweep
+from ge2ae.tasks import find_task
+from ge2ae.utils.storage import fingerprint
 from tests.support import ROOT
 
 HERE = Path(__file__).parent

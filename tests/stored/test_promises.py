@@ -16,12 +16,13 @@ from mmengine import registry
 from PIL import Image
 
 import ge2ae
-from ge2ae.benchmark.records import read_record
 from ge2ae.cli import build_parser
 from ge2ae.data.options import DataOptions
 from ge2ae.encoders.sources import open_encoder
-from ge2ae.errors import UserError
 from ge2ae.jobs.suite import Pretraining, Suite, Transfer
+from ge2ae.records.outcomes import read_outcomes
+from ge2ae.records.result import read_record
+from ge2ae.utils.errors import UserError
 from tests.support import ROOT, record
 from tests.support import ge2ae as command
 
@@ -86,6 +87,15 @@ def test_the_result_record(capsys):
     assert command("leaderboard", V1, "--format", "json") == 0
     (row,) = json.loads(capsys.readouterr().out)["rows"]
     assert {key: row[key] for key in EXPECTED["row"]} == EXPECTED["row"]
+
+
+def test_the_model_file_and_the_outcomes(tmp_path):
+    folder, images = V1.with_name("probe_v1"), sorted(write_images(tmp_path / "images").iterdir())
+    found = [{label["class"]: label["score"] for label in each["labels"]} for each in ge2ae.load_model(folder)(images)]
+    expected = json.loads((folder / "expected.json").read_text())
+    assert [scores["a"] for scores in found] == pytest.approx(expected, abs=1e-3)
+    correct = [each["label"][0] == each["predicted"][0, 0] for each in read_outcomes(folder / "outcomes.npz")]
+    assert 100 * np.mean(correct) == pytest.approx(read_record(folder / "result.json").headline, abs=1e-3)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from ge2ae.data.listing import itself_or_inside, subfolders
 from ge2ae.data.masks import IGNORED, pair_with_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 FOLDER = "ADEChallengeData2016"
 CLASS_COUNT = 150

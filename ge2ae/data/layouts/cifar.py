@@ -11,7 +11,7 @@ from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import itself_or_inside
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 PIXEL_BYTES = 3 * 32 * 32
 CIFAR_10 = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}

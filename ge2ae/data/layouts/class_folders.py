@@ -7,7 +7,7 @@ from ge2ae.data.listing import itself_or_inside, label_files_in, list_tables, su
 from ge2ae.data.options import FOLDERS, DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import EVAL_NAMES, bare_name, has_splits, number_classes, read_splits
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:

@@ -21,7 +21,7 @@ from ge2ae.data.splits import (
     read_splits,
     unlabelled_split,
 )
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 #: Stands for outlines of under three points, which enclose nothing.
 NO_OUTLINE = [[0.0] * 6]

@@ -22,7 +22,7 @@ from ge2ae.data.splits import (
     read_splits,
 )
 from ge2ae.data.tables import COLUMNS, DELIMITERS, LINES_BEFORE_HEADER, Row, Table, read_table
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 __all__ = ["COLUMNS", "DELIMITERS", "LAYOUT", "LINES_BEFORE_HEADER", "Row", "read"]
 

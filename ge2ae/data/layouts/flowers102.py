@@ -10,7 +10,7 @@ from ge2ae.data.listing import itself_or_inside
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 FILES = ("imagelabels.mat", "setid.mat")
 

@@ -11,7 +11,7 @@ from ge2ae.data.listing import itself_or_inside, list_images, subfolder, subfold
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import number_classes, read_splits
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 DEVKIT = "ILSVRC2012_devkit_t12"
 GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError, some_of
-from ge2ae.limits import read_annotations
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import read_annotations
 
 YEARS = ("2018", "2019")
 SUPERCATEGORIES = ("Aves", "Birds", "Plantae", "Plants")

@@ -9,7 +9,7 @@ from ge2ae.data.masks import IGNORED, assign_classes, describe, pair_with_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import TRAIN_NAMES, choose_split, has_splits, read_splits, unlabelled_split
-from ge2ae.errors import UserError, some_of
+from ge2ae.utils.errors import UserError, some_of
 
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
 

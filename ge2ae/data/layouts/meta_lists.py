@@ -9,8 +9,8 @@ from ge2ae.data.listing import subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, check_labels_follow_folders, folders_of_split, read_splits
-from ge2ae.errors import UserError, some_of
-from ge2ae.limits import MOST_CLASSES, read_annotations
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import MOST_CLASSES, read_annotations
 
 LINE = re.compile(r"(.*\S)\s+(\d{1,18})")
 SYNSET = re.compile(r"n\d{8}")
@@ -59,8 +59,8 @@ def _samples(path: Path, root: Path, photographs: Photographs) -> list[Sample]:
             raise UserError(f"Line {number} of {path} is {line!r}. Write a path, a space and a class number.")
         name = match[1].replace("\\", "/")
         if folder is None:
-            places = (*folders_of_split(root, path.stem), root)
-            folder = next((place for place in places if os.path.isfile(place / name)), root / path.stem)  # noqa: PTH113
+            candidates = (*folders_of_split(root, path.stem), root)
+            folder = next((each for each in candidates if os.path.isfile(each / name)), root / path.stem)  # noqa: PTH113
         is_plain = name[0] != "/" and "./" not in name and "//" not in name  # `Path` takes seconds for a million.
         samples.append({"img_path": f"{folder}/{name}" if is_plain else str(folder / name), "gt_label": int(match[2])})
     return samples

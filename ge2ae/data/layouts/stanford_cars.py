@@ -10,7 +10,7 @@ from ge2ae.data.listing import itself_or_inside
 from ge2ae.data.matlab import read_variables
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 TEST_LABELS = "cars_test_annos_withlabels.mat"
 DEVKIT_FOLDERS = (".", "devkit", "car_devkit", "car_devkit/devkit")
@@ -40,8 +40,8 @@ def _read_one_folder(root: Path, folder: Path, options: DataOptions) -> Dataset:
 
 def _read_split_folders(root: Path, folder: Path, options: DataOptions) -> Dataset:
     def find(name: str) -> Path:
-        places = [folder / devkit / name for devkit in DEVKIT_FOLDERS]
-        return next((path for path in places if path.is_file()), folder / "devkit" / name)
+        candidates = [folder / devkit / name for devkit in DEVKIT_FOLDERS]
+        return next((path for path in candidates if path.is_file()), folder / "devkit" / name)
 
     def samples(split: tuple[str, Path]) -> list[Sample]:
         (rows,), images = read_variables(split[1], "annotations"), _images(folder / split[0])

@@ -4,13 +4,13 @@ import os
 from functools import cache
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Split
+from ge2ae.data.dataset import Dataset, Layout, Split, all_layouts
 from ge2ae.data.listing import images_and_masks, itself_or_inside, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, bare_name, choose_split, is_held_out, unlabelled_split
-from ge2ae.discovery import collect
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.plugins import passed_over_if_broken
 
 PARENTS = ("images", "img_dir", "ADEChallengeData2016/images", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")
 TAKE_ALL = "For every image, add --data-option train_split=all."
@@ -68,11 +68,12 @@ def _train_folder(root: Path, options: DataOptions) -> Path | None:
 def _listed(root: Path, options: DataOptions, folder: Path | None) -> Dataset | None:
     """The reading of the layout whose files name a training split, if there is one."""
     try:
-        for layout in sorted(collect("ge2ae.data.layouts", "LAYOUT"), key=lambda layout: layout.labels):
+        for layout in sorted(all_layouts(), key=lambda layout: layout.labels):
             read_split = layout.training_images or (None if layout.general else layout.read)
-            if read_split and (found := read_split(root, options)):
-                is_whole = folder and found.eval and is_held_out(found.eval)  # The labels name no other split.
-                return found if found.train.samples and not is_whole else None
+            with passed_over_if_broken(layout, "LAYOUT"):
+                if read_split and (found := read_split(root, options)):
+                    is_whole = folder and found.eval and is_held_out(found.eval)  # The labels name no other split.
+                    return found if found.train.samples and not is_whole else None
     except UserError as error:  # Where the folders keep the splits apart, the labels do not matter.
         if not (folder and any(bare_name(other.name) in EVAL_NAMES for other in subfolders(folder.parent))):
             raise UserError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error

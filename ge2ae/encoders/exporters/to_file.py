@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
+from ge2ae.utils.errors import UserError
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:

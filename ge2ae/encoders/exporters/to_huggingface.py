@@ -1,26 +1,93 @@
-"""A folder for `transformers`: a ViT, or a DINOv2 where there is LayerScale or there are registers."""
+"""A folder for `transformers`: a ViT, a DINOv2 or a BEiT, whichever computes the same function."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import save
 
-from ge2ae.console import say
-from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, renamed, with_split_qkv
-from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
+from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, renamed, with_split_qkv
+from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import ViTArchitecture
-from ge2ae.storage import write_json
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import write_json
+from ge2ae.utils.torch_files import as_safetensors
+
+Settings = dict[str, object]
+NO_SUCH_MODEL = "transformers has no model that computes exactly this. Use --format timm or onnx."
+HF_BEIT = {**HF_VIT, "lambda_1": "ls1.gamma", "lambda_2": "ls2.gamma"}
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
     vit = encoder.architecture
     if not isinstance(vit, ViTArchitecture) or (vit.norm_after_pooling and encoder.provenance.method != "finetune"):
-        raise UserError("transformers has no model that computes exactly this encoder. Use --format timm or onnx.")
+        raise UserError(NO_SUCH_MODEL)
+    is_plain = not (vit.layer_scale or vit.registers)
+    config, tensors = (_as_vit if is_plain else _as_dinov2)(vit, with_split_qkv(encoder.tensors))
+    if vit.norm_after_pooling:
+        config["ge2ae_norm_after_pooling"] = True
+        log(
+            "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
+            "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
+        )
+    size = dict(zip(("height", "width"), vit.image_size, strict=True))
+    _write_files(encoder, config, tensors, {"image_processor_type": "ViTImageProcessor", "size": size}, path)
+    return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_plain else ''})"
+
+
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+    """ViT's classifier reads the class token, DINOv2's that and the patches' mean, and BEiT's the mean's norm."""
+    vit, classifier = encoder.architecture, encoder.parts[CLASSIFIER]
+    if not isinstance(vit, ViTArchitecture):
+        raise UserError(NO_SUCH_MODEL)
+    tensors, weight = with_split_qkv(encoder.tensors), classifier.tensors["head.weight"]
+    if vit.pooling == "mean" and vit.norm_after_pooling:
+        config, tensors = _as_beit(vit, tensors)
+    elif vit.pooling == "mean" or vit.layer_scale or vit.registers:
+        config, tensors = _as_dinov2(vit, tensors)
+        weight = torch.cat([weight, 0 * weight] if vit.pooling == "cls" else [0 * weight, weight], dim=1)
+    else:
+        config, tensors = _as_vit(vit, tensors)
+    tensors = {f"{config['model_type']}.{name}": tensor for name, tensor in tensors.items()}
+    tensors |= {"classifier.weight": weight, "classifier.bias": classifier.tensors["head.bias"]}
+    labels = dict(enumerate(classifier.settings["classes"]))
+    config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
+    processor: Settings = {
+        "image_processor_type": "BitImageProcessor",  # It resizes the shorter edge and crops, as evaluation does.
+        "size": {"shortest_edge": round(max(vit.image_size) / crop_ratio)},
+        "crop_size": dict(zip(("height", "width"), vit.image_size, strict=True)),
+    }
+    _write_files(encoder, config, tensors, processor, path)
+    return "transformers.AutoModelForImageClassification.from_pretrained(PATH)"
+
+
+def _as_vit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:
+    return {"model_type": "vit", **_sizes(vit)}, _named(tensors, HF_VIT)
+
+
+def _as_dinov2(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:
+    if vit.image_size[0] != vit.image_size[1] or vit.mlp_ratio % 1:
+        raise UserError("transformers' DINOv2 needs a square input and a whole MLP ratio. Use --format timm.")
+    config = {"model_type": "dinov2", **_sizes(vit), "mlp_ratio": int(vit.mlp_ratio)}
+    if vit.registers:
+        config |= {"model_type": "dinov2_with_registers", "num_register_tokens": vit.registers}
+    return config, _named(
+        {**_unit_scales(vit), "embeddings.mask_token": torch.zeros(1, vit.width), **tensors}, HF_DINOV2
+    )
+
+
+def _as_beit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:
+    if vit.registers:
+        raise UserError(NO_SUCH_MODEL)
+    config = {"model_type": "beit", **_sizes(vit), "layer_scale_init_value": 1.0, "drop_path_rate": 0.0}
+    config |= {"use_mean_pooling": True, "use_absolute_position_embeddings": True}
+    # BEiT's keys have no bias, which adds the same to all of a query's scores and so changes no attention.
+    kept = {name: tensor for name, tensor in tensors.items() if not name.endswith(".key.bias")}
+    return config, renamed(_named(_unit_scales(vit) | kept, HF_BEIT), {"layernorm": "pooler.layernorm"})
+
+
+def _sizes(vit: ViTArchitecture) -> Settings:
     height, width = vit.image_size
-    config: dict[str, Any] = {
-        "model_type": "vit",
+    return {
         "hidden_size": vit.width,
         "num_hidden_layers": vit.depth,
         "num_attention_heads": vit.heads,
@@ -31,35 +98,18 @@ def write(encoder: StoredEncoder, path: Path) -> str:
         "image_size": height if height == width else [height, width],
         "ge2ae_pooling": vit.pooling,
     }
-    if vit.norm_after_pooling:
-        config["ge2ae_norm_after_pooling"] = True
-        say(
-            "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
-            "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
-        )
-    tensors, names, extra = with_split_qkv(encoder.tensors), HF_VIT, ", add_pooling_layer=False"
-    if vit.layer_scale or vit.registers:
-        if height != width or vit.mlp_ratio % 1:
-            raise UserError("transformers' DINOv2 needs a square input and a whole MLP ratio. Use --format timm.")
-        config |= {"model_type": "dinov2", "mlp_ratio": int(vit.mlp_ratio)}
-        if vit.registers:
-            config |= {"model_type": "dinov2_with_registers", "num_register_tokens": vit.registers}
-        scales = {
-            f"blocks.{index}.ls{half}.gamma": torch.ones(vit.width) for index in range(vit.depth) for half in "12"
-        }
-        tensors, names, extra = {**scales, "embeddings.mask_token": torch.zeros(1, vit.width), **tensors}, HF_DINOV2, ""
-    tensors = renamed(tensors, {ours: theirs for theirs, ours in names.items()})
 
-    processor = {
-        "image_processor_type": "ViTImageProcessor",
-        "size": {"height": height, "width": width},
-        "resample": 3,  # Pillow's bicubic
-        "image_mean": encoder.normalization.mean,
-        "image_std": encoder.normalization.std,
-    }
+
+def _unit_scales(vit: ViTArchitecture) -> Tensors:
+    return {f"blocks.{index}.ls{half}.gamma": torch.ones(vit.width) for index in range(vit.depth) for half in "12"}
+
+
+def _named(tensors: Tensors, names: dict[str, str]) -> Tensors:
+    return renamed(tensors, {ours: theirs for theirs, ours in names.items()})
+
+
+def _write_files(encoder: StoredEncoder, config: Settings, tensors: Tensors, resizing: Settings, path: Path) -> None:
+    normalization = {"image_mean": encoder.normalization.mean, "image_std": encoder.normalization.std}
     write_json(path / "config.json", config)
-    write_json(path / "preprocessor_config.json", processor)
-    (path / "model.safetensors").write_bytes(
-        save({key: t.contiguous() for key, t in tensors.items()}, {"format": "pt"})
-    )
-    return f"transformers.AutoModel.from_pretrained(PATH{extra})"
+    write_json(path / "preprocessor_config.json", {**resizing, "resample": 3, **normalization})  # 3 is bicubic.
+    (path / "model.safetensors").write_bytes(as_safetensors(tensors, {"format": "pt"}))

@@ -1,15 +1,18 @@
-"""An ONNX graph from normalised `images` of the encoder's own size to `features` and `embedding`."""
+"""An ONNX graph from normalised `images` of one size to an encoder's `features` and `embedding`, or a head's output."""
 
 import json
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
+from ge2ae.encoders.keys import take
+from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
+from ge2ae.models.architecture import Grid, Normalization
 from ge2ae.models.encoder import Encoder
+from ge2ae.utils.errors import UserError
 
 
 class _BothOutputs(nn.Module):
@@ -23,18 +26,40 @@ class _BothOutputs(nn.Module):
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
+    graph, outputs = _BothOutputs(encoder.build()), ["features", "embedding"]
+    return write_graph(graph, outputs, encoder.architecture.image_size, encoder.normalization, {}, path)
+
+
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+    classifier = encoder.parts[CLASSIFIER]
+    head = nn.Linear(encoder.architecture.width, len(classifier.settings["classes"]))
+    head.load_state_dict(take(dict(classifier.tensors), "head."))
+    graph = nn.Sequential(encoder.build(), head, nn.Softmax(1))
+    facts = {"classes": classifier.settings["classes"], "crop_ratio": crop_ratio}
+    return write_graph(graph, ["scores"], encoder.architecture.image_size, encoder.normalization, facts, path)
+
+
+def write_graph(
+    module: nn.Module,
+    outputs: Sequence[str],
+    size: Grid,
+    normalization: Normalization,
+    facts: Mapping[str, object],
+    path: Path,
+) -> str:
+    """`facts` go into its metadata as JSON, beside the mean and std."""
     if find_spec("onnxscript") is None:
         raise UserError("Exporting to ONNX needs two more packages: pip install onnx onnxscript")
     program = torch.onnx.export(
-        _BothOutputs(encoder.build()).eval(),
-        (torch.zeros(2, 3, *encoder.architecture.image_size),),  # A batch of one would become a constant.
+        module.eval(),
+        (torch.zeros(2, 3, *size),),  # A batch of one would become a constant.
         input_names=["images"],
-        output_names=["features", "embedding"],
+        output_names=list(outputs),
         dynamic_shapes=({0: "batch"},),
         verbose=False,
     )
     assert program is not None
-    normalization = encoder.normalization
-    program.model.metadata_props.update(mean=json.dumps(normalization.mean), std=json.dumps(normalization.std))
+    metadata = {"mean": normalization.mean, "std": normalization.std, **facts}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     program.save(path)
     return "onnxruntime.InferenceSession(PATH)"

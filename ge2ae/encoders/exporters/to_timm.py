@@ -3,37 +3,62 @@
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save
+import timm
+import torch
 
-from ge2ae.console import say
+from ge2ae.encoders.exporters import USUAL_CROP_RATIO
 from ge2ae.encoders.keys import Tensors, renamed, take
-from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
-from ge2ae.models.architecture import RESIZING, GFNetArchitecture, ViTArchitecture
-from ge2ae.storage import write_json
+from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
+from ge2ae.models.architecture import RESIZING, TimmArchitecture, ViTArchitecture
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import write_json
+from ge2ae.utils.torch_files import as_safetensors
 
 TIMM_NORM_EPS = 1e-6
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
+    return _write(encoder, path, USUAL_CROP_RATIO, [], {})
+
+
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+    classifier = encoder.parts[CLASSIFIER]
+    classes, head = list(classifier.settings["classes"]), dict(classifier.tensors)
+    if isinstance(encoder.architecture, TimmArchitecture):
+        head = renamed(head, {"head": _classifier_name(encoder.architecture, len(classes))})
+    return _write(encoder, path, crop_ratio, classes, head)
+
+
+def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
+    """Where timm has the one linear layer that reads the embedding."""
+    with torch.device("meta"):
+        bare, whole = (timm.create_model(architecture.name, num_classes=count) for count in (0, classes))
+    added = {name: tuple(t.shape) for name, t in whole.state_dict().items() if name not in bare.state_dict()}
+    layer = next(iter(added), "").rpartition(".")[0]
+    if added != {f"{layer}.weight": (classes, architecture.width), f"{layer}.bias": (classes,)}:
+        raise UserError(f"The classifier of timm's {architecture.name} is not one linear layer. Use --format onnx.")
+    return layer
+
+
+def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[str], head: Tensors) -> str:
     architecture, tensors, extra = encoder.architecture, dict(encoder.tensors), ""
-    if isinstance(architecture, GFNetArchitecture):
-        raise UserError("timm has no GFNet. Use --format onnx or ge2ae.")
+    if not isinstance(architecture, ViTArchitecture | TimmArchitecture):
+        raise UserError("timm has no GFNet, and no model of your own. Use --format onnx or ge2ae.")
     if isinstance(architecture, ViTArchitecture):
         name, (arguments, tensors) = "vit_base_patch16_224", _vit(architecture, tensors)
         if architecture.norm_eps != TIMM_NORM_EPS:
-            say(f"timm's config cannot hold this model's norm epsilon of {architecture.norm_eps}: pass norm_layer too.")
+            log(f"timm's config cannot hold this model's norm epsilon of {architecture.norm_eps}: pass norm_layer too.")
             extra = f", norm_layer=functools.partial(torch.nn.LayerNorm, eps={architecture.norm_eps})"
     else:
         name, arguments, tensors = architecture.name, RESIZING[architecture.resizing], take(tensors, "model.")
     name, _, tag = name.partition(".")
-    inputs = {"input_size": [3, *architecture.image_size], "interpolation": "bicubic", "crop_pct": 0.875}
-    inputs |= {"mean": encoder.normalization.mean, "std": encoder.normalization.std, "num_classes": 0, "tag": tag}
-    write_json(
-        path / "config.json",
-        {"architecture": name, "num_classes": 0, "model_args": arguments, "pretrained_cfg": inputs},
-    )
-    (path / "model.safetensors").write_bytes(save({key: tensor.contiguous() for key, tensor in tensors.items()}))
+    inputs = {"input_size": [3, *architecture.image_size], "interpolation": "bicubic", "crop_pct": crop_ratio}
+    inputs |= {"mean": encoder.normalization.mean, "std": encoder.normalization.std, "tag": tag}
+    labels = {"num_classes": len(classes), **({"label_names": classes} if classes else {})}
+    config = {"architecture": name, **labels, "model_args": arguments, "pretrained_cfg": inputs | labels}
+    write_json(path / "config.json", config)
+    (path / "model.safetensors").write_bytes(as_safetensors(tensors | head, {}))
     return f'timm.create_model("local-dir:" + PATH, pretrained=True{extra})'
 
 

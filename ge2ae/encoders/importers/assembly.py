@@ -12,9 +12,9 @@ from timm.data import ImageNetInfo
 
 from ge2ae.encoders.keys import Tensors, take
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder, check_tensors
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
 from ge2ae.models.decoders import PixelDecoder
+from ge2ae.utils.errors import UserError
 
 
 def assemble_vit(

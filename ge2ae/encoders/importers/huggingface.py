@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 from ge2ae.encoders.importers.assembly import assemble_vit
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, renamed, take, with_fused_qkv
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.torch_files import load_checkpoint
 
 MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers")
 #: The pooler is a head that no classifier uses, and the mask token serves only masked pre-training.
@@ -35,7 +36,7 @@ def read(name: str) -> StoredEncoder:
     for prefix in ("vit.", "dinov2.", "dinov2_with_registers.", "decoder."):
         tensors |= take(tensors, prefix)
     # DINOv2's classifier reads the class token and the patches' mean together, which ours cannot.
-    for prefix in (*NOT_THE_ENCODER, *["classifier."] * is_dinov2):
+    for prefix in (*NOT_THE_ENCODER, "classifier.") if is_dinov2 else NOT_THE_ENCODER:
         take(tensors, prefix)
     names = (HF_DINOV2 if is_dinov2 else HF_VIT) | PART_NAMES
     labels = config.get("id2label") or {}
@@ -93,8 +94,6 @@ def _weights(name: str) -> Tensors:
     if index := _find(name, "model.safetensors.index.json"):
         shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
         return {key: tensor for shard in shards for key, tensor in load_file(_needed(name, shard)).items()}
-    from ge2ae.compat.checkpoints import load_checkpoint
-
     return load_checkpoint(_find(name, "pytorch_model.bin") or _needed(name, "model.safetensors"))
 
 

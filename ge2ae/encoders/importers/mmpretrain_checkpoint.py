@@ -8,8 +8,8 @@ from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vi
 from ge2ae.encoders.keys import renamed, take
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
+from ge2ae.utils.errors import UserError
 
 BLOCK_NAMES = {
     "ffn.layers.0.0": "mlp.fc1",
@@ -31,6 +31,15 @@ MAE_PREFIXES = {"neck.ln1.": "decoder_norm.", "neck.": ""}
 HEAD_PREFIXES = {"head.fc.": "head.", "head.layers.head.": "head."}
 #: Backbone options that would change its function and leave no trace in its tensors.
 UNSUPPORTED = ("layer_cfgs", "patch_cfg")
+#: Of the sizes that mmpretrain names. Asking it would import all of OpenMMLab.
+HEADS = {
+    **dict.fromkeys(("deit-t", "deit-tiny"), 3),
+    **dict.fromkeys(("deit-s", "deit-small", "dinov2-s", "dinov2-small"), 6),
+    **dict.fromkeys(("s", "small"), 8),
+    **dict.fromkeys(("b", "base", "deit-b", "deit-base"), 12),
+    **dict.fromkeys(("l", "large", "h", "huge", "eva-g", "eva-giant"), 16),
+    **dict.fromkeys(("dinov2-g", "dinov2-giant"), 24),
+}
 
 
 def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | None = None) -> StoredEncoder | None:
@@ -82,21 +91,17 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     return guessing(encoder, *(name for name, value in stated.items() if not value))
 
 
-def _heads(arch: Any) -> int | None:
-    import ge2ae.compat  # noqa: F401
-
-    from mmpretrain.models import VisionTransformer
-
-    sizes = VisionTransformer.arch_zoo.get(arch.lower(), {}) if isinstance(arch, str) else arch or {}
-    return sizes.get("num_heads")
+def _heads(arch: str | dict[str, int] | None) -> int | None:
+    return HEADS.get(arch.lower()) if isinstance(arch, str) else (arch or {}).get("num_heads")
 
 
 def _normalization(config: dict[str, Any], path: Path) -> Normalization | None:
     settings = config.get("model", {}).get("data_preprocessor") or config.get("data_preprocessor") or {}
     if not settings.get("mean"):
         return None
-    # mmpretrain's CIFAR sets yield RGB, where files load as BGR.
-    loads_rgb = "CIFAR" in config.get("train_dataloader", {}).get("dataset", {}).get("type", "")
+    # mmpretrain's CIFAR sets and our crops yield RGB, where files load as BGR.
+    dataset = config.get("train_dataloader", {}).get("dataset", {}).get("type", "")
+    loads_rgb = "CIFAR" in dataset or settings.get("type") == "Ge2AECropPreprocessor"
     if bool(settings.get("to_rgb") or settings.get("bgr_to_rgb")) == loads_rgb:
         raise UserError(f"{path} was trained on BGR images, and ge2ae gives every encoder RGB.")
     return Normalization(*(tuple(round(value / 255, 8) for value in settings[key]) for key in ("mean", "std")))

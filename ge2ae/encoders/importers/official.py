@@ -10,8 +10,8 @@ from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vi
 from ge2ae.encoders.keys import Tensors, renamed, take
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization
+from ge2ae.utils.errors import UserError
 
 #: The self-distillation heads and the masks of DINO, DINOv2 and iBOT, which are no part of the encoder.
 DISTILLATION_ONLY = ("head.mlp.", "head.last_layer", "head.last_norm", "head.patch_mlp.", "masked_embed", "mask_token")

@@ -8,7 +8,7 @@ from ge2ae.encoders.file import from_description
 from ge2ae.encoders.keys import Tensors, take
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.storage import fingerprint
+from ge2ae.utils.storage import fingerprint
 
 
 def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | None = None) -> StoredEncoder | None:
@@ -16,7 +16,7 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     if "encoder_description" not in details:
         return None
     tensors = encoder_tensors(checkpoint[(options or {}).get("key", "state_dict")], details["encoder_prefixes"])
-    encoder = from_description(details["encoder_description"], tensors, path)
+    encoder = from_description(details["encoder_description"], tensors, path, (options or {}).get("py"))
     # Two moments of one run are two encoders, and not two seeds of one.
     group = fingerprint([encoder.provenance.group, checkpoint["meta"]["iter"] // details["accumulation"]])
     epochs = encoder.provenance.epochs and checkpoint["meta"]["epoch"]

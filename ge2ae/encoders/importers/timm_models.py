@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, measure_vit
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
-from ge2ae.errors import UserError
 from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid
 from ge2ae.models.wrapped import TimmEncoder
+from ge2ae.utils.errors import UserError
 
 METHOD = "imported:timm"
 

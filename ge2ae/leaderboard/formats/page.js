@@ -103,13 +103,14 @@ function plotCosts() {
     xs: shown.map((cell) => factor * cell.costs[kind]),
     ys: shown.flatMap((cell) => [cell.mean - cell.std, cell.mean + cell.std]),
     xLabel: `${unit} (log scale)`,
-    yLabel: tables[table].metric,
+    yLabel: tables[table].label,
     logarithmic: true,
   });
   const labelled = [];
   for (const cell of shown) {
     const [cx, cy] = [x(factor * cell.costs[kind]), y(cell.mean)];
-    const description = `${cell.name}: ${cell.mean.toFixed(1)} at ${short(factor * cell.costs[kind])} ${unit}`;
+    const score = cell.mean.toFixed(tables[table].digits);
+    const description = `${cell.name}: ${score} at ${short(factor * cell.costs[kind])} ${unit}`;
     const point = svg(
       "g",
       { class: "point", tabindex: 0, role: "button", "aria-label": description, "data-cell": cells.indexOf(cell) },

@@ -22,7 +22,7 @@ def render(board: Board) -> str:
     numbers = {id(entry): number for number, (_, _, entry) in enumerate(entries)}
     details = Details(board.pictures)
     data = {
-        "tables": [{"title": f"{title(t)}, {t.protocol}", "metric": next(iter(t.metrics), "")} for t in board.tables],
+        "tables": list(map(_table, board.tables)),
         "cells": [{"table": number, **_point(table, entry), **details.of(entry)} for number, table, entry in entries],
     }
     return Template(template).substitute(
@@ -36,6 +36,12 @@ def render(board: Board) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _table(table: Table) -> dict[str, object]:
+    metric = next(iter(table.metrics), "")
+    shown = {"label": table.label(metric), "digits": table.digits(metric)} if metric else {}
+    return {"title": f"{title(table)}, {table.protocol}", "metric": metric, **shown}
 
 
 def _point(table: Table, entry: Entry) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.reported import reported_tables
 from ge2ae.leaderboard.rows import gap_rows, score_rows
 from ge2ae.leaderboard.sheets import SIGNATURE
+from ge2ae.leaderboard.verdict import verdict
 
 FORMAT_VERSION = 1
 FIRST_COLUMNS = ("encoder", "task", "dataset", "metric", "mean", "std", "seeds", "status")
@@ -25,6 +26,7 @@ def render_json(board: Board) -> str:
         "reported": reported_tables() if board.reported else [],
     }
     parts = [f'"{key}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]" for key, rows in lists.items()]
+    parts.insert(0, f'"verdict": {json.dumps(verdict(board))}')
     return f'{{"format_version": {FORMAT_VERSION}, "title": "{SIGNATURE}",\n' + ",\n".join(parts) + "}\n"
 
 

@@ -1,0 +1,191 @@
+"""`py:MODULE:FUNCTION`: a user's own module, which trial passes describe."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cloudpickle
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ge2ae.encoders.importers.assembly import guessing
+from ge2ae.encoders.options import Options
+from ge2ae.encoders.stored import Provenance, StoredEncoder
+from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, Grid, ModuleArchitecture, Normalization, as_grid
+from ge2ae.models.encoder import Encoder
+from ge2ae.models.own_module import build_module, outputs_of
+from ge2ae.models.vit import ViT
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.randomness import caller_random_state_kept
+from ge2ae.utils.storage import fingerprint, write_bytes
+
+WANTED = "a vector (B, C), a map (B, C, H, W), or a list of maps"
+
+
+def read(function: str, options: Options) -> StoredEncoder:
+    encoder, module = _read(function, options)
+    _warn_of_classifier(module, encoder.architecture.width, function)
+    if any(isinstance(each, ViT) and not each.architecture.antialias_positions for each in module.modules()):
+        log(
+            f"Warning: py:{function} holds a ViT that resamples its positions without antialiasing, unlike a run of "
+            "its source. To compare the two, load it with antialias=True."
+        )
+    return encoder
+
+
+def _read(function: str, options: Options) -> tuple[StoredEncoder, nn.Module]:
+    module = build_module(function)
+    stated_size, normalization = _stated_input(module)
+    tensors = {f"model.{name}": tensor for name, tensor in module.state_dict().items()}
+    if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
+        raise UserError(f"The state dict of py:{function} holds more than tensors, as a quantised model's does.")
+    tensors = {name: tensor.clone() for name, tensor in tensors.items()}  # The function may hand out one module.
+    usual_size = as_grid(int(options.get("size", 0)) or min([*(stated_size or ()), LARGEST_NATIVE_SIZE]))
+    try:
+        architecture = _measure(module, function, usual_size)
+    except UserError:
+        if "size" in options or not stated_size:
+            raise
+        architecture = _measure(module, function, stated_size)
+    encoder = StoredEncoder(architecture, normalization or Normalization(), tensors, Provenance("py"))
+    unstated_size = {} if stated_size else {"size": str(LARGEST_NATIVE_SIZE)}
+    return guessing(encoder, *(() if normalization else ("mean", "std")), **unstated_size), module
+
+
+def under_lasting_name(pickled: Path, options: Options) -> Path:
+    """One that no other module gets, since queued jobs and finished runs go on reading it."""
+    lasting = pickled.with_stem(f"{pickled.stem}_{_read(str(pickled), options)[0].content_hash[:16]}")
+    return pickled.replace(lasting)
+
+
+def write_pickle(module: nn.Module, path: Path) -> None:
+    """For other processes. cloudpickle takes the code of a class that a notebook or a script defines along."""
+    try:
+        content = cloudpickle.dumps(cloudpickle.loads(cloudpickle.dumps(module)).cpu())
+    except Exception as error:  # Pickling fails with errors of many kinds.
+        raise UserError(
+            f"This {type(module).__name__} cannot be pickled for the process that runs it ({error!r}). "
+            "Give it as py:MODULE:FUNCTION."
+        ) from error
+    write_bytes(path, content)
+
+
+def check_operations(architecture: ModuleArchitecture, source: object) -> None:
+    """Stored weights must not be run by other code unnoticed."""
+    function = architecture.function
+    if _measure(build_module(function), function, architecture.image_size) != architecture:
+        log(f"Warning: py:{function} computes otherwise than when {source} was written. Its code or PyTorch changed.")
+
+
+def _stated_input(module: nn.Module) -> tuple[Grid | None, Normalization | None]:
+    """Our encoders and timm's state it."""
+    if isinstance(module, Encoder):
+        return module.architecture.image_size, module.normalization
+    if (stated := getattr(module, "pretrained_cfg", None) or {}).keys() >= {"input_size", "mean", "std"}:
+        return as_grid(stated["input_size"][1:]), Normalization(tuple(stated["mean"]), tuple(stated["std"]))
+    return None, None
+
+
+@torch.no_grad()
+def _measure(module: nn.Module, function: str, size: Grid) -> ModuleArchitecture:
+    settings = [
+        sorted((key, value) for key, value in vars(each).items() if type(value) in (int, float, bool))
+        for each in module.modules()
+    ]  # Such as the rates of dropout, which act only in training.
+    images = torch.zeros(2, 3, *size)
+    try:
+        with caller_random_state_kept():
+            module(images)  # Some fill a cache in their first pass.
+            with _Trace(images, module) as trace:
+                outputs = outputs_of(module(images))
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise UserError(
+            f"py:{function} fails on images of {list(images.shape)}: {error!r}. "
+            "For another input size, add --encoder-option size=N."
+        ) from error
+    maps = _checked_maps(outputs, size, function)
+    return ModuleArchitecture(
+        function,
+        size,
+        width=outputs[-1].shape[1],
+        map_strides=tuple(round(size[1] / each.shape[3]) for each in maps),
+        map_widths=tuple(each.shape[1] for each in maps),
+        operations=fingerprint([trace.steps, trace.names(outputs), repr(settings)]),
+        merges_weights=_merges_weights(module),
+    )
+
+
+def _merges_weights(module: nn.Module) -> bool:
+    in_eval_mode = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    module.train()
+    changed = any(not torch.equal(tensor, in_eval_mode[name]) for name, tensor in module.state_dict().items())
+    module.eval()
+    return changed
+
+
+def _checked_maps(outputs: Sequence[Tensor], size: Grid, function: str) -> Sequence[Tensor]:
+    """Tokens, and maps with their channels last, would be pooled over the wrong axis."""
+    shapes = [list(each.shape) if isinstance(each, Tensor) else [] for each in outputs]
+    if len(shapes) == 1 and len(shapes[0]) == 2 and shapes[0][0] == 2:
+        return []
+    for shape in shapes or [[]]:
+        if len(shape) != 4 or shape[0] != 2 or abs(shape[2] - shape[3] * size[0] / size[1]) >= 1:
+            found = ", ".join(str(shape or type(each).__name__) for shape, each in zip(shapes, outputs, strict=True))
+            raise UserError(
+                f"For 2 images, py:{function} gives {found or 'nothing'}. Wrap it so that it gives {WANTED}."
+            )
+    return [] if shapes[-1][2:] == [1, 1] and len(shapes) == 1 else outputs
+
+
+def _warn_of_classifier(module: nn.Module, width: int, function: str) -> None:
+    name, last = ([("", None)] + [each for each in module.named_modules() if isinstance(each[1], nn.Linear)])[-1]
+    if last and last.out_features == width == 1000:
+        log(f"Warning: py:{function} ends in {name}, with 1,000 outputs. If that is a classifier, use nn.Identity().")
+
+
+class _Trace(TorchDispatchMode):
+    """The operations and how they are wired. Unlike their results, these are the same on every machine."""
+
+    def __init__(self, images: Tensor, module: nn.Module) -> None:
+        super().__init__()
+        self.steps: list[object] = []
+        #: Held, so that no other tensor gets the id of one.
+        self.tensors: dict[int, tuple[str, Tensor]] = {}
+        self._number([images, *module.state_dict(keep_vars=True).values()])
+
+    def __torch_dispatch__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        self.steps.append([str(func), self.names([args, kwargs])])
+        self._number(result := func(*args, **kwargs or {}))
+        return result
+
+    def names(self, values: object) -> list[str]:
+        return [self._name(each) for each in tree_leaves(values)]
+
+    def _name(self, value: object) -> str:
+        if not isinstance(value, Tensor):
+            return repr(value) if isinstance(value, int | float | str) else type(value).__name__
+        if id(value) in self.tensors:
+            return self.tensors[id(value)][0]
+        return f"constant {list(value.shape)} {_summary(value)}"
+
+    def _number(self, values: object) -> None:
+        for each in tree_leaves(values):
+            if isinstance(each, Tensor):
+                self.tensors.setdefault(id(each), (f"tensor {len(self.tensors)}", each))
+
+
+def _summary(constant: Tensor) -> str:
+    """It depends on the order and the signs, but not on last digits, which differ between machines."""
+    if not (constant.is_floating_point() or constant.is_complex()):
+        return fingerprint(constant.tolist())
+    values = (torch.view_as_real(constant.resolve_conj()) if constant.is_complex() else constant).double().flatten()
+    weighted = values * torch.rand(len(values), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    return f"{weighted.clamp(min=0).sum():.4g} {weighted.clamp(max=0).sum():.4g}"

@@ -1,0 +1,38 @@
+"""What a pre-training model must offer, and what it may. `Ge2AE` and mmpretrain's `MAE` both meet the first."""
+
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import Tensor, nn
+
+from ge2ae.models.encoder import Encoder
+
+
+class PretrainingModel(Protocol):
+    """An mmengine model. An attribute `method` names it in records, where the default is its class."""
+
+    #: The encoder that comes out: `Ge2AEViT`, `Ge2AEBackbone`, or any other that an importer reads from a checkpoint.
+    backbone: nn.Module
+
+    def loss(self, inputs: Tensor, data_samples: object) -> dict[str, Tensor]: ...
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+
+@runtime_checkable
+class Reconstructs(Protocol):
+    """Its run draws `reconstruction.png`."""
+
+    def reconstruct(self, images: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
+        """Batches of RGB pictures from 0 to 1, one for each row of the drawing."""
+
+
+@runtime_checkable
+class HasDecoders(Protocol):
+    """Its decoders go into the encoder file, and pre-training can continue with them."""
+
+    @property
+    def backbone(self) -> Encoder: ...
+
+    def decoders(self) -> dict[str, tuple[nn.Module, dict[str, object]]]:
+        """By the attribute that holds each, with its settings."""

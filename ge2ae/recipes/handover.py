@@ -1,0 +1,30 @@
+"""Carries a plan from the process that made it to the one that runs it, which opens its inputs and plans nothing."""
+
+from mmengine import Config
+
+from ge2ae.data.reading import read_dataset
+from ge2ae.encoders.sources import open_encoder
+from ge2ae.recipes.plan import Plan
+from ge2ae.records.job_files import StoredPlan
+from ge2ae.tasks import find_task
+from ge2ae.utils.errors import UserError
+
+
+def store(plan: Plan, awaits_encoder: bool) -> StoredPlan:
+    facts = (plan.source, plan.image_size, plan.protocol, plan.settings, plan.adjustments, plan.dataset.digest)
+    return StoredPlan(*facts, plan.encoder.kind if plan.encoder else None, awaits_encoder)
+
+
+def take_over(config: Config, stored: StoredPlan) -> Plan:
+    """An input that has changed since would give a score under a name and in a table that are not its own."""
+    task, settings = find_task(config.task), stored.settings
+    dataset = read_dataset(task.labels, config.data_root, config.data_options)
+    if dataset.digest != stored.data_digest:
+        raise UserError(f"{dataset.root} has changed since this job was planned. Run the benchmark again.")
+    encoder = open_encoder(config.encoder) if config.encoder else None
+    if encoder and stored.awaits_encoder:
+        settings = settings | {"encoder": encoder.content_hash}
+    if encoder and (encoder.kind, encoder.content_hash) != (stored.encoder_kind, settings["encoder"]):
+        raise UserError(f"{stored.source} is not the encoder that this job was planned for. Run the benchmark again.")
+    facts = (stored.source, stored.image_size, stored.protocol, settings, stored.adjustments)
+    return Plan(task, config, dataset, encoder, *facts).with_config(config, settings)

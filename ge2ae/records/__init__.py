@@ -1,0 +1,1 @@
+"""What a run or a job leaves for the leaderboard to read. Nothing here imports torch."""

@@ -1,0 +1,110 @@
+"""A job's folder, `OUT/jobs/NAME/`: what is to run, and how its last try ended. Nothing here imports torch."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import read_json, write_json
+
+FORMAT_VERSION = 1
+JOBS, JOB_NAME, STATE_NAME = "jobs", "job.json", "state.json"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Where the job's result goes on the leaderboard, which shows it as missing or failed until then."""
+
+    task: str
+    dataset: str
+    dataset_fingerprint: str
+    protocol_name: str
+    protocol_fingerprint: str
+    encoder: str
+    group: str
+    pretrain_seed: int | None
+    transfer_seed: int | None
+    dataset_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """With the job's config, all of a plan but the encoder and the data, which its process opens and holds to this."""
+
+    source: str | None
+    image_size: int
+    protocol: dict[str, object]
+    settings: dict[str, object]
+    adjustments: dict[str, object]
+    data_digest: str
+    encoder_kind: str | None
+    #: An earlier job has yet to train the encoder, so its hash is not among the settings.
+    awaits_encoder: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    #: Its folder's name, which is safe in any path or script.
+    name: str
+    title: str
+    #: The resolved config, as a Python literal. JSON would lose its tuples.
+    recipe: str
+    #: The working directory that the recipe's paths start from.
+    directory: str
+    planned_at: float
+    devices: int = 1
+    #: The jobs that must finish first.
+    after: list[str] = field(default_factory=list)
+    #: Those of them whose scores choose its rate.
+    trials: list[str] = field(default_factory=list)
+    #: `None` for pre-training and for a trial.
+    cell: Cell | None = None
+    #: Its work is to try further rates while the best of `trials` is at an edge of the grid.
+    widens: bool = False
+    #: `None` in a job from an older release, whose config is not resolved.
+    plan: StoredPlan | None = None
+    #: Where the planning process found modules, for a user's own code on a cluster's nodes.
+    python_path: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class State:
+    status: Literal["finished", "failed", "stopped"]
+    cause: str = ""
+    run_key: str = ""
+    #: The headline metric. `None` for a trial that diverged.
+    score: float | None = None
+    #: Of a job that widens a sweep: the whole grid, and its scores.
+    rates: list[float] = field(default_factory=list)
+    scores: list[float | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    out: Path
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return self.out / JOBS / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    def job(self) -> Job:
+        return read_json(self.path / JOB_NAME, Job, FORMAT_VERSION)
+
+    def state(self) -> State | None:
+        """`None` unless a try has ended. A damaged file costs no more than another look at the run."""
+        try:
+            return read_json(self.path / STATE_NAME, State, FORMAT_VERSION)
+        except UserError:
+            return None
+
+    def write(self, content: Job | State) -> None:
+        name = JOB_NAME if isinstance(content, Job) else STATE_NAME
+        write_json(self.path / name, {"format_version": FORMAT_VERSION, **asdict(content)})
+
+    def clear_state(self) -> None:
+        (self.path / STATE_NAME).unlink(missing_ok=True)

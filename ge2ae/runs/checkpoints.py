@@ -1,0 +1,62 @@
+"""What a checkpoint remembers of its run, and the checks that this allows."""
+
+from pathlib import Path
+from typing import Any
+
+from ge2ae.engine.checkpoint_files import read_checkpoint
+from ge2ae.engine.ranks import on_main
+from ge2ae.recipes.plan import Plan
+from ge2ae.records.result import CONFIG_NAME
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import fingerprint
+
+INPUTS = ("encoder", "encoder_name", "data_root", "data_options")
+
+
+def details_to_store(plan: Plan) -> dict[str, Any]:
+    keys = {"run_key": plan.run_key, "data_digest": plan.dataset.digest, "corrected": plan.is_corrected}
+    return {**keys, **_what_weights_assume(plan), **{key: plan.config[key] for key in INPUTS}}
+
+
+def as_trained(plan: Plan, checkpoint: Path) -> Plan:
+    """A model is scored and continued with the recipe that it began with, even one that has been corrected since."""
+    details = on_main(lambda: _details(checkpoint))
+    if "run_key" not in details or details.get("corrected") or plan.uncorrected is None:
+        return plan
+    if (earlier := plan.uncorrected()).run_key != plan.run_key:
+        log(f"{checkpoint} is from before a correction of its recipe, and keeps the recipe that it began with.")
+    return earlier
+
+
+def of_this_run(plan: Plan, checkpoint: Path | None) -> Path | None:
+    if checkpoint and (details := _details(checkpoint)).get("run_key") != plan.run_key:
+        raise UserError(f"{checkpoint} is from another run. Resume it with the {CONFIG_NAME} of its own folder.")
+    if checkpoint and details.get("data_digest", plan.dataset.digest) != plan.dataset.digest:
+        raise UserError(f"Images or masks have been edited since {checkpoint} was written. Start a new run.")
+    return checkpoint
+
+
+def inputs_of(checkpoint: Path) -> dict[str, Any]:
+    """The encoder and data that a checkpoint of ours was trained with."""
+    return {key: value for key, value in _details(checkpoint).items() if key in INPUTS}
+
+
+def _what_weights_assume(plan: Plan) -> dict[str, str]:
+    """What a checkpoint's tensors do not show, and would be scored wrongly without."""
+    kind = plan.encoder.kind if plan.encoder else fingerprint(None)
+    return {"classes": fingerprint(plan.dataset.classes), "kind_of_encoder": kind}
+
+
+def check_fit(plan: Plan, checkpoint: Path) -> None:
+    details, cures = _details(checkpoint), {"classes": "data_root", "kind_of_encoder": "encoder"}
+    for key, value in _what_weights_assume(plan).items():
+        if details.get(key, value) != value:
+            raise UserError(
+                f"{checkpoint} was trained with the {key.replace('_', ' ')} of {details[cures[key]]}, which "
+                f"{plan.config[cures[key]]} does not match. Use one that does."
+            )
+
+
+def _details(checkpoint: Path) -> dict[str, Any]:
+    return read_checkpoint(str(checkpoint), "meta").get("meta", {}).get("ge2ae", {})

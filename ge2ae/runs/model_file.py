@@ -1,0 +1,94 @@
+"""`model.safetensors`: all that prediction needs of a finished run. `docs/formats.md` specifies it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import msgspec
+from mmengine import Config
+from mmengine.model import BaseModel
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ge2ae.encoders.backbone import Ge2AEBackbone
+from ge2ae.encoders.file import checksum, describe, from_description
+from ge2ae.encoders.keys import take
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.models.own_module import PICKLE_SUFFIX, is_pickle
+from ge2ae.models.probes import ProbeHead
+from ge2ae.recipes.configs import as_literal, from_literal
+from ge2ae.recipes.plan import Plan
+from ge2ae.records.result import MODEL_NAME
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.storage import check_format_version, write_bytes
+from ge2ae.utils.torch_files import as_safetensors
+
+FORMAT_VERSION = 1
+METADATA_KEY = "ge2ae_model"
+FITTED, ENCODER = "fitted.", "backbone.encoder."
+#: A live module's code, which no tensor holds.
+PICKLE_NAME = f"encoder{PICKLE_SUFFIX}"
+
+
+@dataclass(frozen=True)
+class Description:
+    config: str
+    classes: list[str]
+    image_size: int
+    #: As an encoder file describes it.
+    encoder: str | None
+    #: What follows `py:`, for a user's own module.
+    function: str | None
+    checksum: str
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    config: Config
+    classes: list[str]
+    image_size: int
+    encoder: StoredEncoder | None
+    tensors: dict[str, Tensor]
+    #: Those of each probe head, under its name in the model.
+    fitted: dict[str, Tensor]
+
+
+def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
+    try:
+        config = as_literal(plan.config)
+    except UserError as error:
+        return log(f"Warning: {MODEL_NAME} is left out, so predictions need config.py and a checkpoint. {error}")
+    tensors, encoder, function = dict(model.state_dict()), None, None
+    for path, head in model.named_modules():
+        if isinstance(head, ProbeHead):
+            tensors |= {f"{FITTED}{path}.{name}": getattr(head, name) for name in head.fitted}
+    if isinstance(backbone := getattr(model, "backbone", None), Ge2AEBackbone) and plan.encoder:
+        origin = plan.encoder.provenance if backbone.frozen else plan.provenance
+        encoder = describe(StoredEncoder.of(backbone.encoder, origin))
+        function = getattr(backbone.encoder.architecture, "function", None)
+    if function and is_pickle(function):
+        write_bytes(folder / PICKLE_NAME, Path(function).read_bytes())
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    description = Description(config, list(plan.dataset.classes), plan.image_size, encoder, function, checksum(tensors))
+    metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(description)})}
+    return write_bytes(folder / MODEL_NAME, as_safetensors(tensors, metadata))
+
+
+def read_model(folder: Path) -> StoredModel:
+    path = folder / MODEL_NAME
+    try:
+        with safe_open(path, framework="pt") as file:
+            content = json.loads((file.metadata() or {})[METADATA_KEY])
+            check_format_version(path, content["format_version"], FORMAT_VERSION)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        stored = msgspec.convert(content, Description)
+        if stored.checksum != checksum(tensors):
+            raise ValueError("its tensors have changed since it was written")
+        config = from_literal(stored.config)
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, SyntaxError) as error:
+        raise UserError(f"{path} is damaged or is no run's model ({error!r}). Copy it again.") from error
+    function = str(folder.absolute() / PICKLE_NAME) if is_pickle(stored.function or "") else stored.function
+    encoder = from_description(stored.encoder, take(dict(tensors), ENCODER), path, function) if stored.encoder else None
+    fitted = take(tensors, FITTED)
+    return StoredModel(config, stored.classes, stored.image_size, encoder, tensors, fitted)

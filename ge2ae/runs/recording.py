@@ -1,0 +1,150 @@
+"""From a finished run to its record."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce
+
+from ge2ae.data.options import dataset_name
+from ge2ae.data.synthetic import is_synthetic
+from ge2ae.encoders.backbone import Ge2AEBackbone
+from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
+from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.engine.devices import device_name
+from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.recipes.plan import Plan
+from ge2ae.records.result import (
+    LARGEST_SCORE,
+    PERCENT,
+    DatasetEntry,
+    EncoderEntry,
+    Hardware,
+    MetricInfo,
+    Record,
+    Tuning,
+)
+from ge2ae.tasks import Task
+from ge2ae.utils.console import log
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.plugins import plugin_releases
+from ge2ae.utils.storage import fingerprint
+from ge2ae.utils.version import VERSION
+
+LIBRARIES = (
+    "torch",
+    "torchvision",
+    "timm",
+    "mmengine",
+    "mmdet",
+    "mmsegmentation",
+    "mmpretrain",
+    "numpy",
+    "pillow",
+)
+
+
+def load_report(runner: Ge2AERunner) -> dict[str, Any] | None:
+    backbone = getattr(runner.bare_model, "backbone", None)
+    return backbone.load_report() if isinstance(backbone, Ge2AEBackbone) else None
+
+
+def make_record(
+    plan: Plan, runner: Ge2AERunner, scores: Mapping[str, object], path: Path, trained: StoredEncoder | None
+) -> Record:
+    task, dataset, trains = plan.task, plan.dataset, bool(runner.cfg.train_cfg)
+    if task.makes_encoder:
+        encoder, name, source = trained, plan.config.encoder_name or path.absolute().name, str(path / ENCODER_NAME)
+    else:
+        encoder, name, source = plan.encoder, plan.config.encoder_name, str(plan.source)
+    assert encoder is not None
+    train_loader = runner.train_dataloader if trains else getattr(runner._val_loop, "fit_dataloader", None)
+    return Record(
+        task=task.kind,
+        mode="trial" if plan.is_trial else "train",
+        encoder=EncoderEntry(
+            name=name,
+            source=source,
+            content_hash=encoder.content_hash,
+            parameters=encoder.parameter_count,
+            method=encoder.provenance.method,
+            group=encoder.group,
+            guesses=dict(plan.encoder.guesses) if plan.encoder else {},
+            options=dict(plan.encoder.given) if plan.encoder else {},
+        ),
+        dataset=DatasetEntry(
+            name=dataset_name(dataset.root),
+            fingerprint=dataset.fingerprint,
+            synthetic=is_synthetic(dataset.root),
+            classes=len(dataset.classes),
+            train_split=dataset.train.name,
+            train_size=len(train_loader.dataset) if train_loader else 0,
+            eval_split=dataset.eval.name if dataset.eval else None,
+            eval_size=len(runner.val_dataloader.dataset) if scores else 0,
+            digest=dataset.digest,
+            unused_files=sum(plan.audit.unused.values()),
+            duplicate_images=len(plan.audit.duplicates),
+            notes=plan.audit.notes,
+            bits=dataset.decoding.bits if dataset.image_facts["peak"].any() else None,
+            background=dataset.decoding.background,
+        ),
+        protocol_name=plan.protocol_name,
+        protocol_fingerprint=fingerprint(plan.protocol),
+        run_key=plan.run_key,
+        image_size=plan.image_size,
+        pretrain_seed=encoder.provenance.seed,
+        transfer_seed=plan.transfer_seed if trains else None,
+        metrics=(metrics := _metrics(task, scores)),
+        metric_info={name: MetricInfo(task.metric(name).unit, task.metric(name).higher_is_better) for name in metrics},
+        trained_steps=runner.iter // runner.accumulation if trains else 0,
+        wall_seconds=round(runner.seconds + getattr(runner._val_loop, "seconds_saved", 0), 1),
+        hardware=Hardware(device_name(), runner.world_size, usable_cores(), runner.cfg.precision if trains else "fp32"),
+        versions={"ge2ae": VERSION, **{library: version(library) for library in LIBRARIES}} | plugin_releases(),
+        load_report=load_report(runner),
+        tuning=_tuning(plan, runner),
+        skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
+        protocol_changes=plan.changes,
+        adjustments=plan.adjustments,
+        cautions=plan.cautions,
+    )
+
+
+def _metrics(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:
+    keys = {name: task.metric(name).key for name in task.metrics}
+    metrics = {name: task.in_unit(name, float(scores[key])) for name, key in keys.items() if key in scores}
+    if scores and not metrics:
+        log(f"Warning: the task records {some_of(keys.values())}, and the evaluator gives {some_of(scores, 20)}.")
+    percentages = {name for name in metrics if task.metric(name).unit == PERCENT}
+    # pycocotools gives -1, and mmseg NaN, where there is nothing to score. An accuracy in fp32 may pass 100 by a hair.
+    if invalid := [
+        f"{name} is {score:g}"
+        for name, score in metrics.items()
+        if not (0 <= score < 100.001 if name in percentages else abs(score) <= LARGEST_SCORE)
+    ]:
+        raise UserError(
+            f"No score is recorded, since {some_of(invalid)}. See that the scored images have labels, "
+            "also if val_dataloader.dataset.limit takes only some of them."
+        )
+    return metrics | {name: round(metrics[name], task.decimals) for name in percentages if task.decimals is not None}
+
+
+def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
+    if "scores" in (rates := plan.config.get("tuning") or {}):
+        return Tuning(
+            "base learning rate",
+            list(rates.get("rates", plan.config.swept_rates)),
+            list(rates["scores"]),
+            rates["rate"],
+        )
+    if scores := getattr(head := getattr(runner.bare_model, "head", None), "candidate_scores", None):
+        return Tuning("L2 penalty", list(head.candidates), scores, head.l2)  # type: ignore[union-attr]
+    return None
+
+
+def _skipped_images(dataset: object) -> int:
+    unreadable = getattr(dataset, "unreadable", torch.zeros(1)).int()
+    all_reduce(unreadable, "max")
+    return int(unreadable.sum())

@@ -1,0 +1,58 @@
+"""A user's own OpenMMLab config, which names no `task`: it runs on our runner, and writes no record."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ge2ae.compat.distributed import join_process_group
+
+from mmengine import Config
+from mmengine.dist import is_main_process
+
+from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
+from ge2ae.engine.ranks import on_main
+from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.recipes.configs import write_config
+from ge2ae.recipes.keys import refused_keys_named
+from ge2ae.runs.folder import RunFolder
+from ge2ae.runs.run import build_runner
+from ge2ae.utils.errors import UserError
+
+
+def set_inputs(cfg: Config, encoder: str | None, names_data: bool) -> None:
+    if names_data:
+        raise UserError("This config has no `task`, so it names its own data. Change that with --cfg-options.")
+    if encoder and cfg.model.get("backbone", {}).get("type") != "Ge2AEBackbone":
+        raise UserError("--encoder needs a config whose model.backbone has type='Ge2AEBackbone'.")
+    if encoder:
+        cfg.model.backbone.encoder = encoder
+
+
+def train(
+    cfg: Config, path: Path, resume: bool, launcher: str, validate: bool, checkpoint: Path | None
+) -> dict[str, Any]:
+    join_process_group(launcher)
+    with ExitStack() as stack, refused_keys_named():
+        on_main(lambda: stack.enter_context(RunFolder(path).locked()))
+        checkpoint = checkpoint or on_main(lambda: newest_whole_checkpoint(path))
+        if checkpoint and not resume:
+            raise UserError(f"{path} holds a run already. Add --resume, or use another --work-dir.")
+        runner = _runner(cfg, path, launcher, train=True, validate=validate, checkpoint=checkpoint)
+        runner.train()
+    return runner.final.scores or {}
+
+
+def test(cfg: Config, path: Path, checkpoint: Path | None, launcher: str) -> dict[str, Any]:
+    if checkpoint is None and not cfg.get("load_from"):
+        raise UserError("There is nothing to test. Give a CHECKPOINT.")
+    with refused_keys_named():
+        runner = _runner(cfg, path, launcher, train=False, validate=True, checkpoint=checkpoint)
+        return runner.test() if cfg.get("test_cfg") is not None else runner.val()
+
+
+def _runner(cfg: Config, path: Path, launcher: str, **launch: Any) -> Ge2AERunner:
+    join_process_group(launcher)
+    runner = build_runner(cfg, path, launcher, **launch)
+    if is_main_process():
+        write_config(cfg, Path(runner.log_dir, "config.py"))
+    return runner

@@ -1,0 +1,40 @@
+"""What a finished run leaves for the leaderboard's page: its curves, and pictures of a few predictions."""
+
+from pathlib import Path
+
+from mmengine.structures import BaseDataElement
+
+from ge2ae.data.drawing import THRESHOLD
+from ge2ae.data.images import sample_rgb
+from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.recipes.plan import Plan
+from ge2ae.records.result import CURVES_NAME, FORMAT_VERSION, SAMPLES_NAME
+from ge2ae.tasks import Task
+from ge2ae.utils.console import optional
+from ge2ae.utils.storage import atomic_path, write_json
+
+LARGEST_PICTURE = 384
+
+
+def write_visualizations(
+    plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDataElement], folder: Path
+) -> None:
+    with optional(CURVES_NAME):
+        _write_curves(plan.task, runner.history.curves, folder)
+    with optional("the drawing of predictions"):
+        behaviour = plan.task.load_behaviour()
+        for number, (index, prediction) in enumerate(sorted(predictions.items())):
+            rgb = sample_rgb(runner.val_dataloader.dataset.get_data_info(index))
+            if picture := behaviour.draw(rgb, prediction, plan.dataset.classes, THRESHOLD):
+                picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
+                with atomic_path(folder / SAMPLES_NAME / f"{number}.jpg") as partial:
+                    picture.convert("RGB").save(partial, "JPEG")
+
+
+def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:
+    if "loss" in measured:
+        curves = {"loss": measured["loss"]}
+        for name in task.metrics:
+            points = measured.get(task.metric(name).key, [])
+            curves[name] = [[step, float(f"{task.in_unit(name, score):.4g}")] for step, score in points]
+        write_json(folder / CURVES_NAME, {"format_version": FORMAT_VERSION, "curves": curves}, indent=None)

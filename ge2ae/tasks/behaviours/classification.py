@@ -1,0 +1,103 @@
+"""One class for each image, from an mmpretrain classifier."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from PIL import Image
+from torch import Tensor, nn
+
+from ge2ae.data.drawing import Drawing
+from ge2ae.encoders.layout import EncoderLayout
+from ge2ae.encoders.overriding import as_trained
+from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
+from ge2ae.tasks.behaviours.base import Behaviour, Graph, RunInputs, Target
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError, some_of
+
+TOP = 5
+CLASSIFIER_PREFIXES = {"backbone.readout.fc_norm.": f"{CLASSIFIER}.fc_norm.", "head.fc.": f"{CLASSIFIER}.head."}
+
+
+class Classification(Behaviour):
+    def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
+        """Its true class, and the five likeliest in order."""
+        likeliest = sample.pred_score.topk(min(TOP, len(sample.pred_score))).indices
+        return {"label": sample.gt_label.int().numpy(), "predicted": likeliest[None].int().numpy()}
+
+    @staticmethod
+    def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
+        scores, labels = (values.tolist() for values in sample.pred_score.topk(min(TOP, len(target.classes))))
+        return {"labels": [{"class": target.classes[n], "score": s} for n, s in zip(labels, scores, strict=True)]}
+
+    @staticmethod
+    def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
+        drawing = Drawing(rgb, classes)
+        drawing.caption(int(sample.pred_score.argmax()), float(sample.pred_score.max()))
+        return drawing.image
+
+    def graph(self, model: BaseModel, config: Config) -> Graph:
+        return Graph(Probabilities(model), ["scores"])
+
+    @torch.no_grad()
+    def with_classifier(self, model: BaseModel, classes: Sequence[str]) -> StoredEncoder:
+        backbone = model.backbone
+        if backbone.output == "pyramid" or (linear := _as_linear(model)) is None:
+            return super().with_classifier(model, classes)
+        part = Part({"output": backbone.output, "classes": list(classes)}, backbone.readout.state_dict() | linear)
+        return as_trained(StoredEncoder.of(backbone.encoder, Provenance(""), {CLASSIFIER: part}), "the run")
+
+    def encoder_layout(self, model: BaseModel, inputs: RunInputs) -> EncoderLayout | None:
+        layout = super().encoder_layout(model, inputs)
+        if layout is None or model.with_neck or not hasattr(model.head, "fc"):
+            return layout
+        parts = {CLASSIFIER: Part({"output": "pooled", "classes": inputs.dataset.classes}, {})}
+        prefixes = {**layout.prefixes, "head.fc.": CLASSIFIER_PREFIXES["head.fc."]}
+        return EncoderLayout(replace(layout.encoder, parts=parts), prefixes)
+
+
+class FineTuning(Classification):
+    def stored_head(self, inputs: RunInputs) -> Part:
+        """With one row for each of the data's classes, in the data's order."""
+        if (classifier := inputs.encoder.parts.get(CLASSIFIER) if inputs.encoder else None) is None:
+            return super().stored_head(inputs)
+        known, wanted = classifier.settings["classes"], list(inputs.dataset.classes)
+        if known == wanted:
+            return classifier
+        if unknown := [name for name in wanted if name not in known]:
+            raise UserError(
+                f"The encoder's classifier does not know these classes of {inputs.dataset.root}: {some_of(unknown)}. "
+                f"It knows {some_of(known)}. Fine-tune it, or test on the data that it was trained for."
+            )
+        if len(wanted) < len(known):
+            log(f"The classifier chooses among the data's {len(wanted)} classes only, of its own {len(known)}.")
+        rows = [known.index(name) for name in wanted]
+        return replace(
+            classifier, tensors={n: t[rows] if n.startswith("head.") else t for n, t in classifier.tensors.items()}
+        )
+
+
+class Probabilities(nn.Module):
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(images).softmax(1)
+
+
+def _as_linear(model: BaseModel) -> dict[str, Tensor] | None:
+    """The neck and the head as one linear layer, if they are one. A probe's standardisation folds into it."""
+    layers = nn.Sequential(*filter(None, [getattr(model, "neck", None), model.head]))
+    layers, width = copy.deepcopy(layers).cpu().double(), model.backbone.encoder.architecture.width
+    trial = torch.randn(4, width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    bias = layers((trial.new_zeros(1, width),))[0]
+    weight = (layers((torch.eye(width, dtype=torch.float64),)) - bias).T
+    if not torch.allclose(trial @ weight.T + bias, layers((trial,)), atol=1e-6):
+        return None
+    return {"head.weight": weight.float().contiguous(), "head.bias": bias.float()}

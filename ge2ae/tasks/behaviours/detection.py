@@ -1,0 +1,73 @@
+"""Objects with boxes and masks, from an mmdet detector."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from ge2ae.compat.coco_metric import ground_truth
+
+import numpy as np
+from mmdet.structures.mask import encode_mask_results
+from mmengine.structures import BaseDataElement
+from PIL import Image
+from pycocotools.cocoeval import COCOeval
+
+from ge2ae.data.drawing import Drawing
+from ge2ae.tasks.behaviours.base import Behaviour, Target
+
+#: COCO's AP counts this many detections of each class in an image, at ten thresholds of IoU.
+MOST_DETECTIONS, THRESHOLDS = 100, 10
+MISSED, MATCHED, NOT_COUNTED = 0, 1, -1
+
+
+class Detection(Behaviour):
+    def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
+        """The classes of its objects, and for each detection, how pycocotools matches it at each threshold."""
+        found = sample.pred_instances.numpy()
+        objects = [each["bbox_label"] for each in sample.instances if not each["ignore_flag"]]
+        outcome = {"object_label": np.array(objects, np.int32), "label": found.labels.astype(np.int32)}
+        outcome |= {"score": found.scores.astype(np.float32), "box_match": _matches(sample, "bbox")}
+        return outcome | ({"mask_match": _matches(sample, "segm")} if "masks" in found else {})
+
+    @staticmethod
+    def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
+        found, objects = sample.pred_instances[sample.pred_instances.scores >= target.threshold].numpy(), []
+        for box, label, score, rle in zip(
+            found.bboxes.tolist(), found.labels, found.scores.tolist(), encode_mask_results(found.masks), strict=True
+        ):
+            mask = {"size": rle["size"], "counts": rle["counts"].decode()}
+            objects.append({"class": target.classes[label], "score": score, "box": box, "mask": mask})
+        return {"objects": objects}
+
+    @staticmethod
+    def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
+        drawing, found = Drawing(rgb, classes), sample.pred_instances[sample.pred_instances.scores >= threshold].numpy()
+        drawing.objects(found.bboxes.tolist(), found.masks, found.labels.tolist(), found.scores.tolist())
+        return drawing.image
+
+
+def _matches(sample: BaseDataElement, kind: str) -> np.ndarray:
+    """(detections, thresholds). One on a crowd region, or past its class's hundredth, is not counted."""
+    found = sample.pred_instances.numpy()
+    matches = np.full((len(found), THRESHOLDS), NOT_COUNTED, np.int8)
+    if not len(found):
+        return matches
+    if kind == "segm":
+        shapes = [{"segmentation": rle} for rle in encode_mask_results(found.masks)]
+    else:
+        shapes = [{"bbox": [x, y, right - x, bottom - y]} for x, y, right, bottom in found.bboxes.tolist()]
+    detections = [
+        {"image_id": 0, "category_id": label, "score": score, **shape}
+        for label, score, shape in zip(found.labels.tolist(), found.scores.tolist(), shapes, strict=True)
+    ]
+    height, width = sample.ori_shape
+    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress.
+        image = {"img_id": 0, "height": height, "width": width, "anns": sample.instances}
+        truth = ground_truth([image], sorted(set(found.labels.tolist())))
+        evaluation = COCOeval(truth, truth.loadRes(detections), kind)
+        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [MOST_DETECTIONS]
+        evaluation.evaluate()
+    for of_class in evaluation.evalImgs:
+        verdicts = np.where(of_class["dtIgnore"], NOT_COUNTED, np.where(of_class["dtMatches"], MATCHED, MISSED))
+        matches[np.array(of_class["dtIds"]) - 1] = verdicts.T
+    return matches

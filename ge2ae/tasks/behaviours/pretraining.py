@@ -1,0 +1,58 @@
+"""Pre-training, by any model that meets `PretrainingModel`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from mmengine import Config
+from mmengine.hooks import Hook
+from torch import nn
+
+from ge2ae.encoders.importers import import_checkpoint
+from ge2ae.encoders.layout import EncoderLayout
+from ge2ae.encoders.parts import load_decoders
+from ge2ae.encoders.stored import Part, Provenance, StoredEncoder
+from ge2ae.engine.reconstruction import ReconstructionHook
+from ge2ae.models.encoder import Encoder
+from ge2ae.models.pretraining import HasDecoders, PretrainingModel, Reconstructs
+from ge2ae.tasks.behaviours.base import Behaviour, RunInputs
+from ge2ae.utils.errors import UserError
+
+
+class Pretraining(Behaviour):
+    def start(self, model: PretrainingModel, inputs: RunInputs) -> None:
+        if inputs.encoder and isinstance(model, HasDecoders):
+            load_decoders(model, inputs.encoder)
+        if not self.encoder_layout(model, inputs):
+            self.trained_encoder(model, inputs)  # If none can be had, that must not show only after the training.
+
+    def hooks(self, model: PretrainingModel) -> list[Hook]:
+        return [ReconstructionHook()] if isinstance(model, Reconstructs) else []
+
+    def encoder_layout(self, model: PretrainingModel, inputs: RunInputs) -> EncoderLayout | None:
+        provenance, backbone = _provenance(model, inputs), getattr(model, "backbone", None)
+        if not isinstance(backbone, Encoder):
+            layout = super().encoder_layout(model, inputs)
+            return replace(layout, encoder=replace(layout.encoder, provenance=provenance)) if layout else None
+        decoders: dict[str, tuple[nn.Module, dict[str, object]]] = (
+            model.decoders() if isinstance(model, HasDecoders) else {}
+        )
+        parts = {name: Part(settings, {}) for name, (_, settings) in decoders.items()}
+        prefixes = {"backbone.": "", **{f"{name}.": f"{name}." for name in parts}}
+        return EncoderLayout(StoredEncoder.of(backbone, provenance, parts), prefixes)
+
+    def trained_encoder(self, model: PretrainingModel, inputs: RunInputs) -> StoredEncoder:
+        """Another library's backbone is read as its checkpoint would be."""
+        if encoder := super().trained_encoder(model, inputs):
+            return encoder
+        config = Config(inputs.config.to_dict(), format_python_code=False).pretty_text
+        checkpoint = {"state_dict": model.state_dict(), "meta": {"cfg": config}}
+        if (encoder := import_checkpoint(checkpoint, Path(type(model).__name__))) is None:
+            raise UserError(
+                f"No encoder can be taken from {type(model).__name__}. Its `backbone` must be Ge2AEViT, Ge2AEBackbone "
+                "or mmpretrain's ViT, or else a plug-in's importer must read its checkpoint."
+            )
+        return replace(encoder, provenance=_provenance(model, inputs))
+
+
+def _provenance(model: PretrainingModel, inputs: RunInputs) -> Provenance:
+    return replace(inputs.provenance, method=getattr(model, "method", type(model).__name__.lower()))

@@ -1,0 +1,67 @@
+"""One class for each pixel, from an mmseg segmenter."""
+
+from collections.abc import Sequence
+
+import ge2ae.compat  # noqa: F401
+
+import numpy as np
+import torch.nn.functional as F
+from mmengine import Config
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from mmseg.models import SegTTAModel
+from PIL import Image
+from torch import Tensor, nn
+
+from ge2ae.data.drawing import Drawing, colour
+from ge2ae.data.masks import IGNORED
+from ge2ae.tasks.behaviours.base import Behaviour, Graph, Target
+from ge2ae.utils.console import log
+
+
+class Segmentation(Behaviour):
+    def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
+        """The entries of its confusion matrix that are not zero."""
+        truth, predicted = (each.data.flatten().long().numpy() for each in (sample.gt_sem_seg, sample.pred_sem_seg))
+        side = int(predicted.max()) + 1
+        pixels = np.bincount((truth * side + predicted)[truth != IGNORED])
+        label, guess = np.divmod(pairs := pixels.nonzero()[0], side)
+        return {"label": label.astype(np.int32), "predicted": guess.astype(np.int32), "pixels": pixels[pairs]}
+
+    @staticmethod
+    def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
+        segments = Image.fromarray(sample.pred_sem_seg.data.squeeze(0).numpy().astype(np.uint8))
+        segments.putpalette([channel for label in range(256) for channel in colour(label)])
+        return {"segments": target.save(segments, "segments")}
+
+    @staticmethod
+    def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
+        drawing = Drawing(rgb, classes)
+        drawing.segments(sample.pred_sem_seg.data.squeeze(0).numpy())
+        return drawing.image
+
+    def predictor(self, model: BaseModel, config: Config) -> BaseModel:
+        return SegTTAModel(model) if _is_multi_scale(config) else model
+
+    def graph(self, model: BaseModel, config: Config) -> Graph:
+        left_out = (
+            "The averaging over scales and flips" if _is_multi_scale(config) else "Any resizing or sliding window"
+        )
+        log(f"The graph takes one square image of the trained size. {left_out} is left out.")
+        return Graph(_Segments(model), ["logits", "segments"])
+
+
+class _Segments(nn.Module):
+    def __init__(self, segmenter: BaseModel) -> None:
+        super().__init__()
+        self.segmenter = segmenter
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        head = self.segmenter.decode_head
+        logits = head(self.segmenter.extract_feat(images))
+        logits = F.interpolate(logits, images.shape[2:], mode="bilinear", align_corners=head.align_corners)
+        return logits, (logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0].sigmoid() > head.threshold).long())
+
+
+def _is_multi_scale(config: Config) -> bool:
+    return (config.get("val_cfg") or {}).get("type") == "Ge2AEMultiScaleLoop"

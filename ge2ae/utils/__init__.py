@@ -1,0 +1,1 @@
+"""What several packages need: files, locks, the console, errors and plug-ins."""

@@ -1,0 +1,61 @@
+"""Messages and progress on standard error, in whole lines that read well in a cluster's log too."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+SECONDS_BETWEEN_LINES = 10
+
+Item = TypeVar("Item")
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def log(message: str) -> None:
+    """Print once, however many processes run."""
+    if is_first_rank():
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def optional(what: str) -> Iterator[None]:
+    """For what is nice to have, such as a picture. Its failure costs a warning, and never a run's result."""
+    try:
+        yield
+    except Exception as error:
+        print(f"Warning: {what} is left out, since making it raised {error!r}.", file=sys.stderr, flush=True)
+
+
+class Progress:
+    """Reports the time left every few seconds, and once more at the end."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self.label, self.total, self.done_at_start = label, total, done
+        self.started = self.reported = time.monotonic()
+
+    def is_due(self, done: int) -> bool:
+        return done == self.total or time.monotonic() - self.reported >= SECONDS_BETWEEN_LINES
+
+    def update(self, done: int, detail: str = "") -> None:
+        if not self.is_due(done):
+            return
+        self.reported = time.monotonic()
+        spent = self.reported - self.started
+        left = spent / (done - self.done_at_start) * (self.total - done)
+        times = f"{timedelta(seconds=round(spent))} spent, {timedelta(seconds=round(left))} left"
+        log(f"  {self.label} {done}/{self.total}  {times}  {detail}".rstrip())
+
+
+def tracked(items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
+    """For work that is mostly quick: it shows progress only once it has taken a while."""
+    progress = Progress(label, total)
+    for done, item in enumerate(items, 1):
+        yield item
+        if done < total:
+            progress.update(done)

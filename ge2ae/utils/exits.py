@@ -1,0 +1,55 @@
+"""How a command ends: a user's error is one short message and status 2."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import Stopped, UserError, short_message
+from ge2ae.utils.storage import OUT_OF_SPACE
+
+ERROR_PREFIX = "ge2ae: error: "
+#: On these a run saves and ends. SIGUSR2 is submitit's warning, and most job scripts ask Slurm for SIGUSR1.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def heeded_signals() -> list[signal.Signals]:
+    """Under `nohup`, a hang-up must stay ignored."""
+    return [number for number in STOP_SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextmanager
+def stop_signals_handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Only the main thread may handle signals. In any other, this does nothing."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in heeded_signals() if in_main_thread}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    try:
+        return command() or 0
+    except UserError as error:
+        message = short_message(error)
+    except OSError as error:
+        if error.errno in OUT_OF_SPACE:
+            message = f"{error.strerror}. Free some space, and run this again."
+        elif error.filename is None:
+            raise
+        else:
+            message = f"cannot use {error.filename}: {error.strerror}."
+    except Stopped as stop:
+        log(f"ge2ae: {stop}.")
+        return stop.exit_status
+    except KeyboardInterrupt:
+        log("ge2ae: interrupted.")
+        return 130
+    print(ERROR_PREFIX + message, file=sys.stderr)
+    return 2

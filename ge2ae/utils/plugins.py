@@ -1,0 +1,127 @@
+"""Finds tasks, layouts, importers and pre-training methods: ours in their packages, and others' by entry points.
+
+Either kind of module adds one by defining `TASK`, `LAYOUT`, `read_checkpoint` or `METHOD`.
+"""
+
+import importlib
+import pkgutil
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
+
+GROUP = "ge2ae.plugins"
+
+Found = TypeVar("Found")
+
+
+@dataclass
+class Plugin:
+    name: str
+    target: str
+    distribution: str
+    version: str
+    module: ModuleType | None = None
+    #: Why it, or a part of it, is left out.
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.target}, from {self.distribution} {self.version})"
+
+    @cached_property
+    def release(self) -> str:
+        """Its version with a digest of its code, since an author edits one and not the other."""
+        top = sys.modules[self.target.partition(".")[0]]
+        files = [path for folder in getattr(top, "__path__", ()) for path in sorted(Path(folder).rglob("*.py"))]
+        code = b"".join(path.read_bytes() for path in files or [Path(str(top.__file__))] if path.is_file())
+        return f"{self.version} (code {zlib.crc32(code):08x})"
+
+    def report(self, problem: str) -> None:
+        if problem != self.problem:
+            log(f"Warning: the plug-in {self} is left out, since {problem}.")
+        self.problem = problem
+
+
+def plugins() -> list[Plugin]:
+    """Each is imported once. One that asks for a task while it is imported sees those before it."""
+    installed, waiting = _installed()
+    while waiting:
+        plugin = waiting.pop(0)
+        try:
+            plugin.module = importlib.import_module(plugin.target)
+        except (Exception, SystemExit) as error:  # It is other people's code, and may raise anything.
+            plugin.report(f"importing it raised {error!r}")
+    return installed
+
+
+def plugin_releases() -> dict[str, str]:
+    return {plugin.distribution: plugin.release for plugin in plugins() if plugin.module}
+
+
+def warn_of_changed_plugins(recorded: Mapping[str, str], run: Path) -> None:
+    """A run key covers the config and no code, so only the user can tell whether the edit matters."""
+    for name, release in plugin_releases().items():
+        if recorded.get(name, release) != release:
+            log(
+                f"Warning: {run} is reused, though it ran with {name} {recorded[name]} and you have {release}. "
+                "If the change affects scores, use a new folder."
+            )
+
+
+def broken_plugins() -> str:
+    """To end a message about something that one of them might have supplied."""
+    return "".join(f" The plug-in {each} is left out, since {each.problem}." for each in plugins() if each.problem)
+
+
+def built_in(package: str, attribute: str) -> list[object]:
+    """Import each module of `package`, and return `attribute` from those that define it."""
+    found = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
+    modules = [importlib.import_module(module.name) for module in found]
+    return [getattr(module, attribute) for module in modules if hasattr(module, attribute)]
+
+
+def collect(package: str, attribute: str, kind: type[Found], name: Callable[[Found], object] = id) -> list[Found]:
+    """Ours come first. No plug-in replaces one of the same `name`, since that would change its scores unseen."""
+    found = {name(each): each for each in built_in(package, attribute) if isinstance(each, kind)}
+    for plugin in plugins():
+        if (added := getattr(plugin.module, attribute, None)) is None:
+            continue
+        if not isinstance(added, kind):
+            plugin.report(f"its {attribute} is no {kind.__name__}")
+        elif found.setdefault(name(added), added) is not added:
+            plugin.report(f"the name {name(added)!r} of its {attribute} is taken")
+    return list(found.values())
+
+
+@contextmanager
+def passed_over_if_broken(extension: object, attribute: str) -> Iterator[None]:
+    """A plug-in's layout or importer is tried on everyone's files, so its crash must not keep ours from them."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        owner = next((each for each in plugins() if getattr(each.module, attribute, None) is extension), None)
+        if owner is None:
+            raise
+        owner.report(f"its {attribute} raised {error!r}")
+
+
+@cache
+def _installed() -> tuple[list[Plugin], list[Plugin]]:
+    """All of them, and those that are yet to be imported."""
+    found = [
+        Plugin(entry.name, entry.value.partition(":")[0], entry.dist.name, entry.dist.version)
+        for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+        if entry.dist
+    ]
+    return found, list(found)

@@ -1,0 +1,78 @@
+"""Reads PyTorch's files without running anything from them, and without OpenMMLab.
+
+Unrestricted unpickling would run any code in the file, and so would allowing the `getattr` that mmengine's
+`HistoryBuffer` pickles. Both map to inert stand-ins, at the price of the logged loss history, and so do
+the paths among a training script's stored arguments.
+"""
+
+import argparse
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save
+from torch.serialization import MAP_LOCATION
+
+from ge2ae.utils.errors import UserError
+
+
+class _Inert:
+    def __init__(self, *args: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _harmless_globals() -> list[Any]:
+    array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
+    return [
+        (_Inert, "mmengine.logging.history_buffer.HistoryBuffer"),
+        (_Inert, "builtins.getattr"),
+        (dict, "mmengine.config.config.ConfigDict"),
+        *(
+            (_Inert, f"{module}.{system}Path")
+            for module in ("pathlib", "pathlib._local")
+            for system in ("Posix", "Windows")
+        ),
+        argparse.Namespace,
+        np.ndarray,
+        np.dtype,
+        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+        *((array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+        *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    ]
+
+
+def load_checkpoint(filename: str | Path, map_location: MAP_LOCATION = "cpu") -> dict[str, Any]:
+    """Read a local PyTorch checkpoint without running anything from it."""
+    path = Path(filename).expanduser()
+    if not path.is_file():
+        raise UserError(f"The checkpoint {path} does not exist. Check the path.")
+    try:
+        with torch.serialization.safe_globals(_harmless_globals()):
+            checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        problem = f"holds {refused[1]}, which could run code when loaded" if refused else "is damaged or no checkpoint"
+        raise UserError(f"{path} {problem}. Use a checkpoint of tensors and plain values.") from error
+    if isinstance(checkpoint, dict):
+        checkpoint.get("message_hub", {}).get("log_scalars", {}).clear()
+        # `Runner.resume` would execute `config` as Python, and leaves `cfg` alone.
+        if "config" in (meta := checkpoint.get("meta", {})):
+            meta.setdefault("cfg", meta.pop("config"))
+    return checkpoint
+
+
+def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> bytes:
+    """`save_file` would make the file private to its owner, whatever the umask, and both refuse tied weights."""
+    untied, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        untied[name] = tensor.clone() if tensor.untyped_storage().data_ptr() in seen else tensor
+        seen.add(tensor.untyped_storage().data_ptr())
+    return save(untied, metadata)
