@@ -10,16 +10,21 @@ from ge2ae.data.cropping import CropPreprocessor, LoadRandomCrop
 from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.pretraining import build_vit
+from ge2ae.engine.accuracy import Accuracy
+from ge2ae.engine.attentive_loop import AttentiveLoop
 from ge2ae.engine.batching import WholeBatchSampler
 from ge2ae.engine.multi_scale_loop import MultiScaleLoop
 from ge2ae.engine.optimizer import LayerDecayConstructor
+from ge2ae.engine.patch_loop import PatchLoop
 from ge2ae.engine.probe_loop import ProbeLoop
 from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.schedule import WarmupDecayLR
+from ge2ae.models.attentive import AttentiveHead
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.gfnet_backbone import GFNetBackbone
 from ge2ae.models.losses import FocalFrequencyLoss
-from ge2ae.models.probes import KNNHead, LogisticHead
+from ge2ae.models.patch_probe import PatchHead
+from ge2ae.models.probes import FewShotHead, KNNHead, LogisticHead
 from ge2ae.models.pyramid import SimpleFPN
 
 # mmdet, mmseg and mmpretrain all fall back on mmengine's registries.
@@ -30,6 +35,9 @@ for _registry, _name, _component in (
     (mmpretrain.registry.MODELS, "FocalFrequencyLoss", FocalFrequencyLoss),
     (mmpretrain.registry.MODELS, "Ge2AEKNNHead", KNNHead),
     (mmpretrain.registry.MODELS, "Ge2AELogisticHead", LogisticHead),
+    (mmpretrain.registry.MODELS, "Ge2AEFewShotHead", FewShotHead),
+    (mmpretrain.registry.MODELS, "Ge2AEAttentiveHead", AttentiveHead),
+    (registry.MODELS, "Ge2AEPatchHead", PatchHead),
     (registry.MODELS, "Ge2AEBackbone", Ge2AEBackbone),
     (registry.MODELS, "Ge2AESimpleFPN", SimpleFPN),
     (registry.DATASETS, "Ge2AEDataset", Ge2AEDataset),
@@ -39,8 +47,11 @@ for _registry, _name, _component in (
     (registry.MODELS, "Ge2AECropPreprocessor", CropPreprocessor),
     (registry.TRANSFORMS, "Ge2AELoadMask", LoadMask),
     (registry.METRICS, "Ge2AECocoMetric", InstancesCocoMetric),
+    (registry.METRICS, "Ge2AEAccuracy", Accuracy),
     (registry.HOOKS, "Ge2AECheckpointHook", SafeCheckpointHook),
     (registry.LOOPS, "Ge2AEProbeLoop", ProbeLoop),
+    (registry.LOOPS, "Ge2AEAttentiveLoop", AttentiveLoop),
+    (registry.LOOPS, "Ge2AEPatchLoop", PatchLoop),
     (registry.LOOPS, "Ge2AEMultiScaleLoop", MultiScaleLoop),
     (registry.OPTIM_WRAPPERS, "Ge2AEBF16OptimWrapper", BF16OptimWrapper),
     (registry.OPTIM_WRAPPER_CONSTRUCTORS, "Ge2AEOptimWrapperConstructor", LayerDecayConstructor),

@@ -35,6 +35,8 @@ class DataOptions:
     background: int | str | None = None
     #: The share of the scored images that may be copies of training images.
     max_duplicates: float | None = None
+    #: For `few-shot`: the training images that are drawn from each class. It changes nothing in how files are read.
+    shots: int | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
@@ -118,6 +120,12 @@ def _one_of(choices: Iterable[object], in_words: str) -> Callable[[str, object],
     return parse
 
 
+def _count(name: str, value: object) -> int:
+    if not str(value).isdecimal() or int(str(value)) < 1:
+        raise UserError(f"{name} is {value!r}. Give a positive whole number.")
+    return int(str(value))
+
+
 def _share(name: str, value: object) -> float:
     with suppress(ValueError):
         if 0 <= (share := float(str(value))) <= 1:
@@ -136,4 +144,5 @@ PARSERS: dict[str, Callable[[str, object], Any]] = {
     "bits": _one_of(range(8, 17), "a number from 8 to 16"),
     "background": _one_of([*range(256), NO_BACKGROUND], "a grey from 0 to 255, or 'none'"),
     "max_duplicates": _share,
+    "shots": _count,
 }

@@ -110,6 +110,15 @@ def held_out_indices(labels: Iterable[object]) -> list[int]:
     return held
 
 
+def drawn_indices(labels: Iterable[object], shots: int, seed: int) -> list[int]:
+    """`shots` of each class, or all of a smaller one. With the same seed, a larger draw holds every smaller one."""
+    generator = random.Random(f"few-shot {seed}")
+    by_class: dict[object, list[tuple[float, int]]] = defaultdict(list)
+    for index, label in enumerate(labels):
+        by_class[label].append((generator.random(), index))
+    return sorted(index for lots in by_class.values() for _, index in sorted(lots)[:shots])
+
+
 def hold_out(split: Split) -> tuple[Split, Split]:
     held = set(held_out_indices(sample.get("gt_label") for sample in split.samples))
     kept = [sample for index, sample in enumerate(split.samples) if index not in held]

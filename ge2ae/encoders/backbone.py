@@ -21,12 +21,14 @@ from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.vit import ViT
 from ge2ae.utils.errors import UserError
 
-OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm")
+#: What the probes of a frozen encoder read.
+FROZEN_READOUTS = {"tokens": readouts.EmbeddingAndTokens, "map": readouts.LastMap}
+OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm", *FROZEN_READOUTS)
 PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "narrowing", "norm_cfg")
 
 
 class Ge2AEBackbone(BaseModule):
-    """Four maps at strides 4 to 32, or one vector for each image. `docs/openmmlab.md` has the options."""
+    """Four maps at strides 4 to 32, or a vector, tokens or one map for each image. `docs/openmmlab.md` has the options."""
 
     def __init__(
         self,
@@ -51,6 +53,8 @@ class Ge2AEBackbone(BaseModule):
             print_log(f"Ge2AEBackbone loads its encoder, not {pretrained or init_cfg}.", "current", logging.WARNING)
         if output not in OUTPUTS:
             raise UserError(f"Unknown backbone output {output!r}. Choose from: {', '.join(OUTPUTS)}.")
+        if output in FROZEN_READOUTS and not frozen:
+            raise UserError(f"The backbone output {output!r} is for a frozen encoder. Set model.backbone.frozen=True.")
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise UserError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
         self.source, self.frozen, self.image_size, self.antialias = encoder, frozen, image_size, antialias
@@ -60,7 +64,8 @@ class Ge2AEBackbone(BaseModule):
         else:
             model.requires_grad_(not frozen)
         # Only our own ViT offers a choice of pooling.
-        self.output = output if output == "pyramid" or isinstance(model, ViT) else "pooled"
+        self.output = output if output in ("pyramid", *FROZEN_READOUTS) or isinstance(model, ViT) else "pooled"
+        readouts.check_can_give(output, model.architecture)
 
         def norm(width: int) -> nn.Module:
             return build_norm_layer(norm_cfg or {"type": "GN", "num_groups": math.gcd(32, width)}, width)[1]
@@ -73,6 +78,8 @@ class Ge2AEBackbone(BaseModule):
             self.readout = readouts.ViTPyramid(model, pyramid, taps, global_blocks, window_size, relative_bias, size)
         elif isinstance(model, ViT) and output == "mean_norm":
             self.readout = readouts.MeanThenNorm(model)
+        elif output in FROZEN_READOUTS:
+            self.readout = FROZEN_READOUTS[output]()
         elif output == "pyramid":
             self.readout = readouts.MapPyramid(model, pyramid, taps)
         else:

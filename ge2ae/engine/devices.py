@@ -13,6 +13,7 @@ OPTIM_WRAPPERS = {
     "bf16": {"type": "Ge2AEBF16OptimWrapper"},
     "fp16": {"type": "AmpOptimWrapper", "dtype": "float16"},
 }
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MOST_WORKERS = 12
 
 

@@ -1,92 +1,85 @@
-"""A frozen encoder's features of one split, computed once for all the tasks that use them."""
+"""A frozen encoder's embeddings of one split. Each image's is computed once, for all the tasks that use it."""
 
 import time
-import zlib
-from collections.abc import Sized
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from mmengine.device import get_device
-from mmengine.dist import all_gather
 from mmengine.model import BaseModel
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.engine.ranks import highest, on_main
-from ge2ae.utils.console import Progress, log
-from ge2ae.utils.errors import UserError
+from ge2ae.engine.feature_file import FeatureFile
+from ge2ae.engine.frozen import FrozenEncoder, check_finite_features, image_count
+from ge2ae.engine.ranks import from_all_ranks, highest, on_main, own_share
+from ge2ae.utils.console import log
 from ge2ae.utils.locks import lock
-from ge2ae.utils.storage import write_bytes
 
 
 class Features(NamedTuple):
     vectors: Tensor
     labels: Tensor
+    #: What those of them that another run had computed took.
     seconds_saved: float = 0.0
 
 
-@torch.no_grad()
-def compute_features(model: BaseModel, dataloader: DataLoader[object]) -> Features:
-    model.eval()
+def compute_features(
+    model: BaseModel, dataloader: DataLoader[object], rows: Sequence[int] | None = None, precision: str = "fp32"
+) -> Features:
+    """Of the images in `rows`, or of all. The ranks share the work, and each gets the whole."""
+    rows = range(image_count(dataloader)) if rows is None else rows
     vectors, labels = [], []
-    progress = Progress("features, batches", len(dataloader))
-    for batch in dataloader:
-        batch = model.data_preprocessor(batch, False)
-        vectors.append(model.extract_feat(batch["inputs"])[-1].contiguous())
-        labels.append(torch.cat([sample.gt_label for sample in batch["data_samples"]]))
-        progress.update(len(labels))
-    count = len(cast(Sized, dataloader.dataset))
-    features = Features(_from_all_ranks(vectors, count), _from_all_ranks(labels, count))
-    if not features.vectors.isfinite().all():
-        raise UserError(
-            "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
-        )
+    for outputs, samples in FrozenEncoder(model, precision).one_pass(dataloader, own_share(rows)):
+        vectors.append(outputs[-1])
+        labels += [sample.gt_label for sample in samples]
+    return gathered(vectors, labels, len(rows))
+
+
+def gathered(vectors: list[Tensor], labels: list[Tensor], count: int) -> Features:
+    features = Features(from_all_ranks(torch.cat(vectors), count), from_all_ranks(torch.cat(labels), count))
+    check_finite_features(features.vectors)
     return features
 
 
-def cached_features(model: BaseModel, dataloader: DataLoader[object], path: Path) -> Features:
-    """A run that wants the same features at the same time waits for this one."""
+def cached_features(
+    model: BaseModel,
+    dataloader: DataLoader[object],
+    path: Path,
+    rows: Sequence[int] | None = None,
+    precision: str = "fp32",
+) -> Features:
+    """Computes those that the file lacks, and adds them. A run that wants the same file meanwhile waits."""
+    wanted = torch.arange(image_count(dataloader)) if rows is None else torch.tensor(rows)
     with ExitStack() as stack:
         on_main(lambda: stack.enter_context(lock(path.with_suffix(".lock"), wait=True)))
-        stored = _read_whole(path)
-        if not highest(stored is None)[0] and stored:
-            log(f"Using the features in {path}.")
-            return Features(
-                stored["vectors"].to(get_device()), stored["labels"].to(get_device()), stored["seconds"].item()
-            )
-        started = time.monotonic()
-        vectors, labels, _ = features = compute_features(model, dataloader)
-        tensors = {
-            "vectors": vectors.cpu(),
-            "labels": labels.cpu(),
-            "seconds": torch.tensor(time.monotonic() - started),
-        }
-        on_main(lambda: write_bytes(path, save({**tensors, "checksum": _checksum(tensors)})))
-        return features
+        stored = FeatureFile.read(path)
+        most, least = highest(len(stored.rows) if stored else 0, -len(stored.rows) if stored else 0)
+        stored = stored if most == -least else None  # Nodes with no folder in common see different files.
+        missing = wanted[~torch.isin(wanted, stored.rows)] if stored else wanted
+        found = len(wanted) - len(missing)
+        seconds_saved = stored.seconds * found / len(stored.rows) if stored else 0.0
+        if found:
+            log(f"Using the features in {path}" + (f" for {found} of {len(wanted)} images." if len(missing) else "."))
+        if len(missing) or stored is None:
+            started = time.monotonic()
+            vectors, labels, _ = compute_features(model, dataloader, missing.tolist(), precision)
+            added = FeatureFile(missing, vectors.cpu(), labels.cpu(), time.monotonic() - started)
+            stored = whole = stored.joined(added) if stored else added
+            on_main(lambda: whole.write(path))
+    vectors, labels = stored.of(wanted)
+    return Features(vectors.to(get_device()), labels.to(get_device()), seconds_saved)
 
 
-def _read_whole(path: Path) -> dict[str, Tensor] | None:
-    with suppress(OSError, SafetensorError, KeyError, RuntimeError):
-        tensors = load_file(path)
-        if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
-            return tensors
-    if path.exists():
-        log(f"The features in {path} are damaged, and are computed again.")
-    return None
+def offer_features(features: Features, seconds: float, path: Path) -> None:
+    """Those of a whole split, which a pass for another purpose has given on its way."""
 
+    def write() -> None:
+        with lock(path.with_suffix(".lock"), wait=True):
+            if not path.exists():
+                rows = torch.arange(len(features.labels))
+                FeatureFile(rows, features.vectors.cpu(), features.labels.cpu(), seconds).write(path)
 
-def _checksum(tensors: dict[str, Tensor]) -> Tensor:
-    value = 0
-    for name, tensor in sorted(tensors.items()):
-        value = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), value)
-        value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
-    return torch.tensor(value)
-
-
-def _from_all_ranks(batches: list[Tensor], count: int) -> Tensor:
-    """In the data set's order, and without the samples that were repeated to even out the ranks."""
-    return torch.stack(all_gather(torch.cat(batches)), dim=1).flatten(0, 1)[:count]
+    on_main(write)

@@ -18,6 +18,7 @@ BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "WandbVisBackend",
 def for_this_launch(resolved: Config, train: bool) -> Config:
     # mmengine renders the config for each log and checkpoint; formatting it takes a second each time.
     cfg = Config(copy.deepcopy(resolved.to_dict()), format_python_code=False)
+    cfg.precision_is_automatic = cfg.get("precision", "auto") == "auto"
     cfg.precision = choose_precision(cfg.get("precision", "auto"))
     if not train or not cfg.get("train_cfg"):
         cfg.train_cfg = cfg.train_dataloader = cfg.optim_wrapper = cfg.param_scheduler = None
@@ -32,6 +33,9 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
             _keep_effective_batch(cfg)
     if (saving := cfg.get("default_hooks", {}).get("checkpoint")) and saving.get("type") == "CheckpointHook":
         saving.type = "Ge2AECheckpointHook"
+    # Here and not in the recipes, whose fingerprints it would change while it changes none of their scores.
+    if "task" in cfg and _is_plain_accuracy(cfg.get("val_evaluator")):
+        cfg.val_evaluator.type = "Ge2AEAccuracy"
     if cfg.get("log_to"):
         _add_back_ends(cfg)
     fit_loader = (cfg.get("val_cfg") or {}).get("fit_dataloader")
@@ -42,6 +46,14 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
 
 def batches_on(cfg: Config, devices: int) -> BatchPlan:
     return plan_batches(cfg.effective_batch_size, devices, cfg.train_dataloader.batch_size)
+
+
+def _is_plain_accuracy(evaluator: object) -> bool:
+    return (
+        isinstance(evaluator, dict)
+        and evaluator.get("type") == "Accuracy"
+        and evaluator.keys() <= {"type", "topk", "collect_device", "prefix"}
+    )
 
 
 def _keep_effective_batch(cfg: Config) -> None:

@@ -1,5 +1,8 @@
 """Evaluation of a frozen encoder: fit the head to the training split's features, then score the other's."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,49 +11,118 @@ import ge2ae.compat  # noqa: F401
 import torch
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
+from mmengine.structures import BaseDataElement
 from mmpretrain.structures import DataSample
+from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.data.splits import held_out_indices
+from ge2ae.data.splits import drawn_indices, held_out_indices
 from ge2ae.engine.features import Features, cached_features, compute_features
+from ge2ae.engine.frozen import image_count, safe_precision
+from ge2ae.engine.row_store import CacheLimits
+from ge2ae.engine.tokens import Tokens
 
 ROWS_AT_ONCE = 256
 
 
-class ProbeLoop(ValLoop):
+@dataclass
+class SharedFeatures:
+    """What the frozen runs of one process leave for each other, by the name of their training features' file."""
+
+    #: Where they share embeddings, with other processes too.
+    folder: Path
+    precisions: dict[tuple[Path, str], str] = field(default_factory=dict)
+    #: Those of one data set at most, since they are large.
+    tokens: dict[tuple[Path, ...], Tokens] = field(default_factory=dict)
+
+
+class FrozenLoop(ValLoop, ABC):
     def __init__(
         self, runner: Runner, dataloader: DataLoader[object], evaluator: object, fit_dataloader: dict[str, Any]
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.fit_dataloader = runner.build_dataloader(fit_dataloader, seed=runner.seed)
-        #: The files that hold, or will hold, the features of the training and the evaluation split.
+        self.limits = CacheLimits.parse(runner.cfg.get("token_cache"))
+        self.shared = SharedFeatures(Path(runner.work_dir))
+        #: The files that hold, or will hold, the fp32 embeddings of the training and the evaluation split.
         self.caches: tuple[Path, Path] | tuple[None, None] = (None, None)
-        #: What the features that this run found in those files took to compute.
-        self.seconds_saved = 0.0
+        #: For the record: what the features that other runs left had taken, how they came about, and how many train.
+        self.seconds_saved, self.precision, self.train_size = 0.0, "fp32", image_count(self.fit_dataloader)
+
+    @abstractmethod
+    def fit(self, model: BaseModel) -> Iterable[Sequence[BaseDataElement]]:
+        """Fit the head. Gives its predictions in batches, for the images that this rank's sampler names."""
 
     @torch.no_grad()
     def run(self) -> dict[str, Any]:
         runner = self.runner
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
-        fit_head(model, self._features(model, self.fit_dataloader, self.caches[0]))
-        scored = self._features(model, self.dataloader, self.caches[1])
+        self.precision = self._choose_precision(model)
+        predictions = self.fit(model)
 
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        for batch, rows in enumerate(torch.tensor(list(self.dataloader.sampler)).split(ROWS_AT_ONCE)):
-            samples = [DataSample().set_gt_label(label) for label in scored.labels[rows].tolist()]
-            outputs = [sample.cpu() for sample in model.head.predict((scored.vectors[rows],), samples)]
+        for batch, outputs in enumerate(predictions):
             self.evaluator.process(data_samples=outputs)
             runner.call_hook("after_val_iter", batch_idx=batch, data_batch=None, outputs=outputs)
-        metrics = self.evaluator.evaluate(len(self.dataloader.dataset))
+        metrics = self.evaluator.evaluate(image_count(self.dataloader))
         runner.call_hook("after_val_epoch", metrics=metrics)
         runner.call_hook("after_val")
         return metrics
 
-    def _features(self, model: BaseModel, loader: DataLoader[object], cache: Path | None) -> Features:
-        features = cached_features(model, loader, cache) if cache else compute_features(model, loader)
+    def cache(self, split: int) -> Path | None:
+        path = self.caches[split]
+        return path.with_stem(f"{path.stem}-{self.precision}") if path and self.precision != "fp32" else path
+
+    def _choose_precision(self, model: BaseModel) -> str:
+        fast, path, known = self.runner.cfg.get("precision", "fp32"), self.caches[0], self.shared.precisions
+        if not self.runner.cfg.get("precision_is_automatic"):
+            return fast
+        if path is None:
+            return safe_precision(model, self.fit_dataloader, fast)
+        if (path, fast) not in known:
+            known[path, fast] = safe_precision(model, self.fit_dataloader, fast)
+        return known[path, fast]
+
+
+class ProbeLoop(FrozenLoop):
+    """For a head on embeddings. With `shots`, it is fitted to that many images of each class, which `seed` draws."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        dataloader: DataLoader[object],
+        evaluator: object,
+        fit_dataloader: dict[str, Any],
+        shots: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(runner, dataloader, evaluator, fit_dataloader)
+        self.rows = None
+        if shots:
+            labels = (self.fit_dataloader.dataset.get_data_info(row)["gt_label"] for row in range(self.train_size))
+            self.rows = drawn_indices(labels, shots, seed)
+            self.train_size = len(self.rows)
+
+    def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
+        fit_head(model, self._features(model, self.fit_dataloader, self.cache(0), self.rows))
+        scored = self._features(model, self.dataloader, self.cache(1), None)
+        batches = torch.tensor(list(self.dataloader.sampler)).split(ROWS_AT_ONCE)
+        return (classified(model, scored.vectors[rows], scored.labels[rows]) for rows in batches)
+
+    def _features(
+        self, model: BaseModel, loader: DataLoader[object], cache: Path | None, rows: list[int] | None
+    ) -> Features:
+        if cache is None:
+            return compute_features(model, loader, rows, self.precision)
+        features = cached_features(model, loader, cache, rows, self.precision)
         self.seconds_saved += features.seconds_saved
         return features
+
+
+def classified(model: BaseModel, features: Tensor, labels: Tensor) -> list[BaseDataElement]:
+    samples = [DataSample().set_gt_label(label) for label in labels.tolist()]
+    return [sample.cpu() for sample in model.head.predict((features,), samples)]
 
 
 @torch.no_grad()

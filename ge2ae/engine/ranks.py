@@ -1,10 +1,12 @@
 """Decisions that all ranks must share, also on nodes with no folder in common."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
-from mmengine.dist import all_reduce, broadcast_object_list, is_distributed, is_main_process
+from mmengine.dist import all_gather, all_reduce, broadcast_object_list, get_dist_info, is_distributed, is_main_process
+from torch import Tensor
 
 from ge2ae.utils.errors import UserError
 
@@ -32,3 +34,26 @@ def highest(*values: int) -> list[int]:
     shared = torch.tensor(values, dtype=torch.int64)
     all_reduce(shared, "max")
     return shared.tolist()
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """Over the ranks, in place."""
+    all_reduce(tensor)
+    return tensor
+
+
+def own_share(rows: Sequence[int]) -> list[int]:
+    """Dealt out in turn, as by mmengine's sampler. The first rows are repeated to even out the ranks."""
+    rank, ranks = get_dist_info()
+    return [rows[place % len(rows)] for place in range(rank, math.ceil(len(rows) / ranks) * ranks, ranks)]
+
+
+def own_count(count: int) -> int:
+    """How many of this rank's share of `count` rows are no repeats. They come first."""
+    rank, ranks = get_dist_info()
+    return len(range(rank, count, ranks))
+
+
+def from_all_ranks(own: Tensor, count: int) -> Tensor:
+    """Undoes `own_share`, for a tensor with an entry for each of its rows."""
+    return torch.stack(all_gather(own.contiguous()), dim=1).flatten(0, 1)[:count]

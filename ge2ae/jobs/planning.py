@@ -25,7 +25,7 @@ from ge2ae.jobs.suite import Pretraining, Step, Suite
 from ge2ae.recipes import handover, sweep
 from ge2ae.recipes.configs import as_literal
 from ge2ae.recipes.keys import check_keys
-from ge2ae.recipes.plan import Plan, plan_run
+from ge2ae.recipes.plan import Plan, plan_run, uses_seed
 from ge2ae.recipes.pretraining import fit_defaults
 from ge2ae.records.job_files import Cell, Job, JobFolder, State
 from ge2ae.records.result import Record
@@ -82,7 +82,6 @@ class _Planner:
         return made
 
     def transfer(self, step: Step, recipe: Config, everyone: list[BenchmarkEncoder]) -> None:
-        """A task that does not train has nothing random in it, and runs once."""
         dataset, rates = self._dataset(recipe), recipe.get("swept_rates", [])
         for_trials = held_out(dataset) if rates else dataset
         for encoder in everyone:
@@ -92,7 +91,7 @@ class _Planner:
                 trials = [self._transfer(step, first.with_tuning(sweep.trial_of(rate)), encoder) for rate in rates]
                 grid = self._widening(first, trials)
                 applied = sweep.tuned(applied, [0.0] * len(rates))  # A stand-in, until the trials have their scores.
-            for seed in range((step.seeds or self.suite.seeds) if recipe.get("train_cfg") else 1):
+            for seed in range((step.seeds or self.suite.seeds) if uses_seed(recipe) else 1):
                 plan = plan_run(_changed(applied, {"randomness.seed": seed}), encoder.encoder, dataset)
                 self._transfer(step, plan, encoder, grid)
 

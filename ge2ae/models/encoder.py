@@ -30,6 +30,14 @@ class Encoder(nn.Module, ABC):
     def embedding(self, features: Tensor) -> Tensor:
         """From what `forward_features` gives."""
 
+    def tokens(self, features: Tensor) -> Tensor:
+        """(B, N, C), in any order, from what `forward_features` gives."""
+        return features if features.ndim == 3 else features.flatten(2).mT
+
+    def last_map(self, images: Tensor) -> Tensor:
+        """(B, C, H, W): the last layer's patch features, after the final norm if there is one."""
+        return self.forward_maps(images)[-1]
+
     def forward(self, images: Tensor, **options: str) -> Tensor:
         return self.embedding(self.forward_features(images), **options)
 

@@ -68,12 +68,15 @@ class GFNet(Encoder):
 
     def forward_features(self, images: Tensor) -> Tensor:
         """(B, N, C): the last stage's tokens, after the final norm. There is no class token."""
-        for maps in self._after_each_block(images):
-            last = maps
-        return self.norm(last.flatten(2).mT)
+        return self.last_map(images).flatten(2).mT
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return list(self._after_each_block(images))
+
+    def last_map(self, images: Tensor) -> Tensor:
+        for maps in self._after_each_block(images):
+            last = maps
+        return self.norm(last.movedim(1, -1)).movedim(-1, 1)
 
     def state_at(self, image_size: Grid) -> tuple[GFNetArchitecture, dict[str, Tensor]]:
         """This encoder with positions and filters of the right size for other images, to be trained at that size."""

@@ -1,6 +1,7 @@
 """Heads that are fitted to a frozen encoder's features in one go, with no randomness."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -10,32 +11,46 @@ import ge2ae.compat  # noqa: F401
 import torch
 import torch.nn.functional as F
 from mmpretrain.models import ClsHead
-from torch import Tensor
+from torch import Tensor, nn
 
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.grid_search import best_candidate, widened
 
 ROWS_AT_ONCE = 65_536  # Bounds the memory for logits on a set of ImageNet's size.
+#: The logit of a class without a training image. It is finite, so that logits can be interpolated and exported.
+NEVER_PREDICTED = -1e30
 
 
-class ProbeHead(ClsHead, ABC):
-    #: The tensors that `fit` sets. Their shapes depend on the data, so they are no part of the state dict.
+class FittedHead(nn.Module):
+    """A head that a loop fits to a frozen encoder, with no optimiser or checkpoint of the runner's."""
+
+    #: The tensors that the fit sets. Their shapes depend on the data, so they are no part of the state dict.
     fitted: ClassVar[tuple[str, ...]] = ()
+    #: The setting that is chosen on held-out training images, the values that are tried, and their scores.
+    setting: ClassVar[str] = ""
+    candidates: Sequence[float] = ()
+    candidate_scores: Sequence[float | None] = ()
+
+    @property
+    def chosen(self) -> float:
+        return best_candidate(self.candidates, self.candidate_scores)
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Take over what a fit has found, or what a finished run has stored."""
+        for name in self.fitted:
+            self.register_buffer(name, tensors[name], persistent=False)
+
+
+class ProbeHead(FittedHead, ClsHead, ABC):
+    """For one embedding of each image."""
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
-        #: The values of a setting among which `choose` picks before the fit. Most heads have none.
-        self.candidates: Sequence[float] = ()
 
     @abstractmethod
     def fit(self, features: Tensor, labels: Tensor) -> None:
         """Learn from the features (N, C) and labels (N,) of the whole training split."""
-
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        """In place of `fit`, from what a finished run has stored."""
-        for name in self.fitted:
-            self.register_buffer(name, tensors[name], persistent=False)
 
 
 class KNNHead(ProbeHead):
@@ -45,8 +60,8 @@ class KNNHead(ProbeHead):
 
     def __init__(self, num_classes: int, k: int = 20, temperature: float = 0.07) -> None:
         super().__init__(num_classes)
-        _check_positive("k", k, int)
-        _check_positive("temperature", temperature)
+        check_positive("k", k, int)
+        check_positive("temperature", temperature)
         self.k, self.temperature = k, temperature
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
@@ -62,6 +77,7 @@ class LogisticHead(ProbeHead):
     """Logistic regression on standardised features: summed cross-entropy + l2/2 · |W|², by L-BFGS."""
 
     fitted = ("mean", "std", "weight", "bias")
+    setting = "L2 penalty"
 
     def __init__(
         self,
@@ -72,10 +88,10 @@ class LogisticHead(ProbeHead):
     ) -> None:
         """With `widen_by`, a grid of penalties grows by that factor while its best is at an edge."""
         super().__init__(num_classes)
-        _check_positive("max_iterations", max_iterations, int)
+        check_positive("max_iterations", max_iterations, int)
         for penalty in (l2 or [None]) if isinstance(l2, list | tuple) else [l2]:
             if penalty != 0:
-                _check_positive("l2", penalty)
+                check_positive("l2", penalty)
         self.max_iterations, self.widen_by = max_iterations, widen_by
         if isinstance(l2, Sequence):
             self.candidates = l2
@@ -97,7 +113,7 @@ class LogisticHead(ProbeHead):
             self.candidates, self.candidate_scores = widened(
                 self.candidates, self.candidate_scores, self.widen_by, score
             )
-        self.l2 = best_candidate(self.candidates, self.candidate_scores)
+        self.l2 = self.chosen
 
     @torch.enable_grad()
     def fit(self, features: Tensor, labels: Tensor) -> None:
@@ -129,6 +145,46 @@ class LogisticHead(ProbeHead):
         return F.linear((feats[-1] - self.mean) / self.std, self.weight, self.bias)
 
 
-def _check_positive(name: str, value: object, kind: type = float) -> None:
+class FewShotHead(ProbeHead):
+    """MIEB's classifier: scikit-learn's logistic regression on the features as they are, stopped early."""
+
+    fitted = ("weight", "bias")
+
+    def __init__(self, num_classes: int, inverse_penalty: float = 1.0, max_iterations: int = 100) -> None:
+        super().__init__(num_classes)
+        check_positive("inverse_penalty", inverse_penalty)
+        check_positive("max_iterations", max_iterations, int)
+        self.inverse_penalty, self.max_iterations = inverse_penalty, max_iterations
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        from sklearn.exceptions import ConvergenceWarning  # Its import takes a second, which no other task pays.
+        from sklearn.linear_model import LogisticRegression
+
+        if len(labels.unique()) < 2:
+            raise UserError("The training images are all of one class. Few-shot needs two.")
+        solver = LogisticRegression(C=self.inverse_penalty, max_iter=self.max_iterations)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            solver.fit(features.cpu().numpy(), labels.cpu().numpy())
+        self.weight = features.new_zeros(self.num_classes, features.shape[1])
+        self.bias = features.new_full([self.num_classes], NEVER_PREDICTED)
+        seen = solver.classes_.tolist()
+        self.bias[seen] = 0
+        learned = seen[-len(solver.coef_) :]  # Of two classes, the first has no row and the logit 0.
+        self.weight[learned], self.bias[learned] = map(features.new_tensor, (solver.coef_, solver.intercept_))
+
+    def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
+        return F.linear(feats[-1], self.weight, self.bias)
+
+
+def checked_grid(name: str, values: object) -> list[float]:
+    """One value, or several, in rising order."""
+    listed = list(values) if isinstance(values, list | tuple) and values else [values]
+    for value in listed:
+        check_positive(name, value)
+    return sorted(set(listed))
+
+
+def check_positive(name: str, value: object, kind: type = float) -> None:
     if not isinstance(value, int | float) or type(value) not in (int, kind) or not 0 < value < math.inf:
-        raise UserError(f"model.head.{name} is {value!r}. Give a positive {'whole ' if kind is int else ''}number.")
+        key = name if "." in name else f"model.head.{name}"
+        raise UserError(f"{key} is {value!r}. Give a positive {'whole ' if kind is int else ''}number.")

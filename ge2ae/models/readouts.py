@@ -1,4 +1,4 @@
-"""What a task reads from an encoder: a vector for each image, or maps at the strides of `STRIDES`.
+"""What a task reads from an encoder: a vector for each image, its tokens, or maps.
 
 A readout holds the parameters that the task adds. It freezes those of the encoder that it
 bypasses, since DDP refuses parameters without a gradient.
@@ -28,6 +28,24 @@ class Embedding(nn.Module):
 
     def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
         return (encoder(images, **self.options),)
+
+
+class EmbeddingAndTokens(nn.Module):
+    """Both from one pass, so that a probe of the tokens leaves the embeddings for other probes."""
+
+    def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
+        features = encoder.forward_features(images)
+        return encoder.embedding(features), encoder.tokens(features)
+
+
+class LastMap(nn.Module):
+    def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
+        """Images are stretched to whole patches. Padded, their masks would not line up with the map."""
+        stride = encoder.architecture.map_strides[-1]
+        size = [math.ceil(side / stride) * stride for side in images.shape[2:]]
+        if size != list(images.shape[2:]) and getattr(encoder.architecture, "resizing", None) != "fixed":
+            images = F.interpolate(images, size, mode="bilinear")
+        return (encoder.last_map(images),)
 
 
 class MeanThenNorm(nn.Module):
@@ -129,6 +147,13 @@ def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
             f"input size and maps at one stride or at {STRIDES}. Use it for classification only."
         )
     return kinds.pop() if len(kinds) == 1 else None
+
+
+def check_can_give(output: str, architecture: Architecture) -> None:
+    is_module = isinstance(architecture, ModuleArchitecture)
+    if not architecture.map_strides and (output == "map" or (output == "tokens" and is_module)):
+        name = f"py:{architecture.function}" if isinstance(architecture, ModuleArchitecture) else architecture.name  # type: ignore[union-attr]
+        raise UserError(f"{name} gives no feature map, and this task needs one. Use knn, linear or few-shot.")
 
 
 def pyramid_widths(architecture: Architecture, narrowing: bool) -> list[int]:

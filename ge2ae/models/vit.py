@@ -103,6 +103,9 @@ class ViT(Encoder):
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return self.forward_taps(images, range(len(self.blocks)))
 
+    def last_map(self, images: Tensor) -> Tensor:
+        return self.forward_features(images)[:, self.architecture.prefix_tokens :].mT.unflatten(2, self.grid_of(images))
+
     def forward_taps(
         self,
         images: Tensor,

@@ -42,6 +42,14 @@ class TimmEncoder(Encoder):
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return self.model.forward_intermediates(self._checked(images), intermediates_only=True)
 
+    def tokens(self, features: Tensor) -> Tensor:
+        is_channels_last = features.ndim == 4 and getattr(self.model, "output_fmt", None) == "NHWC"
+        return features.flatten(1, 2) if is_channels_last else super().tokens(features)
+
+    def last_map(self, images: Tensor) -> Tensor:
+        """Only `forward_intermediates` promises the order of the image: Hiera's tokens, for one, are in another."""
+        return self.model.forward_intermediates(self._checked(images), 1, norm=True, intermediates_only=True)[-1]
+
     def layers_above(self, parameter: str) -> int:
         top = max(self._layer_of.values(), default=0)
         return top - self._layer_of.get(parameter.removeprefix("model."), top)

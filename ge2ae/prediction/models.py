@@ -26,7 +26,7 @@ from ge2ae.engine.devices import default_workers
 from ge2ae.engine.features import compute_features
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.probe_loop import fit_head
-from ge2ae.models.probes import ProbeHead
+from ge2ae.models.probes import FittedHead
 from ge2ae.old_names import moved_from
 from ge2ae.records.result import CONFIG_NAME, MODEL_NAME
 from ge2ae.runs.model_file import read_model
@@ -69,7 +69,7 @@ def _from_model_file(folder: Path) -> tuple[Config, BaseModel, Sequence[str]]:
     check_tensors(model, stored.tensors, folder / MODEL_NAME)
     model.load_state_dict(stored.tensors)
     for path, head in model.named_modules():
-        if isinstance(head, ProbeHead):
+        if isinstance(head, FittedHead):
             head.restore(take(stored.fitted, f"{path}."))
     return stored.config, model.to(get_device()), stored.classes
 

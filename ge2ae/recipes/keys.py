@@ -15,7 +15,8 @@ from mmengine.registry import DATASETS, LOOPS, MODELS, OPTIMIZERS, PARAM_SCHEDUL
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
-from ge2ae.models.probes import ProbeHead
+from ge2ae.engine.row_store import CacheLimits
+from ge2ae.models.probes import FittedHead
 from ge2ae.recipes.placeholders import leaves
 from ge2ae.recipes.protocol import INPUTS, OPERATIONAL_SECTIONS
 from ge2ae.tasks import find_task
@@ -59,13 +60,14 @@ def check_override(key: str, recipes: Sequence[Config]) -> None:
 
 def check_keys(config: Config) -> None:
     """Each component's keys against its signature."""
+    CacheLimits.parse(config.get("token_cache"))
     for path, node, constructor in _constructors(config):
         accepted = _accepted(constructor)
         if accepted is not None and (unread := sorted(node.keys() - {*accepted, *BUILDER_KEYS})):
             cure = _likely_meant(unread[0], accepted, f"{path}.") or f"It takes: {some_of(accepted, 20)}."
             reader = node.get("type", "DataLoader")
             raise UserError(f"The config has {path}.{unread[0]}, which {reader} does not take. {cure}")
-        if isinstance(constructor, type) and issubclass(constructor, ProbeHead):  # It checks its values, at no cost.
+        if isinstance(constructor, type) and issubclass(constructor, FittedHead):  # It checks its values, at no cost.
             with DefaultScope.overwrite_default_scope(config.default_scope):
                 constructor(**{key: value for key, value in node.items() if key != "type"})
 

@@ -19,7 +19,7 @@ from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.models.own_module import is_pickle
-from ge2ae.recipes import placeholders
+from ge2ae.recipes import placeholders, shots
 from ge2ae.recipes.adjustments import LEVELS, adjustments_for
 from ge2ae.recipes.changes import recipe_changes
 from ge2ae.recipes.configs import unresolved
@@ -61,6 +61,8 @@ class Plan:
     def protocol_name(self) -> str:
         swept = "swept_rates" in self.config or isinstance(self.config.model.get("head", {}).get("l2"), list)
         name = self.config.get("protocol_name", "custom") + (", tuned" if swept else "")
+        if count := self.protocol.get(shots.KEY):
+            name += f", {count} shot{'s' if count > 1 else ''}"
         return f"{name} (changed: {some_of(self.changes, 4)})" if self.changes else name
 
     @cached_property
@@ -70,6 +72,12 @@ class Plan:
     @cached_property
     def audit(self) -> Audit:
         return audit(self.dataset)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """About the data, as this recipe uses it."""
+        count = self.protocol.get(shots.KEY)
+        return [*self.audit.notes, *(shots.small_class_notes(self.dataset, count) if count else ())]
 
     @property
     def cautions(self) -> list[str]:
@@ -89,7 +97,12 @@ class Plan:
 
     @property
     def transfer_seed(self) -> int | None:
-        return self.settings["seed"] if self.config.get("train_cfg") and not self.task.makes_encoder else None
+        return self.settings["seed"] if uses_seed(self.config) and not self.task.makes_encoder else None
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it fits a head to a frozen encoder's features, in place of training."""
+        return not self.config.get("train_cfg") and "fit_dataloader" in (self.config.get("val_cfg") or {})
 
     @property
     def provenance(self) -> Provenance:
@@ -123,7 +136,10 @@ class Plan:
         model = self.config.model
         # A neck or a readout may start from random weights.
         has_weights = model.get("neck") or model.backbone.get("output") == "pyramid"
-        network = {**model, "backbone": {**model.backbone, "encoder": None}, "head": None}
+        backbone = {**model.backbone, "encoder": None}
+        if backbone.get("output") == "tokens" and not has_weights:  # Its pass gives the embeddings too.
+            backbone["output"] = "pooled"
+        network = {**model, "backbone": backbone, "head": None}
         origin = [self.settings["seed"] if has_weights else None, self.settings.get(START_DIGEST)]
         shared = [self.settings["encoder"], self.dataset.digest, network, *origin]
         train, evaluation = (
@@ -137,11 +153,17 @@ class Plan:
             raise UserError(f"{self.dataset.root} has no usable training images, so it serves only `ge2ae test`.")
 
 
+def uses_seed(recipe: Config) -> bool:
+    """A task that does not train has nothing random in it, unless its loop takes the seed."""
+    return bool(recipe.get("train_cfg")) or "seed" in (recipe.get("val_cfg") or {})
+
+
 def plan_run(
     recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None, corrected: bool = True
 ) -> Plan:
     """`encoder` and `dataset`, if given, are those that the recipe names, already read."""
     task, config = find_task(recipe.task), unresolved(copy.deepcopy(recipe.to_dict()))
+    shots.move_shots([config])
     protocol = protocol_of(config)
     inputs = {key: config.pop(key, None) for key in INPUTS}
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)

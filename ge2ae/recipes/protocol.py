@@ -11,7 +11,7 @@ INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir", "t
 #: What says where, how fast or how loudly a run goes, and so is no part of its protocol.
 OPERATIONAL_SECTIONS = (
     *("launcher", "resume", "precision", "verbose", "log_level", "log_processor", "default_hooks"),
-    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness", "log_to"),
+    *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness", "log_to", "token_cache", "watch"),
 )
 OPERATIONAL_ENDINGS = (
     *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),

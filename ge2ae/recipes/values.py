@@ -5,7 +5,7 @@ from typing import Any
 from ge2ae.data.dataset import Dataset
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, Normalization, ViTArchitecture, native_size
-from ge2ae.models.readouts import pyramid_widths
+from ge2ae.models.readouts import check_can_give, pyramid_widths
 from ge2ae.models.sizes import SIZE_CLASSES, size_class
 from ge2ae.recipes.placeholders import find
 from ge2ae.tasks import Task
@@ -27,6 +27,8 @@ def run_values(
         **encoder_values(recipe, encoder, corrected),
     }
     backbone = recipe["model"].get("backbone") or {}
+    if encoder and backbone.get("type") == "Ge2AEBackbone":
+        check_can_give(backbone.get("output", "pyramid"), encoder.architecture)
     has_pyramid = backbone.get("type") == "Ge2AEBackbone" and backbone.get("output", "pyramid") == "pyramid"
     if encoder and (has_pyramid or {"$pyramid_widths", "$stride16_width"} & set(find(recipe).values())):
         widths = pyramid_widths(encoder.architecture, backbone.get("narrowing", False))

@@ -15,7 +15,7 @@ from ge2ae.encoders.file import checksum, describe, from_description
 from ge2ae.encoders.keys import take
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.own_module import PICKLE_SUFFIX, is_pickle
-from ge2ae.models.probes import ProbeHead
+from ge2ae.models.probes import FittedHead
 from ge2ae.recipes.configs import as_literal, from_literal
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.result import MODEL_NAME
@@ -61,7 +61,7 @@ def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
         return log(f"Warning: {MODEL_NAME} is left out, so predictions need config.py and a checkpoint. {error}")
     tensors, encoder, function = dict(model.state_dict()), None, None
     for path, head in model.named_modules():
-        if isinstance(head, ProbeHead):
+        if isinstance(head, FittedHead):
             tensors |= {f"{FITTED}{path}.{name}": getattr(head, name) for name in head.fitted}
     if isinstance(backbone := getattr(model, "backbone", None), Ge2AEBackbone) and plan.encoder:
         origin = plan.encoder.provenance if backbone.frozen else plan.provenance

@@ -14,7 +14,9 @@ from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.devices import device_name
+from ge2ae.engine.probe_loop import FrozenLoop
 from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.models.probes import FittedHead
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.result import (
     LARGEST_SCORE,
@@ -62,6 +64,8 @@ def make_record(
         encoder, name, source = plan.encoder, plan.config.encoder_name, str(plan.source)
     assert encoder is not None
     train_loader = runner.train_dataloader if trains else getattr(runner._val_loop, "fit_dataloader", None)
+    probe = runner._val_loop if isinstance(runner._val_loop, FrozenLoop) else None
+    precision = runner.cfg.precision if trains else probe.precision if probe else "fp32"
     return Record(
         task=task.kind,
         mode="trial" if plan.is_trial else "train",
@@ -81,13 +85,13 @@ def make_record(
             synthetic=is_synthetic(dataset.root),
             classes=len(dataset.classes),
             train_split=dataset.train.name,
-            train_size=len(train_loader.dataset) if train_loader else 0,
+            train_size=probe.train_size if probe else len(train_loader.dataset) if train_loader else 0,
             eval_split=dataset.eval.name if dataset.eval else None,
             eval_size=len(runner.val_dataloader.dataset) if scores else 0,
             digest=dataset.digest,
             unused_files=sum(plan.audit.unused.values()),
             duplicate_images=len(plan.audit.duplicates),
-            notes=plan.audit.notes,
+            notes=plan.notes,
             bits=dataset.decoding.bits if dataset.image_facts["peak"].any() else None,
             background=dataset.decoding.background,
         ),
@@ -96,12 +100,12 @@ def make_record(
         run_key=plan.run_key,
         image_size=plan.image_size,
         pretrain_seed=encoder.provenance.seed,
-        transfer_seed=plan.transfer_seed if trains else None,
+        transfer_seed=plan.transfer_seed if trains or probe else None,
         metrics=(metrics := _metrics(task, scores)),
         metric_info={name: MetricInfo(task.metric(name).unit, task.metric(name).higher_is_better) for name in metrics},
         trained_steps=runner.iter // runner.accumulation if trains else 0,
-        wall_seconds=round(runner.seconds + getattr(runner._val_loop, "seconds_saved", 0), 1),
-        hardware=Hardware(device_name(), runner.world_size, usable_cores(), runner.cfg.precision if trains else "fp32"),
+        wall_seconds=round(runner.seconds + (probe.seconds_saved if probe else 0), 1),
+        hardware=Hardware(device_name(), runner.world_size, usable_cores(), precision),
         versions={"ge2ae": VERSION, **{library: version(library) for library in LIBRARIES}} | plugin_releases(),
         load_report=load_report(runner),
         tuning=_tuning(plan, runner),
@@ -139,8 +143,9 @@ def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
             list(rates["scores"]),
             rates["rate"],
         )
-    if scores := getattr(head := getattr(runner.bare_model, "head", None), "candidate_scores", None):
-        return Tuning("L2 penalty", list(head.candidates), scores, head.l2)  # type: ignore[union-attr]
+    for head in runner.bare_model.children():
+        if isinstance(head, FittedHead) and head.candidate_scores:
+            return Tuning(head.setting, list(head.candidates), list(head.candidate_scores), head.chosen)
     return None
 
 

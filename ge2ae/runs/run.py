@@ -17,7 +17,7 @@ from ge2ae.encoders.file import write_encoder
 from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.launch_config import for_this_launch
-from ge2ae.engine.probe_loop import ProbeLoop
+from ge2ae.engine.probe_loop import FrozenLoop, SharedFeatures
 from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.engine.watching import OutcomesHook, SamplesHook
@@ -45,11 +45,11 @@ def train(
     validate: bool = True,
     checkpoint: Path | None = None,
     wait: bool = False,
-    features: Path | None = None,
+    features: Path | SharedFeatures | None = None,
 ) -> Record:
     """With `resume`, go on from `checkpoint`, or else from the folder's last one.
 
-    With `wait`, a folder in use is waited for. `features` is a folder in which frozen tasks share theirs.
+    With `wait`, a folder in use is waited for. `features` is where frozen tasks share theirs.
     """
     plan.check_can_train()
     check_keys(plan.config)
@@ -69,8 +69,9 @@ def train(
             log(f"Resuming from {checkpoint}.")
         else:
             behaviour.start(runner.bare_model, plan)
-        if features and not runner.cfg.train_cfg and isinstance(runner.val_loop, ProbeLoop):
-            runner.val_loop.caches = plan.feature_files(features)
+        if features and not runner.cfg.train_cfg and isinstance(loop := runner.val_loop, FrozenLoop):
+            loop.shared = features if isinstance(features, SharedFeatures) else SharedFeatures(features)
+            loop.caches = plan.feature_files(loop.shared.folder)
         return _finish(plan, behaviour, runner, path)
 
 
@@ -162,7 +163,7 @@ def build_runner(
 def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: str, **launch: Any) -> Ge2AERunner:
     dataset = plan.dataset
     log(f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {dataset.summary}.")
-    for note in plan.audit.notes:
+    for note in plan.notes:
         log(note)
     for caution in plan.cautions:
         log(f"About the encoder: {caution}")

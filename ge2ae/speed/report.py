@@ -7,7 +7,7 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
-from ge2ae.engine.devices import choose_precision, device_name
+from ge2ae.engine.devices import DTYPES, choose_precision, device_name
 from ge2ae.engine.resources import memory_errors_explained
 from ge2ae.recipes.configs import load_config
 from ge2ae.recipes.keys import refused_keys_named
@@ -19,7 +19,6 @@ from ge2ae.utils.errors import UserError
 
 FORMAT_VERSION = 1
 PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 #: Each is the paper's on a GPU. A CPU would need minutes for a few steps of detection at that size.
 DENSE_SIZES = {"mask-rcnn": {"cuda": 1024, "cpu": 512}, "upernet": {"cuda": 512, "cpu": 512}}
 

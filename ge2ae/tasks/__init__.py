@@ -22,6 +22,11 @@ USUAL_BEHAVIOURS = {
     "instances": "ge2ae.tasks.behaviours.detection:Detection",
     "masks": "ge2ae.tasks.behaviours.segmentation:Segmentation",
 }
+CLASSIFICATION_METRICS = {
+    "top1": "accuracy/top1",
+    "top5": "accuracy/top5",
+    "mean_class_accuracy": "accuracy/mean_class",
+}
 PLAIN_BEHAVIOUR = "ge2ae.tasks.behaviours.base:Behaviour"
 
 

@@ -1,14 +1,14 @@
 """Classification, with the encoder trained too."""
 
-from ge2ae.tasks import Task
+from ge2ae.tasks import CLASSIFICATION_METRICS, Task
 
 TASK = Task(
     "finetune",
     labels="classes",
-    rank=3,
+    rank=5,
     behaviour="ge2ae.tasks.behaviours.classification:FineTuning",
     should_beat=("linear", "knn"),
-    metrics={"top1": "accuracy/top1", "top5": "accuracy/top5"},
+    metrics=CLASSIFICATION_METRICS,
     presets={
         "smoke": "classification/finetune_smoke.py",
         "quick": "classification/finetune_quick.py",

@@ -1,12 +1,12 @@
 """Nearest neighbours among a frozen encoder's embeddings."""
 
-from ge2ae.tasks import Task
+from ge2ae.tasks import CLASSIFICATION_METRICS, Task
 
 TASK = Task(
     "knn",
     labels="classes",
     rank=1,
-    metrics={"top1": "accuracy/top1", "top5": "accuracy/top5"},
+    metrics=CLASSIFICATION_METRICS,
     presets={
         "smoke": "classification/knn_smoke.py",
         "quick": "classification/knn_quick.py",

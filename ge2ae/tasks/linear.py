@@ -1,12 +1,12 @@
 """A linear classifier on a frozen encoder."""
 
-from ge2ae.tasks import Task
+from ge2ae.tasks import CLASSIFICATION_METRICS, Task
 
 TASK = Task(
     "linear",
     labels="classes",
-    rank=2,
-    metrics={"top1": "accuracy/top1", "top5": "accuracy/top5"},
+    rank=3,
+    metrics=CLASSIFICATION_METRICS,
     presets={
         "smoke": "classification/linear_smoke.py",
         "quick": "classification/linear_quick.py",

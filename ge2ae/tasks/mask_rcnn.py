@@ -5,7 +5,7 @@ from ge2ae.tasks import Task
 TASK = Task(
     "mask-rcnn",
     labels="instances",
-    rank=4,
+    rank=6,
     metrics={
         "box_ap": "coco/bbox_mAP",
         "mask_ap": "coco/segm_mAP",

@@ -7,7 +7,7 @@ from ge2ae.tasks import upernet
 TASK = replace(
     upernet.TASK,
     kind="semantic-fpn",
-    rank=6,
+    rank=9,
     presets={
         "smoke": "segmentation/semantic-fpn_smoke.py",
         "quick": "segmentation/semantic-fpn_quick.py",

@@ -5,7 +5,7 @@ from ge2ae.tasks import Task
 TASK = Task(
     "upernet",
     labels="masks",
-    rank=5,
+    rank=8,
     metrics={"miou": "mIoU", "pixel_accuracy": "aAcc"},
     presets={
         "smoke": "segmentation/upernet_smoke.py",

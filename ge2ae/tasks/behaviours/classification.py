@@ -47,7 +47,7 @@ class Classification(Behaviour):
     @torch.no_grad()
     def with_classifier(self, model: BaseModel, classes: Sequence[str]) -> StoredEncoder:
         backbone = model.backbone
-        if backbone.output == "pyramid" or (linear := _as_linear(model)) is None:
+        if backbone.output in ("pyramid", "tokens") or (linear := _as_linear(model)) is None:
             return super().with_classifier(model, classes)
         part = Part({"output": backbone.output, "classes": list(classes)}, backbone.readout.state_dict() | linear)
         return as_trained(StoredEncoder.of(backbone.encoder, Provenance(""), {CLASSIFIER: part}), "the run")

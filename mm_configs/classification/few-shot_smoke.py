@@ -1,0 +1,5 @@
+_base_ = "few-shot_quick.py"
+
+protocol_name = "smoke"
+val_cfg = dict(fit_dataloader=dict(dataset=dict(limit=64)))
+val_dataloader = dict(dataset=dict(limit=32))

@@ -1,0 +1,5 @@
+# Past 1,024 training images of 256 patches, each gives a share of its patches, so the fit takes no longer.
+_base_ = "linear-seg_224px.py"
+
+protocol_name = "quick"
+model = dict(decode_head=dict(max_patches=2**18))
