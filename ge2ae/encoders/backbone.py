@@ -28,7 +28,7 @@ PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "nar
 
 
 class Ge2AEBackbone(BaseModule):
-    """Four maps at strides 4 to 32, or a vector, tokens or one map for each image. `docs/openmmlab.md` has the options."""
+    """Four maps at strides 4 to 32, or an image's vector, tokens or last map. `docs/openmmlab.md` has the options."""
 
     def __init__(
         self,

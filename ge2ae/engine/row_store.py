@@ -1,4 +1,4 @@
-"""Keeps a frozen encoder's tokens between the passes of a fit: in memory up to one bound, then on disk up to another."""
+"""Keeps a frozen encoder's tokens between the passes of a fit: in memory and then on disk, each up to a bound."""
 
 import math
 import os

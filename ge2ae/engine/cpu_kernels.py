@@ -1,0 +1,56 @@
+"""Faster kernels for any frozen encoder under bf16 autocast, on a CPU that computes in bf16."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+#: Beyond this the scores no longer fit the cache, and the fused kernel wins.
+MOST_TOKENS = 512
+
+
+class QuickKernels(TorchFunctionMode):
+    """Within it, a linear layer's weight is cast and laid out for oneDNN once, and attention is two plain products.
+
+    The weights must not change while the object lives.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.packed: dict[nn.Parameter, Tensor] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        own = {F.linear: self._linear, F.scaled_dot_product_attention: _attention}.get(func)
+        result = own(*args, **kwargs or {}) if own and torch.is_autocast_enabled("cpu") else None
+        return func(*args, **kwargs or {}) if result is None else result
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+        is_plain = type(weight) is nn.Parameter and weight.ndim == 2 and _are_plain(input, weight)
+        if not is_plain or input.ndim < 2:
+            return None
+        if weight not in self.packed:
+            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), input.shape[:-1].numel())
+        bias = None if bias is None else bias.bfloat16()
+        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self.packed[weight], bias, "none", [], "")
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, *others: object, scale: float | None = None, **options: object
+) -> Tensor | None:
+    """`None` with a mask, dropout or any other option."""
+    has_options = any(isinstance(each, Tensor) or each for each in (*others, *options.values()))
+    if has_options or not _are_plain(query, key, value) or key.shape[-2] > MOST_TOKENS:
+        return None
+    return ((query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT).softmax(-1) @ value
+
+
+def _are_plain(*tensors: Tensor) -> bool:
+    return all(
+        each.dtype in (torch.float32, torch.bfloat16) and each.layout == torch.strided and each.numel()
+        for each in tensors
+    )
