@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import random
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.imports import import_openmmlab
 
 if TYPE_CHECKING:
     import numpy as np
@@ -53,7 +52,7 @@ def evaluate(
     otherwise, there is one seed and the preset is `quick`. `slurm` holds the options of the cluster, if there is one.
     If a run fails, the others go on and are published, and then a `UserError` names the cause.
     """
-    from ge2ae.jobs.request import add_encoders, build_suite
+    from ge2ae.jobs.request import add_encoders, build_suite, check_request
 
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("A benchmark starts its own processes. Run it once, with --devices N for each run.")
@@ -68,13 +67,15 @@ def evaluate(
         encoders = list(cast("Iterable[EncoderInput]", encoders))
     if not encoders:
         planned.check()
-
-    _import_openmmlab()
-    from ge2ae.jobs.benchmark import Launch, run_benchmark
+    add_encoders(planned, encoders, _texts(encoder_options), folder := Path(out).expanduser())
+    check_request(planned, cfg_options or {})
     from ge2ae.jobs.slurm import Cluster
 
-    add_encoders(planned, encoders, _texts(encoder_options), folder := Path(out).expanduser())
     cluster = None if slurm is None else Cluster.parse(_texts(slurm))
+
+    import_openmmlab()
+    from ge2ae.jobs.benchmark import Launch, run_benchmark
+
     launch = Launch(devices or 1, jobs, cluster, wait, dry_run, cfg_options or {}, print_tables)
     return run_benchmark(planned, folder, launch)
 
@@ -94,22 +95,19 @@ def pretrain(
     data_options: Options = (),
     cfg_options: Mapping[str, object] | None = None,
     launcher: str | None = None,
+    watch: PathLike | None = None,
+    watch_every: int | None = None,
 ) -> Path:
     """`ge2ae pretrain`: train in this process, or on each rank under torchrun, and return the encoder file's path.
 
-    The same call again resumes. `docs/pretraining.md` has the defaults.
+    The same call again resumes. `watch` is a labelled folder, for a kNN score every `watch_every` epochs.
+    `docs/pretraining.md` has the defaults.
     """
-    _import_openmmlab()
-    from ge2ae.compat.distributed import join_process_group
-
     from ge2ae.data.options import check_dataset_names, options_for
-    from ge2ae.encoders.file import FILE_NAME
-    from ge2ae.engine.process_state import process_state_kept
-    from ge2ae.recipes.pretraining import plan_pretraining
-    from ge2ae.runs import run
+    from ge2ae.recipes import preflight
     from ge2ae.tasks.methods import find_method
 
-    check_dataset_names([Path(images)], _texts(data_options))
+    check_dataset_names([Path(each) for each in (images, watch) if each], _texts(data_options))
     flags = {
         "data_root": os.fspath(images),
         "data_options": options_for(Path(images), _texts(data_options)),
@@ -120,11 +118,24 @@ def pretrain(
         "train_cfg.max_epochs": epochs,
         "effective_batch_size": batch_size,
         "randomness.seed": seed,
+        "watch.data": watch and os.fspath(watch),
+        "watch.data_options": watch and options_for(Path(watch), _texts(data_options)),
+        "watch.every": watch_every,
     }
+    given = {key: value for key, value in flags.items() if value is not None}
+    preflight.check_run(find_method(method).config, {**given, **(cfg_options or {})})
+
+    import_openmmlab()
+    from ge2ae.compat.distributed import join_process_group
+
+    from ge2ae.encoders.file import FILE_NAME
+    from ge2ae.engine.process_state import process_state_kept
+    from ge2ae.recipes.pretraining import plan_pretraining
+    from ge2ae.runs import run
+
     launcher = launcher or ("pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none")
     join_process_group(launcher)
     with process_state_kept():
-        given = {key: value for key, value in flags.items() if value is not None}
         plan = plan_pretraining(given, cfg_options or {}, method=find_method(method))
         run.train(plan, folder := Path(out).expanduser(), resume=True, launcher=launcher)
     return folder / FILE_NAME
@@ -142,7 +153,7 @@ def load_encoder(source: PathLike, **options: object) -> Encoder:
 
 
 def embed(encoder: EncoderInput, images: ImageInput | Iterable[ImageInput], **options: object) -> np.ndarray:
-    """A row for each path or Pillow image: the features that the quick `knn` and `linear` tasks score.
+    """A row for each path or Pillow image: the features that the quick `knn` and `linear` tasks score, in fp32.
 
     `options` are those of `load_encoder`, and the data options `bits` and `background`.
     """
@@ -165,17 +176,10 @@ def load_model(run: PathLike) -> TrainedModel:
 
     It needs neither the training data nor `config.py`. It builds what the run names, so load only runs that you trust.
     """
-    _import_openmmlab()
+    import_openmmlab()
     from ge2ae.prediction.trained_model import TrainedModel
 
     return TrainedModel(Path(run).expanduser())
-
-
-def _import_openmmlab() -> None:
-    """Its dependencies draw from Python's random numbers as they are imported."""
-    state = random.getstate()
-    importlib.import_module("ge2ae.plugin")
-    random.setstate(state)
 
 
 def _texts(options: Options) -> list[str]:

@@ -22,7 +22,7 @@ OLD_NAMES = {
         for name in ("adjustments", "changes", "configs", "placeholders", "plan", "pretraining", "protocol", "sweep")
     },
     **{f"benchmark.{name}": f"runs.{name}" for name in ("checkpoints", "recording", "run", "stock")},
-    "benchmark.configs:OPTIONAL_KEYS": "recipes.keys:OPTIONAL_KEYS",
+    "benchmark.configs:OPTIONAL_KEYS": "recipes.top_keys:OPTIONAL_KEYS",
     "benchmark.exhibits": "runs.visualization",
     "benchmark.exhibits:write_exhibits": "runs.visualization:write_visualizations",
     "benchmark.job_files": "records.job_files",

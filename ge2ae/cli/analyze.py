@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ge2ae.analysis import KINDS
 from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
+from ge2ae.data.options import check_data
+from ge2ae.encoders.names import assign_options, check_exists
 from ge2ae.utils.console import log
 
 
@@ -28,17 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    encoders = assign_options(args.encoder, args.encoder_option)
+    options = data_options(args, args.images) if args.images else {}
+    for encoder in encoders:
+        check_exists(encoder)
+    if args.images and args.kind != "filters":
+        check_data(args.images, options)
     from ge2ae.analysis.figures import analyze
     from ge2ae.analysis.request import Request
-    from ge2ae.encoders.sources import assign_options
 
     names = ("images", "limit", "image_size", "seed", "mask_ratio", "paste", "classes", "sizes")
-    options = data_options(args, args.images) if args.images else {}
-    request = Request(
-        assign_options(args.encoder, args.encoder_option),
-        data_options=options,
-        **{name: getattr(args, name) for name in names},
-    )
+    request = Request(encoders, data_options=options, **{name: getattr(args, name) for name in names})
     for line in analyze(args.kind, request, args.out).summary:
         print(line)
     log(f"Wrote {args.out / args.kind}.{{png,pdf,json}}.")

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ge2ae.data.options import DataOptions, check_dataset_names, options_for
+from ge2ae.encoders.names import assign_options, check_exists, split_name
 from ge2ae.encoders.options import OPTIONS
 from ge2ae.utils.console import is_first_rank
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.imports import import_openmmlab
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -49,15 +51,25 @@ def add_encoder_option(parser: argparse.ArgumentParser) -> None:
 
 def with_encoder_options(args: argparse.Namespace, encoder: str | None) -> str | None:
     """For a command with one encoder, or none."""
-    from ge2ae.encoders.sources import assign_options
-
     return next(iter(assign_options([encoder] if encoder else [], args.encoder_option)), None)
+
+
+def model_argument(args: argparse.Namespace, model: str) -> str:
+    """An encoder or a finished run's folder. That of a frozen task holds no encoder file."""
+    source = with_encoder_options(args, model) or model
+    if not Path(split_name(model)[1]).expanduser().is_dir():
+        check_exists(source)
+    return source
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) -> None:
     add_data_option(parser)
     add_encoder_option(parser)
-    parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), help="of training (default: auto)")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "bf16", "fp16", "fp32"),
+        help="of training and of frozen features (default: auto)",
+    )
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -109,6 +121,17 @@ def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value is not None}
+
+
+def check_config_arguments(args: argparse.Namespace) -> None:
+    """For `train` and `test`: refuse what is plainly wrong, and only then import OpenMMLab."""
+    from ge2ae.recipes import preflight
+
+    encoder = with_encoder_options(args, args.encoder) if args.encoder else None
+    options = data_options(args, args.data_root) if args.data_root else None
+    inputs = given({"encoder": encoder, "data_root": args.data_root, "data_options": options})
+    preflight.check_run(args.config, cfg_options(args) | inputs)
+    import_openmmlab()
 
 
 def set_inputs(cfg: "Config", args: argparse.Namespace) -> None:

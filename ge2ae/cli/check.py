@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ge2ae.cli.arguments import add_data_option, data_options
-from ge2ae.data.options import dataset_name
+from ge2ae.data.options import check_data, dataset_name
 from ge2ae.tasks import all_tasks, find_task
 from ge2ae.utils.errors import UserError
 
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_data(args.data, data_options(args, args.data))
     from ge2ae.checking.dataset import COUNTED, check_dataset
     from ge2ae.checking.sheet import check_may_write, draw_sheet
     from ge2ae.data.reading import read_dataset

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import ENCODER_HELP, add_encoder_option, with_encoder_options
+from ge2ae.cli.arguments import ENCODER_HELP, add_encoder_option, model_argument
 from ge2ae.encoders.exporters import MODULES
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    source = model_argument(args, args.encoder)
     from ge2ae.prediction.export import export
 
-    source = with_encoder_options(args, args.encoder) or args.encoder
     print(f"Load it with: {export(source, args.format, args.out, args.keep_head)}")

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_data_option, add_encoder_option, with_encoder_options
+from ge2ae.cli.arguments import add_data_option, add_encoder_option, model_argument
 from ge2ae.data.options import options_for
 from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    model, options = model_argument(args, args.model), options_for(args.images[0], args.data_option)
+    if missing := [path for path in args.images if not path.exists()]:
+        raise UserError(f"{missing[0]} does not exist. Check the path.")
     from ge2ae.prediction.predict import predict
 
-    model, options = with_encoder_options(args, args.model) or args.model, options_for(args.images[0], args.data_option)
     log(f"Wrote {predict(model, args.images, args.out, args.threshold, options)}.")

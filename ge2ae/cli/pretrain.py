@@ -21,6 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=positive, help="images for each step, over all devices (default: 256)")
     parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument("--init", metavar="ENCODER", help="continue from this encoder, and its decoders")
+    parser.add_argument("--watch", metavar="DATA_DIR", help="a labelled folder, for a kNN score during the training")
+    parser.add_argument(
+        "--watch-every", type=int, metavar="EPOCHS", help="between RankMe and kNN scores, or 0 for none (default: 10)"
+    )
     add_run_arguments(parser)
 
 
@@ -39,5 +43,7 @@ def run(args: argparse.Namespace) -> None:
         data_options=args.data_option,
         cfg_options=cfg_options(args),
         launcher=args.launcher,
+        watch=args.watch,
+        watch_every=args.watch_every,
     )
     log(f"The encoder is {encoder}.")

@@ -3,7 +3,14 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_config_arguments, cfg_options, print_scores, set_inputs, with_encoder_options
+from ge2ae.cli.arguments import (
+    add_config_arguments,
+    cfg_options,
+    check_config_arguments,
+    print_scores,
+    set_inputs,
+    with_encoder_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_config_arguments(args)
     from ge2ae.engine.checkpoint_files import POINTER, last_checkpoint
     from ge2ae.recipes.configs import load_config
     from ge2ae.recipes.plan import plan_run

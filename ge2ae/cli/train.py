@@ -3,7 +3,15 @@
 import argparse
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_config_arguments, cfg_options, given, print_scores, set_inputs, with_encoder_options
+from ge2ae.cli.arguments import (
+    add_config_arguments,
+    cfg_options,
+    check_config_arguments,
+    given,
+    print_scores,
+    set_inputs,
+    with_encoder_options,
+)
 from ge2ae.utils.console import log
 
 
@@ -22,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_config_arguments(args)
     from ge2ae.recipes.configs import load_config
     from ge2ae.recipes.plan import plan_run
     from ge2ae.runs import run, stock

@@ -49,6 +49,15 @@ class DataOptions:
         return not self.labels_from or any(path.is_relative_to(root / name) for name in self.labels_from)
 
 
+def check_data(root: str | Path, options: Mapping[str, object]) -> DataOptions:
+    """All that can be known to be wrong without reading a file."""
+    parsed, folder = DataOptions.parse(options), Path(root).expanduser().absolute()
+    if not folder.is_dir():
+        problem = "is a file" if folder.exists() else "does not exist"
+        raise UserError(f"The data folder {folder} {problem}. Give the folder that holds the data set.")
+    return parsed
+
+
 def options_for(root: Path, arguments: Iterable[str]) -> dict[str, str]:
     """Those `[DATASET.]KEY=VALUE` arguments that apply to the data set in `root`. A named one wins."""
     parsed = sorted(map(_split, arguments), key=lambda option: bool(option[0]))

@@ -9,7 +9,7 @@ from pathlib import Path
 from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset, Labels, Layout, Split, all_layouts
 from ge2ae.data.listing import label_files_in
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import DataOptions, check_data
 from ge2ae.data.samples import OWN_LABELS
 from ge2ae.data.splits import hold_out
 from ge2ae.old_names import moved_from
@@ -19,13 +19,10 @@ from ge2ae.utils.plugins import broken_plugins, passed_over_if_broken
 
 
 def read_dataset(labels: Labels, root: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
-    return _read(labels, Path(root).expanduser().absolute(), DataOptions.parse(options or {}))
+    return _read(labels, Path(root).expanduser().absolute(), check_data(root, options or {}))
 
 
 def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
-    if not root.is_dir():
-        problem = "is a file" if root.exists() else "does not exist"
-        raise UserError(f"The data folder {root} {problem}. Give the folder that holds the data set.")
     if labels == "none" and options.hold_out and (labelled := _labelled_training_split(root, options)):
         return labelled
     layouts = [layout for layout in all_layouts() if layout.labels == labels]

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ge2ae.encoders.importers.own_module import check_operations
+from ge2ae.encoders.names import FILE_NAME as FILE_NAME
 from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.models.architecture import ModuleArchitecture, Normalization
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
@@ -22,7 +23,6 @@ from ge2ae.utils.storage import check_format_version, write_bytes
 from ge2ae.utils.torch_files import as_safetensors
 
 FORMAT_VERSION = 1
-FILE_NAME = "encoder.safetensors"
 METADATA_KEY, CHECKSUM_KEY = "ge2ae", "ge2ae_crc32"
 
 

@@ -1,27 +1,42 @@
-"""What `--encoder` accepts: a file or run, `hf:`, `timm:`, `py:` or `random:`, each after an optional `NAME=`."""
+"""Opens the encoder that a source names."""
 
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from ge2ae.encoders.file import FILE_NAME, read_encoder
+from ge2ae.encoders.file import read_encoder
 from ge2ae.encoders.importers import huggingface, own_module, read_checkpoint_file, timm_models
-from ge2ae.encoders.options import Options, in_words, split_options, with_options
+from ge2ae.encoders.names import (
+    HF,
+    PY,
+    RANDOM,
+    TIMM,
+    absolute_source,
+    check_exists,
+    split_name,
+)
+from ge2ae.encoders.options import Options, in_words, split_options
 from ge2ae.encoders.overriding import has_untrained_embedding, overridden
 from ge2ae.encoders.stored import Provenance, StoredEncoder, check_finite, new_encoder
-from ge2ae.models.architecture import NAMED_ARCHITECTURES, ModuleArchitecture, Normalization, named_architecture
-from ge2ae.models.own_module import is_pickle
+from ge2ae.models.architecture import (
+    NAMED_ARCHITECTURES,
+    ModuleArchitecture,
+    Normalization,
+    named_architecture,
+)
 from ge2ae.utils.console import log
-from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.errors import UserError
 
-RANDOM, HF, TIMM, PY = "random:", "hf:", "timm:", "py:"
-TIMM_FOLDER = f"{TIMM}local-dir:"
+__all__ = [
+    *("HF", "PY", "RANDOM", "TIMM", "TIMM_FOLDER", "absolute_source", "assign_options", "split_name"),
+    *("encoder_in_use", "open_encoder", "twin_provenance"),
+]
 
 
 def open_encoder(source: str | os.PathLike[str]) -> StoredEncoder:
+    check_exists(os.fspath(source))
     source = absolute_source(split_name(os.fspath(source))[1])
     encoder = _read(*split_options(source))
     if encoder.guesses:
@@ -40,61 +55,6 @@ def open_encoder(source: str | os.PathLike[str]) -> StoredEncoder:
 def encoder_in_use(source: str | os.PathLike[str] | StoredEncoder) -> StoredEncoder:
     """A run hands its backbone the encoder that it has read, so that it trains the very tensors which it records."""
     return source if isinstance(source, StoredEncoder) else open_encoder(source)
-
-
-def split_name(argument: str) -> tuple[str, str]:
-    """The name on the leaderboard, and the source. A path that exists may hold `=` itself."""
-    argument, options = split_options(argument)
-    name, equals, source = argument.partition("=")
-    if equals and name and not name.startswith((RANDOM, HF, TIMM, PY)) and not Path(argument).expanduser().exists():
-        return name, with_options(source, options)
-    return _default_name(argument), with_options(argument, options)
-
-
-def assign_options(encoders: Sequence[str], arguments: Iterable[str]) -> list[str]:
-    """Put each `[NAME.]KEY=VALUE` into the encoders that it is for, and their twins. A named one wins."""
-    options = options_of_each(list(map(split_name, encoders)), arguments)
-    return [with_options(encoder, own) if own else encoder for encoder, own in zip(encoders, options, strict=True)]
-
-
-def options_of_each(encoders: Sequence[tuple[str, str]], arguments: Iterable[str]) -> list[dict[str, str]]:
-    """`encoders` are pairs of name and source."""
-    named = [(name, split_options(source)[0]) for name, source in encoders]
-    assigned: list[dict[str, str]] = [{} for _ in encoders]
-    for argument in sorted(arguments, key=lambda argument: "." in argument.partition("=")[0]):
-        target, equals, value = argument.partition("=")
-        name, _, key = target.rpartition(".")
-        if not equals:
-            raise UserError(f"--encoder-option {argument!r} has no value. Write [NAME.]KEY=VALUE.")
-        if not (sources := [source for each, source in named if name in ("", each)]):
-            known = some_of((each for each, _ in named), 20) or "none"
-            raise UserError(f"--encoder-option {target} names no encoder. They are: {known}.")
-        for own, (each, source) in zip(assigned, named, strict=True):
-            if name in ("", each) or (source.startswith(RANDOM) and source.removeprefix(RANDOM) in sources):
-                own[key] = value
-    return assigned
-
-
-def absolute_source(source: str) -> str:
-    """The same source, from any working directory."""
-    bare, options = split_options(source)
-    if options:
-        located = {"py": _absolute_function(options["py"])} if "py" in options else {}
-        return with_options(absolute_source(bare), options | located)
-    if source.startswith(PY):
-        return PY + _absolute_function(source.removeprefix(PY))
-    if source.startswith(RANDOM):
-        original = source.removeprefix(RANDOM)
-        return source if original in NAMED_ARCHITECTURES else RANDOM + absolute_source(original)
-    for prefix in (HF, TIMM_FOLDER):
-        if source.startswith(prefix) and (folder := Path(source.removeprefix(prefix)).expanduser()).is_dir():
-            return prefix + str(folder.absolute())
-    return source if source.startswith((HF, TIMM)) else str(_file_of(source).absolute())
-
-
-def _absolute_function(function: str) -> str:
-    is_file = function.rpartition(":")[0].endswith(".py") or is_pickle(function)
-    return str(Path(function).expanduser().absolute()) if is_file else function
 
 
 def _read(source: str, options: Options) -> StoredEncoder:
@@ -127,27 +87,7 @@ def _read_trained(source: str, options: Options) -> StoredEncoder:
     return overridden(encoder, options, source)
 
 
-def _default_name(source: str) -> str:
-    if source.startswith(RANDOM):
-        return RANDOM + _default_name(source.removeprefix(RANDOM))
-    if source.startswith(PY):
-        return source.rpartition(":")[2]
-    path = Path(source.removeprefix(HF).removeprefix(TIMM_FOLDER).removeprefix(TIMM)).expanduser().absolute()
-    return path.parent.name if path.name == FILE_NAME else path.name.removesuffix(".safetensors").removesuffix(".pth")
-
-
-def _file_of(source: str) -> Path:
-    path = Path(source).expanduser()
-    return path / FILE_NAME if path.is_dir() else path
-
-
 def _read_file(path: Path, options: Options) -> StoredEncoder:
-    if not path.is_file():
-        raise UserError(
-            f"The encoder {path} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
-            "py:MODULE:FUNCTION, "
-            f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
-        )
     if path.suffix == ".safetensors":
         return read_encoder(path, options.get("py"))
     return read_checkpoint_file(path, options)

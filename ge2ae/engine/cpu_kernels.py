@@ -20,12 +20,12 @@ class QuickKernels(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.packed: dict[nn.Parameter, Tensor] = {}
+        self.packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        own = {F.linear: self._linear, F.scaled_dot_product_attention: _attention}.get(func)
+        own: Any = self._linear if func is F.linear else _attention if func is F.scaled_dot_product_attention else None
         result = own(*args, **kwargs or {}) if own and torch.is_autocast_enabled("cpu") else None
         return func(*args, **kwargs or {}) if result is None else result
 

@@ -27,7 +27,7 @@ class OpenInputs:
         if self.encoder and (key := ENCODER_KEYS.get(kind)) and node.get(key) == self.source:
             node[key] = self.encoder
         if self.dataset and kind == "Ge2AEDataset":
-            node["read"] = lambda *request: self._read(*request)  # mmengine would copy a bound method's data set.
+            node["read"] = lambda *request: self.read(*request)  # mmengine would copy a bound method's data set.
         return node
 
     def _bound_value(self, value: object) -> object:
@@ -35,7 +35,7 @@ class OpenInputs:
             return type(value)(self.bound(value))  # type: ignore[call-arg]
         return type(value)(map(self._bound_value, value)) if isinstance(value, list | tuple) else value
 
-    def _read(self, labels: Labels, root: str, options: Mapping[str, object] | None) -> Dataset:
+    def read(self, labels: Labels, root: str, options: Mapping[str, object] | None) -> Dataset:
         own = self.dataset
         if own and (labels, Path(root), DataOptions.parse(options or {})) == (self.labels, own.root, own.options):
             return own

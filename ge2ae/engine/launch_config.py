@@ -1,7 +1,6 @@
 """From a resolved config, which holds for any device count, to the one that this launch runs."""
 
 import copy
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -10,9 +9,8 @@ from mmengine.dist import get_world_size
 
 from ge2ae.engine.batching import BatchPlan, plan_batches
 from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
+from ge2ae.engine.sections import BACK_ENDS, check_loggers
 from ge2ae.utils.errors import UserError
-
-BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "WandbVisBackend", "mlflow": "MLflowVisBackend"}
 
 
 def for_this_launch(resolved: Config, train: bool) -> Config:
@@ -84,9 +82,7 @@ def _check_batch_norm(cfg: Config, plan: BatchPlan) -> None:
 
 def _add_back_ends(cfg: Config) -> None:
     cfg.visualizer = {"type": "Visualizer", "vis_backends": [{"type": "LocalVisBackend"}], **cfg.get("visualizer", {})}
-    for package in cfg.log_to:
-        if find_spec(package) is None:
-            raise UserError(f"--log-to {package} needs that package. Run: pip install {package}")
+    for package in check_loggers(cfg):
         cfg.visualizer.vis_backends.append({"type": BACK_ENDS[package]})
 
 

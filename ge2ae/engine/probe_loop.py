@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 from ge2ae.data.splits import drawn_indices, held_out_indices
 from ge2ae.engine.features import Features, cached_features, compute_features
 from ge2ae.engine.frozen import image_count, safe_precision
-from ge2ae.engine.row_store import CacheLimits
+from ge2ae.engine.sections import CacheLimits
 from ge2ae.engine.tokens import Tokens
 
 ROWS_AT_ONCE = 256
@@ -42,7 +42,7 @@ class FrozenLoop(ValLoop, ABC):
     ) -> None:
         super().__init__(runner, dataloader, evaluator)
         self.fit_dataloader = runner.build_dataloader(fit_dataloader, seed=runner.seed)
-        self.limits = CacheLimits.parse(runner.cfg.get("token_cache"))
+        self.limits = CacheLimits.of(runner.cfg)
         self.shared = SharedFeatures(Path(runner.work_dir))
         #: The files that hold, or will hold, the fp32 embeddings of the training and the evaluation split.
         self.caches: tuple[Path, Path] | tuple[None, None] = (None, None)

@@ -1,38 +1,17 @@
 """Keeps a frozen encoder's tokens between the passes of a fit: in memory and then on disk, each up to a bound."""
 
-import math
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
 import torch
 from torch import Tensor
 
+from ge2ae.engine.sections import CacheLimits
 from ge2ae.utils.errors import UserError
-
-
-@dataclass(frozen=True)
-class CacheLimits:
-    """A config's `token_cache`. Both bounds are for each process, and neither changes a score."""
-
-    memory_gb: float = 2
-    disk_gb: float = 64
-    folder: str | None = None
-
-    @classmethod
-    def parse(cls, section: Mapping[str, object] | None) -> "CacheLimits":
-        try:
-            limits = msgspec.convert(vars(cls(**(section or {}))), cls)  # type: ignore[arg-type]
-        except (TypeError, msgspec.ValidationError) as error:
-            raise UserError(f"token_cache takes memory_gb, disk_gb and folder, and does not fit: {error}.") from error
-        if not (0 <= limits.memory_gb < math.inf and 0 <= limits.disk_gb < math.inf):
-            raise UserError("token_cache.memory_gb and token_cache.disk_gb must be numbers from 0 up.")
-        return limits
 
 
 class RowStore:

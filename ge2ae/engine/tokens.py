@@ -12,7 +12,8 @@ from ge2ae.engine.devices import DTYPES
 from ge2ae.engine.features import Features, gathered
 from ge2ae.engine.frozen import FrozenEncoder, check_finite_features, image_count
 from ge2ae.engine.ranks import own_count, own_share, summed
-from ge2ae.engine.row_store import CacheLimits, RowStore
+from ge2ae.engine.row_store import RowStore
+from ge2ae.engine.sections import CacheLimits
 from ge2ae.utils.console import log
 
 TRAINING, SCORED = 0, 1

@@ -30,13 +30,13 @@ class CurvesHook(Hook):
         self.losses.append(runner.message_hub.get_scalar("train/loss").current())
         interval = math.ceil(runner.max_iters / runner.accumulation / CURVE_POINTS) * runner.accumulation
         if (runner.iter + 1) % interval == 0 or self.is_last_train_iter(runner):
-            self._add("loss", (runner.iter + 1) // runner.accumulation, fmean(self.losses))
+            self.add("loss", (runner.iter + 1) // runner.accumulation, fmean(self.losses))
             self.losses.clear()
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, Any]) -> None:
         for name, score in metrics.items() if "loss" in self.curves else ():
             if isinstance(score, Real):
-                self._add(name, runner.iter // runner.accumulation, float(score))
+                self.add(name, runner.iter // runner.accumulation, float(score))
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         checkpoint["meta"]["curves"] = self.curves
@@ -45,7 +45,7 @@ class CurvesHook(Hook):
         if runner.cfg.get("resume"):
             self.curves = checkpoint.get("meta", {}).get("curves", {})
 
-    def _add(self, name: str, step: int, value: float) -> None:
+    def add(self, name: str, step: int, value: float) -> None:
         if math.isfinite(value):
             self.curves.setdefault(name, []).append([step, float(f"{value:.4g}")])
 

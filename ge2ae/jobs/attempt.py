@@ -6,8 +6,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from ge2ae.records.job_files import JobFolder, State
 from ge2ae.utils.exits import ERROR_PREFIX, STOP_SIGNALS
@@ -28,47 +29,63 @@ class Attempt:
 
     def run(self) -> State:
         """The caller holds the job's lock."""
-        self.folder.clear_state()
-        status, lines = self.run_process()
-        if (state := self.folder.state()) is None:
-            stopped = self.stop.is_set() or _signal_of(status) in STOP_SIGNALS
-            state = State("stopped") if stopped else State("failed", cause_of_failure(status, lines))
-            with suppress(Exception):  # A full disk must not hide the cause.
-                self.folder.write(state)
-        return state
+        return run_together([self])[0]
 
     def run_process(self) -> tuple[int, list[str]]:
-        """Its exit status and its lines. It writes to the log itself, so it can still save if we are killed."""
-        launcher = ["-m", "ge2ae.cli.torchrun", *self.torchrun, "--module", "--"] if self.torchrun else ["-m"]
-        command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(self.folder.out.absolute()), self.folder.name]
-        # It imports what we import, and nothing that happens to lie in the working directory.
-        job = self.folder.job()
-        python_path = dict.fromkeys([*map(os.path.abspath, sys.path), *job.python_path])
-        imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(python_path)}
-        variables = {**os.environ, **imports, "PYTHONUNBUFFERED": "1", "GE2AE_JOB": self.folder.name, **self.variables}
-        lines: list[str] = []
-        with self.folder.log.open("ab") as output, self.folder.log.open(errors="replace") as reader:
-            reader.seek(0, os.SEEK_END)
-            process = subprocess.Popen(
-                command,
-                cwd=job.directory,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
-            told = False
-            while process.returncode is None:
-                if self.stop.is_set() and not told:
-                    process.terminate()
-                    told = True
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(SECONDS_BETWEEN_LOOKS)
+        """Its exit status and its lines."""
+        status, (lines,) = _run_process([self])
+        return status, lines
+
+
+def run_together(attempts: Sequence[Attempt]) -> list[State]:
+    """In one process, which the first sets up. A job that fails ends it, and the rest get another."""
+    for attempt in attempts:
+        attempt.folder.clear_state()
+    states: list[State] = []
+    while left := attempts[len(states) :]:
+        status, logs = _run_process(left)
+        ended = list(filter(None, takewhile(bool, (attempt.folder.state() for attempt in left))))
+        states += ended
+        if unfinished := left[len(ended) :]:
+            stopped = left[0].stop.is_set() or _signal_of(status) in STOP_SIGNALS
+            state = State("stopped") if stopped else State("failed", cause_of_failure(status, logs[len(ended)]))
+            for attempt in unfinished if stopped else unfinished[:1]:
+                states.append(state)
+                with suppress(Exception):  # A full disk must not hide the cause.
+                    attempt.folder.write(state)
+    return states
+
+
+def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
+    """Its exit status and each job's lines. It writes to the logs itself, so it can still save if we are killed."""
+    first, job, names = attempts[0], attempts[0].folder.job(), [attempt.folder.name for attempt in attempts]
+    launcher = ["-m", "ge2ae.cli.torchrun", *first.torchrun, "--module", "--"] if first.torchrun else ["-m"]
+    command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(first.folder.out.absolute()), *names]
+    # It imports what we import, and nothing that happens to lie in the working directory.
+    python_path = dict.fromkeys([*map(os.path.abspath, sys.path), *job.python_path])
+    imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(python_path)}
+    variables = {**os.environ, **imports, "PYTHONUNBUFFERED": "1", "GE2AE_JOB": names[0], **first.variables}
+    logs: list[list[str]] = [[] for _ in attempts]
+    with ExitStack() as stack:
+        # Opened for appending, a log is made if it is missing, and is read from its end.
+        readers = [stack.enter_context(attempt.folder.log.open("a+", errors="replace")) for attempt in attempts]
+        output = stack.enter_context(first.folder.log.open("ab"))
+        process = subprocess.Popen(
+            command, cwd=job.directory, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+        told = False
+        while process.returncode is None:
+            if first.stop.is_set() and not told:
+                process.terminate()
+                told = True
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_BETWEEN_LOOKS)
+            for attempt, reader, lines in zip(attempts, readers, logs, strict=True):
                 for line in filter(str.strip, reader.read().splitlines()):
                     lines.append(line)
-                    if self.echo:
-                        self.echo(line)
-        return process.returncode, lines
+                    if attempt.echo:
+                        attempt.echo(line)
+    return process.returncode, logs
 
 
 def _signal_of(status: int) -> int:

@@ -10,12 +10,12 @@ import torch
 from mmengine.registry import MODELS, DefaultScope
 
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
+from ge2ae.encoders.names import RANDOM
 from ge2ae.encoders.options import identity, with_options
-from ge2ae.encoders.sources import RANDOM, open_encoder, split_name, twin_provenance
+from ge2ae.encoders.sources import open_encoder, twin_provenance
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.jobs.suite import NamedEncoder
-from ge2ae.models.architecture import ModuleArchitecture
-from ge2ae.models.own_module import is_pickle
+from ge2ae.jobs.suite import NamedEncoder, name_and_source
+from ge2ae.models.architecture import ModuleArchitecture, is_pickle
 from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.keys import refused_keys_named
 from ge2ae.recipes.plan import Plan
@@ -109,10 +109,6 @@ def _check_workers_would_agree(source: str, encoder: StoredEncoder) -> None:
             f"{source} gives another module in a new process than in this one. If you have edited its code, reload "
             "it or restart the notebook. Otherwise, make the function give the same module every time."
         )
-
-
-def name_and_source(argument: str | NamedEncoder) -> tuple[str, str]:
-    return split_name(argument) if isinstance(argument, str) else (argument.name, split_name(argument.source)[1])
 
 
 def _twin(name: str, original: BenchmarkEncoder) -> BenchmarkEncoder:

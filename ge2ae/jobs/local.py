@@ -7,10 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from ge2ae.jobs.attempt import ONE_NODE, Attempt
-from ge2ae.records.job_files import Job, JobFolder, State
+from ge2ae.jobs.attempt import ONE_NODE, Attempt, run_together
+from ge2ae.records.job_files import Job, JobFolder, State, in_groups
 from ge2ae.utils.console import log
 from ge2ae.utils.cores import SHARE_VARIABLE, usable_cores
 from ge2ae.utils.errors import Stopped, UserError
@@ -49,7 +51,7 @@ class LocalRunner:
         self.jobs, self.out, self.devices = {job.name: job for job in jobs}, out, devices
         self.tags = {job.name: f"[{number}/{len(jobs)}]" for number, job in enumerate(jobs, 1)}
         self.ended: dict[str, State] = {}
-        self.running: dict[Future[State | None], tuple[Job, list[str]]] = {}
+        self.running: dict[Future[dict[str, State]], tuple[list[Job], list[str]]] = {}
         #: When to look again at each job that another runner has.
         self.elsewhere: dict[str, float] = {}
         self.stop, self.stopped_by = threading.Event(), 0
@@ -71,7 +73,7 @@ class LocalRunner:
         log("Stopping, once the runs have saved. The same command resumes them.")
 
     def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
-        busy = {job.name for job, _ in self.running.values()}
+        busy = {job.name for group, _ in self.running.values() for job in group}
         ready = []
         for job in (job for job in self.jobs.values() if job.name not in self.ended and job.name not in busy):
             awaited = {name: self.ended.get(name) for name in job.after if name in self.jobs}
@@ -80,40 +82,50 @@ class LocalRunner:
                 JobFolder(self.out, job.name).write(self.ended[job.name])
             elif all(awaited.values()) and self.elsewhere.get(job.name, 0) <= time.monotonic():
                 ready.append(job)
-        cores = max(usable_cores() // max(min(self.devices.at_once, len(busy) + len(ready)), 1), 1)
-        for job in ready:
-            if (gpus := self.devices.take(job.devices)) is not None:
-                self.running[pool.submit(self._attempt, job, gpus, cores)] = (job, gpus)
+        groups = in_groups(ready)
+        cores = max(usable_cores() // max(min(self.devices.at_once, len(self.running) + len(groups)), 1), 1)
+        for group in groups:
+            if (gpus := self.devices.take(group[0].devices)) is not None:
+                self.running[pool.submit(self._attempt, group, gpus, cores)] = (group, gpus)
 
     def _collect(self) -> None:
         if not self.running:
             self.stop.wait(0.2)
         for future in wait(self.running, 1, FIRST_COMPLETED).done:
-            job, gpus = self.running.pop(future)
+            (group, gpus), states = self.running.pop(future), future.result()
             self.devices.give_back(gpus)
-            if state := future.result():
-                self._end(job, state)
-            else:
+            for job in group:
+                if job.name in states:
+                    self._end(job, states[job.name])
+                    continue
                 if job.name not in self.elsewhere:
                     log(f"{self.tags[job.name]} Another runner has {job.title}.")
                 self.elsewhere[job.name] = time.monotonic() + SECONDS_BEFORE_ASKING_AGAIN
 
-    def _attempt(self, job: Job, gpus: list[str], cores: int) -> State | None:
-        """`None` if another runner has the job."""
-        folder, tag = JobFolder(self.out, job.name), self.tags[job.name]
-        with lock(folder.path / "lock", wait=False) as held:
-            if not held:
-                return None
-            if (state := folder.state()) and state.status == "finished":
-                return state
-            log(f"{tag} {job.title}")
-            variables = {SHARE_VARIABLE: str(cores)}
-            variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cores // job.devices, 1)))
-            if gpus:
-                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-            torchrun = [*ONE_NODE, "--nproc-per-node", str(job.devices)] if job.devices > 1 else []
-            return Attempt(folder, torchrun, variables, lambda line: log(f"{tag}   {line}"), self.stop).run()
+    def _attempt(self, group: list[Job], gpus: list[str], cores: int) -> dict[str, State]:
+        """How each job ended, but for those that another runner has."""
+        devices, states, attempts = group[0].devices, {}, list[Attempt]()
+        variables = {SHARE_VARIABLE: str(cores)}
+        variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cores // devices, 1)))
+        if gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        torchrun = [*ONE_NODE, "--nproc-per-node", str(devices)] if devices > 1 else []
+        with ExitStack() as locks:
+            for job in group:
+                folder, tag = JobFolder(self.out, job.name), self.tags[job.name]
+                if not locks.enter_context(lock(folder.path / "lock", wait=False)):
+                    continue
+                if (state := folder.state()) and state.status == "finished":
+                    states[job.name] = state
+                else:
+                    log(f"{tag} {job.title}" + (", in the same process" if attempts else ""))
+                    attempts.append(Attempt(folder, torchrun, variables, partial(_echo, tag), self.stop))
+            return states | dict(zip((each.folder.name for each in attempts), run_together(attempts), strict=True))
 
     def _end(self, job: Job, state: State) -> None:
         self.ended[job.name] = state
         log(f"{self.tags[job.name]} {state.status.capitalize()}: {job.title}. {state.cause}".rstrip())
+
+
+def _echo(tag: str, line: str) -> None:
+    log(f"{tag}   {line}")

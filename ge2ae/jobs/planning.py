@@ -148,6 +148,8 @@ class _Planner:
                 cell=_cell(plan),
                 plan=handover.store(plan, awaits_encoder=bool(encoder and not encoder.exists)),
                 python_path=list(map(os.path.abspath, sys.path)),
+                shares=_shared_key(plan, encoder, devices) if encoder and plan.is_probe else None,
+                leads=(plan.config.model.get("backbone") or {}).get("output") == "tokens",
             )
             self.jobs[key] = self._look_up(job, final) if final else Planned(job, None)
         return self.jobs[key]
@@ -185,6 +187,10 @@ class _Planner:
 def _job_key(plan: Plan, encoder: BenchmarkEncoder | None = None) -> str:
     """Unlike the run key, it is known before the encoder has been trained."""
     return fingerprint([plan.settings | ({"encoder": encoder.identity} if encoder else {}), plan.dataset.digest])
+
+
+def _shared_key(plan: Plan, encoder: BenchmarkEncoder, devices: int) -> str:
+    return f"frozen_{fingerprint([encoder.identity, plan.dataset.digest, devices])}"
 
 
 def _changed(recipe: Config, changes: dict[str, object]) -> Config:

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
-from ge2ae.data.options import check_dataset_names, options_for
+from ge2ae.data.options import check_data, check_dataset_names, options_for
+from ge2ae.encoders.names import PY, RANDOM, check_exists, options_of_each
 from ge2ae.encoders.options import with_options
-from ge2ae.jobs.suite import NamedEncoder, Suite, Transfer, read_suite
-from ge2ae.tasks import all_tasks
+from ge2ae.jobs.suite import NamedEncoder, Suite, Transfer, name_and_source, read_suite
+from ge2ae.models.architecture import PICKLE_SUFFIX
+from ge2ae.tasks import all_tasks, find_task
+from ge2ae.tasks.methods import USUAL_METHOD, find_method
 from ge2ae.utils.errors import UserError, some_of
 from ge2ae.utils.plugins import broken_plugins
 from ge2ae.utils.storage import fingerprint
@@ -67,10 +70,6 @@ def add_encoders(
     suite: Suite, encoders: Mapping[str, EncoderInput] | Iterable[EncoderInput], options: Sequence[str], out: Path
 ) -> None:
     """`options` are for the suite's own encoders too, but not for the twins of those that it pre-trains."""
-    from ge2ae.encoders.importers.own_module import under_lasting_name
-    from ge2ae.encoders.sources import PY, RANDOM, options_of_each
-    from ge2ae.jobs.encoders import name_and_source
-
     pairs, live = list(map(name_and_source, suite.encoders)), set()
     for name, encoder in encoders.items() if isinstance(encoders, Mapping) else ((None, each) for each in encoders):
         if not isinstance(encoder, str | os.PathLike):
@@ -87,8 +86,27 @@ def add_encoders(
     suite.encoders = []
     for name, source in pairs:
         own = {} if source in twins else next(assigned)
-        lasting = f"{PY}{under_lasting_name(Path(source.removeprefix(PY)), own)}" if source in live else source
+        lasting = _lasting(source, own) if source in live else source
         suite.encoders.append(NamedEncoder(name, with_options(lasting, own)))
+
+
+def check_request(suite: Suite, overrides: Mapping[str, object]) -> None:
+    """See `recipes.preflight`."""
+    from ge2ae.recipes.preflight import check_overrides
+
+    suite.check()
+    configs = [step.config or find_method(step.method or USUAL_METHOD).config for step in suite.pretrain]
+    for step in suite.tasks:
+        task = find_task(step.kind)
+        configs += [step.config or task.preset(suite.preset)] if task.presets else []
+        configs += [task.preset("smoke")] if task.presets and suite.preset == "smoke" else []
+    check_overrides(configs, overrides)
+    for each in (*suite.pretrain, *suite.tasks):
+        check_data(suite.root(each), each.data_options)
+    twins = {RANDOM + step.name for step in suite.pretrain}
+    for _, source in map(name_and_source, suite.encoders):
+        if source not in twins:
+            check_exists(source)
 
 
 def live_source(module: object, path: Path) -> str:
@@ -96,7 +114,6 @@ def live_source(module: object, path: Path) -> str:
     from torch import nn
 
     from ge2ae.encoders.importers.own_module import write_pickle
-    from ge2ae.encoders.sources import PY
 
     if not isinstance(module, nn.Module):
         raise UserError(f"An encoder is given as {type(module).__name__}. Give a source, or an nn.Module.")
@@ -104,7 +121,11 @@ def live_source(module: object, path: Path) -> str:
     return f"{PY}{path.absolute()}"
 
 
-def _file_name(name: str) -> str:
-    from ge2ae.models.own_module import PICKLE_SUFFIX
+def _lasting(source: str, options: Mapping[str, str]) -> str:
+    from ge2ae.encoders.importers.own_module import under_lasting_name
 
+    return f"{PY}{under_lasting_name(Path(source.removeprefix(PY)), options)}"
+
+
+def _file_name(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[:40]}_{fingerprint(name)[:8]}{PICKLE_SUFFIX}"

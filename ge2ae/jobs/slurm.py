@@ -8,8 +8,8 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from submitit import JobEnvironment, SlurmExecutor
 from submitit.core.utils import FailedJobError
 from submitit.helpers import DelayedSubmission, clean_env
 
-from ge2ae.jobs.attempt import ONE_NODE, Attempt
+from ge2ae.jobs.attempt import ONE_NODE, Attempt, run_together
 from ge2ae.leaderboard.publishing import write_leaderboards
-from ge2ae.records.job_files import Job, JobFolder, State
+from ge2ae.records.job_files import Job, JobFolder, State, in_groups
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.locks import lock
@@ -30,6 +30,7 @@ SECONDS_BETWEEN_POLLS = 10
 #: How long before the time limit a run is told to save.
 WARNING_SECONDS = 300
 MOST_REQUEUES = 1000
+ID_NAME = "slurm_id"
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,11 @@ class Cluster:
 class SlurmTask:
     """What runs on each node of a job. Only the first node's notes how the job ended."""
 
-    def __init__(self, folder: JobFolder, baseline: str | None) -> None:
-        self.folder, self.baseline = folder, baseline
+    #: The jobs that follow in the same process. A task that an older release queued has none.
+    others: Sequence[JobFolder] = ()
+
+    def __init__(self, folder: JobFolder, baseline: str | None, others: Sequence[JobFolder] = ()) -> None:
+        self.folder, self.baseline, self.others = folder, baseline, others
 
     def __call__(self) -> None:
         slurm, devices = JobEnvironment(), self.folder.job().devices
@@ -90,11 +94,14 @@ class SlurmTask:
         """On pre-emption or at the time limit: wait for the run to save, and then be requeued."""
         self.attempt.stop.set()
         self.outcome.result()
-        return DelayedSubmission(SlurmTask(self.folder, self.baseline))
+        return DelayedSubmission(SlurmTask(self.folder, self.baseline, self.others))
 
     def _run(self) -> bool:
-        with lock(self.folder.path / "lock", wait=True):
-            finished = self.attempt.run().status == "finished"
+        attempts = [replace(self.attempt, folder=folder) for folder in (self.folder, *self.others)]
+        with ExitStack() as locks:
+            for attempt in attempts:
+                locks.enter_context(lock(attempt.folder.path / "lock", wait=True))
+            finished = all(state.status == "finished" for state in run_together(attempts))
         write_leaderboards(self.folder.out, self.baseline)
         return finished
 
@@ -109,18 +116,25 @@ def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | Non
     ids: dict[str, str] = {}
     with lock(out / ".submitting", wait=True), _outside_any_job():
         queue = _queue()
+        missing = []
         for job in jobs:
             folder = JobFolder(out.absolute(), job.name)
-            noted = folder.path / "slurm_id"
-            if noted.is_file() and queue.get(known := noted.read_text()) == job.name:
+            noted = folder.path / ID_NAME
+            if noted.is_file() and queue.get(known := noted.read_text(), "") in (job.name, job.shares):
                 ids[job.name] = known
                 log(f"In the queue already as {known}: {job.title}")
             elif (state := folder.state()) is None or state.status != "finished":
                 folder.clear_state()
-                awaited = [ids[name] for name in job.after if name in ids]
-                ids[job.name] = _submit(job, SlurmTask(folder, baseline), cluster, awaited)
-                write_text(noted, ids[job.name])
-                log(f"Submitted as {ids[job.name]}: {job.title}")
+                # Only the first node would learn which job of a process has failed.
+                missing.append(job if cluster.nodes(job.devices) == 1 else replace(job, shares=None))
+        for group in in_groups(missing):
+            first, *others = folders = [JobFolder(out.absolute(), job.name) for job in group]
+            awaited = [ids[name] for name in group[0].after if name in ids]
+            number = _submit(group[0], SlurmTask(first, baseline, others), cluster, awaited)
+            for job, folder in zip(group, folders, strict=True):
+                ids[job.name] = number
+                write_text(folder.path / ID_NAME, number)
+                log(f"Submitted as {number}: {job.title}")
     return ids
 
 
@@ -172,7 +186,7 @@ def _submit(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> 
     per_node = job.devices // nodes
     executor = SlurmExecutor(task.folder.path / "slurm", max_num_timeout=MOST_REQUEUES)
     executor.update_parameters(
-        job_name=job.name,
+        job_name=job.shares or job.name,
         nodes=nodes,
         ntasks_per_node=1,
         cpus_per_task=cluster.cpus_per_device * per_node,

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ge2ae.encoders.names import split_name
 from ge2ae.recipes.placeholders import leaves
 from ge2ae.recipes.shipped import find_file, shipped_configs
 from ge2ae.utils.errors import UserError, some_of
@@ -69,6 +70,10 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         names = [step.name for step in self.pretrain]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise UserError(f"Several pre-training steps are named {some_of(twice)}. Give each its own name.")
+
+
+def name_and_source(argument: str | NamedEncoder) -> tuple[str, str]:
+    return split_name(argument) if isinstance(argument, str) else (argument.name, split_name(argument.source)[1])
 
 
 def read_suite(name: str) -> Suite:

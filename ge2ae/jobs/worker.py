@@ -1,82 +1,37 @@
-"""The process of one job: `python -m ge2ae.jobs.worker OUT NAME`, alone or as each rank under torchrun."""
+"""The process of one or more jobs: `python -m ge2ae.jobs.worker OUT NAME...`, alone or as each rank under torchrun."""
 
+import gc
 import os
 import sys
-from datetime import timedelta
+from collections.abc import Sequence
 from pathlib import Path
 
-from ge2ae.compat.distributed import join_process_group
-
-from ge2ae.engine.ranks import on_main
-from ge2ae.jobs.run_index import FEATURES, RunIndex
-from ge2ae.recipes import handover, sweep
-from ge2ae.recipes.configs import from_literal
-from ge2ae.recipes.plan import Plan, plan_run
-from ge2ae.records.job_files import Job, JobFolder, State
-from ge2ae.runs import run
-from ge2ae.utils.console import log
-from ge2ae.utils.errors import Diverged, UserError
+from ge2ae.records.job_files import JobFolder
 from ge2ae.utils.exits import exit_status
-from ge2ae.utils.grid_search import widened
-from ge2ae.utils.storage import fingerprint
+from ge2ae.utils.imports import import_openmmlab
 
 
-def work(folder: JobFolder) -> None:
-    launcher = "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none"
-    join_process_group(launcher, timedelta(hours=6))  # Rank 0 may wait for features that another job computes.
-    job = folder.job()
-    trials = [_finished(JobFolder(folder.out, name)) for name in job.trials]
-    plan = _plan_of(job)
-    if job.widens:
-        state = _widen(plan, trials, folder.out, launcher)
-    elif trials:  # The job that widened the grid holds all of its scores.
-        scores = trials[-1].scores or [trial.score for trial in trials]
-        state = _run(plan.with_tuning(sweep.choice(plan.config, scores, trials[-1].rates)), folder.out, launcher)
-    else:
-        state = _run(plan, folder.out, launcher)
-    on_main(lambda: folder.write(state))
+def work(folder: JobFolder, others: Sequence[JobFolder] = ()) -> None:
+    """`others` follow in turn, each with its own log, and get the encoder, data and features that are open by then."""
+    import_openmmlab()
+    from ge2ae.jobs.running import JobRunner
+
+    runner = JobRunner(folder.out)
+    runner.run(folder)
+    for other in others:
+        _write_to(other.log)
+        gc.unfreeze()  # A runner lies in cycles, which keep its model on the device.
+        gc.collect()
+        runner.run(other)
 
 
-def _plan_of(job: Job) -> Plan:
-    config = from_literal(job.recipe)
-    if job.plan:
-        return handover.take_over(config, job.plan)
-    # An older release has queued it, with its recipe alone.
-    if job.widens:
-        return plan_run(sweep.trial(config, config.swept_rates[0]))
-    return plan_run(sweep.tuned(config, [0.0] * len(config.swept_rates)) if job.trials else config)
-
-
-def _run(plan: Plan, out: Path, launcher: str) -> State:
-    path = on_main(lambda: RunIndex(out).folder(plan))
-    try:
-        score = run.train(plan, path, True, launcher, wait=True, features=out / FEATURES).headline
-        if score is None and plan.task.metrics:
-            raise UserError(f"The evaluator gave none of the metrics of the {plan.task.kind} task. See the log.")
-    except Diverged:
-        if not plan.is_trial:
-            raise
-        log("This rate diverged, so it will not be chosen.")
-        score = None
-    return State("finished", run_key=plan.run_key, score=score)
-
-
-def _widen(trial: Plan, trials: list[State], out: Path, launcher: str) -> State:
-    def score_of(rate: float) -> float | None:
-        log(f"The best rate so far is at an edge of the grid, so {rate:g} is tried too.")
-        return _run(trial.with_tuning(sweep.trial_of(rate)), out, launcher).score
-
-    grid, scores = trial.config.swept_rates, [state.score for state in trials]
-    rates, scores = widened(grid, scores, sweep.RATE_STEP, score_of, trial.task.higher_is_better)
-    return State("finished", run_key=fingerprint([state.run_key for state in trials]), rates=rates, scores=scores)
-
-
-def _finished(trial: JobFolder) -> State:
-    state = trial.state()
-    if state is None or state.status != "finished":
-        raise UserError(f"The trial {trial.path} has not finished. Run the benchmark again.")
-    return state
+def _write_to(log: Path) -> None:
+    with log.open("ab") as file:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            os.dup2(file.fileno(), stream.fileno())
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: work(JobFolder(Path(sys.argv[1]), sys.argv[2]))))
+    first, *rest = (JobFolder(Path(sys.argv[1]), name) for name in sys.argv[2:])
+    sys.exit(exit_status(lambda: work(first, rest)))

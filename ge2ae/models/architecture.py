@@ -9,6 +9,8 @@ from ge2ae.utils.limits import LARGEST_DIMENSION, MOST_MLP_RATIO, MOST_STAGES
 
 Grid = tuple[int, int]
 
+PICKLE_SUFFIX = ".pkl"
+
 #: What dense heads get from every encoder.
 STRIDES = (4, 8, 16, 32)
 
@@ -233,3 +235,7 @@ def native_size(architecture: Architecture) -> int:
 
 def as_grid(size: int | Grid) -> Grid:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def is_pickle(function: str) -> bool:
+    return function.endswith(PICKLE_SUFFIX) and "/" in function

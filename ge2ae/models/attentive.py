@@ -69,4 +69,5 @@ class AttentiveHead(FittedHead, ClsHead):
         self.epochs, self.min_steps, self.batch_size, self.weight_decay = epochs, min_steps, batch_size, weight_decay
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
-        return Probes(self.queries, self.values, self.weight, self.bias).logits(feats[-1], self.mean, self.std)[0]
+        mean, std, *probe = map(self.get_buffer, self.fitted)
+        return Probes(*probe).logits(feats[-1], mean, std)[0]

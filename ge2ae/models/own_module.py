@@ -15,14 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ge2ae.models.architecture import ModuleArchitecture, Normalization
+from ge2ae.models.architecture import ModuleArchitecture, Normalization, is_pickle
 from ge2ae.models.encoder import Encoder
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.randomness import caller_random_state_kept
 from ge2ae.utils.storage import fingerprint
-
-PICKLE_SUFFIX = ".pkl"
 
 
 class ModuleEncoder(Encoder):
@@ -92,10 +90,6 @@ def build_module(function: str) -> nn.Module:
         raise UserError(f"py:{function} returns {type(module).__name__}. It must return an nn.Module.")
     module.cpu().float().eval()  # Many OpenMMLab backbones return nothing from `eval`.
     return module
-
-
-def is_pickle(function: str) -> bool:
-    return function.endswith(PICKLE_SUFFIX) and "/" in function
 
 
 def _call(function: str) -> object:

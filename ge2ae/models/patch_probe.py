@@ -17,6 +17,8 @@ class PatchHead(FittedHead):
     fitted = ("weight", "bias")
     setting = "L2 penalty"
     align_corners = False
+    weight: Tensor
+    bias: Tensor
 
     def __init__(
         self, num_classes: int, penalties: float | Sequence[float], max_patches: int, max_iterations: int = 200

@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import ge2ae.compat  # noqa: F401
 
@@ -178,7 +178,7 @@ class FewShotHead(ProbeHead):
 
 def checked_grid(name: str, values: object) -> list[float]:
     """One value, or several, in rising order."""
-    listed = list(values) if isinstance(values, list | tuple) and values else [values]
+    listed: list[Any] = list(values) if isinstance(values, list | tuple) and values else [values]
     for value in listed:
         check_positive(name, value)
     return sorted(set(listed))

@@ -7,9 +7,10 @@ from pathlib import Path
 from ge2ae.encoders import exporters
 from ge2ae.encoders.exporters import to_onnx
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
+from ge2ae.encoders.names import split_name
 from ge2ae.encoders.options import split_options
 from ge2ae.encoders.overriding import as_trained
-from ge2ae.encoders.sources import open_encoder, split_name
+from ge2ae.encoders.sources import open_encoder
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import ViTArchitecture
 from ge2ae.models.vit import ViT

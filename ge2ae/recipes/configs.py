@@ -1,4 +1,4 @@
-"""Finding, reading and writing configs."""
+"""Loading, overriding and writing configs."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -12,51 +12,27 @@ from mmengine import Config
 from mmengine.utils import import_modules_from_strings
 
 from ge2ae.recipes import placeholders
-from ge2ae.recipes.keys import check_override, readers
+from ge2ae.recipes.config_files import SHIPPED_BASE, read_config, unresolved
+from ge2ae.recipes.keys import readers
 from ge2ae.recipes.protocol import ADJUSTED
-from ge2ae.recipes.shipped import find_file, shipped_configs
+from ge2ae.recipes.top_keys import check_override
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import write_text
+
+__all__ = ["SHIPPED_BASE", "as_literal", "from_literal", "load_config", "override", "unresolved", "write_config"]
 
 HEADER = f"""\
 # The resolved config of this run. `tools/dist_train.sh config.py N --work-dir NEW` repeats it on N devices.
 # The keys in `{placeholders.FILLED}` and `{ADJUSTED}` are worked out again then; to change one, take it off its list.
 """
-#: A config names shipped ones to build on under this key, since it cannot know where they are installed.
-SHIPPED_BASE = "ge2ae_base"
 
 
 def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """Read a file, or a shipped config by its path in `mm_configs/`. A resolved one is a recipe again."""
-    if (path := find_file(name)) is None:
-        raise UserError(f"The config {name} does not exist. Those that ship are in {shipped_configs()}.")
-    try:
-        content = unresolved(_on_shipped_bases(Config.fromfile(path).to_dict()))
-    except Exception as error:  # A config is the user's Python, and may raise anything.
-        raise UserError(f"The config {path} cannot be read: {error!r}.") from error
-    if "model" not in content:
-        raise UserError(f"The config {path} defines no model. Give a whole config, not a base of one.")
-    cfg = Config(content)
+    cfg = read_config(name)
     override([cfg], overrides or {})
     return cfg
-
-
-def unresolved(content: dict[str, Any]) -> dict[str, Any]:
-    """In place: the recipe behind a resolved config."""
-    placeholders.assign(content, content.pop(placeholders.FILLED, {}))
-    placeholders.remove(content, content.pop(ADJUSTED, []))
-    return content
-
-
-def _on_shipped_bases(content: dict[str, Any]) -> dict[str, Any]:
-    if not (names := content.pop(SHIPPED_BASE, None)):
-        return content
-    merged = Config()
-    for name in [names] if isinstance(names, str) else names:
-        merged.merge_from_dict(Config.fromfile(shipped_configs() / name).to_dict())
-    merged.merge_from_dict(content)
-    return merged.to_dict()
 
 
 def override(recipes: Sequence[Config], overrides: Mapping[str, Any]) -> None:

@@ -2,8 +2,8 @@
 
 from mmengine import Config
 
-from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.sources import open_encoder
+from ge2ae.engine.inputs import OpenInputs
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.job_files import StoredPlan
 from ge2ae.tasks import find_task
@@ -15,13 +15,17 @@ def store(plan: Plan, awaits_encoder: bool) -> StoredPlan:
     return StoredPlan(*facts, plan.encoder.kind if plan.encoder else None, awaits_encoder)
 
 
-def take_over(config: Config, stored: StoredPlan) -> Plan:
-    """An input that has changed since would give a score under a name and in a table that are not its own."""
+def take_over(config: Config, stored: StoredPlan, earlier: Plan | None = None) -> Plan:
+    """An input that has changed since would give a score under a name and in a table that are not its own.
+
+    What the `earlier` plan has open is not opened again.
+    """
+    inputs = earlier.inputs if earlier else OpenInputs()
     task, settings = find_task(config.task), stored.settings
-    dataset = read_dataset(task.labels, config.data_root, config.data_options)
+    dataset = inputs.read(task.labels, config.data_root, config.data_options)
     if dataset.digest != stored.data_digest:
         raise UserError(f"{dataset.root} has changed since this job was planned. Run the benchmark again.")
-    encoder = open_encoder(config.encoder) if config.encoder else None
+    encoder = inputs.encoder if config.encoder == inputs.source else config.encoder and open_encoder(config.encoder)
     if encoder and stored.awaits_encoder:
         settings = settings | {"encoder": encoder.content_hash}
     if encoder and (encoder.kind, encoder.content_hash) != (stored.encoder_kind, settings["encoder"]):

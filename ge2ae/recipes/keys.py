@@ -1,36 +1,24 @@
-"""The one judge of a config's keys: which component reads each, and what to say of one that nothing reads.
+"""Which component reads each key below the top of a config, and what to say of one that nothing reads.
 
-mmengine ignores an unknown key at the top, and meets one below it only after the run's wait in a queue.
+mmengine would meet such a key only after the run's wait in a queue.
 """
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Any
 
 from mmengine import Config
 from mmengine.registry import DATASETS, LOOPS, MODELS, OPTIMIZERS, PARAM_SCHEDULERS, DefaultScope, Registry
-from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
-from ge2ae.engine.row_store import CacheLimits
+from ge2ae.engine.sections import check_operational
 from ge2ae.models.probes import FittedHead
-from ge2ae.recipes.placeholders import leaves
-from ge2ae.recipes.protocol import INPUTS, OPERATIONAL_SECTIONS
+from ge2ae.recipes.top_keys import likely_meant
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import UserError, some_of
 
-#: The top-level keys that we or mmengine's runner read, whether a recipe has them or not.
-OPTIONAL_KEYS = (
-    *INPUTS,
-    *OPERATIONAL_SECTIONS,
-    *inspect.signature(Runner.__init__).parameters,
-    *("find_unused_parameters", "model_wrapper_cfg", "sync_bn", "compile", "activation_checkpointing"),
-    *("efficient_conv_bn_eval", "effective_batch_size", "eval_crop_ratio", "min_batch_norm_images"),
-    *("protocol_name", "keep_classifier", "by_size", "vit"),
-)
 LOADERS = ("train_dataloader", "val_dataloader")
 #: The sections that mmengine hands whole to the constructor which their `type` names.
 REGISTRIES = {
@@ -50,21 +38,13 @@ REFUSED_KEY = re.compile(
 )
 
 
-def check_override(key: str, recipes: Sequence[Config]) -> None:
-    """A config may have names of its own at the top, but `--cfg-options epochs=3` would change nothing."""
-    if key.partition(".")[0] not in {*OPTIONAL_KEYS, *(name for recipe in recipes for name in recipe)}:
-        paths = dict.fromkeys(path for recipe in recipes for path, _ in leaves(recipe.to_dict()))
-        cure = _likely_meant(key, paths) or "docs/recipes.md lists the usual ones."
-        raise UserError(f"Nothing reads the config key {key!r}. {cure}")
-
-
 def check_keys(config: Config) -> None:
     """Each component's keys against its signature."""
-    CacheLimits.parse(config.get("token_cache"))
+    check_operational(config)
     for path, node, constructor in _constructors(config):
         accepted = _accepted(constructor)
         if accepted is not None and (unread := sorted(node.keys() - {*accepted, *BUILDER_KEYS})):
-            cure = _likely_meant(unread[0], accepted, f"{path}.") or f"It takes: {some_of(accepted, 20)}."
+            cure = likely_meant(unread[0], accepted, f"{path}.") or f"It takes: {some_of(accepted, 20)}."
             reader = node.get("type", "DataLoader")
             raise UserError(f"The config has {path}.{unread[0]}, which {reader} does not take. {cure}")
         if isinstance(constructor, type) and issubclass(constructor, FittedHead):  # It checks its values, at no cost.
@@ -136,12 +116,6 @@ def _accepted(constructor: Callable[..., object]) -> list[str] | None:
     """`None` if it takes any."""
     parameters = inspect.signature(constructor).parameters
     return None if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else list(parameters)
-
-
-def _likely_meant(key: str, known: Collection[str], prefix: str = "") -> str:
-    alike = [name for name in known if name.endswith((f".{key}", f"_{key}"))]
-    alike = alike or get_close_matches(key, known, n=1 if prefix else 3)
-    return f"Did you mean {some_of((prefix + name for name in alike), 3)}?" if alike else ""
 
 
 def _words_present(node: Any, words: list[str]) -> int:

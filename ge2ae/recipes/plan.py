@@ -15,10 +15,11 @@ from ge2ae.data.dataset import Dataset
 from ge2ae.data.options import dataset_name
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import is_held_out
-from ge2ae.encoders.sources import absolute_source, open_encoder, split_name
+from ge2ae.encoders.names import absolute_source, split_name
+from ge2ae.encoders.sources import open_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
-from ge2ae.models.own_module import is_pickle
+from ge2ae.models.architecture import is_pickle
 from ge2ae.recipes import placeholders, shots
 from ge2ae.recipes.adjustments import LEVELS, adjustments_for
 from ge2ae.recipes.changes import recipe_changes

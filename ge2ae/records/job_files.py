@@ -1,5 +1,6 @@
 """A job's folder, `OUT/jobs/NAME/`: what is to run, and how its last try ended. Nothing here imports torch."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,8 @@ from ge2ae.utils.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 JOBS, JOB_NAME, STATE_NAME = "jobs", "job.json", "state.json"
+#: Each job of a process keeps a few files open.
+MOST_SHARING = 64
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,19 @@ class Job:
     plan: StoredPlan | None = None
     #: Where the planning process found modules, for a user's own code on a cluster's nodes.
     python_path: list[str] = field(default_factory=list)
+    #: The same for all probes of one encoder and data set, which run in one process.
+    shares: str | None = None
+    #: Its pass over the images serves those others too, so it runs before them.
+    leads: bool = False
+
+
+def in_groups(jobs: Iterable[Job]) -> list[list[Job]]:
+    """The jobs of each process, in the order in which it runs them."""
+    sharing: dict[str, list[Job]] = {}
+    for job in jobs:
+        sharing.setdefault(job.shares or job.name, []).append(job)
+    ordered = (sorted(group, key=lambda job: not job.leads) for group in sharing.values())
+    return [group[start : start + MOST_SHARING] for group in ordered for start in range(0, len(group), MOST_SHARING)]
 
 
 @dataclass(frozen=True)

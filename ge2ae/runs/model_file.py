@@ -14,7 +14,7 @@ from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import checksum, describe, from_description
 from ge2ae.encoders.keys import take
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.own_module import PICKLE_SUFFIX, is_pickle
+from ge2ae.models.architecture import PICKLE_SUFFIX, is_pickle
 from ge2ae.models.probes import FittedHead
 from ge2ae.recipes.configs import as_literal, from_literal
 from ge2ae.recipes.plan import Plan

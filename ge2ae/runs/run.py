@@ -10,17 +10,22 @@ from typing import Any
 from ge2ae.compat.distributed import join_process_group
 
 from mmengine import Config
+from mmengine.model import BaseModel
 
 from ge2ae.data.options import dataset_name
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.file import write_encoder
+from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
+from ge2ae.engine.encoder_watch import WatchHook
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.launch_config import for_this_launch
 from ge2ae.engine.probe_loop import FrozenLoop, SharedFeatures
 from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.engine.sections import Watch
 from ge2ae.engine.watching import OutcomesHook, SamplesHook
+from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.configs import write_config
 from ge2ae.recipes.keys import check_keys, refused_keys_named
 from ge2ae.recipes.plan import START_DIGEST, Plan
@@ -94,6 +99,8 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
     runner.run_details = checkpoints.details_to_store(plan) | (layout.for_checkpoints() if layout else {})
     for hook in (*behaviour.hooks(model), *(() if plan.is_trial else (samples, outcomes))):
         runner.register_hook(hook)
+    if plan.task.makes_encoder:
+        runner.register_hook(_watch_hook(plan, behaviour, model))
     scores = behaviour.run(runner)
     trained = behaviour.trained_encoder(model, plan)
     record, per_image = make_record(plan, runner, scores, path, trained), outcomes.from_all_ranks(runner)
@@ -111,6 +118,16 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
 
     on_main(write)
     return record
+
+
+def _watch_hook(plan: Plan, behaviour: Behaviour, model: BaseModel) -> WatchHook:
+    def so_far() -> StoredEncoder:
+        """As the frozen tasks would read it."""
+        encoder = behaviour.trained_encoder(model, plan)
+        assert encoder is not None
+        return encoder.resampling(antialias_rule(encoder))
+
+    return WatchHook(Watch.of(plan.config), so_far, plan.dataset, plan.image_size)
 
 
 def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none") -> Record:

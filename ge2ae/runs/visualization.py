@@ -6,6 +6,7 @@ from mmengine.structures import BaseDataElement
 
 from ge2ae.data.drawing import THRESHOLD
 from ge2ae.data.images import sample_rgb
+from ge2ae.engine.encoder_watch import WATCHED
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.result import CURVES_NAME, FORMAT_VERSION, SAMPLES_NAME
@@ -33,7 +34,7 @@ def write_visualizations(
 
 def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:
     if "loss" in measured:
-        curves = {"loss": measured["loss"]}
+        curves = {name: measured[name] for name in ("loss", *WATCHED) if name in measured}
         for name in task.metrics:
             points = measured.get(task.metric(name).key, [])
             curves[name] = [[step, float(f"{task.in_unit(name, score):.4g}")] for step, score in points]

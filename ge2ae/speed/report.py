@@ -7,17 +7,15 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
-from ge2ae.engine.devices import DTYPES, choose_precision, device_name
+from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.resources import memory_errors_explained
 from ge2ae.recipes.configs import load_config
 from ge2ae.recipes.keys import refused_keys_named
 from ge2ae.speed import pipelines, steps, transfer
-from ge2ae.speed.timing import matrix_product_rate, peak_bytes, time_in_turns
+from ge2ae.speed.timing import FORMAT_VERSION, hardware, matrix_product_rate, peak_bytes, time_in_turns
 from ge2ae.tasks import PRETRAIN
-from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UserError
 
-FORMAT_VERSION = 1
 PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
 #: Each is the paper's on a GPU. A CPU would need minutes for a few steps of detection at that size.
 DENSE_SIZES = {"mask-rcnn": {"cuda": 1024, "cpu": 512}, "upernet": {"cuda": 512, "cpu": 512}}
@@ -46,8 +44,7 @@ def measure(settings: Settings) -> dict[str, Any]:
         raise UserError(f"Only pre-training's time is estimated, and {settings.recipe} is another task's config.")
     precision = choose_precision(settings.precision)
     batch_size = settings.batch_size or (128 if torch.cuda.is_available() else 16)
-    hardware = {"device": device_name(), "cores": usable_cores(), "threads": torch.get_num_threads()}
-    report: dict[str, Any] = {"format_version": FORMAT_VERSION, "hardware": hardware, "torch": torch.__version__}
+    report: dict[str, Any] = {"format_version": FORMAT_VERSION, "hardware": hardware(), "torch": torch.__version__}
     report |= {"arch": settings.arch, "batch_size": batch_size, "precision": precision, "rounds": settings.rounds}
     with refused_keys_named(), memory_errors_explained():
         report["steps"] = _steps(recipe, batch_size, precision, settings.rounds)
@@ -75,11 +72,11 @@ def as_text(report: dict[str, Any]) -> str:
     def rates(entry: dict[str, float]) -> str:
         return f"{entry['median']:9.2f} images/s ({entry['lowest']:.2f} to {entry['highest']:.2f})"
 
-    hardware, estimate = report["hardware"], report["estimate"]
+    machine, estimate = report["hardware"], report["estimate"]
     return "\n".join(
         [
-            f"ViT-{report['arch']}, batch {report['batch_size']}, {report['precision']}, on {hardware['device']} with "
-            f"{hardware['threads']} threads: medians and ranges of {report['rounds']} rounds.",
+            f"ViT-{report['arch']}, batch {report['batch_size']}, {report['precision']}, on {machine['device']} with "
+            f"{machine['threads']} threads: medians and ranges of {report['rounds']} rounds.",
             "\nOptimiser steps",
             *(f"  {name:22}{rates(step)}, peak {step['peak_gb']:.2f} GB" for name, step in report["steps"].items()),
             "\nInput pipeline, on one core",

@@ -10,8 +10,12 @@ import torch
 from mmengine.device import get_device
 from torch.profiler import ProfilerActivity, profile
 
+from ge2ae.engine.devices import device_name
 from ge2ae.utils.console import Progress
+from ge2ae.utils.cores import usable_cores
 
+#: Of the reports.
+FORMAT_VERSION = 1
 WARM_UPS = 2
 Action = Callable[[], object]
 
@@ -30,6 +34,10 @@ class Timing:
             "lowest": items / max(self.seconds),
             "highest": items / min(self.seconds),
         }
+
+
+def hardware() -> dict[str, object]:
+    return {"device": device_name(), "cores": usable_cores(), "threads": torch.get_num_threads()}
 
 
 def time_in_turns(

@@ -1,0 +1,126 @@
+"""A table of kNN and linear scores from a cold start: `ge2ae benchmark` against the script that a user would write."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ge2ae.data import synthetic
+from ge2ae.data.images import sample_image
+from ge2ae.data.options import check_data, dataset_name
+from ge2ae.data.reading import read_dataset
+from ge2ae.data.splits import evenly_spaced
+from ge2ae.encoders.names import HF, absolute_source
+from ge2ae.encoders.sources import open_encoder
+from ge2ae.engine.devices import choose_precision, default_workers
+from ge2ae.models.architecture import native_size
+from ge2ae.records.result import FILE_NAME, read_record
+from ge2ae.speed.timing import FORMAT_VERSION, hardware, time_in_turns
+from ge2ae.utils.errors import UserError
+
+KINDS = ("knn", "linear")
+#: For each script: its precision, and the name of our speed as a multiple of its own.
+SCRIPTS = {"script_fp32": ("float32", "frozen_table"), "script_bf16": ("bfloat16", "frozen_table_vs_bf16")}
+
+
+def measure(encoder: str, data: Path | None, images: int, rounds: int, precision: str) -> dict[str, Any]:
+    """Half of the `images` train and half are scored. Without `data`, they are generated."""
+    if not encoder.startswith(HF) or "?" in encoder:
+        raise UserError(f"The script loads its encoder with transformers. Give hf:ORG/NAME or hf:DIR, not {encoder}.")
+    if find_spec("transformers") is None:
+        raise UserError("The script that we are timed against needs transformers. Run: pip install transformers")
+    if data:
+        check_data(data, {})
+    stored = open_encoder(source := absolute_source(encoder))  # So no timed process has to download it.
+    scores: dict[str, dict[str, float]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        root = _copied(data, images, Path(scratch, "data")) if data else _generated(images, Path(scratch))
+        count = sum(1 for _ in root.glob("*/*/*"))
+        common = {"name": source.removeprefix(HF), "root": str(root), "size": native_size(stored.architecture)}
+        common |= {"mean": stored.normalization.mean, "std": stored.normalization.std, "workers": default_workers()}
+
+        def script(name: str) -> None:
+            arguments = json.dumps(common | {"dtype": SCRIPTS[name][0]})
+            scores[name] = json.loads(_run("-P", str(Path(__file__).with_name("plain_script.py")), arguments))
+
+        def ours() -> None:
+            nonlocal used
+            scores["ge2ae"], used = _benchmark(source, root, precision, Path(tempfile.mkdtemp(dir=scratch)))
+
+        used, scripts = precision, list(SCRIPTS) if choose_precision("auto") == "bf16" else ["script_fp32"]
+        actions = {"ge2ae": ours, **{name: partial(script, name) for name in scripts}}
+        timed = time_in_turns("tables, round", actions, rounds, warm_ups=0)
+    runs = {
+        name: {"seconds": timing.median, "all_seconds": timing.seconds, **scores[name]}
+        for name, timing in timed.items()
+    }
+    ratios = {
+        ratio: statistics.median(a / b for a, b in zip(timed[name].seconds, timed["ge2ae"].seconds, strict=True))
+        if name in timed
+        else None
+        for name, (_, ratio) in SCRIPTS.items()
+    }
+    report = {"format_version": FORMAT_VERSION, "hardware": hardware(), "torch": torch.__version__, "encoder": encoder}
+    report |= {"data": dataset_name(data) if data else "synthetic shapes", "images": count, "precision": used}
+    return report | {"rounds": rounds, "frozen": runs, "ratios": ratios}
+
+
+def as_text(report: dict[str, Any]) -> str:
+    return "\n".join(
+        [
+            f"{report['encoder']} on {report['images']:,} images of {report['data']}, from a cold start on "
+            f"{report['hardware']['device']} with {report['hardware']['threads']} threads. Ours ran in "
+            f"{report['precision']}.\n",
+            *(
+                f"  {name:22}{run['seconds']:9.1f} s   kNN {run['knn']:.2f}   linear {run['linear']:.2f}"
+                for name, run in report["frozen"].items()
+            ),
+            "\nOur speed as a multiple of the script's",
+            *(f"  {name:22}{ratio:9.2f}" for name, ratio in report["ratios"].items() if ratio),
+        ]
+    )
+
+
+def _benchmark(source: str, root: Path, precision: str, out: Path) -> tuple[dict[str, float], str]:
+    """The scores, and the precision of the features. Positions are resampled as transformers does it."""
+    flags = [f"--encoder={source}", "--encoder-option=antialias=false", f"--precision={precision}", f"--out={out}"]
+    _run("-m", "ge2ae", "benchmark", *flags, *(f"--task={kind}:{root}" for kind in KINDS))
+    records = list(map(read_record, sorted(out.glob(f"runs/*/{FILE_NAME}"))))
+    return {record.task: record.metrics["top1"] for record in records}, records[0].hardware.precision
+
+
+def _run(*arguments: str) -> str:
+    variables = os.environ | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([sys.executable, *arguments], env=variables, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError("A timed process failed:\n" + "\n".join(done.stderr.strip().splitlines()[-5:]))
+    return done.stdout
+
+
+def _generated(images: int, folder: Path) -> Path:
+    half = max(images // 2, len(synthetic.CORNERS))
+    return synthetic.generate(folder, {"train": half, "val": half})["classes"]
+
+
+def _copied(data: Path, images: int, folder: Path) -> Path:
+    """Evenly spaced images of any layout, as the class folders that the script reads. Files are linked."""
+    dataset = read_dataset("classes", data)
+    assert dataset.eval is not None
+    for name, split in (("train", dataset.train), ("val", dataset.eval)):
+        for number, sample in enumerate(evenly_spaced(split.samples, max(images // 2, 1))):
+            for each in ("train", "val"):  # The script numbers the classes of each split on its own.
+                (folder / each / f"{sample['gt_label']:06}").mkdir(parents=True, exist_ok=True)
+            path = folder / name / f"{sample['gt_label']:06}" / str(number)
+            if "rgb" in sample:
+                sample_image(sample).save(path.with_suffix(".png"))
+            else:
+                path.with_suffix(Path(sample["img_path"]).suffix).symlink_to(sample["img_path"])
+    return folder
