@@ -215,7 +215,7 @@ def test_embed_and_preprocess_give_the_features_that_knn_scores(encoder_file, tm
         pixels = noise(index, 90)[: 41 + 7 * index, : 90 - 9 * index]
         save_image(tmp_path / "data" / ("train", "train", "val")[index // 2] / "ab"[index % 2] / f"{index}.png", pixels)
     inputs = ["--encoder", encoder_file, "--data-root", tmp_path / "data", "--work-dir", tmp_path / "run"]
-    assert command("train", "classification/knn_quick.py", *inputs) == 0
+    assert command("train", "classification/knn_quick.py", *inputs, "--precision", "fp32") == 0
     paths, encoder = images_in(tmp_path / "data/train"), ge2ae.load_encoder(encoder_file)
     embeddings = torch.from_numpy(ge2ae.embed(encoder_file, paths))
     bank = load_file(tmp_path / "run/model.safetensors")["fitted.head.bank"]

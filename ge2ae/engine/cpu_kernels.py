@@ -1,5 +1,6 @@
-"""Faster kernels for any frozen encoder under bf16 autocast, on a CPU that computes in bf16."""
+"""What makes any frozen encoder faster on a CPU."""
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,21 @@ from torch.overrides import TorchFunctionMode
 
 #: Beyond this the scores no longer fit the cache, and the fused kernel wins.
 MOST_TOKENS = 512
+#: glibc's `M_TRIM_THRESHOLD` and `M_MMAP_THRESHOLD`, in bytes. The second can be no higher.
+MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
+
+
+def keep_freed_memory() -> None:
+    """glibc returns a layer's activations to the system, and the next layer then pays for fresh pages."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in MALLOC_OPTIONS.items():
+            mallopt(option, value)
 
 
 class QuickKernels(TorchFunctionMode):
-    """Within it, a linear layer's weight is cast and laid out for oneDNN once, and attention is two plain products.
+    """For bf16 autocast: a linear layer's weight is cast and laid out for oneDNN once, and attention is two products.
 
-    The weights must not change while the object lives.
+    It needs a CPU that computes in bf16. The weights must not change while the object lives.
     """
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.engine.cpu_kernels import QuickKernels
+from ge2ae.engine.cpu_kernels import QuickKernels, keep_freed_memory
 from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.ranks import highest
 from ge2ae.utils.console import Progress, log
@@ -21,7 +21,7 @@ TRIAL_IMAGES = 8
 #: The most that rounding may move the features, as a share of their spread over images. See `docs/frozen.md`.
 MOST_ROUNDING = 0.08
 #: On a CPU, larger batches no longer fit the cache.
-CPU_PIXELS_AT_ONCE = 16 * 224**2
+CPU_PIXELS_AT_ONCE = 8 * 224**2
 
 
 class Encoded(NamedTuple):
@@ -37,6 +37,8 @@ class FrozenEncoder:
         self.model, self.precision = model.eval(), precision
         is_native_on_cpu = get_device() == "cpu" and precision == choose_precision("auto") == "bf16"
         self.kernels = QuickKernels() if is_native_on_cpu else nullcontext()
+        if get_device() == "cpu":
+            keep_freed_memory()
 
     @torch.no_grad()
     def encode(self, batch: object) -> Encoded:

@@ -23,7 +23,7 @@ from ge2ae.encoders.sources import open_encoder
 from ge2ae.engine.devices import choose_precision, default_workers
 from ge2ae.models.architecture import native_size
 from ge2ae.records.result import FILE_NAME, read_record
-from ge2ae.speed.timing import FORMAT_VERSION, hardware, time_in_turns
+from ge2ae.speed.timing import FORMAT_VERSION, Action, hardware, time_in_turns
 from ge2ae.utils.errors import UserError
 
 KINDS = ("knn", "linear")
@@ -40,7 +40,7 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
     if data:
         check_data(data, {})
     stored = open_encoder(source := absolute_source(encoder))  # So no timed process has to download it.
-    scores: dict[str, dict[str, float]] = {}
+    found: dict[str, dict[str, object]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         root = _copied(data, images, Path(scratch, "data")) if data else _generated(images, Path(scratch))
         count = sum(1 for _ in root.glob("*/*/*"))
@@ -49,18 +49,16 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
 
         def script(name: str) -> None:
             arguments = json.dumps(common | {"dtype": SCRIPTS[name][0]})
-            scores[name] = json.loads(_run("-P", str(Path(__file__).with_name("plain_script.py")), arguments))
+            found[name] = json.loads(_run("-P", str(Path(__file__).with_name("plain_script.py")), arguments))
 
         def ours() -> None:
-            nonlocal used
-            scores["ge2ae"], used = _benchmark(source, root, precision, Path(tempfile.mkdtemp(dir=scratch)))
+            found["ge2ae"] = _benchmark(source, root, precision, Path(tempfile.mkdtemp(dir=scratch)))
 
-        used, scripts = precision, list(SCRIPTS) if choose_precision("auto") == "bf16" else ["script_fp32"]
-        actions = {"ge2ae": ours, **{name: partial(script, name) for name in scripts}}
+        scripts = list(SCRIPTS) if choose_precision("auto") == "bf16" else ["script_fp32"]
+        actions: dict[str, Action] = {"ge2ae": ours, **{name: partial(script, name) for name in scripts}}
         timed = time_in_turns("tables, round", actions, rounds, warm_ups=0)
     runs = {
-        name: {"seconds": timing.median, "all_seconds": timing.seconds, **scores[name]}
-        for name, timing in timed.items()
+        name: {"seconds": timing.median, "all_seconds": timing.seconds, **found[name]} for name, timing in timed.items()
     }
     ratios = {
         ratio: statistics.median(a / b for a, b in zip(timed[name].seconds, timed["ge2ae"].seconds, strict=True))
@@ -69,7 +67,7 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
         for name, (_, ratio) in SCRIPTS.items()
     }
     report = {"format_version": FORMAT_VERSION, "hardware": hardware(), "torch": torch.__version__, "encoder": encoder}
-    report |= {"data": dataset_name(data) if data else "synthetic shapes", "images": count, "precision": used}
+    report |= {"data": dataset_name(data) if data else "synthetic shapes", "images": count}
     return report | {"rounds": rounds, "frozen": runs, "ratios": ratios}
 
 
@@ -78,7 +76,7 @@ def as_text(report: dict[str, Any]) -> str:
         [
             f"{report['encoder']} on {report['images']:,} images of {report['data']}, from a cold start on "
             f"{report['hardware']['device']} with {report['hardware']['threads']} threads. Ours ran in "
-            f"{report['precision']}.\n",
+            f"{report['frozen']['ge2ae']['precision']}.\n",
             *(
                 f"  {name:22}{run['seconds']:9.1f} s   kNN {run['knn']:.2f}   linear {run['linear']:.2f}"
                 for name, run in report["frozen"].items()
@@ -89,12 +87,12 @@ def as_text(report: dict[str, Any]) -> str:
     )
 
 
-def _benchmark(source: str, root: Path, precision: str, out: Path) -> tuple[dict[str, float], str]:
+def _benchmark(source: str, root: Path, precision: str, out: Path) -> dict[str, object]:
     """The scores, and the precision of the features. Positions are resampled as transformers does it."""
     flags = [f"--encoder={source}", "--encoder-option=antialias=false", f"--precision={precision}", f"--out={out}"]
     _run("-m", "ge2ae", "benchmark", *flags, *(f"--task={kind}:{root}" for kind in KINDS))
     records = list(map(read_record, sorted(out.glob(f"runs/*/{FILE_NAME}"))))
-    return {record.task: record.metrics["top1"] for record in records}, records[0].hardware.precision
+    return {"precision": records[0].hardware.precision, **{each.task: each.metrics["top1"] for each in records}}
 
 
 def _run(*arguments: str) -> str:

@@ -11,6 +11,7 @@ from mmengine.registry import HOOKS
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.models.fourier import FourierFilter
 from ge2ae.models.losses import focal_frequency
+from ge2ae.tasks import find_task
 from tests.support import ge2ae, record, tool
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -64,5 +65,16 @@ def test_each_task_trains_stops_and_resumes(config, labels, length, precision, s
 def test_each_task_trains_over_nccl(config, labels, length, shapes, encoder_file, tmp_path):
     count = min(torch.cuda.device_count(), 2)
     tool("dist_train.sh", config, count, *arguments(shapes[labels], encoder_file, tmp_path, length), gpus=count)
+    hardware = record(tmp_path)["hardware"]
+    assert (hardware["devices"], hardware["device"]) == (count, torch.cuda.get_device_name())
+
+
+@pytest.mark.parametrize("kind", ["knn", "few-shot", "linear", "attentive", "linear-seg"])
+def test_each_probe_runs_over_nccl_with_its_tokens_on_disk(kind, shapes, encoder_file, tmp_path):
+    task, count = find_task(kind), min(torch.cuda.device_count(), 2)
+    inputs = ["--encoder", encoder_file, "--data-root", shapes[task.labels], "--work-dir", tmp_path]
+    tool(
+        "dist_train.sh", task.preset("quick"), count, *inputs, "--cfg-options", "token_cache.memory_gb=1e-5", gpus=count
+    )
     hardware = record(tmp_path)["hardware"]
     assert (hardware["devices"], hardware["device"]) == (count, torch.cuda.get_device_name())

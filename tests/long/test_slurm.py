@@ -28,6 +28,7 @@ def test_transfers_wait_for_a_pre_training_that_is_requeued_and_resumes(shapes, 
         """
     )
     command = ["benchmark", "suite.toml", f"--task=knn:{shapes['classes']}", f"--task=finetune:{shapes['classes']}"]
+    command += [f"--task=linear:{shapes['classes']}"]
     command += ["--out", out := tmp_path / "the out", "--slurm", f"--slurm-option=partition={PARTITION}"]
     command += ["--slurm-option=gpus_per_node=0", "--slurm-option=cpus_per_device=1"]
     assert ge2ae(*command, "--no-wait") == 0
@@ -36,15 +37,17 @@ def test_transfers_wait_for_a_pre_training_that_is_requeued_and_resumes(shapes, 
     subprocess.run(["scancel", "--signal=USR2", (job / "slurm_id").read_text()], check=True)  # As before pre-emption.
 
     assert ge2ae(*command) == 0
-    assert capsys.readouterr().err.count("In the queue already") == 3
+    assert capsys.readouterr().err.count("In the queue already") == 4
     log = (job / "log.txt").read_text()
     (saved,) = (line.removeprefix("Saved ") for line in log.splitlines() if line.startswith("Saved "))
     assert f"Resuming from {saved}" in log
     assert [record(folder)["trained_steps"] for folder in out.glob("runs/pretrain_*")] == [400]
     rows = json.loads((out / "leaderboard.json").read_text())["rows"]
-    assert [(row["encoder"], row["task"]) for row in rows] == [(ODD_NAME, "knn"), (ODD_NAME, "finetune")]
+    assert [(row["encoder"], row["task"]) for row in rows if row["metric"] == "top1"] == [
+        (ODD_NAME, k) for k in ("knn", "linear", "finetune")
+    ]
     scripts = [path.read_text() for path in out.glob("jobs/*/slurm/*_submission.sh")]
-    assert (len(scripts), any("$(touch" in script for script in scripts)) == (3, False)
+    assert (len(scripts), any("$(touch" in script for script in scripts)) == (3, False)  # The probes share one.
     assert not (tmp_path / "injected").exists()
 
 

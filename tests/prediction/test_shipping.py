@@ -21,6 +21,9 @@ SIDE = 64
 RUNS = {
     "knn": ("classification/knn_quick.py", "classes"),
     "linear": ("classification/linear_quick.py", "classes"),
+    "few-shot": ("classification/few-shot_quick.py", "classes"),
+    "attentive": ("classification/attentive_smoke.py", "classes"),
+    "linear-seg": ("segmentation/linear-seg_quick.py", "masks"),
     "finetune": ("classification/finetune_smoke.py", "classes"),
     "upernet": ("segmentation/upernet_smoke.py", "masks"),
     "semantic-fpn": ("segmentation/semantic-fpn_smoke.py", "masks"),
@@ -67,7 +70,7 @@ def run_onnx(path, images):
     return session.run(None, {"images": batch.astype(np.float32)}), facts
 
 
-@pytest.mark.parametrize("task", ["knn", "linear", "finetune"])
+@pytest.mark.parametrize("task", ["knn", "few-shot", "linear", "attentive", "finetune"])
 def test_it_gives_its_own_score_and_what_predict_writes(task, shipped, shapes, tmp_path):
     folder, paths = shipped(task), sorted(shapes["classes"].glob("val/*/*.png"))
     found = load_model(folder)(paths)
@@ -79,7 +82,7 @@ def test_it_gives_its_own_score_and_what_predict_writes(task, shipped, shapes, t
     assert load_model(folder)([Image.open(paths[0])]) == [{**found[0], "image": None}]
 
 
-@pytest.mark.parametrize("task", ["knn", "linear", "finetune"])
+@pytest.mark.parametrize("task", ["knn", "few-shot", "linear", "attentive", "finetune"])
 def test_an_onnx_classifier_agrees(task, shipped, photographs, tmp_path):
     assert ge2ae("export", shipped(task), "--format", "onnx", "--keep-head", "--out", tmp_path / "m.onnx") == 0
     (scores,), facts = run_onnx(tmp_path / "m.onnx", photographs)
@@ -88,7 +91,7 @@ def test_an_onnx_classifier_agrees(task, shipped, photographs, tmp_path):
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("task", ["upernet", "semantic-fpn"])
+@pytest.mark.parametrize("task", ["linear-seg", "upernet", "semantic-fpn"])
 def test_an_onnx_segmenter_agrees(task, shipped, photographs, tmp_path):
     assert ge2ae("export", shipped(task), "--format", "onnx", "--keep-head", "--out", tmp_path / "m.onnx") == 0
     (_, segments), _ = run_onnx(tmp_path / "m.onnx", photographs)
@@ -101,6 +104,7 @@ def test_an_onnx_segmenter_agrees(task, shipped, photographs, tmp_path):
     ("task", "kind", "encoder"),
     [
         *((task, kind, ()) for task in ("linear", "finetune") for kind in ("timm", "hf")),
+        ("few-shot", "timm", ()),
         ("linear", "timm", ("random:timm:test_resnet",)),
     ],
 )
@@ -126,6 +130,7 @@ def test_an_export_says_what_it_leaves_out_or_cannot_hold(shipped, tmp_path, cap
     for task, kind, flags, status, message in (
         ("linear", "timm", [], 0, "is left out; see --keep-head"),
         ("knn", "timm", ["--keep-head"], 2, "only a linear classifier"),
+        ("attentive", "timm", ["--keep-head"], 2, "only a linear classifier"),
         ("upernet", "hf", ["--keep-head"], 2, "Try --format onnx"),
     ):
         assert ge2ae("export", shipped(task), "--format", kind, "--out", tmp_path / task, *flags) == status

@@ -26,6 +26,17 @@ def test_it_reports_each_ratio_of_the_medians_that_it_measured(capsys):
     assert min(step["peak_gb"] for step in report["steps"].values()) > 0
 
 
+def test_the_frozen_table_times_the_same_scores_as_the_script(shapes, encoder_file, tmp_path, capsys):
+    assert ge2ae("export", encoder_file, "--format", "hf", "--out", tmp_path) == 0
+    capsys.readouterr()
+    inputs = ["--encoder", f"hf:{tmp_path}", "--data", shapes["classes"], "--images", 24]
+    assert ge2ae("speed", "--frozen", "--json", "--precision", "fp32", *inputs) == 0
+    report = json.loads(capsys.readouterr().out)
+    ours, script = report["frozen"]["ge2ae"], report["frozen"]["script_fp32"]
+    assert (ours["knn"], ours["linear"]) == pytest.approx((script["knn"], script["linear"]), abs=1e-3)
+    assert (report["images"], report["ratios"]["frozen_table"]) == (12 + 9, script["seconds"] / ours["seconds"])
+
+
 def test_the_literal_baseline_has_as_many_parameters_as_ours():
     recipe = load_config("pretrain/ge2ae_own-images.py", {"model.backbone.arch": "micro", "image_size": 32})
     with DefaultScope.overwrite_default_scope("mmpretrain"):

@@ -1,0 +1,57 @@
+"""The probes of one encoder and data set share a process and a pass."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.support import ge2ae, record
+
+pytestmark = pytest.mark.slow
+
+#: It notes the process and the size of each batch of real images. The planner's trials are blank or of one image.
+COUNTING = """
+import os, pathlib, torch
+
+class Counting(torch.nn.Conv2d):
+    def forward(self, images):
+        if "OMP_NUM_THREADS" in os.environ and images.shape[2] == 24:
+            with pathlib.Path(__file__).with_name("passes").open("a") as file:
+                print(os.getpid(), len(images), file=file)
+        return super().forward(images)
+
+def build():
+    return Counting(3, 8, 8, 8)
+"""
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_four_tasks_and_their_seeds_embed_each_image_once(devices, shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "counting.py").write_text(COUNTING)
+    tasks = [f"--task={kind}:{shapes['classes']}" for kind in ("knn", "few-shot", "linear", "attentive")]
+    flags = ["--seeds", 2, "--devices", devices, "--precision", "fp32", "--data-option", "shots=2"]
+    options = ["--cfg-options", "image_size=24", "eval_crop_ratio=1", "model.head.min_steps=5"]
+    out = tmp_path / "out"
+    encoder = f"py:{tmp_path / 'counting.py'}:build"
+    assert ge2ae("benchmark", "--encoder", encoder, *tasks, "--out", out, *flags, *options) == 0
+    passes = [line.split() for line in (tmp_path / "passes").read_text().splitlines()]
+    assert len({process for process, _ in passes}) == devices
+    assert sum(int(images) for _, images in passes) == 16 + 9 + (devices - 1)  # Ranks even out by a repeat.
+    records = list(map(record, out.glob("runs/*")))
+    assert Counter(each["task"] for each in records) == {"knn": 1, "linear": 1, "few-shot": 2, "attentive": 2}
+    for job in out.glob("jobs/*"):
+        assert (log := (job / "log.txt").read_text()).count("Log: ") == 1
+        assert log.count(f"{job.name.partition('_')[0]} on shapes-classes") == 1
+
+
+def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_path):
+    steps = {"knn": "", "few-shot": "options.val_cfg.fit_dataloader.dataset.limit = 1", "linear": ""}
+    tables = (f'[[tasks]]\nkind = "{kind}"\ndata = "{shapes["classes"]}"\n{line}\n' for kind, line in steps.items())
+    (tmp_path / "suite.toml").write_text("".join(tables))
+    assert ge2ae("benchmark", tmp_path / "suite.toml", "--encoder", encoder_file, "--out", tmp_path / "out") == 2
+    states = {
+        path.parent.name.split("_")[0]: json.loads(path.read_text()) for path in tmp_path.glob("out/*/*/state.json")
+    }
+    assert [states[kind]["status"] for kind in steps] == ["finished", "failed", "finished"]
+    assert "all of one class" in states["few-shot"]["cause"]

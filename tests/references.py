@@ -1,0 +1,44 @@
+"""Frozen protocols written out plainly on scikit-learn, with none of our probes' code."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix
+from sklearn.preprocessing import StandardScaler
+
+
+def patch_truth(mask, side, ignored):
+    """The commonest label of each of side × side patches, or -1 where most pixels have none."""
+    rows, columns = (((np.arange(size) + 0.5) * side / size).astype(int) for size in mask.shape)
+    labels = []
+    for row in range(side):
+        for column in range(side):
+            pixels = mask[np.ix_(rows == row, columns == column)].ravel()
+            known = pixels[pixels != ignored]
+            labels.append(np.bincount(known).argmax() if 2 * len(known) >= len(pixels) else -1)
+    return np.array(labels)
+
+
+def linear_segmentation(patches_of, train, scored, penalty, size, ignored=255):
+    """The mIoU over pixels. `patches_of` takes a Pillow image to (patches, width). A split is pairs of paths."""
+
+    def read(pairs):
+        images = (Image.open(image).convert("RGB").resize((size, size), Image.BICUBIC) for image, _ in pairs)
+        return [patches_of(image) for image in images], [np.array(Image.open(mask)) for _, mask in pairs]
+
+    features, masks = read(train)
+    side = round(len(features[0]) ** 0.5)
+    features, labels = np.concatenate(features), np.concatenate([patch_truth(mask, side, ignored) for mask in masks])
+    features, labels = features[labels >= 0].astype(np.float64), labels[labels >= 0]
+    scaler = StandardScaler().fit(features)
+    classifier = LogisticRegression(C=1 / penalty, max_iter=2000, tol=1e-6).fit(scaler.transform(features), labels)
+    truth, predicted = [], []
+    for patches, mask in zip(*read(scored), strict=True):
+        logits = torch.from_numpy(classifier.decision_function(scaler.transform(patches))).T.reshape(1, -1, side, side)
+        best = F.interpolate(logits, mask.shape, mode="bilinear")[0].argmax(0).numpy()
+        truth.append(mask[mask != ignored])
+        predicted.append(classifier.classes_[best][mask != ignored])
+    confusion = confusion_matrix(np.concatenate(truth), np.concatenate(predicted))
+    return 100 * np.mean(confusion.diagonal() / (confusion.sum(0) + confusion.sum(1) - confusion.diagonal()))
