@@ -102,6 +102,24 @@ Models:
     Config: mm_configs/pretrain/ablations/no-pixel-decoder_vit-base_800e_in1k.py
     Metadata: {Training Data: ImageNet-1k}
   # classification
+  - Name: attentive_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/attentive_224px.py
+  - Name: attentive_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/attentive_quick.py
+  - Name: attentive_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/attentive_smoke.py
+  - Name: few-shot_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/few-shot_224px.py
+  - Name: few-shot_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/few-shot_quick.py
+  - Name: few-shot_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/few-shot_smoke.py
   - Name: finetune_100e_fine-grained
     In Collection: Ge2-AE
     Config: mm_configs/classification/finetune_100e_fine-grained.py
@@ -169,6 +187,15 @@ Models:
     Config: mm_configs/detection/mask-rcnn_vit-large_lsj-100e_coco.py
     Metadata: {Training Data: COCO}
   # segmentation
+  - Name: linear-seg_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/linear-seg_224px.py
+  - Name: linear-seg_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/linear-seg_quick.py
+  - Name: linear-seg_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/segmentation/linear-seg_smoke.py
   - Name: upernet_multi-scale_160k_ade20k
     In Collection: Ge2-AE
     Config: mm_configs/segmentation/upernet_multi-scale_160k_ade20k.py

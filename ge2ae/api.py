@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.imports import import_openmmlab
+from ge2ae.utils.imports import import_openmmlab, importing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -68,9 +68,9 @@ def evaluate(
     if not encoders:
         planned.check()
     add_encoders(planned, encoders, _texts(encoder_options), folder := Path(out).expanduser())
-    check_request(planned, cfg_options or {})
-    from ge2ae.jobs.slurm import Cluster
-
+    with importing():
+        check_request(planned, cfg_options or {})
+        from ge2ae.jobs.slurm import Cluster
     cluster = None if slurm is None else Cluster.parse(_texts(slurm))
 
     import_openmmlab()
@@ -104,8 +104,10 @@ def pretrain(
     `docs/pretraining.md` has the defaults.
     """
     from ge2ae.data.options import check_dataset_names, options_for
-    from ge2ae.recipes import preflight
     from ge2ae.tasks.methods import find_method
+
+    with importing():
+        from ge2ae.recipes import preflight
 
     check_dataset_names([Path(each) for each in (images, watch) if each], _texts(data_options))
     flags = {

@@ -46,6 +46,7 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
         count = sum(1 for _ in root.glob("*/*/*"))
         common = {"name": source.removeprefix(HF), "root": str(root), "size": native_size(stored.architecture)}
         common |= {"mean": stored.normalization.mean, "std": stored.normalization.std, "workers": default_workers()}
+        common["pooling"] = getattr(stored.architecture, "pooling", "mean")
 
         def script(name: str) -> None:
             arguments = json.dumps(common | {"dtype": SCRIPTS[name][0]})

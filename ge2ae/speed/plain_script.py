@@ -18,7 +18,7 @@ from transformers import AutoModel
 
 @torch.inference_mode()
 def main(
-    name: str, root: str, dtype: str, size: int, mean: list[float], std: list[float], workers: int
+    name: str, root: str, dtype: str, size: int, mean: list[float], std: list[float], pooling: str, workers: int
 ) -> dict[str, float]:
     device, number_type = "cuda" if torch.cuda.is_available() else "cpu", getattr(torch, dtype)
     model = AutoModel.from_pretrained(name, dtype=number_type).to(device).eval()
@@ -27,10 +27,14 @@ def main(
     resize = transforms.Resize(size, transforms.InterpolationMode.BICUBIC)
     steps = [resize, transforms.CenterCrop(size), transforms.ToTensor(), transforms.Normalize(mean, std)]
 
+    def pool(tokens: torch.Tensor) -> torch.Tensor:
+        patches = tokens[:, 1 + getattr(model.config, "num_register_tokens", 0) :]
+        return (tokens[:, 0] if pooling == "cls" else patches.mean(1)).float().cpu()
+
     def embed(split: str) -> tuple[np.ndarray, list[int]]:
         folder = ImageFolder(Path(root, split), transforms.Compose(steps), allow_empty=True)
         batches = (images.to(device, number_type) for images, _ in DataLoader(folder, 32, num_workers=workers))
-        return torch.cat([model(x).last_hidden_state[:, 0].float().cpu() for x in batches]).numpy(), folder.targets
+        return torch.cat([pool(model(x).last_hidden_state) for x in batches]).numpy(), folder.targets
 
     train, val = embed("train"), embed("val")
     neighbours = min(20, len(train[1]))

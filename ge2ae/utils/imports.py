@@ -3,15 +3,23 @@
 import gc
 import importlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-def import_openmmlab() -> None:
-    """The garbage collector would take a third of its time, and some of its modules draw Python's random numbers."""
+@contextmanager
+def importing() -> Iterator[None]:
+    """The garbage collector would take a third of the time, and some modules draw Python's random numbers."""
     state, was_collecting = random.getstate(), gc.isenabled()
     gc.disable()
     try:
-        importlib.import_module("ge2ae.plugin")
+        yield
     finally:
         random.setstate(state)
         if was_collecting:
             gc.enable()
+
+
+def import_openmmlab() -> None:
+    with importing():
+        importlib.import_module("ge2ae.plugin")

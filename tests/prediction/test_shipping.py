@@ -40,7 +40,8 @@ def shipped(shapes, encoder_file, tmp_path_factory):
             (config, labels), home = RUNS[task], tmp_path_factory.mktemp("home")
             source = encoder if isinstance(encoder, str) else shutil.copy(encoder, home)
             inputs = ["--encoder", source, "--data-root", shutil.copytree(shapes[labels], home / "data")]
-            assert ge2ae("train", config, *inputs, "--work-dir", home / "run", f"--cfg-options=image_size={SIDE}") == 0
+            options = [f"image_size={SIDE}", *(["eval_crop_ratio=1"] if task == "few-shot" else [])]  # No graph crops.
+            assert ge2ae("train", config, *inputs, "--work-dir", home / "run", "--cfg-options", *options) == 0
             folders[task, encoder] = tmp_path_factory.mktemp("shipped")
             for name in ("result.json", "model.safetensors"):
                 shutil.move(home / "run" / name, folders[task, encoder])

@@ -220,6 +220,5 @@ def test_fp32_features_are_never_taken_from_a_run_in_bf16(data, encoder_file, tm
         run.train(plan, tmp_path / precision, features=tmp_path)
     exact = torch.from_numpy(embed(encoder_file, sorted(data["classes"].glob("train/*/*.png"))))
     torch.testing.assert_close(load_file(plan.feature_files(tmp_path)[0])["vectors"], exact)
-    assert (
-        1e-4 < (next(iter(fitted(tmp_path / "bf16").values())) - exact / exact.norm(dim=1)[:, None]).abs().max() < 0.05
-    )
+    rounded = fitted(tmp_path / "bf16")["fitted.head.bank"]
+    assert 1e-4 < (rounded - exact / exact.norm(dim=1)[:, None]).abs().max() < 0.05
