@@ -1,6 +1,6 @@
 """Keeps the study's records and its tables in step.
 
-python results/update.py SUITE OUT   copies the records of a study suite that has run into OUT, and then
+python results/update.py SUITE OUT   copies the records of a suite that has run into OUT, and then
 python results/update.py             writes the tables in docs/study.md again
 """
 

@@ -1,4 +1,4 @@
-"""The study's page says what its committed records say."""
+"""The manual says what the committed records say."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from results.update import BLOCK, PAGE, with_current_tables
 from tests.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
-RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")})
+RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"published"})
 
 
 @pytest.mark.slow
@@ -62,8 +62,20 @@ def test_the_readme_repeats_the_scores_of_the_records(suite, task):
     assert f"{top1('ge2ae-norm-pix')} for Ge²-AE, {top1('mae-norm-pix')} for MAE and {top1('untrained')}" in readme
 
 
+@pytest.mark.parametrize(
+    ("task", "metric", "runs", "reported", "margin"),
+    [("few-shot", "top1", 5, 77.02, 1.0), ("linear", "mean_class_accuracy", 1, 99.6, 0.3)],
+)
+def test_the_published_scores_are_met_and_stated_as_recorded(task, metric, runs, reported, margin):
+    scores = [record.metrics[metric] for record in records_of("published", task, "dinov2-s")]
+    assert (len(scores), mean(scores)) == (runs, pytest.approx(reported, abs=margin))
+    ours = f"{mean(scores):.2f}" + (f" ± {stdev(scores):.2f}" if runs > 1 else "")
+    for page in ("README.md", "docs/frozen.md"):
+        assert f"| {ours} | {reported} |" in (ROOT / page).read_text()
+
+
 def test_the_records_come_with_no_paths_and_no_pictures():
-    files = [path for name in RUN for path in (RESULTS / name).rglob("*") if path.is_file()]
+    files = [path for name in (*RUN, "published") for path in (RESULTS / name).rglob("*") if path.is_file()]
     assert {path.name for path in files} == {"result.json"}
     assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ge2ae.analysis import KINDS
 from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
 from ge2ae.data.options import check_data
-from ge2ae.encoders.names import assign_options, check_exists
+from ge2ae.encoders.names import assign_options, check_run_or_encoder_exists
 from ge2ae.utils.console import log
 
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     encoders = assign_options(args.encoder, args.encoder_option)
     options = data_options(args, args.images) if args.images else {}
     for encoder in encoders:
-        check_exists(encoder)
+        check_run_or_encoder_exists(encoder)
     if args.images and args.kind != "filters":
         check_data(args.images, options)
     from ge2ae.analysis.figures import analyze

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ge2ae.data.options import DataOptions, check_dataset_names, options_for
-from ge2ae.encoders.names import assign_options, check_exists, split_name
+from ge2ae.encoders.names import assign_options, check_run_or_encoder_exists
 from ge2ae.encoders.options import OPTIONS
 from ge2ae.utils.console import is_first_rank
 from ge2ae.utils.errors import UserError
@@ -55,10 +55,8 @@ def with_encoder_options(args: argparse.Namespace, encoder: str | None) -> str |
 
 
 def model_argument(args: argparse.Namespace, model: str) -> str:
-    """An encoder or a finished run's folder. That of a frozen task holds no encoder file."""
-    source = with_encoder_options(args, model) or model
-    if not Path(split_name(model)[1]).expanduser().is_dir():
-        check_exists(source)
+    """An encoder or a finished run's folder."""
+    check_run_or_encoder_exists(source := with_encoder_options(args, model) or model)
     return source
 
 

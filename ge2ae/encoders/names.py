@@ -83,6 +83,12 @@ def check_exists(argument: str) -> None:
         )
 
 
+def check_run_or_encoder_exists(argument: str) -> None:
+    """The folder of a frozen task's run holds no encoder file."""
+    if not Path(split_options(split_name(argument)[1])[0]).expanduser().is_dir():
+        check_exists(argument)
+
+
 def _default_name(source: str) -> str:
     if source.startswith(RANDOM):
         return RANDOM + _default_name(source.removeprefix(RANDOM))

@@ -13,7 +13,9 @@ from ge2ae.encoders.names import (
     PY,
     RANDOM,
     TIMM,
+    TIMM_FOLDER,
     absolute_source,
+    assign_options,
     check_exists,
     split_name,
 )
@@ -30,8 +32,17 @@ from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 
 __all__ = [
-    *("HF", "PY", "RANDOM", "TIMM", "TIMM_FOLDER", "absolute_source", "assign_options", "split_name"),
-    *("encoder_in_use", "open_encoder", "twin_provenance"),
+    "HF",
+    "PY",
+    "RANDOM",
+    "TIMM",
+    "TIMM_FOLDER",
+    "absolute_source",
+    "assign_options",
+    "encoder_in_use",
+    "open_encoder",
+    "split_name",
+    "twin_provenance",
 ]
 
 

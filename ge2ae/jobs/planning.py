@@ -158,6 +158,7 @@ class _Planner:
         folder = self.runs.folder(plan)
         if record := self.runs.record(plan):
             warn_of_changed_plugins(record.versions, folder)
+            _warn_of_other_precision(plan, record, folder)
             if plan.task.makes_encoder and not (folder / ENCODER_NAME).is_file():
                 raise UserError(
                     f"{folder} has lost its {ENCODER_NAME}. Delete its result.json to have it written again."
@@ -187,6 +188,13 @@ class _Planner:
 def _job_key(plan: Plan, encoder: BenchmarkEncoder | None = None) -> str:
     """Unlike the run key, it is known before the encoder has been trained."""
     return fingerprint([plan.settings | ({"encoder": encoder.identity} if encoder else {}), plan.dataset.digest])
+
+
+def _warn_of_other_precision(plan: Plan, record: Record, folder: Path) -> None:
+    """The run key leaves the precision out, so that a run can resume on other hardware."""
+    asked, used = plan.config.get("precision", "auto"), record.hardware.precision
+    if asked not in ("auto", used) and (plan.is_probe or plan.config.get("train_cfg")):
+        log(f"Warning: {folder} ran in {used}, and is reused. To run it in {asked}, give a new --out.")
 
 
 def _shared_key(plan: Plan, encoder: BenchmarkEncoder, devices: int) -> str:

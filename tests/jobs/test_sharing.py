@@ -55,3 +55,10 @@ def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_pa
     }
     assert [states[kind]["status"] for kind in steps] == ["finished", "failed", "finished"]
     assert "all of one class" in states["few-shot"]["cause"]
+
+
+def test_a_run_that_is_reused_in_spite_of_its_precision_is_named(shapes, encoder_file, tmp_path, capsys):
+    command = ["benchmark", "--encoder", encoder_file, f"--task=knn:{shapes['classes']}", "--out", tmp_path]
+    for precision, is_named in (("bf16", False), ("auto", False), ("fp32", True)):
+        assert ge2ae(*command, "--precision", precision) == 0
+        assert ("ran in bf16, and is reused. To run it in fp32" in capsys.readouterr().err) == is_named

@@ -142,7 +142,7 @@ def test_features_are_shared_only_by_runs_that_compute_the_same(plan, tmp_path):
 
 @pytest.mark.slow
 def test_damaged_features_are_computed_again_and_a_swept_penalty_leaves_the_edge(plan, tmp_path, capsys):
-    swept = plan("classification/linear_quick.py", sweep=2)
+    swept = plan("classification/linear_quick.py", {"precision": "fp32"}, sweep=2)
     first = run.train(swept, tmp_path / "first", features=tmp_path)
     assert len(first.tuning.candidates) > 2
     damaged = swept.feature_files(tmp_path)[0]
