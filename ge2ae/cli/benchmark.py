@@ -1,6 +1,8 @@
 """Run encoders on tasks and write the leaderboard. The same command again does only what is missing."""
 
 import argparse
+import atexit
+import gc
 from pathlib import Path
 
 from ge2ae import api
@@ -66,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    atexit.register(gc.freeze)  # The last collection would spend two seconds on OpenMMLab's modules.
     if (args.slurm_option or args.no_wait) and not args.slurm:
         raise UserError("--slurm-option and --no-wait need --slurm.")
     api.evaluate(

@@ -8,20 +8,23 @@ from pathlib import Path
 
 from ge2ae.records.job_files import JobFolder
 from ge2ae.utils.exits import exit_status
-from ge2ae.utils.imports import import_openmmlab
+from ge2ae.utils.imports import import_openmmlab, importing
 
 
 def work(folder: JobFolder, others: Sequence[JobFolder] = ()) -> None:
     """`others` follow in turn, each with its own log, and get the encoder, data and features that are open by then."""
-    import_openmmlab()
-    from ge2ae.jobs.running import JobRunner
+    with importing():
+        import_openmmlab()
+        from ge2ae.jobs.running import JobRunner
 
-    runner = JobRunner(folder.out)
+        gc.freeze()  # Each full collection, and the exit, would spend seconds on the modules.
+    runner, frozen = JobRunner(folder.out), gc.get_freeze_count()
     runner.run(folder)
     for other in others:
         _write_to(other.log)
-        gc.unfreeze()  # A runner lies in cycles, which keep its model on the device.
-        gc.collect()
+        if gc.get_freeze_count() > frozen:
+            gc.unfreeze()
+        gc.collect()  # A runner lies in cycles, which keep its model on the device.
         runner.run(other)
 
 

@@ -32,6 +32,11 @@ class QuickAttention(Attention):
             return super().forward(x, attn_mask, is_causal)
         return self.proj(self.attend(self.qkv(x), attn_mask))
 
+    def of_first_token(self, x: Tensor) -> Tensor:
+        """(B, N, C) -> (B, C)"""
+        q, k, v = self._by_head(self.qkv(x))
+        return self.proj(F.scaled_dot_product_attention(q[:, :, :1], k, v).flatten(1))
+
     def attend(self, qkv: Tensor, bias: Tensor | None) -> Tensor:
         """(B, N, 3C) -> (B, N, C). All images share the bias, (1, heads, N, N)."""
         tokens, trains_in_bf16 = qkv.shape[1], qkv.dtype == torch.bfloat16 and qkv.requires_grad

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -91,6 +92,14 @@ class ViT(Encoder):
         for block in self.blocks:
             tokens = self._run(block, tokens)
         return tokens
+
+    def class_embedding(self, images: Tensor) -> Tensor:
+        """The embedding with the pooling `cls`, in evaluation. The last block leaves out the patches."""
+        *earlier, last = self.blocks
+        tokens = self._embed(images)
+        for block in earlier:
+            tokens = block(tokens)
+        return self.norm(cast(WindowBlock, last).first_token(tokens))
 
     def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """(B, prefix + V, C): the tokens of the patches whose indices are in `visible`, (B, V)."""

@@ -20,6 +20,11 @@ class WindowBlock(Block):
         x = x + self.drop_path1(self.ls1(attended))
         return x + self.drop_path2(self.ls2(self.mlp(self.norm2(x))))
 
+    def first_token(self, x: Tensor) -> Tensor:
+        """(B, C): the first token of what `forward` gives in evaluation, at a quarter of the cost."""
+        x = x[:, 0] + self.ls1(self.attn.of_first_token(self.norm1(x)))
+        return x + self.ls2(self.mlp(self.norm2(x)))
+
 
 class RelativeBias(nn.Module):
     """A learned attention bias for each head and offset between two patches. It starts as a no-op."""

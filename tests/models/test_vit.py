@@ -74,3 +74,11 @@ def test_padding_a_window_equals_attending_to_zero_tokens():
     corner = torch.cat([tokens[:, 2, 2:], torch.zeros(2, 3, 32)], 1)
     found = block.attn(tokens.flatten(1, 2), grid=(3, 3), window=(2, 2))
     torch.testing.assert_close(found[:, -1], block.attn(corner)[:, 0])
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"registers": 2, "layer_scale": True}, {"norm_after_pooling": True}, {"depth": 1}]
+)
+def test_the_shortcut_to_the_class_embedding_is_exact(changes):
+    vit, images = scrambled(small_vit(pooling="cls", **changes)).eval(), torch.randn(3, 3, 40, 24)
+    torch.testing.assert_close(vit.class_embedding(images), vit(images))
