@@ -53,6 +53,7 @@ def evaluate(
     If a run fails, the others go on and are published, and then a `UserError` names the cause.
     """
     from ge2ae.jobs.request import add_encoders, build_suite, check_request
+    from ge2ae.jobs.worker_process import standing_by
 
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("A benchmark starts its own processes. Run it once, with --devices N for each run.")
@@ -73,11 +74,12 @@ def evaluate(
         from ge2ae.jobs.slurm import Cluster
     cluster = None if slurm is None else Cluster.parse(_texts(slurm))
 
-    import_openmmlab()
-    from ge2ae.jobs.benchmark import Launch, run_benchmark
+    with standing_by(not (cluster or dry_run) and (devices or 1) == (jobs or 1) == 1) as standby:
+        import_openmmlab()
+        from ge2ae.jobs.benchmark import Launch, run_benchmark
 
-    launch = Launch(devices or 1, jobs, cluster, wait, dry_run, cfg_options or {}, print_tables)
-    return run_benchmark(planned, folder, launch)
+        launch = Launch(devices or 1, jobs, cluster, wait, dry_run, cfg_options or {}, print_tables, standby)
+        return run_benchmark(planned, folder, launch)
 
 
 def pretrain(

@@ -1,15 +1,14 @@
 """One try of a job: start its process, follow its log, and note how it ended. Nothing here imports torch."""
 
-import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from ge2ae.jobs.worker_process import Standby, start_worker
 from ge2ae.records.job_files import JobFolder, State
 from ge2ae.utils.exits import ERROR_PREFIX, STOP_SIGNALS
 
@@ -26,6 +25,7 @@ class Attempt:
     echo: Callable[[str], None] | None = None
     #: Set it to have the run save and end.
     stop: threading.Event = field(default_factory=threading.Event)
+    standby: Standby | None = None
 
     def run(self) -> State:
         """The caller holds the job's lock."""
@@ -57,22 +57,14 @@ def run_together(attempts: Sequence[Attempt]) -> list[State]:
 
 
 def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
-    """Its exit status and each job's lines. It writes to the logs itself, so it can still save if we are killed."""
-    first, job, names = attempts[0], attempts[0].folder.job(), [attempt.folder.name for attempt in attempts]
-    launcher = ["-m", "ge2ae.cli.torchrun", *first.torchrun, "--module", "--"] if first.torchrun else ["-m"]
-    command = [sys.executable, *launcher, "ge2ae.jobs.worker", str(first.folder.out.absolute()), *names]
-    # It imports what we import, and nothing that happens to lie in the working directory.
-    python_path = dict.fromkeys([*map(os.path.abspath, sys.path), *job.python_path])
-    imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(python_path)}
-    variables = {**os.environ, **imports, "PYTHONUNBUFFERED": "1", "GE2AE_JOB": names[0], **first.variables}
+    """Its exit status and each job's lines."""
+    first, folders = attempts[0], [attempt.folder for attempt in attempts]
     logs: list[list[str]] = [[] for _ in attempts]
     with ExitStack() as stack:
         # Opened for appending, a log is made if it is missing, and is read from its end.
-        readers = [stack.enter_context(attempt.folder.log.open("a+", errors="replace")) for attempt in attempts]
-        output = stack.enter_context(first.folder.log.open("ab"))
-        process = subprocess.Popen(
-            command, cwd=job.directory, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
+        readers = [stack.enter_context(folder.log.open("a+", errors="replace")) for folder in folders]
+        waiting = first.standby and first.standby.take(folders)
+        process = waiting or start_worker(folders, first.torchrun, first.variables)
         told = False
         while process.returncode is None:
             if first.stop.is_set() and not told:

@@ -14,6 +14,7 @@ from ge2ae.jobs import slurm
 from ge2ae.jobs.local import Devices, LocalRunner
 from ge2ae.jobs.planning import Planned, plan_jobs
 from ge2ae.jobs.suite import Suite
+from ge2ae.jobs.worker_process import Standby
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.formats import markdown
 from ge2ae.leaderboard.publishing import check_can_publish, write_leaderboards
@@ -38,6 +39,7 @@ class Launch:
     dry_run: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)
     print_tables: bool = True
+    standby: Standby | None = None
 
 
 def run_benchmark(suite: Suite, out: Path, launch: Launch) -> Leaderboard:
@@ -62,7 +64,7 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> Leaderboard:
         _prepare(each, out, ended_before)
     ended: dict[str, State] = {}
     if devices:
-        ended = LocalRunner(jobs, out, devices).run()
+        ended = LocalRunner(jobs, out, devices, launch.standby).run()
     elif jobs and launch.cluster:
         ids = slurm.submit(jobs, out, launch.cluster, suite.baseline)
         if not launch.wait:

@@ -1,7 +1,6 @@
 """Runs jobs on this machine, as many side by side as its GPUs allow."""
 
 import math
-import os
 import threading
 import time
 from collections import Counter
@@ -12,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from ge2ae.jobs.attempt import ONE_NODE, Attempt, run_together
+from ge2ae.jobs.worker_process import Standby, core_variables
 from ge2ae.records.job_files import Job, JobFolder, State, in_groups
 from ge2ae.utils.console import log
-from ge2ae.utils.cores import SHARE_VARIABLE, usable_cores
+from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import Stopped, UserError
 from ge2ae.utils.exits import stop_signals_handled_by
 from ge2ae.utils.locks import lock
@@ -47,8 +47,11 @@ class Devices:
 
 
 class LocalRunner:
-    def __init__(self, jobs: Sequence[Job], out: Path, devices: Devices) -> None:
+    def __init__(self, jobs: Sequence[Job], out: Path, devices: Devices, standby: Standby | None = None) -> None:
         self.jobs, self.out, self.devices = {job.name: job for job in jobs}, out, devices
+        if standby and (devices.at_once > 1 or len(devices.load) > 1):
+            standby.dismiss()
+        self.standby = standby
         self.tags = {job.name: f"[{number}/{len(jobs)}]" for number, job in enumerate(jobs, 1)}
         self.ended: dict[str, State] = {}
         self.running: dict[Future[dict[str, State]], tuple[list[Job], list[str]]] = {}
@@ -105,8 +108,7 @@ class LocalRunner:
     def _attempt(self, group: list[Job], gpus: list[str], cores: int) -> dict[str, State]:
         """How each job ended, but for those that another runner has."""
         devices, states, attempts = group[0].devices, {}, list[Attempt]()
-        variables = {SHARE_VARIABLE: str(cores)}
-        variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cores // devices, 1)))
+        variables, standby = core_variables(cores, devices), self.standby if devices == 1 else None
         if gpus:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         torchrun = [*ONE_NODE, "--nproc-per-node", str(devices)] if devices > 1 else []
@@ -119,7 +121,7 @@ class LocalRunner:
                     states[job.name] = state
                 else:
                     log(f"{tag} {job.title}" + (", in the same process" if attempts else ""))
-                    attempts.append(Attempt(folder, torchrun, variables, partial(_echo, tag), self.stop))
+                    attempts.append(Attempt(folder, torchrun, variables, partial(_echo, tag), self.stop, standby))
             return states | dict(zip((each.folder.name for each in attempts), run_together(attempts), strict=True))
 
     def _end(self, job: Job, state: State) -> None:

@@ -1,6 +1,10 @@
-"""The process of one or more jobs: `python -m ge2ae.jobs.worker OUT NAME...`, alone or as each rank under torchrun."""
+"""The process of one or more jobs: `python -m ge2ae.jobs.worker OUT NAME...`, alone or as each rank under torchrun.
+
+With no arguments it stands by: it imports OpenMMLab, and then reads them from its standard input.
+"""
 
 import gc
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -35,6 +39,17 @@ def _write_to(log: Path) -> None:
             os.dup2(file.fileno(), stream.fileno())
 
 
+def _stand_by() -> list[str]:
+    with importing():
+        import_openmmlab()
+        gc.freeze()
+    python_path, out, *names = json.load(sys.stdin)
+    sys.path += [folder for folder in python_path if folder not in sys.path]
+    _write_to(JobFolder(Path(out), names[0]).log)
+    return [out, *names]
+
+
 if __name__ == "__main__":
-    first, *rest = (JobFolder(Path(sys.argv[1]), name) for name in sys.argv[2:])
+    out, *names = sys.argv[1:] or _stand_by()
+    first, *rest = (JobFolder(Path(out), name) for name in names)
     sys.exit(exit_status(lambda: work(first, rest)))

@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support import ge2ae, record
+from ge2ae.utils.cores import usable_cores
+from tests.support import ge2ae, python, record
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +44,19 @@ def test_four_tasks_and_their_seeds_embed_each_image_once(devices, shapes, tmp_p
     for job in out.glob("jobs/*"):
         assert (log := (job / "log.txt").read_text()).count("Log: ") == 1
         assert log.count(f"{job.name.partition('_')[0]} on shapes-classes") == 1
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="a worker stands by only beside a second core")
+def test_a_worker_that_started_before_the_planning_runs_the_first_jobs_and_no_others(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "counting.py").write_text(COUNTING.replace("os.getpid(), len(images)", "os.environ.get('GE2AE_JOB')"))
+    tasks = [f"--task=knn:{shapes['classes']}", f"--task=linear-seg:{shapes['masks']}"]
+    flags = [f"--encoder=py:{tmp_path / 'counting.py'}:build", f"--out={tmp_path / 'out'}"]
+    done = python("-m", "ge2ae", "benchmark", *tasks, *flags, "--cfg-options", "image_size=24")
+    assert done.returncode == 0, done.stderr
+    knn, segmentation = sorted(tmp_path.glob("out/jobs/*"))
+    assert list(dict.fromkeys((tmp_path / "passes").read_text().split())) == ["standby", segmentation.name]
+    assert "knn on shapes-classes" in (knn / "log.txt").read_text()
 
 
 def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_path):
