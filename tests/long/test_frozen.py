@@ -42,6 +42,7 @@ def seconds_and_peak(*arguments):
 def test_linear_segmentation_tells_dinov2_from_its_twin_and_agrees_with_scikit_learn(hub, pack, tmp_path):
     name, data = hub("facebook/dinov2-small"), pack("camvid")
     encoders = [f"--encoder=trained=hf:{name}", f"--encoder=untrained=random:hf:{name}"]
+    encoders.append(f"--encoder=plain=hf:{name}?antialias=false")  # It has the positions that transformers computes.
     options = ["--data-option", "ignore_index=11", "--out", tmp_path]
     assert ge2ae("benchmark", *encoders, f"--task=linear-seg:{data}", *options) == 0
     found = records_by(lambda each: each["encoder"]["name"], tmp_path)
@@ -56,11 +57,11 @@ def test_linear_segmentation_tells_dinov2_from_its_twin_and_agrees_with_scikit_l
         [(path, data / f"{split}annot" / path.with_suffix(".png").name) for path in sorted((data / split).iterdir())]
         for split in ("train", "val")
     ]
-    expected = references.linear_segmentation(patches_of, *splits, found["trained"]["tuning"]["chosen"], 224, 11)
+    expected = references.linear_segmentation(patches_of, *splits, found["plain"]["tuning"]["chosen"], 224, 11)
     scores = {encoder: each["metrics"]["miou"] for encoder, each in found.items()}
     print(scores, f"reference {expected}", {encoder: each["wall_seconds"] for encoder, each in found.items()})
     assert scores["trained"] >= scores["untrained"] + 25
-    assert scores["trained"] == pytest.approx(expected, abs=0.5)
+    assert scores["plain"] == pytest.approx(expected, abs=0.5)
 
 
 def test_the_attention_probe_gets_more_from_mae_than_the_linear_one(hub, pack, tmp_path):
