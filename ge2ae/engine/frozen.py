@@ -1,4 +1,4 @@
-"""Runs a frozen encoder over chosen images, in the fastest precision that leaves its features as they are."""
+"""Runs a frozen encoder over chosen images, in the fastest precision that barely moves its features."""
 
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import nullcontext
