@@ -7,9 +7,9 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
 from ge2ae.data.dataset import Sample
+from ge2ae.data.drawing import decoded_mask
 from ge2ae.data.images import read_mask_and_palette, sample_image
 from ge2ae.utils.errors import UserError
 
@@ -58,10 +58,7 @@ def examine(mask_classes: dict[int, int], sample: Sample) -> Examined:
 
 
 def object_mask(sample: Sample, instance: dict[str, Any]) -> np.ndarray:
-    mask, size = instance["mask"], (sample["height"], sample["width"])
-    if isinstance(mask, list):
-        return rle.decode(rle.merge(rle.frPyObjects(mask, *size)))
-    return rle.decode(rle.frPyObjects(mask, *size) if isinstance(mask["counts"], list) else mask)
+    return decoded_mask(instance["mask"], (sample["height"], sample["width"]))
 
 
 def _compare_size(found: Examined, sample: Sample, labelled: tuple[int, ...], source: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-from ge2ae.checking.samples import Fault, examine, object_mask
+from ge2ae.checking.samples import Fault, examine
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.drawing import Drawing
 from ge2ae.data.images import read_mask, sample_rgb
@@ -44,9 +44,7 @@ def draw_sheet(dataset: Dataset, path: Path) -> None:
 def _labelled(sample: Sample, dataset: Dataset) -> Image.Image:
     drawing = Drawing(sample_rgb(sample), dataset.classes)
     if objects := sample.get("instances"):
-        boxes = np.sort(np.reshape([each["bbox"] for each in objects], (-1, 2, 2)), axis=1).reshape(-1, 4).tolist()
-        masks = (object_mask(sample, each) for each in objects)
-        drawing.objects(boxes, masks, [each["bbox_label"] for each in objects])
+        drawing.true_objects(objects, (sample["height"], sample["width"]))
     elif "seg_map_path" in sample:
         drawing.segments(np.vectorize(dataset.mask_classes.get)(read_mask(sample["seg_map_path"])))
     elif dataset.classes and "gt_label" in sample:

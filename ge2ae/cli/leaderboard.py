@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError, some_of
 from ge2ae.utils.storage import write_text
 
@@ -11,11 +12,21 @@ SUFFIXES = ("md", "html", "tex", "csv", "json")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="searched at any depth")
-    parser.add_argument("--format", choices=SUFFIXES, help="default: by the suffix of --out, or md")
+    parser.add_argument(
+        "--format",
+        choices=(*SUFFIXES, "tex-table"),
+        help="tex is a whole document, and tex-table one table to paste (default: by the suffix of --out, or md)",
+    )
     parser.add_argument("--out", type=Path, help="a file, in place of standard output")
     parser.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
     parser.add_argument("--reported", action="store_true", help="add the papers' tables, which the page always has")
     parser.add_argument("--no-pictures", action="store_true", help="keep the data's images out of the page")
+    parser.add_argument("--rows", nargs="+", action="extend", default=[], metavar="NAME", help="only these encoders")
+    parser.add_argument(
+        "--columns", nargs="+", action="extend", default=[], metavar="TASK[:DATASET[:METRIC]]", help="only these scores"
+    )
+    parser.add_argument("--caption", help="of a tex-table, as plain text (default: the verdict)")
+    parser.add_argument("--label", help="of a tex-table (default: tab:transfer)")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,21 +34,30 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.leaderboard.collecting import collect
     from ge2ae.leaderboard.formats import FORMATS
     from ge2ae.leaderboard.publishing import check_may_overwrite
+    from ge2ae.leaderboard.selection import select
+    from ge2ae.leaderboard.verdict import verdict
 
+    if (args.caption or args.label) and args.format != "tex-table":
+        raise UserError("--caption and --label are for one LaTeX table. Add --format tex-table.")
     board = build_board(*collect(args.folders), args.baseline)
     if not board.tables:
         raise UserError(f"No scored runs are in {some_of(args.folders)}. Run `ge2ae benchmark` first.")
+    if args.rows or args.columns:
+        board = select(board, args.rows, args.columns)
     if args.baseline and args.baseline not in board.encoders:
         raise UserError(
             f"The baseline {args.baseline!r} is no encoder here. Name one of: {some_of(board.encoders, 20)}."
         )
     board.reported, board.pictures = args.reported, not args.no_pictures
+    board.caption, board.label = args.caption, args.label
     suffix = args.out.suffix[1:].lower() if args.out else "md"
     if args.out:
         check_may_overwrite(args.out)
     if not args.format and suffix not in FORMATS:
         raise UserError(f"The name {args.out} shows no format. End it in one of {', '.join(FORMATS)}, or add --format.")
     text = FORMATS[args.format or suffix](board)
+    if args.out or args.format == "csv":
+        log(verdict(board))
     if args.out:
         # Without the mark, Excel reads a CSV file in the system's own encoding.
         write_text(args.out, f"\ufeff{text}" if suffix == "csv" and not text.isascii() else text)

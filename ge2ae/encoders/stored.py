@@ -54,6 +54,8 @@ class Provenance:
     group: str | None = None
     #: The content hash of the encoder that training started from.
     parent: str | None = None
+    #: Of the weights, as the source that they were imported from states it.
+    licence: str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,9 @@ class StoredEncoder:
         if antialias is None or not isinstance(self.architecture, ViTArchitecture):
             return self
         return replace(self, architecture=replace(self.architecture, antialias_positions=antialias))
+
+    def under_licence(self, licence: str | None) -> "StoredEncoder":
+        return replace(self, provenance=replace(self.provenance, licence=licence or None))
 
     def all_tensors(self) -> dict[str, Tensor]:
         """The encoder's tensors, and those of each part under its name."""

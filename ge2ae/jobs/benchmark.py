@@ -19,6 +19,7 @@ from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.formats import markdown
 from ge2ae.leaderboard.publishing import check_can_publish, write_leaderboards
 from ge2ae.leaderboard.result import Leaderboard
+from ge2ae.leaderboard.verdict import verdict
 from ge2ae.records.job_files import JobFolder, State
 from ge2ae.records.result import write_record
 from ge2ae.runs.folder import RunFolder
@@ -119,7 +120,8 @@ def _publish(out: Path, baseline: str | None, print_tables: bool) -> Board | Non
     if board := write_leaderboards(out, baseline):
         log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
         if print_tables:
-            print(markdown.render(board))
+            print(markdown.render(board), flush=True)
+            log(verdict(board))  # Once more, since long tables push it off the screen.
     return board
 
 

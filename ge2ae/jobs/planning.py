@@ -63,7 +63,7 @@ def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices:
 class _Planner:
     def __init__(self, suite: Suite, out: Path, devices: int, overrides: Mapping[str, object]) -> None:
         self.suite, self.out, self.devices, self.runs = suite, out, devices, RunIndex(out)
-        self.overrides = overrides
+        self.overrides, self.planned_at = overrides, time.time()
         self.datasets: dict[str, Dataset] = {}
         #: By their keys, so that what is asked for twice runs once.
         self.jobs: dict[str, Planned] = {}
@@ -141,7 +141,7 @@ class _Planner:
                 title=_title(plan),
                 recipe=as_literal(plan.config),
                 directory=str(Path.cwd()),
-                planned_at=time.time(),
+                planned_at=self.planned_at,
                 devices=devices,
                 after=[*(encoder.after if encoder else ()), *trials],
                 trials=list(trials),
@@ -228,4 +228,5 @@ def _cell(plan: Plan) -> Cell | None:
         pretrain_seed=plan.encoder.provenance.seed,
         transfer_seed=plan.transfer_seed,
         dataset_digest=plan.dataset.digest,
+        dataset_origin=plan.data_origin,
     )

@@ -4,11 +4,14 @@ from ge2ae.encoders.options import in_words
 from ge2ae.leaderboard.board import Board, Entry, Table
 from ge2ae.tasks import all_tasks
 
+SUPERSEDED = "another encoder has its name now, so it has no rank. To compare both, give them different names."
+
 
 def data_cautions(table: Table) -> list[str]:
     """Those that hold for the whole table."""
     duplicates = max((entry.first.dataset.duplicate_images or 0 for entry in table.scored), default=0)
-    return [f"{duplicates} images of the scored split are duplicates of training images."] if duplicates else []
+    notes = ["the data set has changed since these runs, so they count towards no rank."] if table.superseded else []
+    return notes + [f"{duplicates} images of the scored split are duplicates of training images."] * bool(duplicates)
 
 
 class Cautions:
@@ -23,7 +26,8 @@ class Cautions:
             )
 
     def of(self, table: Table, entry: Entry) -> list[str]:
-        notes = []
+        notes = [SUPERSEDED] if entry.superseded else []
+        notes += [entry.evidence.fault] if entry.evidence.fault else []
         for record in (run.record for run in entry.runs):
             if tuning := record.tuning:
                 edge = (

@@ -2,14 +2,23 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ge2ae.records import job_files, result
-from ge2ae.records.job_files import Cell, JobFolder
+from ge2ae.records.job_files import Cell, JobFolder, State
 from ge2ae.records.result import Record
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
+
+
+class Request(NamedTuple):
+    """When a benchmark asked for a run."""
+
+    out: Path
+    #: 0 for a job from an older release, whose time does not tell which jobs were asked for together.
+    time: float
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,8 @@ class Run:
     folder: Path
     #: For a record without a digest of its data: the one that a later benchmark found, and noted beside it.
     noted_digest: str | None = None
+    #: Of the latest job that it is the result of.
+    request: Request | None = None
 
     @property
     def digest(self) -> str | None:
@@ -30,6 +41,18 @@ class Gap:
     #: `failed` or `missing`.
     status: str
     cause: str
+    request: Request | None = None
+
+
+class _Job(NamedTuple):
+    cell: Cell
+    planned_at: float
+    out: Path
+    state: State | None
+
+    @property
+    def request(self) -> Request:
+        return Request(self.out, self.planned_at if self.cell.dataset_origin else 0)
 
 
 def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
@@ -48,10 +71,12 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
                     runs.append(Run(record, path, result.read_digest(path) if is_noted else None))
                 elif job_files.JOB_NAME in files and (path := Path(parent)).parent.name == job_files.JOBS:
                     job_folder = JobFolder(path.parent.parent, path.name)
-                    jobs.append((job_folder.job(), job_folder))
+                    if cell := (job := job_folder.job()).cell:
+                        jobs.append(_Job(cell, job.planned_at, job_folder.out, job_folder.state()))
             except UserError as error:
                 log(f"Left out: {error}")
-    return runs, _gaps(jobs)
+    jobs.sort(key=lambda job: job.planned_at)
+    return _with_requests(runs, jobs) if jobs else runs, _gaps(jobs)
 
 
 def _is_new(folder: str, seen: set[str]) -> bool:
@@ -63,19 +88,27 @@ def _is_new(folder: str, seen: set[str]) -> bool:
     return not known
 
 
-def _gaps(jobs: list[tuple[job_files.Job, JobFolder]]) -> list[Gap]:
+def _with_requests(runs: list[Run], jobs: list[_Job]) -> list[Run]:
+    requests = {(job.out, job.state.run_key, job.cell.dataset_digest): job.request for job in jobs if job.state}
+
+    def request(run: Run) -> Request | None:
+        """A job from an older release has no digest."""
+        key = (run.folder.parent.parent, run.record.run_key)
+        return requests.get((*key, run.digest)) or requests.get((*key, None))
+
+    return [replace(run, request=request(run)) for run in runs]
+
+
+def _gaps(jobs: list[_Job]) -> list[Gap]:
     """Once a user has mended the data, recipe or encoder and asked again, the old job is of no interest."""
-    latest: dict[object, tuple[Cell, JobFolder]] = {}
-    for job, folder in sorted(jobs, key=lambda pair: pair[0].planned_at):
-        if cell := job.cell:
-            recipe = cell.protocol_name.partition(" (changed")[0]
-            key = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
-            latest[key] = cell, folder
+    latest: dict[object, _Job] = {}
+    for job in jobs:
+        cell, recipe = job.cell, job.cell.protocol_name.partition(" (changed")[0]
+        latest[cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed] = job
     gaps = []
-    for cell, folder in latest.values():
-        state = folder.state()
-        if state is None or state.status == "stopped":
-            gaps.append(Gap(cell, "missing", "It has not finished."))
-        elif state.status == "failed":
-            gaps.append(Gap(cell, "failed", state.cause))
+    for job in latest.values():
+        if job.state is None or job.state.status == "stopped":
+            gaps.append(Gap(job.cell, "missing", "It has not finished.", job.request))
+        elif job.state.status == "failed":
+            gaps.append(Gap(job.cell, "failed", job.state.cause, job.request))
     return gaps

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.formats import markdown
-from ge2ae.leaderboard.rows import score_rows
+from ge2ae.leaderboard.rows import overall_rows, score_rows
 from ge2ae.leaderboard.sheets import Cell, Sheet, measured_sheets
 from ge2ae.leaderboard.verdict import verdict
 from ge2ae.utils.errors import UserError, some_of
@@ -21,12 +21,15 @@ class Leaderboard:
 
     #: As in `leaderboard.json`: one for each encoder, task, data set and metric, the best encoder of a table first.
     rows: list[dict[str, Any]]
+    #: Each encoder's `rank` across tables, from `rank_low` to `rank_high`, the best first.
+    overall: list[dict[str, Any]]
     verdict: str
 
     def __init__(self, board: Board | None = None, asked_for: Mapping[str, str] | None = None) -> None:
         """`asked_for` has the encoder's name for each run key of this call. The board may hold earlier runs too."""
         self._board, self._asked_for = board or Board([], []), asked_for or {}
         self.rows, self.verdict = list(score_rows(self._board)), verdict(self._board)
+        self.overall = list(overall_rows(self._board))
 
     def run_folder(self, encoder: str, task: str, dataset: str | None = None) -> Path:
         """For `load_model` and `ge2ae export`. Of several seeds it is the first, since the best would flatter."""
@@ -64,4 +67,5 @@ def _table(sheet: Sheet) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    return f"<td><strong>{escape(cell.text)}</strong></td>" if cell.bold else f"<td>{escape(cell.text)}</td>"
+    text = f"<strong>{escape(cell.text)}</strong>" if cell.bold else escape(cell.text)
+    return f"<td>{text} <small>{escape(cell.interval)}</small></td>" if cell.interval else f"<td>{text}</td>"

@@ -5,25 +5,53 @@ from typing import Any
 
 from ge2ae.leaderboard.board import Board, Entry, Table
 from ge2ae.leaderboard.cautions import Cautions
-from ge2ae.leaderboard.statistics import gain_interval
+from ge2ae.leaderboard.contest import Covers, Interval
+from ge2ae.leaderboard.naming import title
+
+ONE_SEED = "it has one seed, so its interval leaves seed noise out."
 
 
 def score_rows(board: Board) -> Iterator[dict[str, Any]]:
     cautions = Cautions(board)
     for table in board.tables:
-        baseline = table.entries.get(board.baseline or "")
+        baseline, name = table.entries.get(board.baseline or ""), title(table)
         for entry in table.scored:
-            facts = _facts(table, entry) | {"notes": " ".join(cautions.of(table, entry))}
+            facts, notes = _facts(table, entry), cautions.of(table, entry)
+            later = {"table": name, "superseded": table.superseded or entry.superseded}
+            later |= {"images_per_second": entry.images_per_second, "licence": entry.licence}
             for metric, score in entry.scores.items():
-                info, merit = table.info(metric), entry.merit(metric)
-                against = baseline.merit(metric) if baseline and baseline.scores and baseline is not entry else None
-                low, high = (against and gain_interval(merit, against)) or (None, None)
+                info, (low, high, covers) = table.info(metric), _bounds(table.interval(entry, metric))
+                is_compared = baseline and baseline.scores and baseline is not entry
+                gain, interval = table.gain(entry, baseline, metric) if baseline and is_compared else (None, None)
+                gain_low, gain_high, gain_covers = _bounds(interval)
                 yield {
                     **{"encoder": entry.name, "task": table.task, "dataset": table.dataset, "metric": metric},
                     **{"mean": score.mean, "std": score.std, "seeds": score.count, "leads": metric in entry.leads},
-                    **{"baseline": against and board.baseline, "gain": against and merit.mean - against.mean},
-                    **{"gain_low": low, "gain_high": high, **facts},
+                    **{"baseline": board.baseline if is_compared else None, "gain": gain},
+                    **{"gain_low": gain_low, "gain_high": gain_high, **facts},
+                    **{"notes": " ".join([*notes, *[ONE_SEED] * (covers == Covers.ONE_SEED)])},
                     **{"unit": info.unit, "higher_is_better": info.higher_is_better},
+                    **{"low": low, "high": high, "interval": covers, "gain_interval": gain_covers, **later},
+                }
+
+
+def overall_rows(board: Board) -> Iterator[dict[str, Any]]:
+    """Group by group, the best first."""
+    for number, group in enumerate(board.groups, 1):
+        for each in group.standings:
+            ranks = {"rank": each.rank, "rank_low": each.low, "rank_high": each.high}
+            yield {"encoder": each.encoder, **ranks, "group": number, "tables": each.tables}
+
+
+def class_rows(board: Board) -> Iterator[dict[str, Any]]:
+    for table in board.tables:
+        for entry in table.scored:
+            if report := entry.evidence.classes:
+                keys, scores = ["class", *report.measures], zip(report.names, report.scores.tolist(), strict=True)
+                yield {
+                    **{"encoder": entry.name, "task": table.task, "dataset": table.dataset, "table": title(table)},
+                    "scores": [dict(zip(keys, [name, *values], strict=True)) for name, values in scores],
+                    "confusions": [each._asdict() for each in report.confusions],
                 }
 
 
@@ -35,6 +63,10 @@ def gap_rows(board: Board) -> Iterator[dict[str, Any]]:
                 where = {"encoder": entry.name, "task": table.task, "dataset": table.dataset, **_protocol(table)}
                 seeds = {"pretrain_seed": gap.cell.pretrain_seed, "transfer_seed": gap.cell.transfer_seed}
                 yield {**where, **seeds, "status": gap.status, "cause": gap.cause}
+
+
+def _bounds(interval: Interval | None) -> tuple[float | None, float | None, str | None]:
+    return (interval.low, interval.high, interval.covers.value) if interval else (None, None, None)
 
 
 def _protocol(table: Table) -> dict[str, str]:

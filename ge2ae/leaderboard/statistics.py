@@ -1,9 +1,11 @@
-"""The spread over seeds, and what it allows one to say of two encoders."""
+"""The spread over seeds, and the arithmetic of 95% intervals."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
+import numpy as np
 from scipy.special import stdtrit  # `scipy.stats` would take a second more to import.
 
 CONFIDENCE = 0.95
@@ -26,6 +28,43 @@ class Summary:
 def oriented(summary: Summary, higher_is_better: bool) -> Summary:
     """So that a higher mean is a better one, and a gain is an improvement."""
     return summary if higher_is_better else replace(summary, mean=-summary.mean)
+
+
+def margin(
+    images: np.ndarray, disagreement: np.ndarray, seeds: np.ndarray, unsureness: np.ndarray, image_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Half the width of the interval, and the variance behind it. With no variance over `images`, it is Welch's.
+
+    `disagreement` lies in both the variance over `images` and that over `seeds`, and must count once. `unsureness` is
+    the sum of each encoder's squared variance over seeds, each divided by its degrees of freedom.
+    """
+    shared, image_doubt, tiny = (images - disagreement).clip(0), 1 / max(image_count - 1, 1), np.finfo(float).tiny
+    total = shared + seeds
+    # The inverse degrees of freedom, weighted by each part's share of the variance. Satterthwaite squares the shares,
+    # which with three seeds covers only 92%.
+    doubt = (unsureness / (seeds + tiny) + shared * image_doubt) / (total + tiny)
+    # Seeds that happen to agree do not make the test set any larger.
+    reach = np.maximum(_student(doubt) * np.sqrt(total), _student(image_doubt) * np.sqrt(images))
+    return reach, np.maximum(total, images)
+
+
+def within_percent(scores: np.ndarray, margins: np.ndarray, image_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval, for as many images as would give that margin. So 0 and 100 have a width too."""
+    spread = scores * (100 - scores)
+    pull = np.where(spread > 1e-3, margins**2 / spread.clip(1e-3), _student(0.0) ** 2 / image_count)
+    centre, reach = scores + 50 * pull, np.sqrt(pull * spread.clip(0) + (50 * pull) ** 2)
+    return np.minimum((centre - reach) / (1 + pull), scores), np.maximum((centre + reach) / (1 + pull), scores)
+
+
+def _student(doubt: np.ndarray | float) -> np.ndarray:
+    """Student's quantile by the inverse of the degrees of freedom, from a table. It is right to seven digits."""
+    return np.exp(np.interp(doubt, *_student_table()))
+
+
+@cache
+def _student_table() -> tuple[np.ndarray, np.ndarray]:
+    doubts = np.linspace(1e-9, 1, 4096)
+    return doubts, np.log(stdtrit(1 / doubts, (1 + CONFIDENCE) / 2))
 
 
 def gain_interval(ours: Summary, other: Summary) -> tuple[float, float] | None:

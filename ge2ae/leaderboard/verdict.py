@@ -1,28 +1,71 @@
 """One sentence on who has the best scores, and whether that is more than noise."""
 
-from collections import Counter
+from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.contest import Covers, Gain
+from ge2ae.leaderboard.overall import Group
+from ge2ae.leaderboard.tables import Table
 
-from ge2ae.leaderboard.board import Board, Table
+ORDINALS = ("first", "second", "third")
+MOST_NAMES = 3
+LEFT_OUT = {
+    Covers.ONE_SEED: "runs with one seed leave seed noise out",
+    Covers.SEEDS: "records without outcomes leave the noise of the test images out",
+}
 
 
 def verdict(board: Board) -> str:
-    contests = [table for table in board.tables if len(table.scored) > 1 and table.metrics]
-    if not contests:
-        return "No table has scores of two encoders, so there is nothing to compare."
-    wins = Counter(table.scored[0].name for table in contests if not _is_tied(table))
-    if not wins:
-        return "The best scores are tied in every table."
-    where = {
-        name: "" if len(contests) == 1 else f" in {count} of {len(contests)} tables" for name, count in wins.items()
-    }
-    first, *others = (name for name, _ in wins.most_common())
-    winners = f"{first} has the best score{where[first]}" + "".join(f", {name}{where[name]}" for name in others)
-    if not (clear := sum(table.metrics[0] in table.scored[0].leads for table in contests)):
-        return f"{winners}, but no lead is shown to be more than noise."
-    leads = "the lead is" if len(contests) == 1 else "1 lead is" if clear == 1 else f"{clear} leads are"
-    return f"{winners}, and {leads} outside the noise of the seeds, which leaves out that of the test images."
+    groups = [group for group in board.groups if group.tables]
+    if not groups:
+        return "No table has current scores of two encoders, so there is nothing to compare."
+    if len(groups) == 1:
+        others = [group.standings[0].encoder for group in board.groups if not group.tables]
+        apart = f"; {_listed(others)} {'share' if others[1:] else 'shares'} no table with them" if others else ""
+        return f"{_of_group(groups[0])}{apart}."
+    clauses = [f"in the {ordinal}, {_of_group(group)}" for ordinal, group in zip(ORDINALS, groups, strict=False)]
+    return f"The encoders form {len(board.groups)} groups with no table in common: {'; '.join(clauses)}."
 
 
-def _is_tied(table: Table) -> bool:
-    first, second = (entry.scores[table.metrics[0]].mean for entry in table.scored[:2])
-    return first == second
+def _of_group(group: Group) -> str:
+    firsts, tables = [each.encoder for each in group.standings if each.rank == 1], group.tables
+    kinds = ["on synthetic data"] * all(table.is_synthetic for table in tables)
+    kinds += ["by smoke recipes"] * tables[0].protocol.startswith("smoke")
+    if len(firsts) > 1:
+        where = " ".join(["", *[f"over {len(tables)} tables"] * (len(tables) > 1), *kinds])
+        return f"{_listed(firsts)} share the first rank{where}, so none of them leads"
+
+    best = group.standings[0]
+    scope = (
+        f"{len(tables)} tables"
+        if best.tables == len(tables)
+        else f"the {best.tables} of {len(tables)} tables that have it"
+    )
+    opening = " ".join([f"{best.encoder} has the best", f"scores over {scope}" if tables[1:] else "score", *kinds])
+    gains = [gain for table in tables for gain in _gains_over(best.encoder, table)]
+    if not tables[1:]:
+        opening += f", {_lead(tables[0])}"
+    covered = {gain.interval.covers for gain in gains if gain.interval}
+    if not covered:
+        return f"{opening}, but telling that from noise needs two seeds or the outcome of each image"
+    if group.challengers:
+        return f"{opening}, but its lead over {_listed(group.challengers)} is not shown to be more than noise"
+    limits = [text for covers, text in LEFT_OUT.items() if covers in covered]
+    return f"{opening}, and its lead is more than noise" + (f", though {' and '.join(limits)}" if limits else "")
+
+
+def _gains_over(name: str, table: Table) -> list[Gain]:
+    best = next((entry for entry in table.rivals if entry.name == name), None)
+    return [table.gain(entry, best, table.metrics[0]) for entry in table.rivals if entry is not best] if best else []
+
+
+def _lead(table: Table) -> str:
+    (best, second, *_), metric = table.rivals, table.metrics[0]
+    (value, interval), digits = table.gain(best, second, metric), table.digits(metric)
+    bounds = f" (95% interval {interval.low:.{digits}f} to {interval.high:.{digits}f})" if interval else ""
+    return f"{value:.{digits}f} ahead of {second.name} in {metric}{bounds}"
+
+
+def _listed(names: list[str]) -> str:
+    *most, last = (
+        names if len(names) <= MOST_NAMES else [*names[: MOST_NAMES - 1], f"{len(names) - MOST_NAMES + 1} others"]
+    )
+    return f"{', '.join(most)} and {last}" if most else last

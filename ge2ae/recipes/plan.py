@@ -89,6 +89,12 @@ class Plan:
         return []
 
     @property
+    def data_origin(self) -> str:
+        """The same for the same folder, read in the same way, whatever it holds."""
+        options = {key: value for key, value in self.protocol.items() if key.startswith("data_options.")}
+        return fingerprint([str(self.dataset.root), self.task.labels, options])
+
+    @property
     def is_corrected(self) -> bool:
         return self.uncorrected is not None
 

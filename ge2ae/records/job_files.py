@@ -28,6 +28,7 @@ class Cell:
     pretrain_seed: int | None
     transfer_seed: int | None
     dataset_digest: str | None = None
+    dataset_origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Job:
     recipe: str
     #: The working directory that the recipe's paths start from.
     directory: str
+    #: The same for all jobs of one command, but for those from an older release.
     planned_at: float
     devices: int = 1
     #: The jobs that must finish first.

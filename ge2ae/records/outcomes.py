@@ -1,7 +1,9 @@
 """`outcomes.npz`: what a run's task keeps of each scored image. `docs/formats.md` specifies it."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,27 +12,65 @@ from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import atomic_path, check_format_version
 
 FORMAT_VERSION = 1
-VALUES, ROWS = "values.", "rows."
+VALUES, ROWS, CLASSES = "values.", "rows.", "classes"
 
 Outcome = Mapping[str, np.ndarray]
 
 
-def write_outcomes(outcomes: Sequence[Outcome], path: Path) -> None:
-    """In the order of the scored images. Each name's arrays are joined, beside the count of rows that each gave."""
-    arrays = {"format_version": np.array(FORMAT_VERSION)}
-    for name in outcomes[0]:
-        parts = [np.atleast_1d(outcome[name]) for outcome in outcomes]
-        arrays |= {VALUES + name: np.concatenate(parts), ROWS + name: np.array(list(map(len, parts)), np.int32)}
+@dataclass(frozen=True)
+class Outcomes:
+    """Of all scored images at once. `outcomes[name]` joins the arrays of that name, in the images' order."""
+
+    values: Mapping[str, np.ndarray]
+    #: How many rows each image has in each of `values`.
+    rows: Mapping[str, np.ndarray]
+    #: Their names. An older file has none.
+    classes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, images: Sequence[Outcome], classes: Sequence[str] = ()) -> "Outcomes":
+        parts = {name: [np.atleast_1d(image[name]) for image in images] for name in images[0]}
+        rows = {name: np.array(list(map(len, arrays)), np.int32) for name, arrays in parts.items()}
+        return cls({name: np.concatenate(arrays) for name, arrays in parts.items()}, rows, classes)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.values[name]
+
+    @property
+    def image_count(self) -> int:
+        return len(next(iter(self.rows.values()), ()))
+
+    def image_of(self, name: str) -> np.ndarray:
+        """The image that each row of that array belongs to."""
+        return np.repeat(np.arange(self.image_count), self.rows[name])
+
+
+def write_outcomes(outcomes: Sequence[Outcome] | Outcomes, path: Path, classes: Sequence[str] = ()) -> None:
+    """In the order of the scored images."""
+    joined = outcomes if isinstance(outcomes, Outcomes) else Outcomes.of(outcomes)
+    arrays = {"format_version": np.array(FORMAT_VERSION), CLASSES: np.array(classes or joined.classes, str)}
+    for name, values in joined.values.items():
+        arrays |= {VALUES + name: values, ROWS + name: joined.rows[name]}
     with atomic_path(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
-def read_outcomes(path: Path) -> list[Outcome]:
+def read_joined_outcomes(path: Path) -> Outcomes:
     try:
         with np.load(path) as stored:
             check_format_version(path, stored["format_version"].item(), FORMAT_VERSION)
             names = [key.removeprefix(VALUES) for key in stored if key.startswith(VALUES)]
-            columns = [np.split(stored[VALUES + name], stored[ROWS + name].cumsum()[:-1]) for name in names]
-        return [dict(zip(names, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            values, rows = ({name: stored[prefix + name] for name in names} for prefix in (VALUES, ROWS))
+            joined = Outcomes(values, rows, list(map(str, stored.get(CLASSES, ()))))
+        if any((len(rows[name]), rows[name].sum()) != (joined.image_count, len(values[name])) for name in names):
+            raise ValueError("its arrays differ in length")
+    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"{path} is damaged ({error}).") from error
+    return joined
+
+
+def read_outcomes(path: Path) -> list[Outcome]:
+    """One for each scored image."""
+    joined = read_joined_outcomes(path)
+    columns = [np.split(values, joined.rows[name].cumsum()[:-1]) for name, values in joined.values.items()]
+    return [dict(zip(joined.values, arrays, strict=True)) for arrays in zip(*columns, strict=True)]

@@ -37,6 +37,8 @@ class EncoderEntry:
     #: What its file does not say, and what the user said, as `--encoder-option`.
     guesses: dict[str, str] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
+    #: As its source states it.
+    licence: str | None = None
 
     @property
     def identity(self) -> str:
@@ -63,6 +65,10 @@ class DatasetEntry:
     #: How many bits of its 16-bit images hold data, if it has any, and the grey behind transparent pixels.
     bits: int | None = None
     background: int | None = 128
+    #: What the user said, as `--data-option`.
+    options: dict[str, str] = field(default_factory=dict)
+    #: A fingerprint of its path and options. It tells a data set that has changed from another of the same name.
+    origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,10 @@ class Record:
     cautions: list[str] = field(default_factory=list)
     #: An older record has none, and only percentages.
     metric_info: dict[str, MetricInfo] = field(default_factory=dict)
+    #: Of the backbone on one device, in evaluation. `None` if other runs had left all the features.
+    images_per_second: Amount | None = None
+    #: In seconds since 1970.
+    finished_at: Amount | None = None
 
     def info(self, metric: str) -> MetricInfo:
         return self.metric_info.get(metric) or MetricInfo()

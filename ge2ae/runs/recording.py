@@ -1,5 +1,6 @@
 """From a finished run to its record."""
 
+import time
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -78,6 +79,7 @@ def make_record(
             group=encoder.group,
             guesses=dict(plan.encoder.guesses) if plan.encoder else {},
             options=dict(plan.encoder.given) if plan.encoder else {},
+            licence=encoder.provenance.licence,
         ),
         dataset=DatasetEntry(
             name=dataset_name(dataset.root),
@@ -94,6 +96,8 @@ def make_record(
             notes=plan.notes,
             bits=dataset.decoding.bits if dataset.image_facts["peak"].any() else None,
             background=dataset.decoding.background,
+            options={key: _as_typed(value) for key, value in (plan.config.get("data_options") or {}).items()},
+            origin=plan.data_origin,
         ),
         protocol_name=plan.protocol_name,
         protocol_fingerprint=fingerprint(plan.protocol),
@@ -113,7 +117,12 @@ def make_record(
         protocol_changes=plan.changes,
         adjustments=plan.adjustments,
         cautions=plan.cautions,
+        finished_at=time.time(),
     )
+
+
+def _as_typed(option: object) -> str:
+    return ",".join(map(str, option)) if isinstance(option, list | tuple) else str(option)
 
 
 def _metrics(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:

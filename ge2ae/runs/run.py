@@ -24,6 +24,7 @@ from ge2ae.engine.probe_loop import FrozenLoop, SharedFeatures
 from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.engine.sections import Watch
+from ge2ae.engine.throughput import Throughput
 from ge2ae.engine.watching import OutcomesHook, SamplesHook
 from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.configs import write_config
@@ -101,9 +102,11 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
         runner.register_hook(hook)
     if plan.task.makes_encoder:
         runner.register_hook(_watch_hook(plan, behaviour, model))
-    scores = behaviour.run(runner)
+    with (throughput := Throughput()).timing(getattr(model, "backbone", None) if plan.task.metrics else None):
+        scores = behaviour.run(runner)
     trained = behaviour.trained_encoder(model, plan)
     record, per_image = make_record(plan, runner, scores, path, trained), outcomes.from_all_ranks(runner)
+    record = replace(record, images_per_second=throughput.images_per_second)
 
     def write() -> None:
         if trained:
@@ -112,7 +115,7 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
             write_model(model, plan, path)
         if per_image:
             with optional(OUTCOMES_NAME):
-                write_outcomes(per_image, path / OUTCOMES_NAME)
+                write_outcomes(per_image, path / OUTCOMES_NAME, plan.dataset.classes)
         write_visualizations(plan, runner, samples.predictions, path)
         write_record(record, path)  # Last, since it marks the run as finished.
 

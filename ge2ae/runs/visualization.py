@@ -3,18 +3,20 @@
 from pathlib import Path
 
 from mmengine.structures import BaseDataElement
+from PIL import Image
 
-from ge2ae.data.drawing import THRESHOLD
+from ge2ae.data.drawing import THRESHOLD, colour
 from ge2ae.data.images import sample_rgb
 from ge2ae.engine.encoder_watch import WATCHED
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.result import CURVES_NAME, FORMAT_VERSION, SAMPLES_NAME
+from ge2ae.records.samples import PANELS, Caption, write_captions
 from ge2ae.tasks import Task
 from ge2ae.utils.console import optional
 from ge2ae.utils.storage import atomic_path, write_json
 
-LARGEST_PICTURE = 384
+LARGEST_PICTURE = 512
 
 
 def write_visualizations(
@@ -23,13 +25,27 @@ def write_visualizations(
     with optional(CURVES_NAME):
         _write_curves(plan.task, runner.history.curves, folder)
     with optional("the drawing of predictions"):
-        behaviour = plan.task.load_behaviour()
+        behaviour, classes, captions = plan.task.load_behaviour(), plan.dataset.classes, {}
         for number, (index, prediction) in enumerate(sorted(predictions.items())):
             rgb = sample_rgb(runner.val_dataloader.dataset.get_data_info(index))
-            if picture := behaviour.draw(rgb, prediction, plan.dataset.classes, THRESHOLD):
-                picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
-                with atomic_path(folder / SAMPLES_NAME / f"{number}.jpg") as partial:
-                    picture.convert("RGB").save(partial, "JPEG")
+            if not (picture := behaviour.draw(rgb, prediction, classes, THRESHOLD)):
+                continue
+            _save(picture, folder / SAMPLES_NAME / f"{number}.jpg")
+            with optional("the truth beside a prediction"):
+                if compared := behaviour.compare(rgb, prediction, classes, THRESHOLD):
+                    for panel, drawn in zip(PANELS, (compared.truth, compared.errors), strict=True):
+                        if drawn:
+                            _save(drawn, folder / SAMPLES_NAME / panel / f"{number}.jpg")
+                    legend = [(classes[label], colour(label)) for label in compared.labels]
+                    captions[str(number)] = Caption(compared.text, compared.is_wrong, legend)
+        if captions:
+            write_captions(captions, folder)
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
+    with atomic_path(path) as partial:
+        picture.convert("RGB").save(partial, "JPEG")
 
 
 def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:

@@ -1,7 +1,7 @@
 """One file for each task. It defines `TASK`, as a plug-in's module does, and imports no torch."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,9 @@ from ge2ae.utils.errors import UserError
 from ge2ae.utils.plugins import broken_plugins, built_in, collect
 
 if TYPE_CHECKING:
+    from ge2ae.records.outcomes import Outcomes
     from ge2ae.tasks.behaviours.base import Behaviour
+    from ge2ae.tasks.rescoring.estimates import Rescored
 
 PRETRAIN = "pretrain"
 #: For a task that names none, by its labels.
@@ -21,6 +23,11 @@ USUAL_BEHAVIOURS = {
     "classes": "ge2ae.tasks.behaviours.classification:Classification",
     "instances": "ge2ae.tasks.behaviours.detection:Detection",
     "masks": "ge2ae.tasks.behaviours.segmentation:Segmentation",
+}
+USUAL_RESCORING = {
+    "classes": "ge2ae.tasks.rescoring.classification:rescore",
+    "instances": "ge2ae.tasks.rescoring.detection:rescore",
+    "masks": "ge2ae.tasks.rescoring.segmentation:rescore",
 }
 CLASSIFICATION_METRICS = {
     "top1": "accuracy/top1",
@@ -57,6 +64,8 @@ class Task:
     should_beat: tuple[str, ...] = ()
     #: `MODULE:CLASS` of how it runs, predicts and draws. It is imported only for a run, since it needs torch.
     behaviour: str | None = None
+    #: `MODULE:FUNCTION` that scores a run's outcomes again, for the leaderboard's intervals. It imports no torch.
+    rescoring: str | None = None
 
     @property
     def makes_encoder(self) -> bool:
@@ -91,6 +100,10 @@ class Task:
             return pkgutil.resolve_name(name)()
         except Exception as error:  # It may be a plug-in's code, and raise anything.
             raise UserError(f"The behaviour {name} of the {self.kind} task cannot be loaded: {error!r}.") from error
+
+    def load_rescoring(self) -> "Callable[[Outcomes], Rescored] | None":
+        name = self.rescoring or USUAL_RESCORING.get(self.labels)
+        return pkgutil.resolve_name(name) if name else None
 
 
 def all_tasks() -> dict[str, Task]:

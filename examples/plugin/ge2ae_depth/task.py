@@ -16,4 +16,5 @@ TASK = Task(
     },
     presets={"smoke": CONFIGS / "depth_smoke.py", "quick": CONFIGS / "depth_quick.py"},
     behaviour="ge2ae_depth.behaviour:Depth",
+    rescoring="ge2ae_depth.rescoring:rescore",
 )

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+import yaml
+from huggingface_hub import hf_hub_download, metadata_load
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -51,7 +52,17 @@ def read(name: str) -> StoredEncoder:
             "heads": config.get("decoder_num_attention_heads", 16),
             "norm_pix": config.get("norm_pix_loss", False),
         },
-    )
+    ).under_licence(_licence(name))
+
+
+def _licence(name: str) -> str | None:
+    """From the model card. One that is absent or cannot be read states none."""
+    try:
+        card = metadata_load(path) or {} if (path := _find(name, "README.md")) else {}
+    except (OSError, ValueError, yaml.YAMLError):
+        return None
+    stated = card.get("license_name") or card.get("license") or []
+    return ", ".join(map(str, stated if isinstance(stated, list) else [stated]))
 
 
 def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture:

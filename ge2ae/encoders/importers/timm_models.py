@@ -31,7 +31,8 @@ def read(name: str, pretrained: bool = True) -> StoredEncoder:
             raise UserError(f"timm:{name} does not take RGB images.")
         normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
         vit = _as_our_vit(model, normalization, name) if isinstance(model, VisionTransformer) else None
-        return vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
+        encoder = vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
+    return encoder.under_licence(model.pretrained_cfg.get("license"))
 
 
 def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEncoder | None:

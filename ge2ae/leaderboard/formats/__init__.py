@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from ge2ae.leaderboard.board import Board
-from ge2ae.leaderboard.formats import latex, markdown, page, plain_data
+from ge2ae.leaderboard.formats import latex, markdown, page, paper_table, plain_data
 
 FORMATS: dict[str, Callable[[Board], str]] = {
     "md": markdown.render,
     "html": page.render,
     "tex": latex.render,
+    "tex-table": paper_table.render,
     "csv": plain_data.render_csv,
     "json": plain_data.render_json,
 }

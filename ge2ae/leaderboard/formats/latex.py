@@ -1,10 +1,11 @@
-"""A whole LaTeX document, whose booktabs tables can be pasted into a paper."""
+"""A whole LaTeX document of booktabs tables."""
 
 import re
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.reported import HEADING, reported_sheets
-from ge2ae.leaderboard.sheets import LEGEND, SIGNATURE, Sheet, measured_sheets
+from ge2ae.leaderboard.sheets import LEGEND, SIGNATURE, Cell, Sheet, measured_sheets
+from ge2ae.leaderboard.verdict import verdict
 
 ESCAPES = str.maketrans(
     {
@@ -18,6 +19,8 @@ ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         "±": r"$\pm$",
         "–": "--",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
     }
 )
 #: pdfLaTeX has no glyphs beyond Latin. It shows such a character's code, and XeLaTeX the character itself.
@@ -36,7 +39,7 @@ LAST_LATIN = "\u00ff"
 
 
 def render(board: Board) -> str:
-    parts = [_text(LEGEND), *map(_table, measured_sheets(board))]
+    parts = [as_latex(verdict(board)), as_latex(LEGEND), *map(_table, measured_sheets(board))]
     if board.reported:
         parts += [rf"\section*{{{HEADING}}}", *map(_table, reported_sheets())]
     body = "\n\n".join(parts)
@@ -46,13 +49,18 @@ def render(board: Board) -> str:
 
 def _table(sheet: Sheet) -> str:
     """Not a float, since LaTeX holds only a few dozen of those."""
-    lines = [[rf"\textbf{{{_text(c.text)}}}" if c.bold else _text(c.text) for c in line] for line in sheet.lines]
-    header, *body = ["  " + " & ".join(line) + r" \\" for line in (map(_text, sheet.header), *lines)]
+    lines = [list(map(_cell, line)) for line in sheet.lines]
+    header, *body = ["  " + " & ".join(line) + r" \\" for line in (map(as_latex, sheet.header), *lines)]
     tabular = [rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}", r"  \toprule", header, r"  \midrule", *body]
-    notes = "".join(f"\n\nFor {_text(note)}" for note in sheet.notes)
-    heading = rf"\subsection*{{{_text(sheet.title)}}}" + f"\n{_text(sheet.caption)}\n"
+    notes = "".join(f"\n\nFor {as_latex(note)}" for note in sheet.notes)
+    heading = rf"\subsection*{{{as_latex(sheet.title)}}}" + f"\n{as_latex(sheet.caption)}\n"
     return "\n".join([heading, r"\medskip\noindent\fitwidth{%", *tabular, r"  \bottomrule", r"\end{tabular}}"]) + notes
 
 
-def _text(text: str) -> str:
+def _cell(cell: Cell) -> str:
+    text = rf"\textbf{{{as_latex(cell.text)}}}" if cell.bold else as_latex(cell.text)
+    return f"{text} {as_latex(cell.interval)}" if cell.interval else text
+
+
+def as_latex(text: str) -> str:
     return re.sub(r"[\x00-\x20\x7f-\x9f]+", " ", text).strip().translate(ESCAPES)

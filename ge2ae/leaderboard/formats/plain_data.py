@@ -4,16 +4,18 @@ import csv
 import io
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.reported import reported_tables
-from ge2ae.leaderboard.rows import gap_rows, score_rows
+from ge2ae.leaderboard.rows import class_rows, gap_rows, overall_rows, score_rows
 from ge2ae.leaderboard.sheets import SIGNATURE
 from ge2ae.leaderboard.verdict import verdict
 
 FORMAT_VERSION = 1
 FIRST_COLUMNS = ("encoder", "task", "dataset", "metric", "mean", "std", "seeds", "status")
+RANK_COLUMNS = ("rank", "rank_low", "rank_high", "group")
 #: A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -21,7 +23,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def render_json(board: Board) -> str:
     """One row on each line. An indent would make `json` ten times as slow."""
     lists = {
+        "overall": overall_rows(board),
         "rows": score_rows(board),
+        "classes": class_rows(board),
         "gaps": gap_rows(board),
         "reported": reported_tables() if board.reported else [],
     }
@@ -31,9 +35,13 @@ def render_json(board: Board) -> str:
 
 
 def render_csv(board: Board) -> str:
-    rows = [*(row | {"status": "measured"} for row in score_rows(board)), *gap_rows(board)]
+    """The header must stay the first line, so the verdict is a column that only the first row fills."""
+    ranks = {row["encoder"]: {key: row[key] for key in RANK_COLUMNS} for row in overall_rows(board)}
+    rows = [row | {"status": "measured"} | ranks.get(row["encoder"], {}) for row in score_rows(board)]
+    rows += gap_rows(board)
     rows += _reported_rows() if board.reported else ()
-    columns = dict.fromkeys([*FIRST_COLUMNS, *(column for row in rows for column in row)])
+    columns = dict.fromkeys([*FIRST_COLUMNS, *chain.from_iterable(rows), "verdict"])
+    rows[:1] = [row | {"verdict": verdict(board)} for row in rows[:1]]
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)

@@ -68,6 +68,18 @@ class Graph:
     outputs: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """One prediction against the truth, as the leaderboard's page shows it."""
+
+    text: str
+    is_wrong: bool = False
+    truth: Image.Image | None = None
+    errors: Image.Image | None = None
+    #: The classes whose colours the legend explains.
+    labels: Sequence[int] = ()
+
+
 class Behaviour:
     """In each method, `sample` is what the model gives for one image in evaluation, on the CPU."""
 
@@ -96,6 +108,12 @@ class Behaviour:
 
     @staticmethod
     def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image | None:
+        return None
+
+    def compare(
+        self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float
+    ) -> Comparison | None:
+        """Unlike in `draw`, the sample has its labels."""
         return None
 
     def predictor(self, model: BaseModel, config: Config) -> BaseModel:

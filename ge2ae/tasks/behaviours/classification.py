@@ -16,7 +16,8 @@ from ge2ae.data.drawing import Drawing
 from ge2ae.encoders.layout import EncoderLayout
 from ge2ae.encoders.overriding import as_trained
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
-from ge2ae.tasks.behaviours.base import Behaviour, Graph, RunInputs, Target
+from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, RunInputs, Target
+from ge2ae.tasks.rescoring.classification import NO_CLASS
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError, some_of
 
@@ -26,8 +27,9 @@ CLASSIFIER_PREFIXES = {"backbone.readout.fc_norm.": f"{CLASSIFIER}.fc_norm.", "h
 
 class Classification(Behaviour):
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
-        """Its true class, and the five likeliest in order."""
-        likeliest = sample.pred_score.topk(min(TOP, len(sample.pred_score))).indices
+        """Its true class, and the five likeliest in order. One with no score at all has no place among them."""
+        scores, likeliest = sample.pred_score.topk(min(TOP, len(sample.pred_score)))
+        likeliest = likeliest.masked_fill(~(scores > 0), NO_CLASS)
         return {"label": sample.gt_label.int().numpy(), "predicted": likeliest[None].int().numpy()}
 
     @staticmethod
@@ -40,6 +42,12 @@ class Classification(Behaviour):
         drawing = Drawing(rgb, classes)
         drawing.caption(int(sample.pred_score.argmax()), float(sample.pred_score.max()))
         return drawing.image
+
+    def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
+        predicted, truth = int(sample.pred_score.argmax()), int(sample.gt_label)
+        if predicted == truth:
+            return Comparison(f"Right: it is {classes[truth]}.")
+        return Comparison(f"Wrong: the prediction is {classes[predicted]}, and the truth is {classes[truth]}.", True)
 
     def graph(self, model: BaseModel, config: Config) -> Graph:
         return Graph(Probabilities(model), ["scores"])

@@ -13,11 +13,11 @@ from PIL import Image
 from pycocotools.cocoeval import COCOeval
 
 from ge2ae.data.drawing import Drawing
-from ge2ae.tasks.behaviours.base import Behaviour, Target
+from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
+from ge2ae.tasks.rescoring.detection import MATCHED, MISSED, NOT_COUNTED
 
 #: COCO's AP counts this many detections of each class in an image, at ten thresholds of IoU.
 MOST_DETECTIONS, THRESHOLDS = 100, 10
-MISSED, MATCHED, NOT_COUNTED = 0, 1, -1
 
 
 class Detection(Behaviour):
@@ -27,6 +27,7 @@ class Detection(Behaviour):
         objects = [each["bbox_label"] for each in sample.instances if not each["ignore_flag"]]
         outcome = {"object_label": np.array(objects, np.int32), "label": found.labels.astype(np.int32)}
         outcome |= {"score": found.scores.astype(np.float32), "box_match": _matches(sample, "bbox")}
+        outcome["image_id"] = np.array(sample.get("img_id", 0))  # pycocotools orders equal scores by it.
         return outcome | ({"mask_match": _matches(sample, "segm")} if "masks" in found else {})
 
     @staticmethod
@@ -44,6 +45,20 @@ class Detection(Behaviour):
         drawing, found = Drawing(rgb, classes), sample.pred_instances[sample.pred_instances.scores >= threshold].numpy()
         drawing.objects(found.bboxes.tolist(), found.masks, found.labels.tolist(), found.scores.tolist())
         return drawing.image
+
+    def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
+        found, objects = sample.pred_instances.numpy(), [each for each in sample.instances if not each["ignore_flag"]]
+        is_shown, verdicts = found.scores >= threshold, _matches(sample, "bbox")[:, 0]
+        right, is_false = (is_shown & (verdicts == MATCHED)).sum(), is_shown & (verdicts == MISSED)
+        true, errors = Drawing(rgb, classes), Drawing(rgb, classes)
+        true.true_objects(objects, sample.ori_shape)
+        errors.wrong_boxes(found.bboxes[is_false].tolist(), found.labels[is_false].tolist())
+        text = (
+            f"Objects found: {right} of {len(objects)}. False detections, marked in red: {is_false.sum()}. "
+            f"That is with scores from {threshold}, at a box IoU of 0.5."
+        )
+        labels = sorted({*found.labels[is_shown].tolist(), *(each["bbox_label"] for each in objects)})
+        return Comparison(text, bool(right < len(objects) or is_false.any()), true.image, errors.image, labels)
 
 
 def _matches(sample: BaseDataElement, kind: str) -> np.ndarray:

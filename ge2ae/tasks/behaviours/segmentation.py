@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ge2ae.data.drawing import Drawing, colour
 from ge2ae.data.masks import IGNORED
-from ge2ae.tasks.behaviours.base import Behaviour, Graph, Target
+from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
 from ge2ae.utils.console import log
 
 
@@ -39,6 +39,15 @@ class Segmentation(Behaviour):
         drawing = Drawing(rgb, classes)
         drawing.segments(sample.pred_sem_seg.data.squeeze(0).numpy())
         return drawing.image
+
+    def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
+        truth, predicted = (each.data.squeeze(0).numpy() for each in (sample.gt_sem_seg, sample.pred_sem_seg))
+        is_labelled, true, errors = truth != IGNORED, Drawing(rgb, classes), Drawing(rgb, classes)
+        true.segments(truth)
+        errors.wrong_pixels(is_wrong := is_labelled & (truth != predicted))
+        text = f"{is_wrong.sum() / max(is_labelled.sum(), 1):.1%} of the labelled pixels are wrong, and marked in red."
+        labels = np.union1d(truth[is_labelled], predicted).tolist()
+        return Comparison(text, truth=true.image, errors=errors.image, labels=labels)
 
     def predictor(self, model: BaseModel, config: Config) -> BaseModel:
         return SegTTAModel(model) if _is_multi_scale(config) else model

@@ -1,0 +1,157 @@
+"""The 95% intervals of one table's scores and gains. `docs/leaderboard.md` has the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ge2ae.leaderboard.statistics import Summary, margin, within_percent
+from ge2ae.tasks.rescoring.estimates import Estimate
+
+#: Seeds that vary by less than this show no noise to judge by.
+NO_VARIANCE = 1e-18
+
+
+class Covers(StrEnum):
+    BOTH = "images and seeds"
+    #: Nothing in the task is random.
+    IMAGES = "images"
+    ONE_SEED = "images, one seed"
+    SEEDS = "seeds (Welch)"
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+    covers: Covers
+
+
+class Gain(NamedTuple):
+    """Positive where it is better."""
+
+    value: float
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class ImageNoise:
+    """What the choice of test images does to one encoder's mean over its seeds."""
+
+    #: Of each image. Their squares sum to the jackknife's variance.
+    influence: np.ndarray
+    #: The part of that variance which comes from seeds erring on different images. Their spread holds it too.
+    disagreement: float
+    #: The variance of one more image that is right or wrong, for a score that counts images (Bonett and Price).
+    one_more_image: float
+
+    @classmethod
+    def of(cls, seeds: Sequence[Sequence[Estimate]]) -> "ImageNoise":
+        """Each seed counts by the mean of its runs."""
+        without = np.array([np.mean([run.without for run in runs], axis=0) for runs in seeds])
+        count, images = without.shape
+        influences = (without.mean(1, keepdims=True) - without) * np.sqrt(1 - 1 / images)
+        disagreement = influences.var(0, ddof=1).sum() / count if count > 1 else 0
+        step = 100 / images if seeds[0][0].counts_images else 0
+        return cls(influences.mean(0).astype(np.float32), float(disagreement), step**2 / count)
+
+
+class Contestant(NamedTuple):
+    score: Summary
+    noise: ImageNoise | None = None
+    is_deterministic: bool = False
+
+    @property
+    def covers(self) -> Covers:
+        if self.noise is None:
+            return Covers.SEEDS
+        return Covers.BOTH if self.score.count > 1 else Covers.IMAGES if self.is_deterministic else Covers.ONE_SEED
+
+
+class Gains(NamedTuple):
+    """Of some contestants, in the rows, over all of them. Without an interval, the last two are NaN."""
+
+    values: np.ndarray
+    margins: np.ndarray
+    variances: np.ndarray
+
+
+class Contest:
+    """One metric of one table."""
+
+    def __init__(self, contestants: Sequence[Contestant], higher_is_better: bool, is_percent: bool) -> None:
+        self.contestants, self.sign, self.is_percent = contestants, 1 if higher_is_better else -1, is_percent
+        self.means, spreads, self.counts = np.array([(s.mean, s.std or 0, s.count) for s, *_ in contestants], float).T
+        self.seed_variances = spreads**2 / self.counts
+        self._unsureness = self.seed_variances**2 / np.maximum(self.counts - 1, 1)
+        noises = [each.noise for each in contestants]
+        self.has_images = np.array([noise is not None for noise in noises])
+        self.image_count = max((len(noise.influence) for noise in noises if noise), default=0)
+        extras = [(noise.disagreement, noise.one_more_image) if noise else (0, 0) for noise in noises]
+        self._disagreements, self._one_more_image = np.array(extras, float).T
+        self._gains: dict[int, list[Gain]] = {}
+
+    @property
+    def influences(self) -> np.ndarray:
+        """(contestants, images), on the merit. Zero for one without outcomes."""
+        none = np.zeros(self.image_count)
+        return self.sign * np.array([each.noise.influence if each.noise else none for each in self.contestants], float)
+
+    @cached_property
+    def intervals(self) -> list[Interval | None]:
+        images = self._covariances.diagonal() if self.image_count else 0 * self.means
+        margins, _ = margin(images, self._disagreements, self.seed_variances, self._unsureness, self.image_count)
+        lows, highs = self.means - margins, self.means + margins
+        if self.is_percent:
+            bent = within_percent(self.means, margins, self.image_count) if self.image_count else (lows, highs)
+            lows, highs = np.where(self.has_images, bent, (lows, highs)).clip(0, np.maximum(self.means, 100))
+        is_known = self.has_images | (self.seed_variances > NO_VARIANCE)
+        bounds = zip(self.contestants, lows.tolist(), highs.tolist(), is_known.tolist(), strict=True)
+        return [Interval(low, high, each.covers) if known else None for each, low, high, known in bounds]
+
+    def gains(self, rows: Sequence[int] | np.ndarray) -> Gains:
+        def summed(values: np.ndarray) -> np.ndarray:
+            return values[rows, None] + values
+
+        is_paired, seeds = self.has_images[rows, None] & self.has_images, summed(self.seed_variances)
+        images = np.zeros_like(seeds)
+        if self.image_count:
+            paired = summed(self._covariances.diagonal() + self._one_more_image) - 2 * self._covariances[rows]
+            images = paired.clip(0) * is_paired
+        found = margin(images, summed(self._disagreements), seeds, summed(self._unsureness), self.image_count)
+        is_known = is_paired | ((np.minimum(self.counts[rows, None], self.counts) > 1) & (seeds > NO_VARIANCE))
+        return Gains(self.sign * (self.means[rows, None] - self.means), *np.where(is_known, found, np.nan))
+
+    def gains_over(self, index: int) -> list[Gain]:
+        """Of each contestant."""
+        if index not in self._gains:
+            (values,), (margins,), _ = (each.tolist() for each in self.gains([index]))
+            theirs, self._gains[index] = self.contestants[index].covers, []
+            for each, loss, reach in zip(self.contestants, values, margins, strict=True):
+                gain, is_known = 0.0 - loss, not math.isnan(reach)
+                interval = Interval(gain - reach, gain + reach, _weaker(each.covers, theirs)) if is_known else None
+                self._gains[index].append(Gain(gain, interval))
+        return self._gains[index]
+
+    def leader(self, among: Sequence[int]) -> int | None:
+        """The one whose gain over every other lies wholly above zero.
+
+        All of those tests must pass, so their number needs no correction.
+        """
+        if len(among) < 2:
+            return None
+        best = max(among, key=lambda index: self.sign * self.means[index])
+        (values,), (margins,), _ = self.gains([best])
+        return best if (values > margins)[[index for index in among if index != best]].all() else None
+
+    @cached_property
+    def _covariances(self) -> np.ndarray:
+        influences = self.influences
+        return influences @ influences.T
+
+
+def _weaker(first: Covers, second: Covers) -> Covers:
+    return next(each for each in (Covers.SEEDS, Covers.ONE_SEED, Covers.BOTH, Covers.IMAGES) if each in (first, second))

@@ -1,0 +1,71 @@
+"""What the stored outcomes of one encoder's runs add to its row: the noise of the test images, and its classes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ge2ae.leaderboard.classes import ClassReport, class_report
+from ge2ae.leaderboard.collecting import Run
+from ge2ae.leaderboard.contest import ImageNoise
+from ge2ae.records.outcomes import Outcomes, read_joined_outcomes
+from ge2ae.records.result import OUTCOMES_NAME, PERCENT, Record
+from ge2ae.tasks import Task
+from ge2ae.tasks.rescoring.estimates import Estimate, Rescored
+from ge2ae.utils.errors import UserError
+
+#: mmseg rounds its percentages to two decimals, and sums pixels in fp32.
+TOLERANCE_IN_POINTS, RELATIVE_TOLERANCE = 0.011, 1e-4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    #: By metric.
+    noise: dict[str, ImageNoise] = field(default_factory=dict)
+    classes: ClassReport | None = None
+    #: Why outcomes that exist are not used.
+    fault: str | None = None
+
+
+NO_EVIDENCE = Evidence()
+
+
+def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str]) -> Evidence:
+    """Outcomes count only if every run has them, and if they give its recorded score again."""
+    runs = [run for sample in seeds for run in sample]
+    if not all((run.folder / OUTCOMES_NAME).is_file() for run in runs) or runs[0].record.dataset.eval_size < 2:
+        return NO_EVIDENCE
+    try:
+        if task is None or (rescore := task.load_rescoring()) is None:
+            raise UserError("No installed task knows how to score them.")
+        rescored, names = zip(*(_rescored(run, rescore) for run in runs), strict=True)
+    except Exception as error:  # It may be a plug-in's code, and raise anything.
+        cause = str(error) if isinstance(error, UserError) else f"Scoring them raised {error!r}."
+        return Evidence(fault=f"the outcomes of its images are not used. {cause}")
+
+    pairs = list(zip(runs, rescored, strict=True))
+    known = [metric for metric in metrics if all(metric in each.metrics for each in rescored)]
+    unlike = [m for m in known if not all(_agrees(each.metrics[m], run.record, m) for run, each in pairs)]
+    by_folder = {run.folder: each for run, each in pairs}
+    noise = {
+        metric: ImageNoise.of([[by_folder[run.folder].metrics[metric] for run in sample] for sample in seeds])
+        for metric in known
+        if metric not in unlike
+    }
+    fault = f"the outcomes of its images do not give the recorded {', '.join(unlike)}, so they are not used for that."
+    is_trusted = bool(metrics) and metrics[0] in noise
+    return Evidence(noise, class_report(rescored, names[0]) if is_trusted else None, fault if unlike else None)
+
+
+def _rescored(run: Run, rescore: Callable[[Outcomes], Rescored]) -> tuple[Rescored, Sequence[str]]:
+    outcomes = read_joined_outcomes(run.folder / OUTCOMES_NAME)
+    if outcomes.image_count != (scored := run.record.dataset.eval_size):
+        raise UserError(f"{OUTCOMES_NAME} has {outcomes.image_count} images, and the record has {scored}.")
+    return rescore(outcomes), outcomes.classes
+
+
+def _agrees(estimate: Estimate, record: Record, metric: str) -> bool:
+    points = TOLERANCE_IN_POINTS if record.info(metric).unit == PERCENT else 0
+    is_equal = math.isclose(estimate.value, record.metrics[metric], rel_tol=RELATIVE_TOLERANCE, abs_tol=points)
+    return is_equal and bool(np.isfinite(estimate.without).all())

@@ -1,0 +1,51 @@
+// The filter. Each word that names encoders adds them, and each other word narrows the tables.
+const fold = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}|(?<=[\p{L}\p{N}])[-_](?=[\p{L}\p{N}])/gu, "");
+const textsOf = (selector) => [...document.querySelectorAll(selector)].map((node) => fold(node.textContent));
+const allNames = [...encoders.map(fold), ...textsOf("#reported tbody th")];
+const allTitles = [...tables.map((table) => fold(table.title)), ...textsOf("#reported h3")];
+
+// A name with a space or a comma stands in double quotes, and its own quotes are doubled.
+const quoted = (word) => (/[\s,"]/.test(word) ? `"${word.replaceAll('"', '""')}"` : word);
+
+function wordsOf(text) {
+  if (encoders.includes(text.trim())) return [text.trim()];
+  const words = [...text.matchAll(/"((?:[^"]|"")*)"?|[^\s,]+/g)];
+  return words.map(([word, inner]) => inner?.replaceAll('""', '"') ?? word).filter(Boolean);
+}
+
+function parseFilter(text) {
+  const [words, picked, parts, narrowing] = [wordsOf(text), new Set(), [], []];
+  for (const word of words) {
+    const part = fold(word);
+    const named = encoders.includes(word) ? [word] : encoders.filter((name) => fold(name) === part);
+    const isIn = (texts) => texts.some((each) => each.includes(part));
+    if (named.length) named.forEach((name) => picked.add(name));
+    else (isIn(allNames) && !isIn(allTitles) ? parts : narrowing).push(part);
+  }
+  // The papers write "MAE, ViT-B" where a reader picks `mae`.
+  const methods = [...picked].map(fold);
+  const isPicked = (name, isReported) => picked.has(name) || (isReported && methods.includes(fold(name).split(",")[0]));
+
+  function shows(name, title, isReported = false) {
+    const [foldedName, foldedTitle] = [fold(name), fold(title)];
+    const isAdded = isPicked(name, isReported) || parts.some((part) => foldedName.includes(part));
+    const fits = narrowing.every((part) => foldedName.includes(part) || foldedTitle.includes(part));
+    return fits && (isAdded || picked.size + parts.length === 0);
+  }
+  return { words, picked, shows, showsCell: (cell) => shows(cell.name, tables[cell.table].title) };
+}
+
+function togglePick(name) {
+  const { words, picked } = parseFilter(byId("filter").value);
+  const names = (word) => word === name || (!encoders.includes(word) && fold(word) === fold(name));
+  const kept = picked.has(name) ? words.filter((word) => !names(word)) : [...words, name];
+  changeView({ filter: kept.map(quoted).join(" ") });
+}
+
+function showPicks({ picked }) {
+  const picks = byId("picks");
+  if (!picks.children.length) {
+    picks.append(...encoders.map((name) => button(() => togglePick(name), {}, colourKey(encoderColour(name)), name)));
+  }
+  encoders.forEach((name, index) => (picks.children[index].ariaPressed = picked.has(name)));
+}

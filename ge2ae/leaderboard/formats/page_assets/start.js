@@ -1,0 +1,35 @@
+// Every control changes the view, and only the view changes the page.
+function activate({ target }) {
+  const [opener, column] = [target.closest("[data-cell]"), target.closest(".sheet thead th")];
+  if (opener) openCell(cells[opener.dataset.cell]);
+  else if (column) sortBy(column);
+}
+
+document.addEventListener("click", activate);
+byId("cost").addEventListener("keydown", (event) => {
+  if (!event.target.dataset.cell || !["Enter", " "].includes(event.key)) return;
+  event.preventDefault();
+  activate(event);
+});
+byId("filter").addEventListener("input", ({ target }) => changeView({ filter: target.value }, "typing"));
+for (const [id, key] of [["theme", "theme"], ["plot-table", "plot"], ["plot-cost", "cost"], ["plot-against", "against"]]) {
+  byId(id).addEventListener("change", ({ target }) => changeView({ [key]: target.value }));
+}
+byId("reported").firstElementChild.addEventListener("click", (event) => {
+  event.preventDefault();
+  changeView({ reported: byId("reported").open ? "closed" : "open" });
+});
+// The event comes late, by when Back or Forward may have opened another cell.
+byId("details").addEventListener("close", ({ target }) => target.open || openCell(undefined));
+byId("download").addEventListener("click", downloadView);
+
+addEventListener("popstate", () => {
+  lastChange = null;
+  showView();
+});
+let shownWidth = document.body.clientWidth;
+// A phone's address bar changes the height as one scrolls, which must not draw the menus anew.
+addEventListener("resize", () => {
+  if (shownWidth !== (shownWidth = document.body.clientWidth)) showView();
+});
+showView();

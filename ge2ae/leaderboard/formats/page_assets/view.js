@@ -1,0 +1,26 @@
+// All that a reader has chosen lies in the address, so that a link, a reload and Back each give the same view.
+const currentView = () => new URLSearchParams(location.hash.slice(1));
+let lastChange = null;
+
+// An empty value is the default. Changes of one `kind` in a row, such as keystrokes, are one step back.
+function changeView(changes, kind = null) {
+  const view = currentView();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value) view.set(key, value);
+    else view.delete(key);
+  }
+  if (`${view}` === `${currentView()}`) return;
+  history[kind && kind === lastChange ? "replaceState" : "pushState"](null, "", `#${view}`);
+  lastChange = kind;
+  showView();
+}
+
+function showView() {
+  const view = currentView();
+  const filter = parseFilter((byId("filter").value = view.get("filter") ?? ""));
+  document.documentElement.style.colorScheme = byId("theme").value = view.get("theme") ?? "light dark";
+  showPicks(filter);
+  showTables(view, filter);
+  showPlots(view, filter);
+  showCell(view);
+}

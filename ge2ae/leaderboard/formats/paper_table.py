@@ -1,0 +1,74 @@
+"""One LaTeX `table` to paste into a paper: encoders in the rows, and a score of each table in the columns."""
+
+import re
+from itertools import groupby
+
+from ge2ae.leaderboard.board import Board, Table
+from ge2ae.leaderboard.formats.latex import as_latex
+from ge2ae.leaderboard.sheets import NOTHING, SIGNATURE, Cell, mark_notes, rank_cell, score_cell
+from ge2ae.leaderboard.verdict import verdict
+from ge2ae.utils.errors import UserError
+
+LABEL = "tab:transfer"
+LEGEND = (
+    "Scores are means over seeds, with 95% intervals over the test images and the seeds. "
+    "Bold marks a lead over every other row that is outside that noise."
+)
+
+
+def render(board: Board) -> str:
+    current = [table for table in board.tables if table.metrics and not table.superseded]
+    if not (columns := board.chosen_columns or [(table, table.metrics[0]) for table in current]):
+        raise UserError("No run has finished in these tables, so there is no score to set.")
+    if not re.fullmatch(r"[A-Za-z0-9:._/+-]+", label := board.label or LABEL):
+        raise UserError(f"--label {label!r} may hold only letters, digits and : . _ / + -")
+    standings = {each.encoder: each for group in board.groups for each in group.standings}
+    present = {entry.name for table, _ in columns for entry in table.scored if not entry.superseded}
+    names = board.chosen_rows or sorted(present, key=lambda name: [*standings, name].index(name))
+    # Ranks of different groups would look comparable in one column.
+    is_ranked = len(board.groups) == 1 and len(board.groups[0].tables) > 1
+    lines = [[Cell(name), *(score_cell(table, name, m, with_spread=False) for table, m in columns)] for name in names]
+    for line, name in zip(lines, names, strict=True) if is_ranked else ():
+        line.append(rank_cell(standings[name]) if name in standings else Cell(NOTHING))
+    notes = [f"For {note}" for note in mark_notes(lines)]
+    return "\n".join(
+        [
+            rf"% {SIGNATURE}. It needs \usepackage{{booktabs,graphicx}}.",
+            f"% {' '.join(verdict(board).split())}",
+            r"\begin{table}[t]",
+            r"  \centering",
+            rf"  \caption{{{as_latex(' '.join([board.caption or verdict(board), LEGEND, *notes]))}}}",
+            rf"  \label{{{label}}}",
+            r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"  \begin{{tabular}}{{l{'c' * (len(lines[0]) - 1)}}}",
+            *(f"    {line}" for line in (r"\toprule", *_header(columns, is_ranked), r"\midrule")),
+            *(f"    {' & '.join(map(_cell, line))} \\\\" for line in lines),
+            r"    \bottomrule",
+            r"  \end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
+    """Each data set spans its neighbouring columns."""
+    spans, rules, start = [], [], 2
+    for name, members in groupby(columns, lambda pair: pair[0].dataset + " (synthetic data)" * pair[0].is_synthetic):
+        width = len(list(members))
+        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{as_latex(name)}}}")
+        rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
+        start += width
+    tasks = [", ".join([table.task, *["superseded"] * table.superseded, *table.variant]) for table, _ in columns]
+    metrics = [table.label(metric) for table, metric in columns]
+    return [
+        " & ".join(["", *spans]) + r" \\",
+        " ".join(rules),
+        " & ".join(["", *map(as_latex, tasks)]) + r" \\",
+        " & ".join(["Encoder", *map(as_latex, metrics), *["Rank"] * is_ranked]) + r" \\",
+    ]
+
+
+def _cell(cell: Cell) -> str:
+    text = rf"\textbf{{{as_latex(cell.text)}}}" if cell.bold else as_latex(cell.text)
+    return rf"{text} {{\scriptsize {as_latex(cell.interval)}}}" if cell.interval else text

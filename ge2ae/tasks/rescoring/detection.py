@@ -1,0 +1,61 @@
+"""COCO's AP, from how pycocotools matched each detection.
+
+The score is exact. Leaving an image out is worked out to first order, on the area under each class's curve, since
+scoring COCO 5,000 times over would take minutes for each run.
+"""
+
+import numpy as np
+
+from ge2ae.records.outcomes import Outcomes
+from ge2ae.tasks.rescoring.estimates import Estimate, Rescored, Tally
+
+MISSED, MATCHED, NOT_COUNTED = 0, 1, -1
+RECALLS = np.linspace(0, 1, 101)
+
+
+def rescore(outcomes: Outcomes) -> Rescored:
+    true_labels, image = outcomes["object_label"], outcomes.image_of("label")
+    ids = outcomes["image_id"][image] if "image_id" in outcomes.values else image
+    order = np.lexsort((ids, -outcomes["score"], outcomes["label"]))
+    labels, objects = outcomes["label"][order], np.bincount(true_labels)
+    starts = np.searchsorted(labels, np.arange(len(objects) + 1))
+    rows = np.concatenate([image[order], outcomes.image_of("object_label")]), np.concatenate([labels, true_labels])
+    tally, is_object = Tally(*rows, outcomes.image_count), np.arange(len(rows[0])) >= len(labels)
+
+    metrics, classes = {}, {}
+    for kind in ("box", "mask"):
+        if f"{kind}_match" not in outcomes.values:
+            continue
+        verdicts = np.ascontiguousarray(outcomes[f"{kind}_match"][order].T)  # (thresholds, detections)
+        precisions, shares = np.full((len(verdicts), len(objects)), np.nan), np.zeros((len(verdicts), len(is_object)))
+        for label in objects.nonzero()[0]:
+            own = slice(starts[label], starts[label + 1])
+            for level, ranked in enumerate(verdicts[:, own]):
+                precisions[level, label], shares[level, own] = _curve(ranked, objects[label])
+        for name, levels in ((f"{kind}_ap", slice(None)), (f"{kind}_ap50", slice(1))):
+            areas, without = tally.mean_of_ratios(shares[levels].mean(0), is_object)
+            score = 100 * np.nanmean(precisions[levels])
+            metrics[name] = Estimate(score, without + score - np.nanmean(areas))
+        classes[f"{kind} AP"] = 100 * precisions.mean(0)
+    return Rescored(metrics, classes)
+
+
+def _curve(ranked: np.ndarray, objects: int) -> tuple[float, np.ndarray | float]:
+    """For one class and threshold: its AP, and what each detection adds to the sum of the matches' precisions."""
+    if not len(places := (ranked == MATCHED).nonzero()[0]):
+        return 0, 0
+    is_counted, hits = ranked != NOT_COUNTED, np.arange(1, len(places) + 1)
+    seen = is_counted.cumsum()[places]
+    precision = hits / seen
+    best = np.maximum.accumulate(precision[::-1])[::-1]  # At this recall or beyond.
+    average = np.append(best, 0)[np.searchsorted(hits / objects, RECALLS)].mean()
+
+    # A peak lends its precision to the matches since the peak before. Each detection above it moves that precision.
+    peaks = (precision == best).nonzero()[0]
+    leverage = np.diff(peaks, prepend=-1) / seen[peaks]
+    sums_from_peak = np.cumsum([leverage[::-1], (leverage * precision[peaks])[::-1]], axis=1)[:, ::-1]
+    spans = np.diff(places[peaks], prepend=-1)
+    shares, last = np.zeros(len(ranked)), places[-1] + 1
+    shares[:last] = -np.repeat(sums_from_peak[1], spans) * is_counted[:last]
+    shares[places] += best + np.repeat(sums_from_peak[0], spans)[places]
+    return average, shares
