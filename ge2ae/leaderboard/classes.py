@@ -44,7 +44,9 @@ class ClassReport:
 
 def class_report(runs: Sequence[Rescored], names: Sequence[str]) -> ClassReport | None:
     def name(label: int) -> str:
-        return names[label] if label < len(names) else f"class {label}"
+        """A bare number would be taken for a score."""
+        given = names[label] if label < len(names) else str(label)
+        return f"class {given}" if given.isdecimal() else given
 
     if not (measures := list(runs[0].classes)):
         return None

@@ -2,6 +2,7 @@
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.contest import Covers, Gain
+from ge2ae.leaderboard.naming import title
 from ge2ae.leaderboard.overall import Group
 from ge2ae.leaderboard.tables import Table
 
@@ -20,14 +21,17 @@ def verdict(board: Board) -> str:
     if len(groups) == 1:
         others = [group.standings[0].encoder for group in board.groups if not group.tables]
         apart = f"; {_listed(others)} {'share' if others[1:] else 'shares'} no table with them" if others else ""
-        return f"{_of_group(groups[0])}{apart}."
-    clauses = [f"in the {ordinal}, {_of_group(group)}" for ordinal, group in zip(ORDINALS, groups, strict=False)]
+        return f"{_of_group(groups[0], board)}{apart}."
+    clauses = [f"in the {ordinal}, {_of_group(group, board)}" for ordinal, group in zip(ORDINALS, groups, strict=False)]
     return f"The encoders form {len(board.groups)} groups with no table in common: {'; '.join(clauses)}."
 
 
-def _of_group(group: Group) -> str:
+def _of_group(group: Group, board: Board) -> str:
     firsts, tables = [each.encoder for each in group.standings if each.rank == 1], group.tables
-    kinds = ["on synthetic data"] * all(table.is_synthetic for table in tables)
+    if len(tables) == 1 < len(board.tables):
+        kinds = [f"in {title(tables[0])}"]
+    else:
+        kinds = ["on synthetic data"] * all(table.is_synthetic for table in tables)
     kinds += ["by smoke recipes"] * tables[0].protocol.startswith("smoke")
     if len(firsts) > 1:
         where = " ".join(["", *[f"over {len(tables)} tables"] * (len(tables) > 1), *kinds])

@@ -113,6 +113,22 @@ def test_what_transformers_saves(kind, options, tmp_path):
         torch.testing.assert_close(predicted, model(images, noise=noise).logits)
 
 
+@pytest.mark.parametrize(
+    ("card", "licence"),
+    [
+        ("---\nlicense: cc-by-nc-4.0\n---\n# A model", "cc-by-nc-4.0"),
+        ("---\r\nlicense: [mit, apache-2.0]\r\n---\r\n", "mit, apache-2.0"),
+        ("---\nlicense: other\nlicense_name: own-terms\n---\n", "own-terms"),
+        ("---\nlicense: [\n---\n", None),
+        ("No header", None),
+    ],
+)
+def test_the_licence_is_that_of_the_model_card_and_not_its_twins(card, licence, tmp_path):
+    source = saved_for_hf(tmp_path, transformers.ViTModel(transformers.ViTConfig(**HF_SIZES, intermediate_size=48)))
+    (tmp_path / "README.md").write_bytes(card.encode())
+    assert [open_encoder(each).provenance.licence for each in (source, f"random:{source}")] == [licence, None]
+
+
 def test_a_hugging_face_variant_is_refused_by_name(tmp_path):
     model = transformers.ViTModel(transformers.ViTConfig(**HF_SIZES, hidden_act="quick_gelu"))
     with pytest.raises(UserError, match="hidden_act='quick_gelu'"):

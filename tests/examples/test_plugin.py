@@ -60,6 +60,8 @@ def test_it_pretrains_scores_ranks_and_predicts(tmp_path, capsys):
         assert [row["gain"] for row in rows if row["encoder"] == "mae"] == [errors["twin"] - errors["mae"]]
         assert json.loads(board)["verdict"].startswith(f"{best['encoder']} has the best score")
 
+    with_images = json.loads((tmp_path / "out/leaderboard.json").read_text())["rows"]
+    assert {row["interval"] for row in with_images} == {"images, one seed"}
     assert "ge2ae-depth" in record(runs["mae"])["versions"]
     assert len(list(runs["mae"].glob("samples/*.jpg"))) == 4
     assert len(read_outcomes(runs["mae"] / "outcomes.npz")) == 9

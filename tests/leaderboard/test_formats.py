@@ -1,14 +1,16 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
 
 from ge2ae.leaderboard.formats import FORMATS
-from tests.results import ODD_NAMES, result, stored
+from tests.results import ODD_NAMES, result, seeds, stored
 from tests.support import ge2ae
 
 
@@ -66,3 +68,75 @@ def test_it_overwrites_only_its_own_file(rendered, suffix, tmp_path):
     (mine := tmp_path / f"mine.{suffix}").write_text(notes)
     assert ge2ae("leaderboard", tmp_path / "runs", "--out", mine) == 2
     assert mine.read_text() == notes
+
+
+@pytest.fixture
+def contest(tmp_path):
+    scores = {"a": 90, "b": 60, "c": 30}
+    places = [{"task": "knn"}, {"task": "linear"}, {"task": "knn", "data": "x:y"}]
+    runs = [run for where in places for name, s in scores.items() for run in seeds(name, s, s + 1, s + 2, **where)]
+    return stored(tmp_path / "runs", *(replace(run, metrics=run.metrics | {"top5": 99.0}) for run in runs))
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format_and_the_terminal_give_the_verdict_before_any_score(contest, suffix, tmp_path, capsys):
+    assert ge2ae("leaderboard", contest, "--format", suffix, "--out", tmp_path / "board") == 0
+    verdict, text = capsys.readouterr().err.strip(), (tmp_path / "board").read_text()
+    assert verdict.startswith("a has the best scores over 3 tables, and its lead is more than noise")
+    if suffix == "csv":
+        assert next(csv.DictReader(text.splitlines()))["verdict"] == verdict
+    else:
+        assert text.index(verdict) < text.index("91.0")
+
+
+def test_a_paper_table_has_the_chosen_rows_and_columns_and_bold_among_them(contest, capsys):
+    choice = ["--rows", "c", "b", "--columns", "linear::top5", "knn:x:y", "--caption", "50% more", "--label", "tab:x"]
+    assert ge2ae("leaderboard", contest, "--format", "tex-table", *choice) == 0
+    text = capsys.readouterr().out
+    assert all(part in text for part in (r"\begin{table}", r"\caption{50\% more", r"\label{tab:x}", "& linear & knn"))
+    body = text.split("\\midrule\n")[1].splitlines()[:-3]
+    assert [[cell.split()[0] for cell in line.split("&")] for line in body] == [
+        ["c", "99.0", "31.0", "2"],
+        ["b", "99.0", r"\textbf{61.0}", "1"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--rows", "d"], "They are: a, b, c"),
+        (["--columns", "knn:data:miou"], "knn:data[:top1|top5]"),
+        (["--caption", "x"], "Add --format tex-table"),
+        (["--format", "tex-table", "--label", "a}"], "may hold only"),
+    ],
+)
+def test_a_wrong_choice_names_the_right_ones(contest, flags, message, capsys):
+    assert ge2ae("leaderboard", contest, *flags) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_paper_table_compiles_in_a_paper(tmp_path):
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        pytest.skip("needs pdflatex and pdftotext")
+    names = [name for name in ODD_NAMES if name.isascii()]
+    runs = stored(
+        tmp_path / "runs", *(run for n, name in enumerate(names) for run in seeds(name, n, n + 1, data=names[3]))
+    )
+    assert ge2ae("leaderboard", runs, "--format", "tex-table", "--out", tmp_path / "table.tex") == 0
+    preamble = r"\documentclass[twocolumn]{article}\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs,graphicx}"
+    (tmp_path / "paper.tex").write_text(preamble + r"\begin{document}Text.\input{table}\end{document}")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, b"Overfull" in done.stdout) == (0, False), done.stdout
+    text = subprocess.check_output(["pdftotext", tmp_path / "paper.pdf", "-"], text=True)
+    assert [name for name in ("Table 1", *names[:5]) if name not in text] == []
+
+
+def test_throughput_and_licence_stand_beside_the_cost_and_a_probe_shares_the_pass_that_it_used(tmp_path, capsys):
+    first = result(1, task="knn", trained_steps=0, images_per_second=123.0)
+    first = replace(first, encoder=replace(first.encoder, licence="cc-by-nc-4.0"))
+    stored(tmp_path, first, result(2, task="linear", trained_steps=0), result(3, task="linear", data="other"))
+    assert ge2ae("leaderboard", tmp_path, "--format", "json") == 0
+    assert [row["images_per_second"] for row in json.loads(capsys.readouterr().out)["rows"]] == [123, 123, None]
+    assert ge2ae("leaderboard", tmp_path) == 0
+    assert re.search(r"1\.0 min \| +123 \| cc-by-nc-4\.0", capsys.readouterr().out)

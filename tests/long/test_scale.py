@@ -4,9 +4,12 @@ import json
 import sys
 import time
 
+import numpy as np
 import pytest
 
+from ge2ae.records.result import write_record
 from tests.results import result, stored
+from tests.simulations import Objects, classified, with_outcomes
 from tests.support import python, save_image
 
 pytestmark = pytest.mark.long
@@ -68,3 +71,36 @@ def test_ten_thousand_records_become_a_leaderboard_in_five_seconds(tmp_path):
         print(f"{suffix}: {(seconds := time.monotonic() - started):.1f} s")
         assert (done.returncode, "encoder 99" in done.stdout) == (0, True)
         assert seconds < 5
+
+
+class CocoSized(Objects):
+    """With 5,000 images: 35,000 objects of 80 classes, and about 100 detections in each image."""
+
+    classes, objects, false = 80, 7, 13
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_twenty_encoders_on_ten_tables_of_imagenets_size_and_one_of_cocos_take_under_a_minute(seeds, tmp_path):
+    generator, labels = np.random.default_rng(0), np.arange(50_000) % 1000
+    coco, names = CocoSized(generator, 5000), [f"kind {label}" for label in range(1000)]
+    for encoder, seed, table in np.ndindex(20, seeds, 11):
+        if table < 10:
+            predicted = generator.integers(1000, size=(50_000, 5))
+            predicted[:, 0] = np.where(generator.random(50_000) < 0.6 + encoder / 100, labels, predicted[:, 0])
+            outcomes, task = classified(labels, predicted, names), "finetune"
+        else:
+            outcomes, task = coco.outcomes(generator.normal(encoder / 40, 0.5, 5000)), coco.task
+        run = with_outcomes(
+            tmp_path, outcomes, f"e{encoder}", task, transfer_seed=seed, protocol_fingerprint=f"p{table}"
+        )
+        write_record(run.record, run.folder)
+    script = "import sys; from ge2ae.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    for suffix in ("html", "json"):
+        started = time.monotonic()
+        done = python("-c", script, "leaderboard", tmp_path, "--format", suffix, "--baseline", "e0")
+        print(
+            f"{seeds} seeds, {suffix}: {(seconds := time.monotonic() - started):.1f} s, {len(done.stdout) / 1e6:.0f} MB"
+        )
+        assert (done.returncode, "e19 has the best scores over 11 tables" in done.stdout) == (0, True)
+        assert seconds < 60
+    assert all(row["interval"].startswith("images") for row in json.loads(done.stdout)["rows"])

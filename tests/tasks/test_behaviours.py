@@ -9,6 +9,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
+from ge2ae.data.drawing import WRONG
 from ge2ae.data.reading import read_dataset
 from ge2ae.records.outcomes import read_outcomes, write_outcomes
 from ge2ae.tasks.behaviours.classification import Classification
@@ -74,6 +75,27 @@ def test_objects(shapes, tmp_path):
     assert 0.1 < expected["coco/segm_mAP"] < 0.9
     assert average_precision(kept, "box_match") == pytest.approx(expected["coco/bbox_mAP"])
     assert average_precision(kept, "mask_match") == pytest.approx(expected["coco/segm_mAP"])
+
+
+def test_a_detection_is_compared_with_the_truth():
+    square = {
+        "bbox": [8, 8, 24, 24],
+        "bbox_label": 1,
+        "ignore_flag": 0,
+        "area": 256,
+        "mask": [[8, 8, 24, 8, 24, 24, 8, 24]],
+    }
+    element = DetDataSample(metainfo={"ori_shape": (64, 64), "instances": [square, square | {"bbox": [0, 50, 9, 60]}]})
+    element.pred_instances = InstanceData(
+        bboxes=torch.tensor([[8.0, 8, 24, 24], [40, 40, 60, 60], [30, 0, 40, 10]]),
+        labels=torch.tensor([1, 0, 2]),
+        scores=torch.tensor([0.9, 0.8, 0.1]),
+    )
+    found = Detection().compare(np.zeros((64, 64, 3), np.uint8), element, "abc", 0.3)
+    assert found.text.startswith("Objects found: 1 of 2. False detections, marked in red: 1.")
+    assert (found.is_wrong, found.labels) == (True, [0, 1])
+    assert [found.errors.getpixel((5 * x, 5 * y)) for x, y in ((50, 60), (16, 24))] == [WRONG, (0, 0, 0)]
+    assert found.truth.getpixel((5 * 16, 5 * 20)) != (0, 0, 0)
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ function ticksBetween(low, high, count) {
   return Array.from({ length: count + 1 }, (_, n) => (Math.ceil(low / step) + n) * step).filter((tick) => tick <= high);
 }
 
-const tickCount = (start, end) => Math.min(Math.max(Math.floor(Math.abs(end - start) / 45), 3), 7);
+const tickCount = (start, end) => Math.min(Math.max(Math.floor(Math.abs(end - start) / 32), 4), 8);
 
 // It never reaches past `least` and `most`, such as 0 and 100 for a percentage.
 function linearAxis(values, start, end, [least, most] = [-Infinity, Infinity]) {
@@ -39,7 +39,7 @@ function logAxis(values, start, end) {
   const margin = Math.max(0.08 * (largest - smallest), 0.1);
   const [low, high] = [smallest - margin, largest + margin];
   const place = (value) => start + ((end - start) * (Math.log10(value) - low)) / (high - low);
-  if (high - low < 0.8) return { place, ticks: ticksBetween(10 ** low, 10 ** high, tickCount(start, end) - 1) };
+  if (high - low < 0.8) return { place, ticks: ticksBetween(10 ** low, 10 ** high, 4) };
   const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) }, (_, n) => 10 ** (Math.floor(low) + n));
   const ticks = decades.flatMap((decade) => (high - low > 1.7 ? [1] : [1, 2, 5]).map((factor) => factor * decade));
   return { place, ticks: ticks.filter((tick) => tick >= 10 ** low && tick <= 10 ** high) };

@@ -15,7 +15,8 @@ function csvRows(cell) {
   return cell.scores.map(({ metric, mean, std, seeds, interval }, index) => {
     const [gain, bounds] = (index === 0 && gainOf(cell, baseline)) || [];
     const score = [metric, mean, std, seeds, ...(interval ?? [null, null, null])];
-    return [cell.name, task, dataset, title, ...score, gain === undefined ? null : baseline, gain, bounds?.[0], bounds?.[1]];
+    const gained = [gain === undefined ? null : baseline, gain, bounds?.[0], bounds?.[1]];
+    return [cell.name, task, dataset, title, ...score, ...gained];
   });
 }
 

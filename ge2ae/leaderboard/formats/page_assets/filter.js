@@ -1,5 +1,7 @@
 // The filter. Each word that names encoders adds them, and each other word narrows the tables.
-const fold = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}|(?<=[\p{L}\p{N}])[-_](?=[\p{L}\p{N}])/gu, "");
+// Case, accents and hyphens do not count, so that `ge2ae` finds "Ge²-AE".
+const ACCENTS_AND_HYPHENS = /\p{M}|(?<=[\p{L}\p{N}])[-_]/gu;
+const fold = (text) => text.normalize("NFKD").toLowerCase().replace(ACCENTS_AND_HYPHENS, "");
 const textsOf = (selector) => [...document.querySelectorAll(selector)].map((node) => fold(node.textContent));
 const allNames = [...encoders.map(fold), ...textsOf("#reported tbody th")];
 const allTitles = [...tables.map((table) => fold(table.title)), ...textsOf("#reported h3")];

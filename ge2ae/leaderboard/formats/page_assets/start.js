@@ -12,7 +12,8 @@ byId("cost").addEventListener("keydown", (event) => {
   activate(event);
 });
 byId("filter").addEventListener("input", ({ target }) => changeView({ filter: target.value }, "typing"));
-for (const [id, key] of [["theme", "theme"], ["plot-table", "plot"], ["plot-cost", "cost"], ["plot-against", "against"]]) {
+const MENUS = { theme: "theme", plot: "plot-table", cost: "plot-cost", against: "plot-against" };
+for (const [key, id] of Object.entries(MENUS)) {
   byId(id).addEventListener("change", ({ target }) => changeView({ [key]: target.value }));
 }
 byId("reported").firstElementChild.addEventListener("click", (event) => {

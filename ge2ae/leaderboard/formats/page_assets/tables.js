@@ -46,7 +46,9 @@ function filterOverview({ headings, rows }, filter) {
 
 function filterSheet({ section, title, isReported, rows }, filter) {
   for (const row of rows) row.hidden = !filter.shows(row.cells[0].textContent, title, isReported);
-  for (const each of section.querySelectorAll("[data-about]")) each.hidden = !filter.showsCell(cells[each.dataset.about]);
+  for (const remark of section.querySelectorAll("[data-about]")) {
+    remark.hidden = !filter.showsCell(cells[remark.dataset.about]);
+  }
 }
 
 function showTables(view, filter) {

@@ -1,0 +1,53 @@
+"""What a reader sees of the leaderboard's page, and does with it."""
+
+from selenium.webdriver import Keys
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+
+def find(page, selector):
+    return page.find_element(By.CSS_SELECTOR, selector)
+
+
+def shown(page, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].filter((node) => node.checkVisibility())"
+    return page.execute_script(script, selector)
+
+
+def texts(page, selector):
+    return page.execute_script("return arguments[0].map((node) => node.textContent)", shown(page, selector))
+
+
+def boxes(page, selector):
+    return page.execute_script(
+        "return arguments[0].map((n) => n.getBoundingClientRect().toJSON())", shown(page, selector)
+    )
+
+
+def menu(page, name):
+    return Select(find(page, f"#{name}"))
+
+
+def choices(page, name):
+    return [option.text for option in menu(page, name).options]
+
+
+def type_filter(page, text):
+    find(page, "#filter").send_keys(Keys.CONTROL, "a", Keys.NULL, text or Keys.DELETE)
+
+
+def button(page, title, text):
+    return page.find_element(By.XPATH, f"//section[h2='{title}']//button[starts-with(., '{text}')]")
+
+
+def names(page, title):
+    rows = page.find_elements(By.XPATH, f"//section[h2='{title}']//tbody/tr[not(@hidden)]/th")
+    return [row.get_property("textContent") for row in rows]
+
+
+def cut_off(page):
+    """The headings of the tables that are wider than their place."""
+    wide = [
+        node for node in shown(page, ".scroll") if node.get_property("scrollWidth") > node.get_property("clientWidth")
+    ]
+    return [node.find_element(By.XPATH, "../*[1]").text for node in wide]

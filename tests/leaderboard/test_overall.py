@@ -1,0 +1,106 @@
+"""The rank across tables, and the verdict."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ge2ae.leaderboard import overall
+from ge2ae.leaderboard.board import build_board
+from ge2ae.leaderboard.collecting import Run
+from ge2ae.leaderboard.rows import overall_rows
+from ge2ae.leaderboard.verdict import verdict
+from ge2ae.records.result import MetricInfo
+from tests.results import result, seeds
+from tests.simulations import right_on, with_outcomes
+
+
+def table(data, changes=None, **means):
+    """With three seeds that are 0.1 apart."""
+    records = [r for name, m in means.items() for r in seeds(name, m - 0.1, m, m + 0.1, data=data, **changes or {})]
+    return [Run(record, Path()) for record in records]
+
+
+def ranks(runs):
+    return {row["encoder"]: (row["rank"], row["rank_low"], row["rank_high"]) for row in overall_rows(build_board(runs))}
+
+
+def test_the_most_tables_win_whatever_their_unit_or_range():
+    error = {"metric_info": {"top1": MetricInfo("m", higher_is_better=False)}}
+    runs = table("x", a=52, b=50) + table("y", error, a=1, b=3) + table("z", a=10, b=90)
+    assert list(ranks(runs).items()) == [("a", (1, 1, 1)), ("b", (2, 2, 2))]
+    assert verdict(build_board(runs)).startswith("a has the best scores over 3 tables, and its lead is more than noise")
+
+
+def test_a_chance_lead_does_not_cancel_a_real_one_and_a_real_one_does():
+    assert ranks(table("x", a=60, b=50) + table("y", a=50, b=50.05)) == {"a": (1, 1, 2), "b": (2, 1, 2)}
+    split = table("x", a=60, b=50) + table("y", a=50, b=55)
+    assert ranks(split) == {"a": (1, 1, 2), "b": (1, 1, 2)}
+    assert verdict(build_board(split)) == "a and b share the first rank over 2 tables, so none of them leads."
+
+
+def test_a_missing_cell_is_no_loss():
+    runs = table("hard", a=30, b=20, c=10) + table("y", b=90, c=80) + table("z", b=95, c=85)
+    assert ranks(runs) == {"a": (1, 1, 1), "b": (2, 2, 2), "c": (3, 3, 3)}
+
+
+def test_encoders_that_never_meet_are_ordered_through_others_and_stay_unsure():
+    ladder = table("x", a=40, b=30, c=20)
+    assert ranks(ladder + table("y", c=90, d=80))["d"] == (4, 2, 4)
+    assert ranks(ladder + table("y", c=80, d=90))["d"] == (1, 1, 3)
+
+
+def test_encoders_with_no_table_in_common_are_separate_groups():
+    board = build_board(table("x", a=10, b=20, c=30) + table("y", d=90, e=80) + table("z", f=99))
+    assert [(row["encoder"], row["group"], row["rank"]) for row in overall_rows(board)] == [
+        *(("c", 1, 1), ("b", 1, 2), ("a", 1, 3)),
+        *(("d", 2, 1), ("e", 2, 2), ("f", 3, 1)),
+    ]
+    assert verdict(board).startswith("The encoders form 3 groups with no table in common: in the first, c has the best")
+
+
+def test_scores_without_an_interval_give_an_order_and_no_leader():
+    runs = [Run(result(score, name, data=data), Path()) for name, score in (("a", 90), ("b", 10)) for data in "vwxyz"]
+    assert ranks(runs) == {"a": (1, 1, 2), "b": (2, 1, 2)}
+    assert "needs two seeds or the outcome of each image" in verdict(build_board(runs))
+
+
+def test_tables_on_the_same_images_are_no_further_evidence(tmp_path):
+    images = np.arange(1000)
+    is_right = {"a": images < 560, "b": (images < 500) | (images >= 955)}  # 60 images against 45.
+
+    def high(where):
+        return ranks(
+            [with_outcomes(tmp_path, right_on(is_right[name]), name, **{where: v}) for name in "ab" for v in "wxyz"]
+        )["a"][2]
+
+    assert (high("protocol_fingerprint"), high("data")) == (2, 1)
+
+
+def test_the_luck_of_a_pre_training_seed_is_no_further_evidence_either():
+    def high(kind):
+        scores = [(name, mean + seed, seed) for name, mean in (("a", 51.5), ("b", 50)) for seed in range(3)]
+        return ranks([Run(result(s, name, data=d, **{kind: seed}), Path()) for name, s, seed in scores for d in "wxyz"])
+
+    assert (high("pretrain_seed")["a"][2], high("transfer_seed")["a"][2]) == (2, 1)
+
+
+def test_smoke_recipes_count_only_when_nothing_else_does():
+    smoke = table("x", {"protocol_name": "smoke", "protocol_fingerprint": "s"}, a=10, b=20)
+    assert "b has the best score by smoke recipes" in verdict(build_board(smoke))
+    assert ranks(smoke + table("x", a=60, b=50))["a"] == (1, 1, 1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_board_has_ranks_within_their_intervals_in_any_block_size(seed, monkeypatch, tmp_path):
+    generator, runs = np.random.default_rng(seed), []
+    for number in range(5):
+        for name in generator.choice(list("abcdefg"), generator.integers(1, 6), replace=False).tolist():
+            outcomes = right_on(generator.random(60) < generator.uniform(0.2, 0.9))
+            run = with_outcomes(tmp_path, outcomes, name, protocol_fingerprint=f"p{number}")
+            runs.append(run if generator.random() < 0.8 else replace(run, folder=tmp_path))
+    found = ranks(runs)
+    assert all(1 <= low <= rank <= high <= len(found) for rank, low, high in found.values())
+    monkeypatch.setattr(overall, "ENCODERS_AT_ONCE", 2)
+    assert ranks(runs) == found
