@@ -31,7 +31,7 @@ def copy_records(suite: str, out: Path) -> None:
 
 
 def tables(arguments: str) -> str:
-    """Without the title, the legend and the overview."""
+    """Without the title, the verdict, the legend and the overviews."""
     words = [str(each) for word in arguments.split() for each in (sorted(ROOT.glob(word)) if "/" in word else [word])]
     board = subprocess.check_output([sys.executable, "-m", "ge2ae", "leaderboard", *words], encoding="utf-8")
     return "".join(f"\n### {sheet.strip()}\n" for sheet in board.split("\n## ")[1:] if not sheet.startswith("Overview"))

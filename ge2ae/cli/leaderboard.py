@@ -1,6 +1,8 @@
 """Turn the result records in some folders into tables."""
 
 import argparse
+import gc
+from contextlib import ExitStack
 from pathlib import Path
 
 from ge2ae.utils.console import log
@@ -30,6 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    with ExitStack() as stack:
+        if gc.isenabled():  # Records hold no cycles, and searching thousands of them for one is slow.
+            gc.disable()
+            stack.callback(gc.enable)
+        _write_leaderboard(args)
+
+
+def _write_leaderboard(args: argparse.Namespace) -> None:
     from ge2ae.leaderboard.board import build_board
     from ge2ae.leaderboard.collecting import collect
     from ge2ae.leaderboard.formats import FORMATS
@@ -54,7 +64,9 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         check_may_overwrite(args.out)
     if not args.format and suffix not in FORMATS:
-        raise UserError(f"The name {args.out} shows no format. End it in one of {', '.join(FORMATS)}, or add --format.")
+        raise UserError(
+            f"The name {args.out} shows no format. End it in one of {', '.join(SUFFIXES)}, or add --format."
+        )
     text = FORMATS[args.format or suffix](board)
     if args.out or args.format == "csv":
         log(verdict(board))

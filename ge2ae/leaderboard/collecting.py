@@ -1,7 +1,8 @@
 """Finds the finished runs in some folders, and the jobs that should have given one."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -61,15 +62,13 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"The folder {folder} does not exist. Give one that holds finished runs.")
-        seen: set[str] = set()
-        for parent, children, files in os.walk(folder, followlinks=True):
-            children[:] = sorted(name for name in children if _is_new(os.path.join(parent, name), seen))  # noqa: PTH118
+        for path, files in _walk(folder, set()):
             try:
                 if result.FILE_NAME in files:
-                    record = result.read_record((path := Path(parent)) / result.FILE_NAME)
+                    record = result.read_record(path / result.FILE_NAME)
                     is_noted = result.DIGEST_NAME in files and not record.dataset.digest
                     runs.append(Run(record, path, result.read_digest(path) if is_noted else None))
-                elif job_files.JOB_NAME in files and (path := Path(parent)).parent.name == job_files.JOBS:
+                elif job_files.JOB_NAME in files and path.parent.name == job_files.JOBS:
                     job_folder = JobFolder(path.parent.parent, path.name)
                     if cell := (job := job_folder.job()).cell:
                         jobs.append(_Job(cell, job.planned_at, job_folder.out, job_folder.state()))
@@ -79,13 +78,23 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
     return _with_requests(runs, jobs) if jobs else runs, _gaps(jobs)
 
 
-def _is_new(folder: str, seen: set[str]) -> bool:
-    """Each link is followed once, so that a loop of them ends."""
-    if not os.path.islink(folder):  # noqa: PTH114 (for speed)
-        return True
-    known = (target := os.path.realpath(folder)) in seen
-    seen.add(target)
-    return not known
+def _walk(folder: Path, followed: set[Path]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with the names of its files. Each link is followed once, so that a loop of them ends."""
+    files, children = [], []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if entry.is_dir():
+                    children.append((entry.name, entry.is_symlink()))
+                else:
+                    files.append(entry.name)
+    yield folder, files
+    for name, is_link in sorted(children):
+        if is_link:
+            if (target := (folder / name).resolve()) in followed:
+                continue
+            followed.add(target)
+        yield from _walk(folder / name, followed)
 
 
 def _with_requests(runs: list[Run], jobs: list[_Job]) -> list[Run]:

@@ -34,8 +34,9 @@ class Group:
     standings: list[Standing]
     #: Those that the ranks come from.
     tables: list[Table]
-    #: The encoders that the first is not shown to beat.
+    #: The encoders that the first is not shown to beat on their tables in common, and those with which it has none.
     challengers: list[str]
+    unmet: list[str]
 
 
 def rank_groups(tables: Sequence[Table]) -> list[Group]:
@@ -74,7 +75,9 @@ def _ranked(names: list[str], tables: list[Table]) -> Group:
     counts = np.bincount(np.concatenate([np.zeros(0, int), *(each.members for each in seats)]), minlength=count)
     order = np.lexsort((-form, ranks)).tolist()
     standings = [Standing(names[n], int(ranks[n]), int(lows[n]), int(highs[n]), int(counts[n])) for n in order]
-    return Group(standings, tables, [names[other] for other in order[1:] if not shown[order[0], other]])
+    first, *others = order
+    challengers = [names[other] for other in others if met[first, other] and not shown[first, other]]
+    return Group(standings, tables, challengers, [names[other] for other in others if not met[first, other]])
 
 
 class _Seats(NamedTuple):

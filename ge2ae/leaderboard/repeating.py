@@ -5,6 +5,7 @@ import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from ge2ae.encoders.names import check_exists
@@ -15,6 +16,9 @@ from ge2ae.tasks import all_tasks
 from ge2ae.utils.errors import UserError
 
 INPUT = re.compile(r"^(encoder|data_root) = (['\"].*['\"])$", re.MULTILINE)
+PRESET_AND_SHOTS = re.compile(r"(\w+)(?:, (\d+) shots?)?(?: \(changed|$)")
+
+_tasks = cache(all_tasks)
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,7 @@ def repeat(run: Run, config: str) -> Repeat:
 
 def _from_record(record: Record) -> Repeat:
     """A record names its preset and the changes to it, unless it is too old or the recipe was tuned."""
-    task, name = (
-        all_tasks().get(record.task),
-        re.match(r"(\w+)(?:, (\d+) shots?)?(?: \(changed|$)", record.protocol_name),
-    )
+    task, name = _tasks().get(record.task), PRESET_AND_SHOTS.match(record.protocol_name)
     is_whole = record.dataset.digest and not any(change.startswith("no ") for change in record.protocol_changes)
     if not (task and name and name[1] in task.presets and is_whole):
         return Repeat("", f"The record came without its {CONFIG_NAME}, and does not say enough to repeat the run.")

@@ -148,7 +148,7 @@ def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) ->
             line += [Cell(f"{rate:.{0 if rate >= 10 else 2}f}" if rate else NOTHING, rate)] if is_timed else []
             line += [Cell(entry.licence or NOTHING)] if is_licensed else []
         lines.append(line + [Cell(NOTHING)] * (len(header) - len(line)))
-        classes = [entry.evidence.classes.summary] if entry.evidence.classes else []
+        classes = [report.summary] if (report := entry.evidence.classes) and len(report.names) > 1 else []
         notes += [f"{entry.name}: {note}" for note in (*_failures(entry), *cautions.of(table, entry), *classes)]
     caption = f"Protocol {table.protocol} ({table.protocol_fingerprint[:8]}), data {table.data_name}"
     if scored:

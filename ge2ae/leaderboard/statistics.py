@@ -67,6 +67,9 @@ def _student_table() -> tuple[np.ndarray, np.ndarray]:
     return doubts, np.log(stdtrit(1 / doubts, (1 + CONFIDENCE) / 2))
 
 
+# The board needs neither of the two below, which a release has had.
+
+
 def gain_interval(ours: Summary, other: Summary) -> tuple[float, float] | None:
     """Welch's interval for the difference of the means. `None` unless the seeds show some noise to judge by."""
     if ours.std is None or other.std is None:

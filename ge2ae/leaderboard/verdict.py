@@ -52,7 +52,8 @@ def _of_group(group: Group, board: Board) -> str:
         return f"{opening}, but telling that from noise needs two seeds or the outcome of each image"
     if group.challengers:
         return f"{opening}, but its lead over {_listed(group.challengers)} is not shown to be more than noise"
-    limits = [text for covers, text in LEFT_OUT.items() if covers in covered]
+    limits = [f"it shares no table with {_listed(group.unmet)}"] if group.unmet else []
+    limits += [text for covers, text in LEFT_OUT.items() if covers in covered]
     return f"{opening}, and its lead is more than noise" + (f", though {' and '.join(limits)}" if limits else "")
 
 

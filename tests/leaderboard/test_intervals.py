@@ -37,9 +37,10 @@ def test_intervals_cover_the_truth(kind, count, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("count", "tables"), [(0, 1), (0, 4), (3, 1)])
-def test_equal_encoders_seldom_have_a_leader(count, tables, tmp_path):
-    assert Benchmark(Top1, (0.5, 0.5), count, 0.1 * bool(count), tables).leaders(COUNT, tmp_path) <= 6
+@pytest.mark.parametrize("count", [0, 3])
+def test_equal_encoders_seldom_have_a_leader(count, tmp_path):
+    """In fewer benchmarks, a true 5% would often pass 6% by chance."""
+    assert Benchmark(Top1, (0.5, 0.5), count, 0.1 * bool(count)).leaders(1000, tmp_path) <= 6
 
 
 @pytest.mark.parametrize("images", [300, 2000])

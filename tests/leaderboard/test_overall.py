@@ -48,6 +48,7 @@ def test_a_missing_cell_is_no_loss():
 def test_encoders_that_never_meet_are_ordered_through_others_and_stay_unsure():
     ladder = table("x", a=40, b=30, c=20)
     assert ranks(ladder + table("y", c=90, d=80))["d"] == (4, 2, 4)
+    assert "though it shares no table with d" in verdict(build_board(ladder + table("y", c=90, d=80)))
     assert ranks(ladder + table("y", c=80, d=90))["d"] == (1, 1, 3)
 
 
