@@ -17,8 +17,6 @@ from ge2ae.records.outcomes import Outcomes, write_outcomes
 from ge2ae.tasks import find_task
 from tests.results import result
 
-SUITS, LUCK = 0.5, 0.4
-
 
 def classified(labels, predicted, classes=()):
     rows = np.ones(len(labels), np.int32)
@@ -44,7 +42,13 @@ def with_outcomes(folder, outcomes, name="a", task="finetune", **changes):
     return Run(record, folder / record.run_key)
 
 
-class Top1:
+class World:
+    """A test set. `outcomes` takes a run's strength on each image."""
+
+    suits, luck = 0.5, 0.4
+
+
+class Top1(World):
     task, images = "finetune", 500
 
     def __init__(self, generator, images):
@@ -54,7 +58,19 @@ class Top1:
         return right_on(self.ease + strength > 0)
 
 
-class Segments:
+class CoinFlips(World):
+    """No image is harder than another, so seeds err on wholly different ones."""
+
+    task, images, suits, luck = "finetune", 500, 0, 0
+
+    def __init__(self, generator, images):
+        self.generator = generator
+
+    def outcomes(self, strength):
+        return right_on(self.generator.normal(strength) > 0)
+
+
+class Segments(World):
     """Twelve classes, the rarest in a tenth of the images. Wrong pixels go to the next class."""
 
     task, images = "upernet", 200
@@ -76,7 +92,7 @@ class Segments:
         return Outcomes(values, dict.fromkeys(values, 2 * np.bincount(self.image)))
 
 
-class Objects:
+class Objects(World):
     """Each object has a detection, which matches up to some threshold, and there are as many false ones."""
 
     task, images, classes, objects, false = "mask-rcnn", 300, 3, 4, 1
@@ -102,10 +118,10 @@ class Objects:
 @cache
 def truth(kind, skill, seed_spread):
     """The headline score on endless images, as a mean over all seeds."""
-    if kind is Top1:
-        return 100 * ndtr(skill / np.sqrt(1 + SUITS**2 + LUCK**2 + seed_spread**2))
+    if kind in (Top1, CoinFlips):
+        return 100 * ndtr(skill / np.sqrt(1 + kind.suits**2 + kind.luck**2 + seed_spread**2))
     generator, rescore, images = np.random.default_rng(0), find_task(kind.task).load_rescoring(), 300 * kind.images
-    world, strength = kind(generator, images), generator.normal(skill, np.hypot(SUITS, LUCK), images)
+    world, strength = kind(generator, images), generator.normal(skill, np.hypot(kind.suits, kind.luck), images)
     nodes, weights = np.polynomial.hermite_e.hermegauss(3 if seed_spread else 1)
     scores = [
         next(iter(rescore(world.outcomes(strength + seed_spread * node)).metrics.values())).value for node in nodes
@@ -128,12 +144,12 @@ class Benchmark:
     def board(self, generator, folder):
         world, runs = self.kind(generator, images := self.kind.images), []
         for number, skill in enumerate(self.skills):
-            suited, lifts = generator.normal(skill, SUITS, images), None
+            suited, lifts = generator.normal(skill, world.suits, images), None
             for table in range(self.tables):
                 if lifts is None or not self.pretrained:
                     lifts = generator.normal(0, self.seed_spread, max(self.seeds, 1))
                 for seed, lift in enumerate(lifts):
-                    outcomes = world.outcomes(suited + generator.normal(lift, LUCK, images))
+                    outcomes = world.outcomes(suited + generator.normal(lift, world.luck, images))
                     is_transfer = self.seeds and not self.pretrained
                     seeds = {"pretrain_seed": seed * self.pretrained, "transfer_seed": seed if is_transfer else None}
                     where = {"task": self.kind.task, "protocol_fingerprint": f"p{table}"}

@@ -36,7 +36,8 @@ class Drawing:
     ) -> None:
         for mask, label in zip(masks, labels, strict=True):
             self._tint(mask, colour(label))
-        for index, (box, label) in enumerate(zip(boxes, labels, strict=True)):
+        # Detections come with the surest first, whose caption must lie on top.
+        for index, (box, label) in reversed(list(enumerate(zip(boxes, labels, strict=True)))):
             ImageDraw.Draw(self.image).rectangle([self.scale * edge for edge in box], outline=colour(label), width=2)
             self.caption(label, scores[index] if scores else None, *box[:2])
 

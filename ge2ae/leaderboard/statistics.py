@@ -43,8 +43,10 @@ def margin(
     # The inverse degrees of freedom, weighted by each part's share of the variance. Satterthwaite squares the shares,
     # which with three seeds covers only 92%.
     doubt = (unsureness / (seeds + tiny) + shared * image_doubt) / (total + tiny)
-    # Seeds that happen to agree do not make the test set any larger.
-    reach = np.maximum(_student(doubt) * np.sqrt(total), _student(image_doubt) * np.sqrt(images))
+    # Seeds whose scores happen to agree do not undo their disagreement on images. Student's quantile allows for such
+    # luck in part, so keeping all of it would cover up to 99%.
+    least = shared + (images - shared) / 3
+    reach = np.maximum(_student(doubt) * np.sqrt(total), _student(image_doubt) * np.sqrt(least))
     return reach, np.maximum(total, images)
 
 

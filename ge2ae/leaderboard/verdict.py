@@ -43,7 +43,7 @@ def _of_group(group: Group, board: Board) -> str:
         if best.tables == len(tables)
         else f"the {best.tables} of {len(tables)} tables that have it"
     )
-    opening = " ".join([f"{best.encoder} has the best", f"scores over {scope}" if tables[1:] else "score", *kinds])
+    opening = " ".join([best.encoder, f"ranks first over {scope}" if tables[1:] else "has the best score", *kinds])
     gains = [gain for table in tables for gain in _gains_over(best.encoder, table)]
     if not tables[1:]:
         opening += f", {_lead(tables[0])}"

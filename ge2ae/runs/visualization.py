@@ -45,7 +45,7 @@ def write_visualizations(
 def _save(picture: Image.Image, path: Path) -> None:
     picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
     with atomic_path(path) as partial:
-        picture.convert("RGB").save(partial, "JPEG")
+        picture.convert("RGB").save(partial, "JPEG", subsampling=0)  # Or the labels' colours would smear their text.
 
 
 def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:

@@ -82,7 +82,7 @@ def contest(tmp_path):
 def test_every_format_and_the_terminal_give_the_verdict_before_any_score(contest, suffix, tmp_path, capsys):
     assert ge2ae("leaderboard", contest, "--format", suffix, "--out", tmp_path / "board") == 0
     verdict, text = capsys.readouterr().err.strip(), (tmp_path / "board").read_text()
-    assert verdict.startswith("a has the best scores over 3 tables, and its lead is more than noise")
+    assert verdict.startswith("a ranks first over 3 tables, and its lead is more than noise")
     if suffix == "csv":
         assert next(csv.DictReader(text.splitlines()))["verdict"] == verdict
     else:

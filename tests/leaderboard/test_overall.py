@@ -30,7 +30,7 @@ def test_the_most_tables_win_whatever_their_unit_or_range():
     error = {"metric_info": {"top1": MetricInfo("m", higher_is_better=False)}}
     runs = table("x", a=52, b=50) + table("y", error, a=1, b=3) + table("z", a=10, b=90)
     assert list(ranks(runs).items()) == [("a", (1, 1, 1)), ("b", (2, 2, 2))]
-    assert verdict(build_board(runs)).startswith("a has the best scores over 3 tables, and its lead is more than noise")
+    assert verdict(build_board(runs)).startswith("a ranks first over 3 tables, and its lead is more than noise")
 
 
 def test_a_chance_lead_does_not_cancel_a_real_one_and_a_real_one_does():

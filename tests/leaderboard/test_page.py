@@ -39,7 +39,7 @@ def page(visit, tmp_path):
 @pytest.mark.parametrize("width", [1280, 1920])
 def test_it_opens_with_who_leads_and_nothing_is_clipped(visit, study, width):
     page = visit(study, width)
-    assert "dinov2-s has the best scores over 4 tables" in find(page, "#verdict").text
+    assert "dinov2-s ranks first over 4 tables" in find(page, "#verdict").text
     assert boxes(page, "#verdict")[0]["bottom"] < boxes(page, "table")[0]["top"] < 900
     assert [names(page, f"Overview of group {number}")[0] for number in (1, 2)] == ["resnet-18", "dinov2-s"]
     assert (cut_off(page), "missing" in texts(page, "td")) == ([], False)

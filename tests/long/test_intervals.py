@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.simulations import Benchmark, Objects, Segments, Top1
+from tests.simulations import Benchmark, CoinFlips, Objects, Segments, Top1
 
 pytestmark = pytest.mark.long
 COUNT = 1000
 
 
 @pytest.mark.parametrize(("seeds", "spread"), [(0, 0), (3, 0), (3, 0.1), (3, 0.3)])
-@pytest.mark.parametrize("kind", [Top1, Segments, Objects])
+@pytest.mark.parametrize("kind", [Top1, CoinFlips, Segments, Objects])
 def test_intervals_cover_the_truth(kind, seeds, spread, tmp_path):
     score, gain = Benchmark(kind, seeds=seeds, seed_spread=spread).coverage(COUNT, tmp_path)
     print(f"{kind.__name__}, {seeds} seeds with a spread of {spread}: score {score}%, gain {gain}%")

@@ -101,6 +101,6 @@ def test_twenty_encoders_on_ten_tables_of_imagenets_size_and_one_of_cocos_take_u
         print(
             f"{seeds} seeds, {suffix}: {(seconds := time.monotonic() - started):.1f} s, {len(done.stdout) / 1e6:.0f} MB"
         )
-        assert (done.returncode, "e19 has the best scores over 11 tables" in done.stdout) == (0, True)
+        assert (done.returncode, "e19 ranks first over 11 tables" in done.stdout) == (0, True)
         assert seconds < 60
     assert all(row["interval"].startswith("images") for row in json.loads(done.stdout)["rows"])

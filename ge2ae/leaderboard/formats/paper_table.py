@@ -3,6 +3,7 @@
 import re
 from itertools import groupby
 
+from ge2ae.leaderboard import sheets
 from ge2ae.leaderboard.board import Board, Table
 from ge2ae.leaderboard.formats.latex import as_latex
 from ge2ae.leaderboard.sheets import NOTHING, SIGNATURE, Cell, mark_notes, rank_cell, score_cell
@@ -10,6 +11,7 @@ from ge2ae.leaderboard.verdict import verdict
 from ge2ae.utils.errors import UserError
 
 LABEL = "tab:transfer"
+MARKS = str.maketrans({mark: as_latex(mark) for mark, _ in sheets.MARKS.values()})
 LEGEND = (
     "Scores are means over seeds, with 95% intervals over the test images and the seeds. "
     "Bold marks a lead over every other row that is outside that noise."
@@ -37,7 +39,7 @@ def render(board: Board) -> str:
             f"% {' '.join(verdict(board).split())}",
             r"\begin{table}[t]",
             r"  \centering",
-            rf"  \caption{{{as_latex(' '.join([board.caption or verdict(board), LEGEND, *notes]))}}}",
+            rf"  \caption{{{_text(' '.join([board.caption or verdict(board), LEGEND, *notes]))}}}",
             rf"  \label{{{label}}}",
             r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"  \begin{{tabular}}{{l{'c' * (len(lines[0]) - 1)}}}",
@@ -56,7 +58,7 @@ def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
     spans, rules, start = [], [], 2
     for name, members in groupby(columns, lambda pair: pair[0].dataset + " (synthetic data)" * pair[0].is_synthetic):
         width = len(list(members))
-        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{as_latex(name)}}}")
+        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_text(name)}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
         start += width
     tasks = [", ".join([table.task, *["superseded"] * table.superseded, *table.variant]) for table, _ in columns]
@@ -64,11 +66,16 @@ def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
     return [
         " & ".join(["", *spans]) + r" \\",
         " ".join(rules),
-        " & ".join(["", *map(as_latex, tasks)]) + r" \\",
-        " & ".join(["Encoder", *map(as_latex, metrics), *["Rank"] * is_ranked]) + r" \\",
+        " & ".join(["", *map(_text, tasks)]) + r" \\",
+        " & ".join(["Encoder", *map(_text, metrics), *["Rank"] * is_ranked]) + r" \\",
     ]
 
 
 def _cell(cell: Cell) -> str:
-    text = rf"\textbf{{{as_latex(cell.text)}}}" if cell.bold else as_latex(cell.text)
-    return rf"{text} {{\scriptsize {as_latex(cell.interval)}}}" if cell.interval else text
+    text = rf"\textbf{{{_text(cell.text)}}}" if cell.bold else _text(cell.text)
+    return rf"{text} {{\scriptsize {cell.interval.translate(MARKS)}}}" if cell.interval else text
+
+
+def _text(text: str) -> str:
+    """People edit this source, so a hyphen keeps its braces only where it would join another into a dash."""
+    return re.sub(r"\{-\}(?!\{-\})", "-", as_latex(text))

@@ -11,8 +11,9 @@ function showCell(view) {
   byId("enlarged").close();
   if (!cell) return byId("details").close();
   const [body, table] = [byId("details-body"), tables[cell.table]];
-  byId("details-title").textContent = `${cell.name}: ${table.title}, ${table.protocol}`;
-  body.replaceChildren(...cell.gaps.map((gap) => html("p", { class: "failed" }, gap)));
+  byId("details-title").textContent = `${cell.name}: ${table.title}`;
+  const gaps = cell.gaps.map((gap) => html("p", { class: "failed" }, gap));
+  body.replaceChildren(note(`Protocol ${table.protocol}.`), ...gaps);
   byId("details").showModal(); // First, since the curves take its width.
   body.append(...classesOf(cell), ...curvesOf(cell, body.clientWidth), ...predictionsOf(cell), ...runsOf(cell));
 }
