@@ -52,6 +52,8 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
     board = build_board(*collect(args.folders), args.baseline)
     if not board.tables:
         raise UserError(f"No scored runs are in {some_of(args.folders)}. Run `ge2ae benchmark` first.")
+    if args.rows and args.baseline in board.encoders and args.baseline not in args.rows:
+        raise UserError(f"The baseline {args.baseline!r} is not among the --rows. Add it to them.")
     if args.rows or args.columns:
         board = select(board, args.rows, args.columns)
     if args.baseline and args.baseline not in board.encoders:

@@ -140,7 +140,7 @@ def _score(table: Table, task: Task | None) -> None:
             m: Summary.of([fmean([run.record.metrics[m] for run in sample]) for sample in samples])
             for m in table.metrics
         }
-        entry.evidence = read_evidence(samples, task, table.metrics)
+        entry.evidence = read_evidence(samples, task, table.metrics, records[0].dataset.eval_size)
     table.judge()
 
 

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     out: Path
     #: 0 for a job from an older release, whose time does not tell which jobs were asked for together.
     time: float
+    data_origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class _Job(NamedTuple):
 
     @property
     def request(self) -> Request:
-        return Request(self.out, self.planned_at if self.cell.dataset_origin else 0)
+        return Request(self.out, self.planned_at if self.cell.dataset_origin else 0, self.cell.dataset_origin)
 
 
 def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:

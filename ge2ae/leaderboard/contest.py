@@ -129,10 +129,12 @@ class Contest:
         """Of each contestant."""
         if index not in self._gains:
             (values,), (margins,), _ = (each.tolist() for each in self.gains([index]))
+            most = 100 if self.is_percent else math.inf
             theirs, self._gains[index] = self.contestants[index].covers, []
             for each, loss, reach in zip(self.contestants, values, margins, strict=True):
                 gain, is_known = 0.0 - loss, not math.isnan(reach)
-                interval = Interval(gain - reach, gain + reach, _weaker(each.covers, theirs)) if is_known else None
+                bounds = max(gain - reach, min(-most, gain)), min(gain + reach, max(most, gain))
+                interval = Interval(*bounds, _weaker(each.covers, theirs)) if is_known else None
                 self._gains[index].append(Gain(gain, interval))
         return self._gains[index]
 

@@ -31,15 +31,15 @@ class Evidence:
 NO_EVIDENCE = Evidence()
 
 
-def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str]) -> Evidence:
-    """Outcomes count only if every run has them, and if they give its recorded score again."""
+def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str], images: int) -> Evidence:
+    """Outcomes count only if every run has them for all `images`, and if they give its recorded score again."""
     runs = [run for sample in seeds for run in sample]
-    if not all((run.folder / OUTCOMES_NAME).is_file() for run in runs) or runs[0].record.dataset.eval_size < 2:
+    if not all((run.folder / OUTCOMES_NAME).is_file() for run in runs) or images < 2:
         return NO_EVIDENCE
     try:
         if task is None or (rescore := task.load_rescoring()) is None:
             raise UserError("No installed task knows how to score them.")
-        rescored, names = zip(*(_rescored(run, rescore) for run in runs), strict=True)
+        rescored, names = zip(*(_rescored(run, rescore, images) for run in runs), strict=True)
     except Exception as error:  # It may be a plug-in's code, and raise anything.
         cause = str(error) if isinstance(error, UserError) else f"Scoring them raised {error!r}."
         return Evidence(fault=f"the outcomes of its images are not used. {cause}")
@@ -58,10 +58,10 @@ def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Se
     return Evidence(noise, class_report(rescored, names[0]) if is_trusted else None, fault if unlike else None)
 
 
-def _rescored(run: Run, rescore: Callable[[Outcomes], Rescored]) -> tuple[Rescored, Sequence[str]]:
+def _rescored(run: Run, rescore: Callable[[Outcomes], Rescored], images: int) -> tuple[Rescored, Sequence[str]]:
     outcomes = read_joined_outcomes(run.folder / OUTCOMES_NAME)
-    if outcomes.image_count != (scored := run.record.dataset.eval_size):
-        raise UserError(f"{OUTCOMES_NAME} has {outcomes.image_count} images, and the record has {scored}.")
+    if outcomes.image_count != images:
+        raise UserError(f"{OUTCOMES_NAME} has {outcomes.image_count} images, and the table has {images}.")
     return rescore(outcomes), outcomes.classes
 
 

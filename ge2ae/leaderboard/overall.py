@@ -1,19 +1,17 @@
-"""A rank across tables, from comparing each two encoders on the tables that both have. See `docs/leaderboard.md`."""
+"""The encoders' ranks across tables, each with its interval."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from ge2ae.leaderboard.duels import ROUNDING, Seats, duels
 from ge2ae.leaderboard.tables import Table
 
 #: Bounds the memory, however many encoders there are.
 ENCODERS_AT_ONCE = 256
-#: Below this, a sum of wins and losses is a tie.
-ROUNDING = 1e-9
 
 
 class Standing(NamedTuple):
@@ -34,8 +32,9 @@ class Group:
     standings: list[Standing]
     #: Those that the ranks come from.
     tables: list[Table]
-    #: The encoders that the first is not shown to beat on their tables in common, and those with which it has none.
-    challengers: list[str]
+    #: Against the first: those that are not behind it, those that may be only by chance, and those that it never meets.
+    not_behind: list[str]
+    close_behind: list[str]
     unmet: list[str]
 
 
@@ -58,12 +57,12 @@ def rank_groups(tables: Sequence[Table]) -> list[Group]:
 
 def _ranked(names: list[str], tables: list[Table]) -> Group:
     count, index = len(names), {name: number for number, name in enumerate(names)}
-    seats = [_Seats.of(table, index) for table in tables]
+    seats = [Seats.of(table, index) for table in tables]
     met, ahead, shown = np.zeros((3, count, count), bool)
     form = np.zeros(count)
     for start in range(0, count, ENCODERS_AT_ONCE):
         rows = range(start, min(start + ENCODERS_AT_ONCE, count))
-        shared, wins, doubt = _duels(seats, rows, count)
+        shared, wins, doubt = duels(seats, rows, count)
         met[rows], ahead[rows], shown[rows] = shared > 0, wins > ROUNDING, wins - doubt > ROUNDING
         form[rows] = wins.sum(1) / shared.sum(1).clip(1)
     if not met.all():  # Two that share no table are ordered through others, if those agree.
@@ -76,67 +75,8 @@ def _ranked(names: list[str], tables: list[Table]) -> Group:
     order = np.lexsort((-form, ranks)).tolist()
     standings = [Standing(names[n], int(ranks[n]), int(lows[n]), int(highs[n]), int(counts[n])) for n in order]
     first, *others = order
-    challengers = [names[other] for other in others if met[first, other] and not shown[first, other]]
-    return Group(standings, tables, challengers, [names[other] for other in others if not met[first, other]])
-
-
-class _Seats(NamedTuple):
-    """Where a table's encoders are, in the group and in its contest."""
-
-    table: Table
-    members: np.ndarray
-    places: np.ndarray
-    #: The standard error over pre-training seeds, whose luck an encoder takes into every table.
-    luck: np.ndarray
-
-    @classmethod
-    def of(cls, table: Table, index: dict[str, int]) -> "_Seats":
-        rivals = table.rivals
-        places = np.array(list(map(table.place, rivals)))
-        errors = np.sqrt(table.contest(table.metrics[0]).seed_variances[places])
-        luck = errors * [entry.varied_seed == "pretrain" for entry in rivals]
-        return cls(table, np.array([index[entry.name] for entry in rivals]), places, luck)
-
-
-def _duels(seats: Sequence[_Seats], rows: range, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For these encoders against all: their tables in common, wins less losses, and how much of that may be noise.
-
-    A gain outside its interval is a whole win, and a smaller one counts in proportion. So no unit or range of scores
-    outweighs another, and a chance lead cannot cancel a real one.
-    """
-    shared, wins, unknown, own, lucky_ours, lucky_theirs, together = np.zeros((7, len(rows), count))
-    on_same_images = defaultdict(list)
-    for table, members, places, luck in seats:
-        if not (is_row := (members >= rows.start) & (members < rows.stop)).any():
-            continue
-        contest, pairs = table.contest(table.metrics[0]), np.ix_(members[is_row] - rows.start, members)
-        gains, margins, variances = (each[:, places] for each in contest.gains(places[is_row]))
-        is_unknown = np.isnan(margins)
-        in_margins = np.where(is_unknown, np.sign(gains), gains / margins.clip(ROUNDING))
-        # How far a shift by one margin could move this win. Past two margins, it cannot.
-        reach = np.where(is_unknown, 0, (2 - abs(in_margins)).clip(0, 1))
-        weights = np.where(is_unknown, 0, reach / np.sqrt(variances).clip(ROUNDING))
-        ours, theirs = weights * luck[is_row, None], weights * luck
-        shared[pairs] += 1
-        wins[pairs] += in_margins.clip(-1, 1)
-        unknown[pairs] += is_unknown * (1 + in_margins)  # Without an interval, it may have been a loss.
-        own[pairs] += reach**2
-        together[pairs] += 2 * (ours * lucky_ours[pairs] + theirs * lucky_theirs[pairs])
-        lucky_ours[pairs] += ours
-        lucky_theirs[pairs] += theirs
-        if contest.image_count:
-            spread, influences = np.zeros_like(wins), np.zeros((count, contest.image_count), np.float32)
-            spread[pairs] = weights * (contest.has_images[places[is_row], None] & contest.has_images[places])
-            influences[members] = contest.influences[places]
-            on_same_images[table.dataset_fingerprint, table.dataset_digest, contest.image_count].append(
-                (spread, influences)
-            )
-    for tables in on_same_images.values():
-        for (first, first_influences), (second, second_influences) in combinations(tables, 2):
-            cross = first_influences @ second_influences.T
-            of_gains = cross.diagonal()[rows, None] + cross.diagonal() - cross[rows] - cross.T[rows]
-            together += 2 * first * second * of_gains
-    return shared, wins, unknown + np.sqrt(own + together.clip(0))
+    kinds = (met[first] & ~ahead[first], met[first] & ahead[first] & ~shown[first], ~met[first])
+    return Group(standings, tables, *([names[other] for other in others if kind[other]] for kind in kinds))
 
 
 def _through_others(ahead: np.ndarray) -> np.ndarray:

@@ -117,7 +117,8 @@ def _overviews(board: Board) -> Iterator[Sheet]:
 def _overview(name: str, group: Group, tables: Sequence[Table], unranked: Iterable[str]) -> Sheet:
     header, metrics = ["encoder", "rank"], [next(iter(table.metrics), "") for table in tables]
     for table, metric in zip(tables, metrics, strict=True):
-        header.append(title(table) + (f", {table.label(metric)}" if table.label(metric) != metric else ""))
+        is_usual = table.first is None or table.label(metric) == next(iter(table.first.metrics))
+        header.append(title(table) + ("" if is_usual else f", {table.label(metric)}"))
     ranks = {each.encoder: rank_cell(each) if group.tables else Cell(NOTHING) for each in group.standings}
     lines = [
         [
@@ -127,7 +128,10 @@ def _overview(name: str, group: Group, tables: Sequence[Table], unranked: Iterab
         ]
         for encoder, rank in (ranks | dict.fromkeys(unranked, Cell(NOTHING))).items()
     ]
-    caption = "Each task's first metric. The rank compares each two encoders on the tables that both have."
+    caption = (
+        "Each task's first metric, unless another is named. "
+        "The rank compares each two encoders on the tables that both have, so a table with one encoder does not count."
+    )
     return Sheet(name, caption, header, lines, mark_notes(lines), column_tables=[None, None, *tables])
 
 

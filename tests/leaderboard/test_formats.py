@@ -101,11 +101,17 @@ def test_a_paper_table_has_the_chosen_rows_and_columns_and_bold_among_them(conte
     ]
 
 
+def test_the_overview_names_a_chosen_metric(contest, capsys):
+    assert ge2ae("leaderboard", contest, "--columns", "knn:data:top5", "linear") == 0
+    assert re.search(r"\| +knn on data, top5 \| +linear on data \|", capsys.readouterr().out)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--rows", "d"], "They are: a, b, c"),
         (["--columns", "knn:data:miou"], "knn:data[:top1|top5]"),
+        (["--rows", "a", "--baseline", "b"], "not among the --rows"),
         (["--caption", "x"], "Add --format tex-table"),
         (["--format", "tex-table", "--label", "a}"], "may hold only"),
     ],

@@ -75,6 +75,7 @@ def test_all_right_and_all_wrong_are_not_certain(tmp_path):
         pytest.approx((wilson, 100)),
         pytest.approx((0, 100 - wilson)),
     ]
+    assert rows["a"]["gain_low"] < rows["a"]["gain_high"] == 100
 
 
 def test_seeds_widen_an_interval_and_one_seed_says_that_it_leaves_them_out(tmp_path):

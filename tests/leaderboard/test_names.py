@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ge2ae.leaderboard.board import build_board
-from ge2ae.leaderboard.collecting import Run
+from ge2ae.leaderboard.collecting import Request, Run
 from ge2ae.leaderboard.naming import title
 from ge2ae.leaderboard.rows import overall_rows, score_rows
 from tests.results import result
@@ -70,6 +70,21 @@ def test_another_file_or_folder_of_the_same_name_supersedes_nothing():
     second = with_encoder(result(50, "mine", "second", finished_at=2), source="elsewhere")
     made = board(first, with_data(second, origin="there", fingerprint="other"))
     assert [row["superseded"] for row in score_rows(made)] == [False, False]
+
+
+def test_data_from_before_an_upgrade_gives_way_and_a_repeat_revives_nothing():
+    def asked(record, time, origin="here"):
+        return Run(record, Path(), request=Request(Path("out"), time, origin if time else None))
+
+    def marks(*runs):
+        return [(row["mean"], row["superseded"]) for row in score_rows(build_board(runs))]
+
+    edited = with_data(result(2), fingerprint="edited")
+    assert marks(asked(result(1), 0), asked(edited, 5)) == [(2, False), (1, True)]
+    assert not any(mark for _, mark in marks(asked(result(1), 4, "there"), asked(edited, 5)))
+    earlier, later = result(1, group="earlier"), with_encoder(result(2, group="later"), source="another")
+    repeat = Run(replace(earlier, finished_at=9), Path())
+    assert marks(asked(earlier, 4), asked(later, 5), repeat) == [(2, False), (1, True)]
 
 
 @pytest.mark.slow

@@ -30,7 +30,9 @@ def test_the_most_tables_win_whatever_their_unit_or_range():
     error = {"metric_info": {"top1": MetricInfo("m", higher_is_better=False)}}
     runs = table("x", a=52, b=50) + table("y", error, a=1, b=3) + table("z", a=10, b=90)
     assert list(ranks(runs).items()) == [("a", (1, 1, 1)), ("b", (2, 2, 2))]
-    assert verdict(build_board(runs)).startswith("a ranks first over 3 tables, and its lead is more than noise")
+    assert verdict(build_board(runs)).startswith(
+        "a ranks first over 3 tables, with the best score in 2, and its lead is more than noise"
+    )
 
 
 def test_a_chance_lead_does_not_cancel_a_real_one_and_a_real_one_does():
@@ -48,7 +50,7 @@ def test_a_missing_cell_is_no_loss():
 def test_encoders_that_never_meet_are_ordered_through_others_and_stay_unsure():
     ladder = table("x", a=40, b=30, c=20)
     assert ranks(ladder + table("y", c=90, d=80))["d"] == (4, 2, 4)
-    assert "though it shares no table with d" in verdict(build_board(ladder + table("y", c=90, d=80)))
+    assert "though it shares no ranked table with d" in verdict(build_board(ladder + table("y", c=90, d=80)))
     assert ranks(ladder + table("y", c=80, d=90))["d"] == (1, 1, 3)
 
 
@@ -77,6 +79,27 @@ def test_tables_on_the_same_images_are_no_further_evidence(tmp_path):
         )["a"][2]
 
     assert (high("protocol_fingerprint"), high("data")) == (2, 1)
+
+
+def test_neither_are_tables_on_more_or_fewer_of_the_same_images(tmp_path):
+    images = np.arange(1000)
+    is_right = {"a": images >= 45, "b": (images < 45) | (images >= 105)}
+    parts = [(name, is_right[name][:count], f"p{count}") for name in "ab" for count in (1000, 900, 800, 700)]
+    runs = [with_outcomes(tmp_path, right_on(each), name, protocol_fingerprint=p) for name, each, p in parts]
+    assert ranks(runs)["a"] == (1, 1, 2)
+
+
+def test_the_verdict_claims_no_lead_over_one_that_is_ahead():
+    grid = {"x": (20, 81, 92, 73, 74), "y": (80, 41, 42, 93, 24), "z": (70, 81, 32, 43, 94)}
+    runs = [run for data, scores in grid.items() for run in table(data, **dict(zip("abcde", scores, strict=True)))]
+    assert verdict(build_board(runs)).endswith("but it is not ahead of c on the tables that they share.")
+
+
+def test_a_small_lead_does_not_read_as_zero(tmp_path):
+    runs = [
+        with_outcomes(tmp_path, right_on(np.arange(50_000) < n), name) for name, n in (("a", 40_010), ("b", 40_000))
+    ]
+    assert "0.020 ahead of b in top1 (95% interval 0.006 to 0.034)" in verdict(build_board(runs))
 
 
 def test_the_luck_of_a_pre_training_seed_is_no_further_evidence_either():

@@ -65,6 +65,10 @@ def test_a_name_gives_just_that_encoder_and_two_give_both(visit, study):
     assert encoders() == set(texts(page, "[aria-pressed=true]")) == {"mae", "untrained (2e776e)"}
     type_filter(page, "mae, GE2AE knn")
     assert (encoders(), texts(page, ".sheet[data-table] h2")) == ({"mae", "ge2ae"}, ["knn on cifar10 (32 to 224 px)"])
+    type_filter(page, "dinov2-s knn few-shot cifar10")
+    assert texts(page, ".sheet[data-table] h2") == ["knn on cifar10 (112 px)"]
+    type_filter(page, "dinov2-s knn few-shot cifar10 cifar100")
+    assert texts(page, ".sheet[data-table] h2") == ["knn on cifar10 (112 px)", "few-shot on cifar100"]
     type_filter(page, "norm-pix")
     assert encoders() == {"mae-norm-pix", "ge2ae-norm-pix"}
     type_filter(page, "norm-pixx2")

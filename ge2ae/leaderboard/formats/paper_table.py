@@ -8,6 +8,7 @@ from ge2ae.leaderboard.board import Board, Table
 from ge2ae.leaderboard.formats.latex import as_latex
 from ge2ae.leaderboard.sheets import NOTHING, SIGNATURE, Cell, mark_notes, rank_cell, score_cell
 from ge2ae.leaderboard.verdict import verdict
+from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 
 LABEL = "tab:transfer"
@@ -24,6 +25,8 @@ def render(board: Board) -> str:
         raise UserError("No run has finished in these tables, so there is no score to set.")
     if not re.fullmatch(r"[A-Za-z0-9:._/+-]+", label := board.label or LABEL):
         raise UserError(f"--label {label!r} may hold only letters, digits and : . _ / + -")
+    if len(columns) > sheets.MOST_COLUMNS:
+        log(f"Warning: {len(columns)} columns are scaled down to fit the line. Choose fewer with --columns.")
     standings = {each.encoder: each for group in board.groups for each in group.standings}
     present = {entry.name for table, _ in columns for entry in table.scored if not entry.superseded}
     names = board.chosen_rows or sorted(present, key=lambda name: [*standings, name].index(name))

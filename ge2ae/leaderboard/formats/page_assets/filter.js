@@ -1,4 +1,4 @@
-// The filter. Each word that names encoders adds them, and each other word narrows the tables.
+// The filter. Words that name encoders, tasks or data sets each add to their kind, and any other word narrows all.
 // Case, accents and hyphens do not count, so that `ge2ae` finds "Ge²-AE".
 const ACCENTS_AND_HYPHENS = /\p{M}|(?<=[\p{L}\p{N}])[-_]/gu;
 const fold = (text) => text.normalize("NFKD").toLowerCase().replace(ACCENTS_AND_HYPHENS, "");
@@ -17,24 +17,30 @@ function wordsOf(text) {
 
 function parseFilter(text) {
   const [words, picked, parts, narrowing] = [wordsOf(text), new Set(), [], []];
+  const wanted = { task: [], dataset: [] };
   for (const word of words) {
     const part = fold(word);
     const named = encoders.includes(word) ? [word] : encoders.filter((name) => fold(name) === part);
     const isIn = (texts) => texts.some((each) => each.includes(part));
+    const kind = Object.keys(wanted).find((key) => tables.some((table) => fold(table[key]) === part));
     if (named.length) named.forEach((name) => picked.add(name));
+    else if (kind) wanted[kind].push(part);
     else (isIn(allNames) && !isIn(allTitles) ? parts : narrowing).push(part);
   }
   // The papers write "MAE, ViT-B" where a reader picks `mae`.
   const methods = [...picked].map(fold);
   const isPicked = (name, isReported) => picked.has(name) || (isReported && methods.includes(fold(name).split(",")[0]));
 
-  function shows(name, title, isReported = false) {
-    const [foldedName, foldedTitle] = [fold(name), fold(title)];
+  // A paper's table has only a title.
+  function shows(name, table) {
+    const [foldedName, foldedTitle, isReported] = [fold(name), fold(table.title), !table.task];
+    const has = (key, part) => (isReported ? foldedTitle.includes(part) : fold(table[key]) === part);
+    const isWanted = Object.entries(wanted).every(([key, all]) => !all.length || all.some((part) => has(key, part)));
     const isAdded = isPicked(name, isReported) || parts.some((part) => foldedName.includes(part));
     const fits = narrowing.every((part) => foldedName.includes(part) || foldedTitle.includes(part));
-    return fits && (isAdded || picked.size + parts.length === 0);
+    return isWanted && fits && (isAdded || picked.size + parts.length === 0);
   }
-  return { words, picked, shows, showsCell: (cell) => shows(cell.name, tables[cell.table].title) };
+  return { words, picked, shows, showsCell: (cell) => shows(cell.name, tables[cell.table]) };
 }
 
 function togglePick(name) {

@@ -71,11 +71,12 @@ function plotGains(table, shown, reference) {
       label(shortened(cell.name, names), 0, y + 4, "start", { class: "name" }),
       line("interval", x.place(low), y, x.place(high), y),
       svg("circle", { class: interval && low * high > 0 ? "" : "unsure", cx: x.place(value), cy: y, r: 4.5 }),
-      label(signed(value) + (marks[covers] ?? ""), width, y + 4, "end"),
+      label(signed(value) + (interval ? (marks[covers] ?? "") : "*"), width, y + 4, "end"),
     ];
     frame.append(marker("gain", cell, `${cell.name}: ${signed(value)}, ${bounds}`, ...shapes));
   });
-  return [frame, note("Positive is better. A hollow point is not shown to differ from zero.")];
+  const lacking = gains.some(([, interval]) => !interval) ? " A gain marked * has no interval." : "";
+  return [frame, note(`Positive is better. A hollow point is not shown to differ from zero.${lacking}`)];
 }
 
 function costUnit(kind, costs) {

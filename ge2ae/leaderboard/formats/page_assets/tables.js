@@ -44,8 +44,9 @@ function filterOverview({ headings, rows }, filter) {
   }
 }
 
-function filterSheet({ section, title, isReported, rows }, filter) {
-  for (const row of rows) row.hidden = !filter.shows(row.cells[0].textContent, title, isReported);
+function filterSheet({ section, title, rows }, filter) {
+  const table = tables[section.dataset.table] ?? { title };
+  for (const row of rows) row.hidden = !filter.shows(row.cells[0].textContent, table);
   for (const remark of section.querySelectorAll("[data-about]")) {
     remark.hidden = !filter.showsCell(cells[remark.dataset.about]);
   }
