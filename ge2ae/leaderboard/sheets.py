@@ -18,6 +18,7 @@ LEGEND = (
     "Bold marks a lead over every other encoder that is outside that noise. "
     "Cost is the measured device time of one run."
 )
+RANK_LEGEND = "The rank compares each two encoders on the tables that both have, so a table of one does not count."
 #: The sign of an interval that leaves some noise out, and what it means.
 MARKS = {
     Covers.SEEDS: ("†", "it is Welch's, over the seeds alone, since the outcome of each image is not at hand."),
@@ -115,24 +116,18 @@ def _overviews(board: Board) -> Iterator[Sheet]:
 
 
 def _overview(name: str, group: Group, tables: Sequence[Table], unranked: Iterable[str]) -> Sheet:
-    header, metrics = ["encoder", "rank"], [next(iter(table.metrics), "") for table in tables]
+    is_ranked = bool(group.tables)
+    header, metrics = ["encoder", *["rank"] * is_ranked], [next(iter(table.metrics), "") for table in tables]
     for table, metric in zip(tables, metrics, strict=True):
         is_usual = table.first is None or table.label(metric) == next(iter(table.first.metrics))
         header.append(title(table) + ("" if is_usual else f", {table.label(metric)}"))
-    ranks = {each.encoder: rank_cell(each) if group.tables else Cell(NOTHING) for each in group.standings}
-    lines = [
-        [
-            Cell(encoder),
-            rank,
-            *(score_cell(t, encoder, m, with_spread=False) for t, m in zip(tables, metrics, strict=True)),
-        ]
-        for encoder, rank in (ranks | dict.fromkeys(unranked, Cell(NOTHING))).items()
-    ]
-    caption = (
-        "Each task's first metric, unless another is named. "
-        "The rank compares each two encoders on the tables that both have, so a table with one encoder does not count."
-    )
-    return Sheet(name, caption, header, lines, mark_notes(lines), column_tables=[None, None, *tables])
+    ranks = {each.encoder: rank_cell(each) for each in group.standings} | dict.fromkeys(unranked, Cell(NOTHING))
+    lines = []
+    for encoder, rank in ranks.items():
+        scores = (score_cell(t, encoder, m, with_spread=False) for t, m in zip(tables, metrics, strict=True))
+        lines.append([Cell(encoder), *[rank] * is_ranked, *scores])
+    caption = "Each task's first metric, unless another is named." + f" {RANK_LEGEND}" * is_ranked
+    return Sheet(name, caption, header, lines, mark_notes(lines), column_tables=[*[None] * (1 + is_ranked), *tables])
 
 
 def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) -> Sheet:

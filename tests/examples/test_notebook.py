@@ -17,4 +17,5 @@ def test_it_compares_a_live_module_with_a_timm_encoder_in_ten_lines(hub, tmp_pat
     records = [record(folder) for folder in tmp_path.glob("work_dirs/compare/runs/*")]
     assert {each["encoder"]["name"] for each in records} == {"torchvision", "timm"}
     for each in records:
-        assert f"<td>{each['encoder']['name']}</td><td>{each['metrics']['top1']:.1f}</td>" in table
+        cells = f"<td>{each['encoder']['name']}</td><td>{each['metrics']['top1']:.1f} <small>["
+        assert cells in table.replace("<strong>", "").replace("</strong>", "")
