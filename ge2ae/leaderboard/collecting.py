@@ -1,7 +1,7 @@
 """Finds the finished runs in some folders, and the jobs that should have given one."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +31,11 @@ class Run:
     noted_digest: str | None = None
     #: Of the latest job that it is the result of.
     request: Request | None = None
+    #: The names of the files in its folder, if it has been listed.
+    files: Container[str] | None = None
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file() if self.files is None else name in self.files
 
     @property
     def digest(self) -> str | None:
@@ -68,7 +73,7 @@ def collect(folders: Iterable[Path]) -> tuple[list[Run], list[Gap]]:
                 if result.FILE_NAME in files:
                     record = result.read_record(path / result.FILE_NAME)
                     is_noted = result.DIGEST_NAME in files and not record.dataset.digest
-                    runs.append(Run(record, path, result.read_digest(path) if is_noted else None))
+                    runs.append(Run(record, path, result.read_digest(path) if is_noted else None, files=files))
                 elif job_files.JOB_NAME in files and path.parent.name == job_files.JOBS:
                     job_folder = JobFolder(path.parent.parent, path.name)
                     if cell := (job := job_folder.job()).cell:

@@ -90,6 +90,7 @@ class Contest:
         noises = [each.noise for each in contestants]
         self.has_images = np.array([noise is not None for noise in noises])
         self.image_count = max((len(noise.influence) for noise in noises if noise), default=0)
+        self.has_intervals = bool(self.image_count or self.seed_variances.any())
         extras = [(noise.disagreement, noise.one_more_image) if noise else (0, 0) for noise in noises]
         self._disagreements, self._one_more_image = np.array(extras, float).T
         self._gains: dict[int, list[Gain]] = {}
@@ -102,6 +103,8 @@ class Contest:
 
     @cached_property
     def intervals(self) -> list[Interval | None]:
+        if not self.has_intervals:
+            return [None] * len(self.contestants)
         images = self._covariances.diagonal() if self.image_count else 0 * self.means
         margins, _ = margin(images, self._disagreements, self.seed_variances, self._unsureness, self.image_count)
         lows, highs = self.means - margins, self.means + margins
@@ -113,9 +116,12 @@ class Contest:
         return [Interval(low, high, each.covers) if known else None for each, low, high, known in bounds]
 
     def gains(self, rows: Sequence[int] | np.ndarray) -> Gains:
-        def summed(values: np.ndarray) -> np.ndarray:
-            return values[rows, None] + values
+        def summed(parts: np.ndarray) -> np.ndarray:
+            return parts[rows, None] + parts
 
+        values = self.sign * (self.means[rows, None] - self.means)
+        if not self.has_intervals:
+            return Gains(values, *np.full((2, *values.shape), np.nan))
         is_paired, seeds = self.has_images[rows, None] & self.has_images, summed(self.seed_variances)
         images = np.zeros_like(seeds)
         if self.image_count:
@@ -123,7 +129,7 @@ class Contest:
             images = paired.clip(0) * is_paired
         found = margin(images, summed(self._disagreements), seeds, summed(self._unsureness), self.image_count)
         is_known = is_paired | ((np.minimum(self.counts[rows, None], self.counts) > 1) & (seeds > NO_VARIANCE))
-        return Gains(self.sign * (self.means[rows, None] - self.means), *np.where(is_known, found, np.nan))
+        return Gains(values, *np.where(is_known, found, np.nan))
 
     def gains_over(self, index: int) -> list[Gain]:
         """Of each contestant."""
@@ -143,7 +149,7 @@ class Contest:
 
         All of those tests must pass, so their number needs no correction.
         """
-        if len(among) < 2:
+        if len(among) < 2 or not self.has_intervals:
             return None
         best = max(among, key=lambda index: self.sign * self.means[index])
         (values,), (margins,), _ = self.gains([best])

@@ -81,18 +81,22 @@ def _classes(report: ClassReport, most: int | None) -> dict[str, Any]:
 
 def _curves(run: Run) -> dict[str, list[tuple[float, float]]]:
     with suppress(UserError):
-        return read_json(run.folder / CURVES_NAME, Curves, FORMAT_VERSION).curves
+        if run.has(CURVES_NAME):
+            return read_json(run.folder / CURVES_NAME, Curves, FORMAT_VERSION).curves
     return {}
 
 
 def _config(run: Run) -> str:
     with suppress(OSError):
-        return (run.folder / CONFIG_NAME).read_text(encoding="utf-8", errors="replace")
+        if run.has(CONFIG_NAME):
+            return (run.folder / CONFIG_NAME).read_text(encoding="utf-8", errors="replace")
     return ""
 
 
 def _samples(run: Path) -> list[tuple[str, dict[str, Any]]]:
     """Each picture of a prediction, with its caption and the pictures that go beside it."""
+    if not (run / SAMPLES_NAME).is_dir():
+        return []
     captions: dict[str, Caption] = {}
     with suppress(UserError):
         captions = read_captions(run)

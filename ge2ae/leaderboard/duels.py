@@ -61,6 +61,12 @@ def duels(seats: Sequence[Seats], rows: range, count: int) -> Duels:
         if not (is_row := (members >= rows.start) & (members < rows.stop)).any():
             continue
         contest, pairs = table.contest(table.metrics[0]), np.ix_(members[is_row] - rows.start, members)
+        shared[pairs] += 1
+        if not contest.has_intervals:  # The same as below, and far quicker for a thousand older records.
+            merits = contest.sign * contest.means[places]
+            wins[pairs] += (signs := np.sign(merits[is_row, None] - merits))
+            unknown[pairs] += 1 + signs
+            continue
         gains, margins, variances = (each[:, places] for each in contest.gains(places[is_row]))
         is_unknown = np.isnan(margins)
         in_margins = np.where(is_unknown, np.sign(gains), gains / margins.clip(ROUNDING))
@@ -68,7 +74,6 @@ def duels(seats: Sequence[Seats], rows: range, count: int) -> Duels:
         reach = np.where(is_unknown, 0, (2 - abs(in_margins)).clip(0, 1))
         weights = np.where(is_unknown, 0, reach / np.sqrt(variances).clip(ROUNDING))
         ours, theirs = weights * luck[is_row, None], weights * luck
-        shared[pairs] += 1
         wins[pairs] += in_margins.clip(-1, 1)
         unknown[pairs] += is_unknown * (1 + in_margins)  # Without an interval, it may have been a loss.
         own[pairs] += reach**2

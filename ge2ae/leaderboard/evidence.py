@@ -34,7 +34,7 @@ NO_EVIDENCE = Evidence()
 def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str], images: int) -> Evidence:
     """Outcomes count only if every run has them for all `images`, and if they give its recorded score again."""
     runs = [run for sample in seeds for run in sample]
-    if not all((run.folder / OUTCOMES_NAME).is_file() for run in runs) or images < 2:
+    if not all(run.has(OUTCOMES_NAME) for run in runs) or images < 2:
         return NO_EVIDENCE
     try:
         if task is None or (rescore := task.load_rescoring()) is None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy.special import stdtrit  # `scipy.stats` would take a second more to import.
 
 CONFIDENCE = 0.95
 
@@ -65,6 +64,8 @@ def _student(doubt: np.ndarray | float) -> np.ndarray:
 
 @cache
 def _student_table() -> tuple[np.ndarray, np.ndarray]:
+    from scipy.special import stdtrit  # It is slow to import, and `scipy.stats` would take a second more.
+
     doubts = np.linspace(1e-9, 1, 4096)
     return doubts, np.log(stdtrit(1 / doubts, (1 + CONFIDENCE) / 2))
 
@@ -80,7 +81,7 @@ def gain_interval(ours: Summary, other: Summary) -> tuple[float, float] | None:
     if first + second < 1e-18:
         return None
     freedom = (first + second) ** 2 / (first**2 / (ours.count - 1) + second**2 / (other.count - 1))
-    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(first + second)
+    margin = float(_student(1 / freedom)) * math.sqrt(first + second)
     return ours.mean - other.mean - margin, ours.mean - other.mean + margin
 
 

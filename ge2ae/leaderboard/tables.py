@@ -88,14 +88,17 @@ class Table:
 
     @property
     def first(self) -> Record | None:
-        return next((entry.first for entry in self.entries.values() if entry.runs), None)
+        for entry in self.entries.values():
+            if entry.runs:
+                return entry.first
+        return None
 
     @property
     def is_synthetic(self) -> bool:
         return bool(self.first and self.first.dataset.synthetic)
 
     def info(self, metric: str) -> MetricInfo:
-        return self.first.info(metric) if self.first else MetricInfo()
+        return first.info(metric) if (first := self.first) else MetricInfo()
 
     def digits(self, metric: str) -> int:
         """After the point: one for a percentage, and else enough for three significant ones."""

@@ -79,6 +79,9 @@ class MetricInfo:
     higher_is_better: bool = True
 
 
+PERCENTAGE = MetricInfo()
+
+
 @dataclass(frozen=True)
 class Hardware:
     device: str
@@ -142,7 +145,7 @@ class Record:
     finished_at: Amount | None = None
 
     def info(self, metric: str) -> MetricInfo:
-        return self.metric_info.get(metric) or MetricInfo()
+        return self.metric_info.get(metric, PERCENTAGE)
 
     @property
     def headline(self) -> float | None:

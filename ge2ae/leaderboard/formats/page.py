@@ -17,8 +17,8 @@ from ge2ae.records.result import PERCENT
 
 #: In this order they make one script.
 SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "cell", "download", "start")
-#: A larger table has the gains over its baseline and its best encoder only, since all pairs would swell the page.
-MOST_REFERENCES = 25
+#: With more pairs of encoders in all its tables, a page has the gains over the baseline and the best encoder only.
+MOST_PAIRS = 8000
 
 
 def render(board: Board) -> str:
@@ -27,10 +27,11 @@ def render(board: Board) -> str:
     numbers = {id(entry): number for number, (_, _, entry) in enumerate(entries)}
     numbers |= {id(table): number for number, table in enumerate(board.tables)}
     details, sheets = Details(board.pictures), measured_sheets(board)
+    all_pairs = sum(len(table.entries) ** 2 for table in board.tables) <= MOST_PAIRS
     data = {
         "baseline": board.baseline,
         "marks": {covers: mark for covers, (mark, _) in MARKS.items()},
-        "tables": [_table(table, board.baseline) for table in board.tables],
+        "tables": [_table(table, board.baseline, all_pairs) for table in board.tables],
         "cells": [{"table": number, **_point(table, entry), **details.of(entry)} for number, table, entry in entries],
     }
     return Template(_asset("page.html")).substitute(
@@ -52,14 +53,12 @@ def _asset(name: str) -> str:
     return (files(__package__) / "page_assets" / name).read_text("utf-8")
 
 
-def _table(table: Table, baseline: str | None) -> dict[str, object]:
+def _table(table: Table, baseline: str | None, all_pairs: bool) -> dict[str, object]:
     described = {"title": title(table), "task": table.task, "dataset": table.dataset, "protocol": table.protocol}
     if not table.metrics:
         return {**described, "metric": "", "references": []}
     metric, scored = table.metrics[0], table.scored
-    references = (
-        scored if len(scored) <= MOST_REFERENCES else [e for e in scored if e.name in (baseline, scored[0].name)]
-    )
+    references = [entry for entry in scored if all_pairs or entry.name in (baseline, scored[0].name)]
     gains = [[entry.name, table.contest(metric).gains_over(table.place(entry))] for entry in references]
     shown = {
         "label": table.label(metric),
