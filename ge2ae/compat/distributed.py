@@ -3,6 +3,8 @@
 import os
 from datetime import timedelta
 
+from ge2ae.compat.gloo_exit import let_gloo_finish_at_exit
+
 import torch
 from mmengine.dist import broadcast, init_dist, is_distributed
 from mmengine.hooks import Hook
@@ -33,6 +35,7 @@ def join_process_group(launcher: str, patience: timedelta = timedelta(minutes=30
         init_dist(launcher, backend="nccl", timeout=int(patience.total_seconds()))
     elif launcher == "pytorch":
         torch.distributed.init_process_group("gloo", timeout=patience)
+        let_gloo_finish_at_exit()
     else:
         raise UserError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
 
