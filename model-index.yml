@@ -165,6 +165,15 @@ Models:
     Config: mm_configs/classification/linear_vit-base_90e_in1k.py
     Metadata: {Training Data: ImageNet-1k}
   # detection
+  - Name: faster-rcnn_paper
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/faster-rcnn_paper.py
+  - Name: faster-rcnn_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/faster-rcnn_quick.py
+  - Name: faster-rcnn_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/faster-rcnn_smoke.py
   - Name: mask-rcnn_paper
     In Collection: Ge2-AE
     Config: mm_configs/detection/mask-rcnn_paper.py

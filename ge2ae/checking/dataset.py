@@ -19,7 +19,7 @@ from ge2ae.utils.limits import most_skipped_images
 
 SAMPLES_AT_ONCE = 32
 MOST_CLASSES_LISTED = 20
-COUNTED = {"classes": "Images", "instances": "Objects", "masks": "Pixels"}
+COUNTED = {"classes": "Images", "boxes": "Objects", "instances": "Objects", "masks": "Pixels"}
 
 
 @dataclass

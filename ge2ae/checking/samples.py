@@ -76,7 +76,7 @@ def _examine_object(found: Examined, sample: Sample, instance: dict[str, Any]) -
         found.faults.append((Fault.BOX, f"{where} has an empty box."))
     elif min(left, top) < -SLACK or right > sample["width"] + SLACK or bottom > sample["height"] + SLACK:
         found.faults.append((Fault.BOX, f"{where} leaves the image. A COCO box is left, top, width and height."))
-    if found.size != (sample["width"], sample["height"]):
+    if "mask" not in instance or found.size != (sample["width"], sample["height"]):
         return
     try:
         if not object_mask(sample, instance).any():

@@ -48,9 +48,10 @@ def ground_truth(images: list[dict[str, Any]], labels: Iterable[int]) -> COCO:
                     "image_id": image["img_id"],
                     "category_id": instance["bbox_label"],
                     "bbox": [left, top, right - left, bottom - top],
-                    "segmentation": copy.deepcopy(instance["mask"]),
-                    "area": instance["area"],
-                    "iscrowd": instance["ignore_flag"],
+                    "segmentation": copy.deepcopy(instance.get("mask")),
+                    # A crowd excuses any detection inside it. An area out of range excuses only a match, as in VOC.
+                    "area": -1 if "difficult" in instance else instance["area"],
+                    "iscrowd": 0 if "difficult" in instance else instance["ignore_flag"],
                 }
             )
     coco = COCO()

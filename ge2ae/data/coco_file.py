@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -55,6 +56,14 @@ def read_coco_file(path: Path) -> CocoFile:
         return msgspec.convert(json.loads(read_annotations(path)), CocoFile, strict=False)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid COCO instance JSON ({error}). Export it again.") from error
+
+
+def is_other_json(path: Path) -> bool:
+    """Such as the notes that a tool leaves beside labels of another format. A damaged file may be COCO's."""
+    with suppress(ValueError, RecursionError):
+        content = json.loads(path.read_bytes()) if path.stat().st_size < 2**20 else None
+        return isinstance(content, dict) and not content.keys() & {"images", "annotations"}
+    return False
 
 
 class ImagesOnly(msgspec.Struct):

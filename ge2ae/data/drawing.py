@@ -34,7 +34,7 @@ class Drawing:
         labels: Sequence[int],
         scores: Sequence[float] = (),
     ) -> None:
-        for mask, label in zip(masks, labels, strict=True):
+        for mask, label in zip(masks, labels, strict=False):  # Boxes may come without masks.
             self._tint(mask, colour(label))
         # Detections come with the surest first, whose caption must lie on top.
         for index, (box, label) in reversed(list(enumerate(zip(boxes, labels, strict=True)))):
@@ -44,7 +44,7 @@ class Drawing:
     def true_objects(self, instances: Sequence[dict[str, Any]], size: tuple[int, int]) -> None:
         """As a data set lists them. `size` is the height and the width that they were labelled at."""
         boxes = np.sort(np.reshape([each["bbox"] for each in instances], (-1, 2, 2)), axis=1).reshape(-1, 4).tolist()
-        masks = (decoded_mask(each["mask"], size) for each in instances)
+        masks = (decoded_mask(each["mask"], size) for each in instances if "mask" in each)
         self.objects(boxes, masks, [each["bbox_label"] for each in instances])
 
     def wrong_boxes(self, boxes: Iterable[Sequence[float]], labels: Sequence[int]) -> None:

@@ -48,6 +48,16 @@ def read_rgb(path: ImageInput, decoding: Decoding = USUAL_DECODING) -> np.ndarra
     return np.asarray(read_image(path, decoding))
 
 
+def upright_size(path: ImageInput) -> tuple[int, int]:
+    """The width and height that `read_image` gives. A JPEG needs no decoding."""
+    with _opened(path) as image:
+        with suppress(Exception):  # See `_upright`.
+            if image.format in ("JPEG", "MPO"):
+                is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                return (image.height, image.width) if is_turned else image.size
+        return _upright(image).size
+
+
 def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]:
     """For the Python API, where a single path would otherwise pass for a list of its letters."""
     listed = [images] if isinstance(images, ImageTypes) else list(images)

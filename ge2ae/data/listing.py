@@ -1,10 +1,11 @@
-"""Finding images and splits in a folder."""
+"""Finding images, splits and lists in a folder."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import read_annotations
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
@@ -87,3 +88,10 @@ def label_files_in(root: Path) -> list[str]:
     paths = (path for folder in (root, *subfolders(root)) for path in sorted(folder.iterdir()))
     found = (path for path in paths if path.suffix.lower() in LABEL_SUFFIXES and not is_clutter(path.name))
     return [str(path.relative_to(root)) for path in found]
+
+
+def text_lines(path: Path) -> list[str]:
+    try:
+        return [line.strip() for line in read_annotations(path).decode("utf-8-sig").splitlines()]
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from error

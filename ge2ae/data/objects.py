@@ -1,11 +1,38 @@
-"""What a user must know of a detection set's objects, whatever layout they came in."""
+"""A detection set's objects, whatever layout they came in: which are used, and what a user must know of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ge2ae.data.samples import Split
+from ge2ae.data.dataset import Dataset, Sample, Split
 from ge2ae.utils.errors import UserError, some_of
+
+
+def detection_dataset(
+    root: Path, classes: tuple[str, ...], train: Split, evaluation: Split, notes: Iterable[str], files: Iterable[Path]
+) -> Dataset:
+    notes = [*notes, *describe_objects(train, evaluation, classes, root)]
+    train, left_out = _trainable(train)
+    return Dataset(root, classes, train, evaluation, notes=(*notes, *left_out), label_files=tuple(dict.fromkeys(files)))
+
+
+def without_masks(dataset: Dataset) -> Dataset:
+    for sample in dataset.samples:
+        for instance in sample["instances"]:
+            instance.pop("mask", None)
+    return dataset
+
+
+def check_has_masks(dataset: Dataset) -> None:
+    images = [sample["img_path"] for sample in dataset.samples for each in sample["instances"] if "mask" not in each]
+    if images:
+        total = sum(len(sample["instances"]) for sample in dataset.samples)
+        raise UserError(
+            f"{len(images)} of the {total} objects in {dataset.root} have a box and no segmentation, as in "
+            f"{images[0]}, and this task needs masks. Use the task faster-rcnn, which needs only boxes."
+        )
 
 
 def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], root: Path) -> list[str]:
@@ -13,7 +40,8 @@ def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], ro
     notes, present = [], []
     for split in (train, evaluation):
         objects = [each for sample in split.samples for each in sample["instances"]]
-        crowds = Counter(classes[each["bbox_label"]] for each in objects if each["ignore_flag"])
+        difficult = Counter(classes[each["bbox_label"]] for each in objects if "difficult" in each)
+        crowds = Counter(classes[each["bbox_label"]] for each in objects if each["ignore_flag"]) - difficult
         present.append({classes[each["bbox_label"]] for each in objects if not each["ignore_flag"]})
         where = f"the split {split.name!r} of {root}"
         if crowds and not present[-1]:
@@ -21,16 +49,43 @@ def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], ro
                 f"All {crowds.total()} objects in {where} have iscrowd set, and crowd regions are neither learnt nor "
                 "scored. Some tools set it on every RLE mask. Set iscrowd to 0 for single objects."
             )
+        if difficult and not present[-1]:
+            raise UserError(f"All objects in {where} are marked difficult, and those are neither learnt nor scored.")
         if split is evaluation and split.samples and not objects:
             raise UserError(f"There is no object to score in {where}. Annotate it, or name another with eval_split.")
-        if crowds:
-            counts = some_of(f"{name}: {count}" for name, count in crowds.most_common())
-            notes.append(
-                f"{crowds.total()} objects in {split.name!r} are crowd regions (iscrowd), which are neither learnt "
-                f"nor scored: {counts}."
-            )
+        for ignored, kind in ((crowds, "crowd regions (iscrowd), which"), (difficult, "marked difficult, and")):
+            if counts := some_of(f"{name}: {count}" for name, count in ignored.most_common()):
+                notes.append(
+                    f"{ignored.total()} objects in {split.name!r} are {kind} are neither learnt nor scored: {counts}."
+                )
         if without_area := sum(each["area"] == 0 for each in objects):
             notes.append(f"{without_area} objects in {split.name!r} state an `area` of 0. That field drops none.")
+    spellings = Counter(name.casefold() for name in set(classes))
+    if alike := some_of(name for name in classes if spellings[name.casefold()] > 1):
+        notes.append(f"These names differ only in case, and count as different classes: {alike}.")
     if train.samples and (unlearnt := sorted(present[1] - present[0])):
         notes.append(f"These classes are scored, and have no training object: {some_of(unlearnt)}.")
     return notes
+
+
+def _trainable(train: Split) -> tuple[Split, tuple[str, ...]]:
+    """Without the objects that mmdet would not train on, and without the images that then have none."""
+    kept, trimmed = [], []
+    for sample in train.samples:
+        objects = [instance for instance in sample["instances"] if _is_usable(instance, sample)]
+        trimmed += [sample["img_path"]] * (len(sample["instances"]) - len(objects))
+        if any(not instance["ignore_flag"] for instance in objects):
+            kept.append({**sample, "instances": objects})
+    notes = []
+    if trimmed:
+        where = some_of(dict.fromkeys(trimmed), 3)
+        notes.append(f"{len(trimmed)} training objects under a pixel wide or off their image are left out, in {where}.")
+    if dropped := len(train.samples) - len(kept):
+        notes.append(f"{dropped} training images without a usable object are left out.")
+    return replace(train, samples=kept), tuple(notes)
+
+
+def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:
+    left, top, right, bottom = instance["bbox"]
+    inside = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
+    return inside and min(right - left, bottom - top) >= 1

@@ -37,6 +37,8 @@ class DataOptions:
     max_duplicates: float | None = None
     #: For `few-shot`: the training images that are drawn from each class. It changes nothing in how files are read.
     shots: int | None = None
+    #: The number that VOC's XML gives to the first pixel of a row.
+    first_pixel: int | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
@@ -154,4 +156,5 @@ PARSERS: dict[str, Callable[[str, object], Any]] = {
     "background": _one_of([*range(256), NO_BACKGROUND], "a grey from 0 to 255, or 'none'"),
     "max_duplicates": _share,
     "shots": _count,
+    "first_pixel": _one_of([0, 1], "0 or 1"),
 }

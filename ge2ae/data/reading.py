@@ -9,6 +9,7 @@ from pathlib import Path
 from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset, Labels, Layout, Split, all_layouts
 from ge2ae.data.listing import label_files_in
+from ge2ae.data.objects import check_has_masks, without_masks
 from ge2ae.data.options import DataOptions, check_data
 from ge2ae.data.samples import OWN_LABELS
 from ge2ae.data.splits import hold_out
@@ -25,10 +26,13 @@ def read_dataset(labels: Labels, root: str | Path, options: Mapping[str, object]
 def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     if labels == "none" and options.hold_out and (labelled := _labelled_training_split(root, options)):
         return labelled
-    layouts = [layout for layout in all_layouts() if layout.labels == labels]
+    layouts = _layouts_for(labels)
     if not layouts:
         raise UserError(f"No layout reads labels of the kind {labels!r}.{broken_plugins()}")
     if dataset := _read_one_of(layouts, root, options):
+        if labels == "instances":
+            check_has_masks(dataset)
+        dataset = without_masks(dataset) if labels == "boxes" else dataset
         for _ in range(options.hold_out or 0):
             dataset = held_out(dataset)
         return _with_cautions(_checked(replace(dataset, options=options), labels), options)
@@ -41,6 +45,16 @@ def _read(labels: Labels, root: Path, options: DataOptions) -> Dataset:
     raise UserError(f"The data folder {root} {problem}.{broken_plugins()} Give a folder that holds:{expected}")
 
 
+def _layouts_for(labels: Labels) -> list[Layout]:
+    """Objects serve as boxes whether or not they have masks, and a layout of boxes may hold polygons too."""
+    own = [layout for layout in all_layouts() if layout.labels == labels]
+    if labels == "boxes":
+        return [*own, *(layout for layout in all_layouts() if layout.labels == "instances")]
+    if labels == "instances":
+        return [*own, *(replace(layout, general=True) for layout in all_layouts() if layout.labels == "boxes")]
+    return own
+
+
 def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dataset | None:
     """Label files of two layouts must agree, since neither is the obvious one."""
     readings: list[Dataset] = []
@@ -50,12 +64,18 @@ def _read_one_of(layouts: list[Layout], root: Path, options: DataOptions) -> Dat
     if options.labels_from and any(each.label_files for each in readings):
         readings = [each for each in readings if any(options.allows_labels_from(f, root) for f in each.label_files)]
     if any(other.splits != readings[0].splits for other in readings[1:]):
-        sources = [",".join(os.path.relpath(path, root) for path in each.label_files) for each in readings]
+        sources = [_label_sources(each) for each in readings]
         raise UserError(
             f"{root} has different labels in {' and in '.join(sources)}. Choose with --data-option labels_from=FILE."
         )
     general = (_read_as(layout, root, options) for layout in layouts if layout.general)
     return readings[0] if readings else next(filter(None, general), None)
+
+
+def _label_sources(dataset: Dataset) -> str:
+    """As `labels_from` takes them. A file for each image goes by its top folder."""
+    names = [os.path.relpath(path, dataset.root) for path in dataset.label_files]
+    return ",".join(names if len(names) < 5 else dict.fromkeys(name.partition("/")[0] for name in names))
 
 
 def _read_as(layout: Layout, root: Path, options: DataOptions) -> Dataset | None:
@@ -67,7 +87,7 @@ def _read_as(layout: Layout, root: Path, options: DataOptions) -> Dataset | None
 def _labelled_training_split(root: Path, options: DataOptions) -> Dataset | None:
     """For pre-training that must leave out the very images which a task with `hold_out` scores."""
     added = dict.fromkeys(layout.labels for layout in all_layouts() if layout.labels not in OWN_LABELS)
-    for labels in (*added, "instances", "masks", "classes"):
+    for labels in (*added, "instances", "masks", "classes", "boxes"):
         with suppress(UserError):
             train = _read(labels, root, options).train
             images = [{key: sample[key] for key in sample.keys() & {"img_path", "rgb"}} for sample in train.samples]

@@ -7,9 +7,10 @@ from typing import Any
 #: A key that ends in `_path` names a file. An image that has no file of its own comes as the array `rgb`.
 Sample = dict[str, Any]
 
-#: What ties a task to the layouts that it reads: `none`, `classes`, `instances`, `masks`, or a plug-in's own.
+#: What ties a task to the layouts that it reads: one of `OWN_LABELS`, or a plug-in's own.
 Labels = str
-OWN_LABELS = ("none", "classes", "instances", "masks")
+#: `instances` are `boxes` that each have a mask.
+OWN_LABELS = ("none", "classes", "boxes", "instances", "masks")
 
 
 @dataclass(frozen=True)

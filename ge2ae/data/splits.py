@@ -46,6 +46,15 @@ def folders_of_split(root: Path, split: str, same_year: bool = False) -> list[Pa
     return sorted(alike, key=lambda folder: folder.name.lower() != split.lower())
 
 
+def by_split_folder(paths: Iterable[Path], root: Path) -> dict[str, list[Path]]:
+    """Files by the split that one of their folders is named for. Where none is, they are all one split."""
+    splits: dict[str, list[Path]] = defaultdict(list)
+    for path in paths:
+        folders = path.parent.relative_to(root).parts
+        splits[next((name for name in folders if bare_name(name) in SPLIT_NAMES), "all")].append(path)
+    return dict(splits)
+
+
 def unlabelled_split(name: str, paths: Iterable[str]) -> Split:
     return Split(name, [{"img_path": path} for path in sorted(paths)])
 

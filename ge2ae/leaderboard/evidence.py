@@ -35,7 +35,7 @@ def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Se
     """Outcomes count only if every run has them for all `images`, and if they give its recorded score again."""
     runs = [run for sample in seeds for run in sample]
     if not all(run.has(OUTCOMES_NAME) for run in runs) or images < 2:
-        return NO_EVIDENCE
+        return _from_records([run.record for run in runs])
     try:
         if task is None or (rescore := task.load_rescoring()) is None:
             raise UserError("No installed task knows how to score them.")
@@ -56,6 +56,15 @@ def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Se
     fault = f"the outcomes of its images do not give the recorded {', '.join(unlike)}, so they are not used for that."
     is_trusted = bool(metrics) and metrics[0] in noise
     return Evidence(noise, class_report(rescored, names[0]) if is_trusted else None, fault if unlike else None)
+
+
+def _from_records(records: Sequence[Record]) -> Evidence:
+    """They hold each class's score, and nothing of the images' noise."""
+    stated = [record.class_scores for record in records if record.class_scores]
+    if not stated or len(stated) < len(records) or len({tuple(each.measures) for each in stated}) > 1:
+        return NO_EVIDENCE
+    runs = [Rescored({}, {name: np.array(scores, float) for name, scores in s.measures.items()}) for s in stated]
+    return Evidence(classes=class_report(runs, stated[0].names))
 
 
 def _rescored(run: Run, rescore: Callable[[Outcomes], Rescored], images: int) -> tuple[Rescored, Sequence[str]]:

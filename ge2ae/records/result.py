@@ -110,6 +110,19 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class ClassScores:
+    """So that a record which travels without its outcomes still tells them."""
+
+    names: list[str]
+    #: Percentages by measure, such as `IoU`, in the order of `names`. `None` for a class with nothing to score.
+    measures: dict[str, list[Score | None]]
+
+    def __post_init__(self) -> None:
+        if any(len(scores) != len(self.names) for scores in self.measures.values()):
+            raise ValueError("each measure needs one score for each class")
+
+
+@dataclass(frozen=True)
 class Record:
     task: str
     #: `train`; `test` where existing weights were only scored; or `trial` for one rate of a sweep.
@@ -143,6 +156,7 @@ class Record:
     images_per_second: Amount | None = None
     #: In seconds since 1970.
     finished_at: Amount | None = None
+    class_scores: ClassScores | None = None
 
     def info(self, metric: str) -> MetricInfo:
         return self.metric_info.get(metric, PERCENTAGE)

@@ -1,7 +1,8 @@
 """From a finished run to its record."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ from ge2ae.engine.probe_loop import FrozenLoop
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.models.probes import FittedHead
 from ge2ae.recipes.plan import Plan
+from ge2ae.records.outcomes import Outcome, Outcomes
 from ge2ae.records.result import (
     LARGEST_SCORE,
     PERCENT,
+    ClassScores,
     DatasetEntry,
     EncoderEntry,
     Hardware,
@@ -37,6 +40,8 @@ from ge2ae.utils.plugins import plugin_releases
 from ge2ae.utils.storage import fingerprint
 from ge2ae.utils.version import VERSION
 
+#: Past them, the classes would be most of a record, and are left to its outcomes.
+MOST_RECORDED_CLASSES = 200
 LIBRARIES = (
     "torch",
     "torchvision",
@@ -119,6 +124,18 @@ def make_record(
         cautions=plan.cautions,
         finished_at=time.time(),
     )
+
+
+def class_scores(plan: Plan, per_image: Sequence[Outcome]) -> ClassScores | None:
+    names = list(plan.dataset.classes)
+    if not (0 < len(names) <= MOST_RECORDED_CLASSES and (rescore := plan.task.load_rescoring())):
+        return None
+    measures = {
+        measure: [None if math.isnan(score) else round(float(score), 4) for score in scores]
+        + [None] * (len(names) - len(scores))
+        for measure, scores in rescore(Outcomes.of(per_image)).classes.items()
+    }
+    return ClassScores(names, measures) if measures else None
 
 
 def _as_typed(option: object) -> str:

@@ -35,7 +35,7 @@ from ge2ae.records.result import CONFIG_NAME, OUTCOMES_NAME, Record, write_recor
 from ge2ae.runs import checkpoints
 from ge2ae.runs.folder import TEST_SETTINGS, RunFolder
 from ge2ae.runs.model_file import write_model
-from ge2ae.runs.recording import load_report, make_record
+from ge2ae.runs.recording import class_scores, load_report, make_record
 from ge2ae.runs.visualization import write_visualizations
 from ge2ae.tasks.behaviours.base import Behaviour
 from ge2ae.utils.console import log, optional
@@ -107,6 +107,9 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
     trained = behaviour.trained_encoder(model, plan)
     record, per_image = make_record(plan, runner, scores, path, trained), outcomes.from_all_ranks(runner)
     record = replace(record, images_per_second=throughput.images_per_second)
+    if per_image:
+        with optional("the score of each class"):
+            record = replace(record, class_scores=class_scores(plan, per_image))
 
     def write() -> None:
         if trained:

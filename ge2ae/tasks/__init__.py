@@ -21,11 +21,13 @@ PRETRAIN = "pretrain"
 USUAL_BEHAVIOURS = {
     "none": "ge2ae.tasks.behaviours.pretraining:Pretraining",
     "classes": "ge2ae.tasks.behaviours.classification:Classification",
+    "boxes": "ge2ae.tasks.behaviours.detection:Detection",
     "instances": "ge2ae.tasks.behaviours.detection:Detection",
     "masks": "ge2ae.tasks.behaviours.segmentation:Segmentation",
 }
 USUAL_RESCORING = {
     "classes": "ge2ae.tasks.rescoring.classification:rescore",
+    "boxes": "ge2ae.tasks.rescoring.detection:rescore",
     "instances": "ge2ae.tasks.rescoring.detection:rescore",
     "masks": "ge2ae.tasks.rescoring.segmentation:rescore",
 }

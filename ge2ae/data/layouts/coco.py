@@ -1,15 +1,14 @@
 """COCO JSON with any categories: the official folders, or one JSON file inside each split's folder."""
 
-import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ge2ae.data.coco_file import Annotation, CocoFile, Id, image_names, read_coco_file
-from ge2ae.data.dataset import Dataset, Layout, Sample, Split
-from ge2ae.data.images import read_image
+from ge2ae.data.coco_file import CocoFile, Id, RunLengths, image_names, is_other_json, read_coco_file
+from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.images import upright_size
 from ge2ae.data.listing import is_clutter, subfolders
-from ge2ae.data.objects import describe_objects
+from ge2ae.data.locating import ImageFinder
+from ge2ae.data.objects import detection_dataset
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
     SPLIT_NAMES,
@@ -29,10 +28,10 @@ NO_OUTLINE = [[0.0] * 6]
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     files = _annotation_files(root, options)
-    if not files:
+    if all(is_other_json(path) for paths in files.values() for path in paths):
         return None
     categories: list[dict[Id, str]] = []
-    used: list[Path] = []
+    used, notes = list[Path](), list[str]()
 
     def read_file(paths: list[Path]) -> list[Sample]:
         used.append(path := _the_one(paths, root))
@@ -41,13 +40,12 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         categories.append({category.id: str(category.name).strip() for category in ordered})
         if len(categories[-1]) != len(ordered):
             raise UserError(f"{path} gives the same id to several categories. Give each its own.")
-        return _samples(content, _labels(categories[-1], categories[0]), path, root)
+        samples = _samples(content, _labels(categories[-1], categories[0]), path, finder := _finder(path, root))
+        notes.extend(finder.notes())
+        return samples
 
     train, evaluation = read_splits(files, options, read_file)
-    classes = tuple(categories[0].values())
-    notes = describe_objects(train, evaluation, classes, root)
-    train, left_out = _trainable(train)
-    return Dataset(root, classes, train, evaluation, notes=(*notes, *left_out), label_files=tuple(used))
+    return detection_dataset(root, tuple(categories[0].values()), train, evaluation, notes, used)
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:
@@ -59,7 +57,8 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
     names = image_names(path := _the_one(files[name], root))
     if not names:
         return None
-    return Dataset(root, (), unlabelled_split(name, set(_image_files(names, path, root))), label_files=(path,))
+    finder = _finder(path, root)
+    return Dataset(root, (), unlabelled_split(name, {finder.find(each, path) for each in names}), label_files=(path,))
 
 
 def _annotation_files(root: Path, options: DataOptions) -> dict[str, list[Path]]:
@@ -107,15 +106,15 @@ def _labels(categories: dict[Id, str], training_categories: dict[Id, str]) -> di
     }
 
 
-def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -> list[Sample]:
-    names = [image.file_name for image in content.images]
+def _samples(content: CocoFile, labels: dict[Id, int], path: Path, finder: ImageFinder) -> list[Sample]:
     samples: dict[Id, Sample] = {}
     numbered = all(isinstance(image.id, int) for image in content.images)  # pycocotools sorts the ids.
-    for place, (image, file) in enumerate(zip(content.images, _image_files(names, path, root), strict=True)):
-        size = (image.width, image.height) if image.width and image.height else read_image(file).size
+    for place, image in enumerate(content.images):
+        file = finder.find(image.file_name, path)
+        size = (image.width, image.height) if image.width and image.height else upright_size(file)
         identity = {"img_path": file, "img_id": image.id if numbered else place}
         samples[image.id] = {**identity, "height": size[1], "width": size[0], "instances": []}
-    if len(samples) != len(names):
+    if len(samples) != len(content.images):
         raise UserError(f"{path} gives the same id to several images. Give each its own.")
 
     for annotation in content.annotations:
@@ -130,7 +129,7 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -
             {
                 "bbox": [left, top, left + width, top + height],
                 "bbox_label": labels[annotation.category_id],
-                "mask": _mask(annotation, [sample["height"], sample["width"]], where),
+                **({"mask": _mask(given, sample, where)} if (given := annotation.segmentation) else {}),
                 "area": width * height if annotation.area is None or annotation.area < 0 else annotation.area,
                 "ignore_flag": int(bool(annotation.iscrowd)),
             }
@@ -138,10 +137,9 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, root: Path) -
     return list(samples.values())
 
 
-def _mask(annotation: Annotation, size: list[int], where: str) -> Any:
+def _mask(given: list[list[float]] | RunLengths, sample: Sample, where: str) -> Any:
     """RLE as it is, or those polygons that have three points."""
-    if not (given := annotation.segmentation):
-        raise UserError(f"{where} has no segmentation, and Mask R-CNN needs one. Export the masks too.")
+    size = [sample["height"], sample["width"]]
     if isinstance(given, list):
         return [polygon for polygon in given if len(polygon) >= 6 and len(polygon) % 2 == 0] or NO_OUTLINE
     if list(given.size) != size or (isinstance(given.counts, list) and sum(given.counts) != size[0] * size[1]):
@@ -149,40 +147,11 @@ def _mask(annotation: Annotation, size: list[int], where: str) -> Any:
     return {"size": size, "counts": given.counts}
 
 
-def _image_files(names: list[str], path: Path, root: Path) -> list[str]:
+def _finder(path: Path, root: Path) -> ImageFinder:
     """Label Studio gives each image's path on its server, and exports them all into images/."""
-    names = [name.replace("\\", "/") for name in names]
-    split, bare = path.stem.removeprefix("instances_"), [name.rpartition("/")[2] for name in names]
+    split = path.stem.removeprefix("instances_")
     own = [root / split, root / "images" / split, *folders_of_split(root, split, True)]
-    folders = [*own, path.parent, path.parent / "images", root / "images", root]
-    for relative in [names, bare] if len(set(bare)) == len(set(names)) else [names]:
-        for folder in folders:
-            if not relative or os.path.isfile(folder / relative[0]):  # noqa: PTH113 (`Path` raises on a long name)
-                return [str(folder / name) for name in relative]
-    raise UserError(f"{path} lists the image {names[0]}, which is not there. Put the images in {folders[0]}.")
-
-
-def _trainable(train: Split) -> tuple[Split, tuple[str, ...]]:
-    """Without the objects that mmdet would not train on, and without the images that then have none."""
-    kept, trimmed = [], []
-    for sample in train.samples:
-        objects = [instance for instance in sample["instances"] if _is_usable(instance, sample)]
-        trimmed += [sample["img_path"]] * (len(sample["instances"]) - len(objects))
-        if any(not instance["ignore_flag"] for instance in objects):
-            kept.append({**sample, "instances": objects})
-    notes = []
-    if trimmed:
-        where = some_of(dict.fromkeys(trimmed), 3)
-        notes.append(f"{len(trimmed)} training objects under a pixel wide or off their image are left out, in {where}.")
-    if dropped := len(train.samples) - len(kept):
-        notes.append(f"{dropped} training images without a usable object are left out.")
-    return replace(train, samples=kept), tuple(notes)
-
-
-def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:
-    left, top, right, bottom = instance["bbox"]
-    inside = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
-    return inside and min(right - left, bottom - top) >= 1
+    return ImageFinder([*own, path.parent, path.parent / "images", root / "images", root])
 
 
 LAYOUT = Layout(

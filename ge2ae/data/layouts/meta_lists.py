@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
-from ge2ae.data.listing import subfolders
+from ge2ae.data.listing import subfolders, text_lines
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, check_labels_follow_folders, folders_of_split, read_splits
 from ge2ae.utils.errors import UserError, some_of
-from ge2ae.utils.limits import MOST_CLASSES, read_annotations
+from ge2ae.utils.limits import MOST_CLASSES
 
 LINE = re.compile(r"(.*\S)\s+(\d{1,18})")
 SYNSET = re.compile(r"n\d{8}")
@@ -52,7 +52,7 @@ def _samples(path: Path, root: Path, photographs: Photographs) -> list[Sample]:
     if path.is_dir():
         return [{"img_path": p, "gt_label": f.name} for f in subfolders(path) for p in photographs.list(f)]
     samples, folder = [], None
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(text_lines(path), 1):
         if not line:
             continue
         if not (match := LINE.fullmatch(line)):
@@ -94,16 +94,9 @@ def _number_folders(train: Split, evaluation: Split, names: tuple[str, ...], par
 
 def _class_names(names_file: Path | None, root: Path) -> tuple[str, ...]:
     if names_file:  # A synset goes by its id, without its description.
-        return tuple(re.sub(r"^(n\d{8})\s.*", r"\1", line) for line in _lines(names_file) if line)
+        return tuple(re.sub(r"^(n\d{8})\s.*", r"\1", line) for line in text_lines(names_file) if line)
     folders = tuple(folder.name for folder in subfolders(root / "train")) if (root / "train").is_dir() else ()
     return folders if all(map(SYNSET.fullmatch, folders)) else ()
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return [line.strip() for line in read_annotations(path).decode("utf-8-sig").splitlines()]
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from error
 
 
 LAYOUT = Layout("classes", "meta/train.txt and meta/val.txt, with a path and a class number on each line", read)

@@ -1,4 +1,4 @@
-"""Objects with boxes and masks, from an mmdet detector."""
+"""Objects with boxes, and perhaps masks, from an mmdet detector."""
 
 import io
 from collections.abc import Sequence
@@ -32,18 +32,19 @@ class Detection(Behaviour):
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
-        found, objects = sample.pred_instances[sample.pred_instances.scores >= target.threshold].numpy(), []
-        for box, label, score, rle in zip(
-            found.bboxes.tolist(), found.labels, found.scores.tolist(), encode_mask_results(found.masks), strict=True
-        ):
-            mask = {"size": rle["size"], "counts": rle["counts"].decode()}
-            objects.append({"class": target.classes[label], "score": score, "box": box, "mask": mask})
+        found = sample.pred_instances[sample.pred_instances.scores >= target.threshold].numpy()
+        objects = [
+            {"class": target.classes[label], "score": score, "box": box}
+            for box, label, score in zip(found.bboxes.tolist(), found.labels, found.scores.tolist(), strict=True)
+        ]
+        for each, rle in zip(objects, encode_mask_results(found.get("masks", ())), strict=False):
+            each["mask"] = {"size": rle["size"], "counts": rle["counts"].decode()}
         return {"objects": objects}
 
     @staticmethod
     def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
         drawing, found = Drawing(rgb, classes), sample.pred_instances[sample.pred_instances.scores >= threshold].numpy()
-        drawing.objects(found.bboxes.tolist(), found.masks, found.labels.tolist(), found.scores.tolist())
+        drawing.objects(found.bboxes.tolist(), found.get("masks", ()), found.labels.tolist(), found.scores.tolist())
         return drawing.image
 
     def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
@@ -62,7 +63,7 @@ class Detection(Behaviour):
 
 
 def _matches(sample: BaseDataElement, kind: str) -> np.ndarray:
-    """(detections, thresholds). One on a crowd region, or past its class's hundredth, is not counted."""
+    """(detections, thresholds). One on a crowd or difficult object, or past its class's hundredth, is not counted."""
     found = sample.pred_instances.numpy()
     matches = np.full((len(found), THRESHOLDS), NOT_COUNTED, np.int8)
     if not len(found):

@@ -11,6 +11,8 @@ from ge2ae.tasks.rescoring.estimates import Estimate, Rescored, Tally
 
 MISSED, MATCHED, NOT_COUNTED = 0, 1, -1
 RECALLS = np.linspace(0, 1, 101)
+#: Of the ten thresholds of IoU, those that each metric averages.
+LEVELS = {"ap": slice(None), "ap50": slice(1), "ap75": slice(5, 6)}
 
 
 def rescore(outcomes: Outcomes) -> Rescored:
@@ -32,10 +34,10 @@ def rescore(outcomes: Outcomes) -> Rescored:
             own = slice(starts[label], starts[label + 1])
             for level, ranked in enumerate(verdicts[:, own]):
                 precisions[level, label], shares[level, own] = _curve(ranked, objects[label])
-        for name, levels in ((f"{kind}_ap", slice(None)), (f"{kind}_ap50", slice(1))):
+        for ending, levels in LEVELS.items():
             areas, without = tally.mean_of_ratios(shares[levels].mean(0), is_object)
             score = 100 * np.nanmean(precisions[levels])
-            metrics[name] = Estimate(score, without + score - np.nanmean(areas))
+            metrics[f"{kind}_{ending}"] = Estimate(score, without + score - np.nanmean(areas))
         classes[f"{kind} AP"] = 100 * precisions.mean(0)
     return Rescored(metrics, classes)
 
