@@ -58,13 +58,17 @@ class Ge2AEBackbone(BaseModule):
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise UserError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
         self.source, self.frozen, self.image_size, self.antialias = encoder, frozen, image_size, antialias
-        self.encoder = model = self._stored().build(drop_path, checkpointing)
+        stored = self._stored()
+        self.left_out = stored.left_out
+        self.encoder = model = stored.build(drop_path, checkpointing)
         if isinstance(model, ModuleEncoder) and not frozen:
             model.check_can_train()  # What its author froze stays frozen.
         else:
             model.requires_grad_(not frozen)
         # Only our own ViT offers a choice of pooling.
         self.output = output if output in ("pyramid", *FROZEN_READOUTS) or isinstance(model, ViT) else "pooled"
+        if isinstance(model, ViT) and output == "cls" and not model.architecture.class_token:
+            self.output = "pooled"
         readouts.check_can_give(output, model.architecture)
 
         def norm(width: int) -> nn.Module:
@@ -108,12 +112,13 @@ class Ge2AEBackbone(BaseModule):
         return stored
 
     def load_report(self) -> dict[str, Any]:
-        """Which tensors came from the encoder, which of them this task bypasses, and which it adds."""
+        """Which tensors came from the encoder, which this task bypasses and adds, and which the import left out."""
         bypassed = [name for name, parameter in self.encoder.named_parameters() if not parameter.requires_grad]
         return {
             "loaded": len(self.encoder.state_dict()),
             "bypassed": [] if self.frozen else bypassed,
             "added": [name for name, _ in self.readout.named_parameters()],
+            **({"left_out": list(self.left_out)} if self.left_out else {}),
         }
 
     def layers_above(self, parameter: str) -> int:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ge2ae.encoders.importers.own_module import check_operations
 from ge2ae.encoders.names import FILE_NAME as FILE_NAME
 from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
-from ge2ae.models.architecture import ModuleArchitecture, Normalization
+from ge2ae.models.architecture import ModuleArchitecture, Normalization, stated_fields
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
@@ -31,7 +31,9 @@ def describe(encoder: StoredEncoder) -> str:
         {
             "format_version": FORMAT_VERSION,
             "family": encoder.architecture.family,
-            "architecture": asdict(encoder.architecture),
+            "architecture": {
+                f.name: getattr(encoder.architecture, f.name) for f in stated_fields(encoder.architecture)
+            },
             "normalization": asdict(encoder.normalization),
             "provenance": asdict(encoder.provenance),
             "parts": {name: part.settings for name, part in encoder.parts.items()},
@@ -43,6 +45,15 @@ def describe(encoder: StoredEncoder) -> str:
 def write_encoder(encoder: StoredEncoder, path: Path) -> None:
     tensors = encoder.all_tensors()
     write_bytes(path, as_safetensors(tensors, {METADATA_KEY: describe(encoder), CHECKSUM_KEY: checksum(tensors)}))
+
+
+def is_ours(path: Path) -> bool:
+    """Whether ge2ae wrote this safetensors file. One that cannot be read counts, so that `read_encoder` reports it."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            return any(key.startswith(METADATA_KEY) for key in file.metadata() or {})
+    except (SafetensorError, OSError):
+        return True
 
 
 def read_encoder(path: Path, function: str | None = None) -> StoredEncoder:

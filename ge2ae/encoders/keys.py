@@ -1,6 +1,6 @@
 """Renaming tensors between other libraries' layouts and ours, which is timm's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -44,6 +44,19 @@ def renamed(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Tensors:
 def take(tensors: Tensors, prefix: str) -> Tensors:
     """Remove the tensors whose names start with `prefix`, and return them without it."""
     return {key.removeprefix(prefix): tensors.pop(key) for key in list(tensors) if key.startswith(prefix)}
+
+
+def grouped(names: Iterable[str], among: Collection[str]) -> tuple[str, ...]:
+    """`names` in short: `head.*` stands for all that start so, unless another of `among` does too."""
+    names = set(names)
+    shared = {start for name in among if name not in names for start in starts_of(name)}
+    short = (next((f"{start}*" for start in starts_of(name)[1:] if start not in shared), name) for name in names)
+    return tuple(sorted(set(short)))
+
+
+def starts_of(name: str) -> list[str]:
+    """For `a.b.c`: nothing, `a.` and `a.b.`."""
+    return ["", *(name[: index + 1] for index, letter in enumerate(name) if letter == ".")]
 
 
 def with_fused_qkv(tensors: Mapping[str, Tensor]) -> Tensors:

@@ -16,8 +16,11 @@ OPTIONS = {
     "mean": (rf"{NUMBER}(,{NUMBER},{NUMBER})?", "one number or three, for pixels from 0 to 1"),
     "std": (rf"{NUMBER}(,{NUMBER},{NUMBER})?", "one number or three, for pixels from 0 to 1"),
     "antialias": (r"true|false", "true or false"),
+    "eps": (NUMBER, "the epsilon of a ViT's norms, such as 1e-6"),
     "key": (r"[\w.-]+", "the entry of the checkpoint that holds the encoder"),
-    "size": (r"[1-9]\d{0,3}", "the side of a py: encoder's input, in pixels"),
+    "prefix": (r"[\w.-]*", "the start of the names of the encoder's tensors"),
+    "timm": (r"[\w.-]+", "the name of the timm model that the tensors are for, such as resnet50"),
+    "size": (r"[1-9]\d{0,3}", "the side of the encoder's input, in pixels"),
     "py": (r".+", "the MODULE:FUNCTION that builds the encoder which a file holds"),
 }
 Options = Mapping[str, str]
@@ -29,7 +32,7 @@ def parse_options(options: Mapping[str, object]) -> dict[str, str]:
         if name not in OPTIONS:
             raise UserError(f"Unknown encoder option {name!r}. Choose from: {', '.join(OPTIONS)}.")
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        parsed[name] = text if name in ("key", "py") else re.sub(r"[\s()\[\]]", "", text).lower()
+        parsed[name] = text if name in ("key", "prefix", "timm", "py") else re.sub(r"[\s()\[\]]", "", text).lower()
         if not re.fullmatch(OPTIONS[name][0], parsed[name]):
             raise UserError(f"The encoder option {name} is {value!r}. Give {OPTIONS[name][1]}.")
     return parsed

@@ -9,7 +9,7 @@ from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
 from ge2ae.models.architecture import ViTArchitecture
 from ge2ae.utils.errors import UserError
 
-VIT_ONLY = ("heads", "pooling", "antialias")
+VIT_ONLY = ("heads", "pooling", "antialias", "eps")
 
 
 def overridden(encoder: StoredEncoder, options: Options, source: str) -> StoredEncoder:
@@ -68,6 +68,8 @@ def _with_vit_options(encoder: StoredEncoder, options: Options, source: str) -> 
         )
     if "antialias" in options:
         changes["antialias_positions"] = options["antialias"] == "true"
+    if "eps" in options:
+        changes["norm_eps"] = float(options["eps"])
     parts = dict(encoder.parts)
     if options.get("pooling", "trained") not in ("trained", vit.pooling):
         changes["pooling"] = options["pooling"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ge2ae.encoders.file import read_encoder
+from ge2ae.encoders.file import is_ours, read_encoder
 from ge2ae.encoders.importers import huggingface, own_module, read_checkpoint_file, timm_models
 from ge2ae.encoders.names import (
     HF,
@@ -82,26 +82,27 @@ def _read(source: str, options: Options) -> StoredEncoder:
 
 
 def _read_trained(source: str, options: Options) -> StoredEncoder:
-    if "key" in options and (source.startswith((HF, TIMM, PY)) or source.endswith(".safetensors")):
-        raise UserError(f"{source} holds one encoder, so the option key is not for it. Give it as NAME.key=VALUE.")
-    if "size" in options and not source.startswith(PY):
-        raise UserError(f"{source} states its input size, so the option size is not for it. Give it as NAME.size=N.")
+    is_file = not source.startswith((HF, TIMM, PY))
+    is_checkpoint = is_file and not (source.endswith(".safetensors") and is_ours(Path(source)))
+    for name in () if is_checkpoint else options.keys() & {"key", "prefix", "timm"}:
+        raise UserError(
+            f"{source} holds one encoder and says which, so the option {name} is not for it. "
+            f"Give it as NAME.{name}=VALUE."
+        )
     if source.startswith(PY):
         encoder = own_module.read(source.removeprefix(PY), options)
     elif source.startswith(HF):
         encoder = huggingface.read(source.removeprefix(HF))
     elif source.startswith(TIMM):
         encoder = timm_models.read(source.removeprefix(TIMM))
+    elif is_checkpoint:
+        encoder = read_checkpoint_file(Path(source), options)
     else:
-        encoder = _read_file(Path(source), options)
+        encoder = read_encoder(Path(source), options.get("py"))
+    if "size" in options and not (source.startswith(PY) or (is_checkpoint and "size" in encoder.guesses)):
+        raise UserError(f"{source} states its input size, so the option size is not for it. Give it as NAME.size=N.")
     check_finite(encoder.all_tensors(), source)
     return overridden(encoder, options, source)
-
-
-def _read_file(path: Path, options: Options) -> StoredEncoder:
-    if path.suffix == ".safetensors":
-        return read_encoder(path, options.get("py"))
-    return read_checkpoint_file(path, options)
 
 
 def twin_provenance(original: StoredEncoder) -> Provenance:

@@ -17,6 +17,7 @@ from ge2ae.models.architecture import (
     Normalization,
     TimmArchitecture,
     ViTArchitecture,
+    stated_fields,
 )
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
@@ -77,6 +78,8 @@ class StoredEncoder:
     guesses: Mapping[str, str] = field(default_factory=dict)
     #: The options that the user gave.
     given: Mapping[str, str] = field(default_factory=dict)
+    #: The tensors of its source that are no part of it.
+    left_out: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
@@ -102,7 +105,8 @@ class StoredEncoder:
         """With its positions resampled that way. `None` keeps its own way."""
         if antialias is None or not isinstance(self.architecture, ViTArchitecture):
             return self
-        return replace(self, architecture=replace(self.architecture, antialias_positions=antialias))
+        guesses = {name: str(antialias).lower() if name == "antialias" else v for name, v in self.guesses.items()}
+        return replace(self, architecture=replace(self.architecture, antialias_positions=antialias), guesses=guesses)
 
     def under_licence(self, licence: str | None) -> "StoredEncoder":
         return replace(self, provenance=replace(self.provenance, licence=licence or None))
@@ -119,7 +123,7 @@ class StoredEncoder:
     @property
     def kind(self) -> str:
         """A fingerprint of all that a config depends on, and the tensors do not show."""
-        compared = {f.name: getattr(self.architecture, f.name) for f in fields(self.architecture) if f.compare}
+        compared = {f.name: getattr(self.architecture, f.name) for f in stated_fields(self.architecture) if f.compare}
         return fingerprint([compared, asdict(self.normalization)])
 
     @cached_property

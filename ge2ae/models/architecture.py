@@ -1,7 +1,7 @@
 """How an encoder describes itself, in plain values that an encoder file stores."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar
 
 from ge2ae.utils.errors import UserError
@@ -16,6 +16,9 @@ STRIDES = (4, 8, 16, 32)
 
 #: An encoder's native input size is its own, up to this.
 LARGEST_NATIVE_SIZE = 224
+
+#: Marks a field that is left out of files and fingerprints while it has its default, so that older ones stay the same.
+OPTIONAL = {"optional": True}
 
 VIT_SIZES = {  # width, depth, heads, patch size
     "micro": (128, 4, 4, 16),
@@ -64,6 +67,10 @@ class ViTArchitecture:
     antialias_positions: bool = True
     #: The final norm acts on the embedding and not on the tokens, as in a fine-tuned MAE.
     norm_after_pooling: bool = False
+    #: I-JEPA has none.
+    class_token: bool = field(default=True, metadata=OPTIONAL)
+    #: The MLP is gated, as in DINOv2's ViT-g. `mlp_ratio` then counts the gates and the values together.
+    swiglu: bool = field(default=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, self.depth, self.heads, self.patch_size, self.registers + 1)
@@ -78,6 +85,8 @@ class ViTArchitecture:
             )
         if self.pooling not in ("cls", "mean"):
             raise UserError(f"Unknown pooling {self.pooling!r}. Use 'cls' or 'mean'.")
+        if self.pooling == "cls" and not self.class_token:
+            raise UserError("This ViT has no class token, so its pooling cannot be 'cls'. Use 'mean'.")
 
     @classmethod
     def named(cls, arch: str, image_size: int | Grid = 224, **changes: object) -> "ViTArchitecture":
@@ -93,7 +102,7 @@ class ViTArchitecture:
 
     @property
     def prefix_tokens(self) -> int:
-        return 1 + self.registers
+        return self.class_token + self.registers
 
     @property
     def map_strides(self) -> tuple[int, ...]:
@@ -218,6 +227,10 @@ NAMED_ARCHITECTURES = (*VIT_SIZES, *GFNET_SIZES)
 
 def named_architecture(name: str) -> Architecture:
     return GFNetArchitecture.named(name) if name in GFNET_SIZES else ViTArchitecture.named(name)
+
+
+def stated_fields(architecture: Architecture) -> list[Field[Any]]:
+    return [f for f in fields(architecture) if f.metadata != OPTIONAL or getattr(architecture, f.name) != f.default]
 
 
 def check_sizes(architecture: Architecture, *sizes: int) -> None:

@@ -64,7 +64,7 @@ class PixelDecoder(Decoder):
         heads = heads or max(width // HEAD_WIDTH, 1)
         norm = partial(nn.LayerNorm, eps=norm_eps)
         blocks = [Block(width, heads, qkv_bias=True, norm_layer=norm, attn_layer=QuickAttention) for _ in range(depth)]
-        super().__init__(encoder, width, blocks, class_token=True)
+        super().__init__(encoder, width, blocks, encoder.class_token)
         self.norm.eps = norm_eps
         self.settings = {"width": width, "depth": depth, "heads": heads, "norm_eps": norm_eps}
 

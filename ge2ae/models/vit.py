@@ -6,7 +6,7 @@ from typing import cast
 
 import torch
 import torch.nn.functional as F
-from timm.layers import PatchEmbed
+from timm.layers import Mlp, PatchEmbed, SwiGLUPacked
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -37,11 +37,11 @@ class ViT(Encoder):
         norm = partial(nn.LayerNorm, eps=architecture.norm_eps)
 
         self.patch_embed = PatchEmbed(None, architecture.patch_size, embed_dim=width, dynamic_img_pad=True)
-        self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width)) if architecture.class_token else None
         self.reg_token = None
         if architecture.registers:
             self.reg_token = nn.Parameter(0.02 * torch.randn(1, architecture.registers, width))
-        self.pos_embed = nn.Parameter(sincos_positions(architecture.grid, width, class_token=True))
+        self.pos_embed = nn.Parameter(sincos_positions(architecture.grid, width, architecture.class_token))
         self.blocks = nn.ModuleList(
             WindowBlock(
                 width,
@@ -50,7 +50,9 @@ class ViT(Encoder):
                 qkv_bias=True,
                 init_values=1.0 if architecture.layer_scale else None,
                 drop_path=drop_path * index / max(depth - 1, 1),
+                act_layer=nn.SiLU if architecture.swiglu else nn.GELU,
                 norm_layer=norm,
+                mlp_layer=SwiGLUPacked if architecture.swiglu else Mlp,
                 attn_layer=QuickAttention,
             )
             for index in range(depth)
@@ -70,7 +72,7 @@ class ViT(Encoder):
         return 0 if owner == "norm" else len(self.blocks) + 1
 
     def positions(self, grid: Grid) -> Tensor:
-        """(1, 1 + N, C): the class token's position, then those of the patches in `grid`."""
+        """(1, 1 + N, C): the class token's position if there is one, then those of the patches in `grid`."""
         return resample_positions(self.pos_embed, self.architecture.grid, grid, self.architecture.antialias_positions)
 
     def embedding(self, features: Tensor, pooling: str | None = None) -> Tensor:
@@ -104,7 +106,7 @@ class ViT(Encoder):
     def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """(B, prefix + V, C): the tokens of the patches whose indices are in `visible`, (B, V)."""
         tokens = self._embed_visible(images, visible)
-        tokens = self._with_prefix(tokens + self.positions(self.grid_of(images))[0, 1:][visible])
+        tokens = self._with_prefix(tokens + self._patch_positions(images)[0][visible])
         for block in self.blocks:
             tokens = self._run(block, tokens)
         return self.norm(tokens)
@@ -150,7 +152,10 @@ class ViT(Encoder):
         return -(-images.shape[2] // patch_size), -(-images.shape[3] // patch_size)
 
     def _embed(self, images: Tensor) -> Tensor:
-        return self._with_prefix(self.patch_embed(images) + self.positions(self.grid_of(images))[:, 1:])
+        return self._with_prefix(self.patch_embed(images) + self._patch_positions(images))
+
+    def _patch_positions(self, images: Tensor) -> Tensor:
+        return self.positions(self.grid_of(images))[:, int(self.architecture.class_token) :]
 
     def _embed_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """A plain convolution is applied to the visible patches alone. One with an adapter or a hook is called."""
@@ -162,7 +167,7 @@ class ViT(Encoder):
         return F.linear(patches, projection.weight.permute(0, 2, 3, 1).flatten(1), projection.bias)
 
     def _with_prefix(self, tokens: Tensor) -> Tensor:
-        prefix = self.cls_token + self.pos_embed[:, :1]
+        prefix = self.pos_embed[:, :0] if self.cls_token is None else self.cls_token + self.pos_embed[:, :1]
         if self.reg_token is not None:
             prefix = torch.cat([prefix, self.reg_token], dim=1)
         return torch.cat([prefix.expand(tokens.shape[0], -1, -1), tokens], dim=1)

@@ -86,6 +86,8 @@ def _as_beit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]
 
 
 def _sizes(vit: ViTArchitecture) -> Settings:
+    if vit.swiglu or not vit.class_token:
+        raise UserError("ge2ae writes no ViT with SwiGLU or without a class token for transformers. Use --format timm.")
     height, width = vit.image_size
     return {
         "hidden_size": vit.width,

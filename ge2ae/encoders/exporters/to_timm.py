@@ -44,9 +44,11 @@ def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
 def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[str], head: Tensors) -> str:
     architecture, tensors, extra = encoder.architecture, dict(encoder.tensors), ""
     if not isinstance(architecture, ViTArchitecture | TimmArchitecture):
-        raise UserError("timm has no GFNet, and no model of your own. Use --format onnx or ge2ae.")
+        raise UserError("timm has no GFNet, and no model of your own or of transformers. Use --format onnx or ge2ae.")
     if isinstance(architecture, ViTArchitecture):
-        name, (arguments, tensors) = "vit_base_patch16_224", _vit(architecture, tensors)
+        # A config cannot name the kind of MLP, but this model has SwiGLU.
+        name = "vit_giant_patch14_dinov2" if architecture.swiglu else "vit_base_patch16_224"
+        arguments, tensors = _vit(architecture, tensors)
         if architecture.norm_eps != TIMM_NORM_EPS:
             log(f"timm's config cannot hold this model's norm epsilon of {architecture.norm_eps}: pass norm_layer too.")
             extra = f", norm_layer=functools.partial(torch.nn.LayerNorm, eps={architecture.norm_eps})"
@@ -63,7 +65,7 @@ def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[
 
 
 def _vit(architecture: ViTArchitecture, tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
-    if architecture.registers:  # timm gives all prefix tokens a position, or none.
+    if architecture.registers and architecture.class_token:  # timm gives all prefix tokens a position, or none.
         positions = tensors["pos_embed"]
         tensors |= {"cls_token": tensors["cls_token"] + positions[:, :1], "pos_embed": positions[:, 1:]}
     if architecture.norm_after_pooling:
@@ -81,5 +83,6 @@ def _vit(architecture: ViTArchitecture, tensors: Tensors) -> tuple[dict[str, Any
         "global_pool": "token" if architecture.pooling == "cls" else "avg",
         "fc_norm": architecture.norm_after_pooling,
         "dynamic_img_size": True,
+        **({} if architecture.class_token else {"class_token": False}),
     }
     return arguments, tensors

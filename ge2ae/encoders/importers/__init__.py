@@ -2,15 +2,19 @@
 
 `read_checkpoint(checkpoint, path)` returns `None` for a checkpoint in another format. What the file does not say goes
 into the encoder's `guesses`. The user's options are applied afterwards; a reader that needs one sooner takes `options`.
+A checkpoint that no importer knows is searched for an encoder, by `state_dicts`.
 """
 
 import inspect
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from safetensors.torch import load_file
+
+from ge2ae.encoders.importers.state_dicts import read_state_dict
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.errors import UserError
 from ge2ae.utils.plugins import broken_plugins, collect, passed_over_if_broken
 from ge2ae.utils.torch_files import load_checkpoint
 
@@ -21,16 +25,19 @@ class Importer(Protocol):
 
 
 def read_checkpoint_file(path: Path, options: Options | None = None) -> StoredEncoder:
-    checkpoint = load_checkpoint(path)
-    if key := (options or {}).get("key"):
-        entries = [n for n, e in checkpoint.items() if isinstance(e, dict)] if isinstance(checkpoint, dict) else []
-        if key not in entries:
-            raise UserError(f"{path} has no entry {key!r}. Its entries are: {some_of(entries, 20) or 'none'}.")
-    if isinstance(checkpoint, dict) and (encoder := import_checkpoint(checkpoint, path, options)):
-        return encoder
+    options = options or {}
+    checkpoint: dict[str, Any] = load_file(path) if path.suffix == ".safetensors" else load_checkpoint(path)
+    if isinstance(checkpoint, dict):
+        is_at_top = "key" not in options or isinstance(checkpoint.get(options["key"]), dict)
+        is_plain = is_at_top and not options.keys() & {"prefix", "timm"}
+        known = import_checkpoint(checkpoint, path, options) if is_plain else None
+        if encoder := known or read_state_dict(checkpoint, path, options):
+            return encoder
+    beside = f"Since a config.json lies beside it, try hf:{path.parent} or timm:local-dir:{path.parent}. "
     raise UserError(
-        f"{path} is no checkpoint that ge2ae can import. It reads the ViTs of MAE, DINO, DINOv2, iBOT and "
-        f"mmpretrain, GFNet, and its own. For other models, try hf:ORG/NAME or timm:NAME.{broken_plugins()}"
+        f"{path} is no checkpoint that ge2ae can import. It finds plain ViTs, ResNets and GFNets by itself. "
+        f"{beside if path.with_name('config.json').is_file() else ''}For the weights of a timm model, add "
+        f"--encoder-option timm=NAME. For other models, try hf:ORG/NAME or py:MODULE:FUNCTION.{broken_plugins()}"
     )
 
 

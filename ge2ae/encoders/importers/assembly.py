@@ -16,6 +16,9 @@ from ge2ae.models.architecture import VIT_SIZES, Normalization, ViTArchitecture
 from ge2ae.models.decoders import PixelDecoder
 from ge2ae.utils.errors import UserError
 
+#: By width: those of the standard ViTs, and of I-JEPA's and DINOv2's ViT-g.
+USUAL_HEADS = {width: heads for width, _, heads, _ in VIT_SIZES.values()} | {1408: 16, 1536: 24}
+
 
 def assemble_vit(
     tensors: Tensors,
@@ -47,6 +50,7 @@ def guessing(encoder: StoredEncoder, *names: str, **others: str) -> StoredEncode
     values = {"mean": ",".join(map(str, normalization.mean)), "std": ",".join(map(str, normalization.std))}
     if isinstance(vit, ViTArchitecture):
         values |= {"heads": str(vit.heads), "pooling": vit.pooling, "antialias": str(vit.antialias_positions).lower()}
+        values["eps"] = str(vit.norm_eps)
     return replace(encoder, guesses={**{name: values[name] for name in names}, **others})
 
 
@@ -67,7 +71,7 @@ def measure_vit(tensors: Tensors, source: object, heads: int | None = None, **kn
     # By majority, so that it is the one odd tensor that the strict check names.
     width = _commonest(tensor.shape[0] for name, tensor in tensors.items() if re.match(r"blocks\.\d+\.norm", name))
     hidden = _commonest(tensor.shape[0] for name, tensor in tensors.items() if re.match(r"blocks.*fc1", name))
-    heads = heads or next((sizes[2] for sizes in VIT_SIZES.values() if sizes[0] == width), None)
+    heads = heads or USUAL_HEADS.get(width)
     if not width or not hidden:
         raise UserError(f"The blocks of {source} are not laid out as in a ViT that ge2ae reads. Try hf: or timm:.")
     if heads is None:
@@ -78,11 +82,17 @@ def measure_vit(tensors: Tensors, source: object, heads: int | None = None, **kn
     side = math.isqrt(tensors["pos_embed"].shape[1]) * patch_size
     measured = {
         "image_size": (side, side),
-        "mlp_ratio": hidden / width,
+        "mlp_ratio": mlp_ratio(hidden, width),
         "layer_scale": sum(name.endswith(".gamma") for name in tensors) > 1,
         "registers": tensors["reg_token"].shape[1] if "reg_token" in tensors else 0,
     }
     return ViTArchitecture(width, _depth(tensors), heads, patch_size, **{**measured, **known})
+
+
+def mlp_ratio(hidden: int, width: int) -> float:
+    """timm rounds the product down, and the nearest float may lie just below the true ratio."""
+    ratio = hidden / width
+    return ratio if int(width * ratio) == hidden else math.nextafter(ratio, math.inf)
 
 
 def _pixel_decoder(tensors: Tensors, encoder: ViTArchitecture, known: dict[str, Any], source: object) -> Part:

@@ -22,7 +22,7 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     if not isinstance(held, Mapping) or not all(isinstance(tensor, Tensor) for tensor in held.values()):
         return None
     tensors = {name.removeprefix("module."): tensor.float() for name, tensor in held.items()}
-    if not any(name.endswith(".filter.complex_weight") for name in tensors):
+    if not any(name.startswith("blocks.") and name.endswith(".filter.complex_weight") for name in tensors):
         return None
     if any(re.fullmatch(r"blocks\.\d+\.filter\.complex_weight", name) for name in tensors):  # A plain one is stage 0.
         tensors = {re.sub(r"^(blocks|patch_embed)\.", r"\1.0.", name): tensor for name, tensor in tensors.items()}

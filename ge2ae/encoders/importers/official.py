@@ -1,20 +1,31 @@
-"""The checkpoints that the authors of MAE, DINO, DINOv2 and iBOT publish, which all use timm's names."""
+"""ViTs under timm's names, as the code of MAE, DINO, DINOv2, iBOT, MoCo v3 and I-JEPA saves them."""
 
+import math
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
-from ge2ae.encoders.keys import Tensors, renamed, take
+from ge2ae.encoders.importers.searching import search_vits
+from ge2ae.encoders.keys import Tensors, grouped, renamed
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import Normalization
+from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 
 #: The self-distillation heads and the masks of DINO, DINOv2 and iBOT, which are no part of the encoder.
 DISTILLATION_ONLY = ("head.mlp.", "head.last_layer", "head.last_norm", "head.patch_mlp.", "masked_embed", "mask_token")
+#: How every name in a published file starts. A file with any other is searched, as one from someone's own training.
+PUBLISHED = (
+    *("patch_embed.", "pos_embed", "cls_token", "reg_token", "register_tokens", "blocks.", "norm.", "fc_norm."),
+    *("decoder_", "head.weight", "head.bias", *DISTILLATION_ONLY),
+)
+DINOV2_NAMES = {"register_tokens": "reg_token", "mlp.w12": "mlp.fc1", "mlp.w3": "mlp.fc2"}
 MAE_DECODER_HEADS = 16
 #: These files are bare tensors. Runs resample positions by a rule of their own, so that guess changes no score.
 UNSTATED = ("heads", "pooling", "mean", "std")
@@ -27,39 +38,71 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     tensors = _vit_tensors(checkpoint[holder] if holder else checkpoint)
     if "meta" in checkpoint or tensors is None:
         return None
-    heads = int(options["heads"]) if "heads" in options else None
-    has_rivals = sum(_vit_tensors(entry) is not None for entry in checkpoint.values()) > 1
-    choice = {"key": holder} if holder and has_rivals else {}
+    encoder = read_vit(tensors, path, options, checkpoint, is_under_model=holder == "model")
+    if not holder or "key" in options or len(rivals := search_vits(checkpoint)) < 2:
+        return encoder
+    log(f"{path} holds several encoders: {'; '.join(each.as_options() for each in rivals)}.")
+    return guessing(encoder, *UNSTATED, key=holder)
+
+
+def read_vit(
+    tensors: Tensors,
+    path: Path,
+    options: Options,
+    checkpoint: Mapping[str, Any],
+    is_under_model: bool,
+    usual_heads: int | None = None,
+) -> StoredEncoder:
+    """`is_under_model` says that they lie where MAE's code puts them."""
+    heads = int(options["heads"]) if "heads" in options else usual_heads
+    layout = {"swiglu": any(".mlp.w12." in name for name in tensors), "class_token": _has_class_token(tensors)}
+    has_registers = "register_tokens" in tensors
+    tensors = renamed(_unchunked(tensors), DINOV2_NAMES)
 
     # The tensors have the first word, so that the same weights are read alike under any key.
     fine_tuned = any(name.startswith("fc_norm.") for name in tensors)
-    is_dinov2 = "register_tokens" in tensors or "blocks.0.ls1.gamma" in tensors
-    if (
-        fine_tuned
-        or "decoder_pos_embed" in tensors
-        or (holder == "model" and ("head.weight" in tensors or not is_dinov2))
-    ):
-        pooling = "cls" if "head.weight" in tensors and not fine_tuned else "mean"
-        architecture = measure_vit(tensors, path, heads, pooling=pooling, norm_after_pooling=fine_tuned)
+    is_dinov2 = has_registers or "blocks.0.ls1.gamma" in tensors
+    if fine_tuned or "decoder_pos_embed" in tensors or (is_under_model and ("head.weight" in tensors or not is_dinov2)):
+        pooling = "cls" if "head.weight" in tensors and not fine_tuned and layout["class_token"] else "mean"
+        architecture = measure_vit(tensors, path, heads, pooling=pooling, norm_after_pooling=fine_tuned, **layout)
         # The published checkpoints that keep their decoder carry no arguments, and predict raw pixels.
         decoder = {"heads": MAE_DECODER_HEADS, "norm_pix": getattr(checkpoint.get("args"), "norm_pix_loss", False)}
         encoder = assemble_vit(tensors, architecture, Normalization(), path, "imported:mae", decoder=decoder)
-        return guessing(encoder, *UNSTATED, **choice)
+        return guessing(encoder, *UNSTATED)
 
     if "head.weight" in tensors and not options.keys() >= {"mean", "std"}:
         raise UserError(
             f"{path} is a classifier that does not say how its images were normalised. "
-            "Use timm:NAME, or give mean and std with --encoder-option."
+            "With --encoder-option, give mean and std, or timm=NAME."
         )
-    for prefix in DISTILLATION_ONLY:
-        take(tensors, prefix)
-    tensors = renamed(tensors, {"register_tokens": "reg_token"})
-    architecture = measure_vit(tensors, path, heads, pooling="cls", antialias_positions="reg_token" in tensors)
-    return guessing(assemble_vit(tensors, architecture, Normalization(), path, "imported:dino"), *UNSTATED, **choice)
+    left_out = grouped((name for name in tensors if name.startswith(DISTILLATION_ONLY)), tensors)
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(DISTILLATION_ONLY)}
+    pooling, method = ("cls", "imported:dino") if layout["class_token"] else ("mean", "imported:ijepa")
+    architecture = measure_vit(
+        tensors, path, heads, pooling=pooling, antialias_positions="reg_token" in tensors, **layout
+    )
+    encoder = assemble_vit(tensors, architecture, Normalization(), path, method)
+    return guessing(replace(encoder, left_out=left_out), *UNSTATED)
+
+
+def _has_class_token(tensors: Tensors) -> bool:
+    """One position more than a square grid has shows a class token too, which is then named as missing."""
+    positions = tensors.get("pos_embed")
+    if "cls_token" in tensors or positions is None or positions.ndim != 3:
+        return True
+    return math.isqrt(positions.shape[1]) ** 2 != positions.shape[1]
+
+
+def _unchunked(tensors: Tensors) -> Tensors:
+    """DINOv2 may group its blocks in chunks, within which each keeps its number in the whole model."""
+    plain = {re.sub(r"^blocks\.\d+\.(?=\d+\.)", "blocks.", name): tensor for name, tensor in tensors.items()}
+    return plain if len(plain) == len(tensors) else tensors
 
 
 def _vit_tensors(held: object) -> Tensors | None:
     if not isinstance(held, Mapping) or not all(isinstance(tensor, Tensor) for tensor in held.values()):
         return None
     tensors = {str(name).removeprefix("module.").removeprefix("backbone."): tensor for name, tensor in held.items()}
-    return tensors if any(name.startswith("blocks.") and ".attn.qkv." in name for name in tensors) else None
+    is_vit = any(re.match(r"blocks\.\d+\.attn\.qkv\.", name) for name in tensors)
+    is_published = all(name.startswith(PUBLISHED) and "._" not in name for name in tensors)
+    return tensors if is_vit and is_published and len(tensors) == len(held) else None

@@ -18,21 +18,25 @@ from ge2ae.utils.errors import UserError
 METHOD = "imported:timm"
 
 
-@torch.no_grad()
 def read(name: str, pretrained: bool = True) -> StoredEncoder:
     with torch.random.fork_rng(devices=[]):
         try:
             model = timm.create_model(name, pretrained=pretrained).eval()
         except Exception as error:  # timm raises anything from a bare assertion to an HTTP error.
             raise UserError(f"timm:{name} cannot be loaded ({error}). Check the name, and the network.") from error
-        check_finite(model.state_dict(), f"timm:{name}")  # Before the trials, which would fail for no clear reason.
+    return from_model(model, name, f"timm:{name}").under_licence(model.pretrained_cfg.get("license"))
+
+
+@torch.no_grad()
+def from_model(model: Any, name: str, source: object) -> StoredEncoder:
+    with torch.random.fork_rng(devices=[]):
+        check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
         data = timm.data.resolve_model_data_config(model)
         if data["input_size"][0] != 3:
             raise UserError(f"timm:{name} does not take RGB images.")
         normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
         vit = _as_our_vit(model, normalization, name) if isinstance(model, VisionTransformer) else None
-        encoder = vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
-    return encoder.under_licence(model.pretrained_cfg.get("license"))
+        return vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
 
 
 def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEncoder | None:
