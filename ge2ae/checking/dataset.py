@@ -10,7 +10,7 @@ from statistics import median
 from ge2ae.checking.samples import Examined, Fault, examine
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset, Labels, Sample, Split
-from ge2ae.data.masks import IGNORED
+from ge2ae.data.masks import ignored_label
 from ge2ae.data.samples import OWN_LABELS
 from ge2ae.utils.console import tracked
 from ge2ae.utils.cores import usable_cores
@@ -78,7 +78,7 @@ class Report:
         shown = [f"{name}: {count:,}" for count, name in counts]
         if len(shown) > MOST_CLASSES_LISTED:
             shown[3:-3] = [f"… a median of {median(count for count, _ in counts):,.0f} …"]
-        ignored = [f"ignored: {tally.labels[IGNORED]:,}"] if self.labels == "masks" else []
+        ignored = [f"ignored: {tally.labels[ignored_label(len(counts))]:,}"] if self.labels == "masks" else []
         yield f"  {COUNTED[self.labels]} by class: {'; '.join([*shown, *ignored])}."
         if absent := [name for count, name in counts if not count]:
             yield f"  Classes with none: {some_of(absent)}."

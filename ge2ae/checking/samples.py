@@ -10,7 +10,8 @@ import numpy as np
 
 from ge2ae.data.dataset import Sample
 from ge2ae.data.drawing import decoded_mask
-from ge2ae.data.images import read_mask_and_palette, sample_image
+from ge2ae.data.images import sample_image
+from ge2ae.data.masks import read_labels
 from ge2ae.utils.errors import UserError
 
 #: Annotation tools round, so a box may stick out by this many pixels unremarked.
@@ -86,16 +87,11 @@ def _examine_object(found: Examined, sample: Sample, instance: dict[str, Any]) -
 
 
 def _examine_mask(found: Examined, sample: Sample, mask_classes: dict[int, int]) -> None:
-    path = sample["seg_map_path"]
     try:
-        mask, _ = read_mask_and_palette(path)
+        labels = read_labels(sample, mask_classes)
     except UserError as error:
         found.faults.append((Fault.MASK, str(error)))
         return
-    _compare_size(found, sample, mask.shape[::-1], f"the mask {path}")
-    pixels = np.bincount(mask.ravel())
-    for value in pixels.nonzero()[0].tolist():
-        if value in mask_classes:
-            found.labels[mask_classes[value]] += int(pixels[value])
-        else:
-            found.faults.append((Fault.MASK, f"The mask {path} has the value {value}, which is no class."))
+    _compare_size(found, sample, labels.shape[::-1], f"the mask {sample['seg_map_path']}")
+    pixels = np.bincount(labels.ravel())
+    found.labels.update({label: int(pixels[label]) for label in pixels.nonzero()[0].tolist()})

@@ -3,14 +3,14 @@
 import math
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from ge2ae.checking.samples import Fault, examine
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.drawing import Drawing
-from ge2ae.data.images import read_mask, sample_rgb
+from ge2ae.data.images import sample_rgb
+from ge2ae.data.masks import read_labels
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.utils.ownership import check_may_replace
 from ge2ae.utils.storage import atomic_path
@@ -46,7 +46,7 @@ def _labelled(sample: Sample, dataset: Dataset) -> Image.Image:
     if objects := sample.get("instances"):
         drawing.true_objects(objects, (sample["height"], sample["width"]))
     elif "seg_map_path" in sample:
-        drawing.segments(np.vectorize(dataset.mask_classes.get)(read_mask(sample["seg_map_path"])))
+        drawing.segments(read_labels(sample, dataset.mask_classes))
     elif dataset.classes and "gt_label" in sample:
         drawing.caption(sample["gt_label"])
     return drawing.image

@@ -98,10 +98,7 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
         is_lossy = _is_lossy(image, path)
         values, bands, flat = np.asarray(_upright(image)), image.getbands(), image.getpalette()
     if is_lossy and not allow_lossy:
-        raise UserError(
-            f"The mask {path} has lossy compression, such as JPEG's, which changes class numbers along every edge. "
-            "Export the masks again as PNG."
-        )
+        raise _lossy_mask(path)
     if values.ndim == 3:
         channels = values[..., : len(bands) - ("A" in bands)]
         if (channels != channels[..., :1]).any():
@@ -112,6 +109,30 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
     if values.dtype == bool:
         return values.astype(np.uint8), [(0, 0, 0), (255, 255, 255)]
     return values, [tuple(flat[start : start + 3]) for start in range(0, len(flat), 3)] if flat else None
+
+
+def is_in_colour(path: str) -> bool:
+    """Of a mask. Class numbers may be stored in three equal channels, and a palette holds numbers too."""
+    with suppress(UnreadableImage), _opened(path) as image:
+        if image.mode in ("RGB", "RGBA") and not _is_lossy(image, path):
+            return bool(np.diff(np.asarray(image)[..., :3]).any())
+    return False
+
+
+def read_mask_colours(path: str) -> np.ndarray:
+    """(H, W) of 0xRRGGBB, as a viewer shows the mask."""
+    with _opened(path) as image:
+        is_lossy, pixels = _is_lossy(image, path), np.asarray(_upright(image).convert("RGBA"))
+    if is_lossy:
+        raise _lossy_mask(path)
+    return (pixels.view(">u4")[..., 0] >> 8).astype(np.int32)
+
+
+def _lossy_mask(path: str) -> UserError:
+    return UserError(
+        f"The mask {path} has lossy compression, such as JPEG's, which changes class numbers along every edge. "
+        "Export the masks again as PNG."
+    )
 
 
 @contextmanager

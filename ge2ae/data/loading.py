@@ -12,11 +12,12 @@ from mmcv.transforms import BaseTransform
 from mmengine.dataset import BaseDataset
 
 from ge2ae.data.dataset import Dataset, Labels, Sample
-from ge2ae.data.images import read_mask_and_palette, sample_rgb
+from ge2ae.data.images import sample_rgb
+from ge2ae.data.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.seeding import SeededIndex, seed_host
 from ge2ae.data.splits import evenly_spaced
-from ge2ae.utils.errors import UnreadableImage, UserError, some_of
+from ge2ae.utils.errors import UnreadableImage, UserError
 from ge2ae.utils.limits import most_skipped_images
 
 
@@ -47,6 +48,7 @@ class Ge2AEDataset(BaseDataset):
             lazy_init=True,
         )
         self.mask_classes, self.decoding = dataset.mask_classes, dataset.decoding
+        self.ignored_label = ignored_label(len(dataset.classes))
         self.data_list = list(evenly_spaced(chosen.samples, limit))
         self.full_init()
         #: In memory that the loader's workers share.
@@ -88,7 +90,8 @@ class Ge2AEDataset(BaseDataset):
         return {**super().get_data_info(idx), "decoding": self.decoding}
 
     def prepare_data(self, idx: int) -> dict[str, object]:
-        return self.pipeline({**self.get_data_info(idx), "mask_classes": self.mask_classes})
+        of_masks = {"mask_classes": self.mask_classes, "ignored_label": self.ignored_label}
+        return self.pipeline({**self.get_data_info(idx), **of_masks})
 
 
 class LoadImage(BaseTransform):
@@ -106,17 +109,18 @@ class LoadMask(BaseTransform):
     #: Prediction has no labels, and leaves out each transform that says this.
     loads_labels = True
 
+    def __init__(self, ignore_index: int = IGNORED) -> None:
+        """It changes no label. It states what the rest of the config takes for an ignored pixel."""
+        self.ignore_index = ignore_index
+
     def transform(self, results: Sample) -> Sample:
-        path, mask_classes = results["seg_map_path"], results["mask_classes"]
-        values, _ = read_mask_and_palette(path)
-        _check_size(results, values.shape, f"the mask {path}")
-        table = np.full(max(int(values.max()), *mask_classes) + 1, -1, dtype=np.int16)
-        table[list(mask_classes)] = list(mask_classes.values())
-        classes = table[values]
-        if classes.min() < 0:
-            unknown = some_of(np.unique(values[classes < 0]))
-            raise UserError(f"The mask {path} has values that are no class of this data set: {unknown}. Mend it.")
-        results["gt_seg_map"] = classes.astype(np.uint8)
+        results["gt_seg_map"] = labels = read_labels(results, results["mask_classes"])
+        if (label := results.get("ignored_label", IGNORED)) != self.ignore_index:
+            raise UserError(
+                f"In this data an ignored pixel is {label}. Set ignore_index of Ge2AELoadMask, the heads and the "
+                "metric to that, and seg_pad_val too."
+            )
+        _check_size(results, labels.shape, f"the mask {results['seg_map_path']}")
         results["seg_fields"] = ["gt_seg_map"]
         return results
 

@@ -16,6 +16,7 @@ AS_STORED = "If the stored numbers are the classes as they stand, add --data-opt
 SMOOTHED = "If they were saved as JPEG or resized smoothly, save them again as PNG of class numbers."
 #: From this many masks on, a value that only one of them has is worth a note.
 ENOUGH_MASKS = 10
+WHITE_16 = 65_535
 
 
 @dataclass
@@ -67,13 +68,18 @@ def survey_masks(samples: list[Sample]) -> MaskSurvey:
     return total
 
 
+def is_wide(values: Iterable[int]) -> bool:
+    """Whether class numbers go past 255, which is then not white."""
+    return any(255 < value < WHITE_16 for value in values)
+
+
 def reconcile(train: MaskSurvey, scored: MaskSurvey, ignored: Iterable[int]) -> tuple[dict[int, int], list[str]]:
     """The values that stand for another value, and notes. Masks that contradict each other are refused."""
     both, unlabelled = MaskSurvey(), {0, 255, *ignored}
     for survey in (train, scored):
         both.add(survey)
     _refuse_smoothed(both)
-    aliases = _aliases(both)
+    aliases = {} if is_wide(both.pixels) else _aliases(both)
     notes = [
         f"The value {old}, as in {both.example(old)}, has the colour of {new} in other masks, and is read as that "
         "(to keep it apart, add --data-option mask_values=stored)."
@@ -93,7 +99,7 @@ def reconcile(train: MaskSurvey, scored: MaskSurvey, ignored: Iterable[int]) -> 
         )
     if both.count >= ENOUGH_MASKS and (rare := sorted(v for v in learnt if both.masks[v] == 1)):
         notes.append(f"These values occur in one mask only: {some_of(rare)}, as in {both.example(rare[0])}.")
-    if 255 in both.alone and learnt and 255 not in set(ignored):
+    if 255 in both.alone and learnt and 255 not in set(ignored) and not is_wide(learnt):
         notes.append(f"{both.alone[255]} holds no class but 0 beside 255. See that it is no black and white mask.")
     return aliases, notes
 
@@ -106,7 +112,7 @@ def _survey_one(path: str) -> MaskSurvey:
     solid = np.bincount(corner[is_flat]).nonzero()[0].tolist()
     colours: dict[int, Colour]
     if palette is None:
-        colours = {value: (255 if value == 65_535 else value,) * 3 for value in present}
+        colours = {value: (255 if value == WHITE_16 else value,) * 3 for value in present}
     else:  # A colour that the palette repeats says nothing about its value.
         uses = Counter(palette[: max(present) + 1])
         colours = {value: palette[value] for value in present if value < len(palette) and uses[palette[value]] == 1}

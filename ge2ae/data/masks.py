@@ -4,16 +4,40 @@ import os
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from ge2ae.data.dataset import Sample
-from ge2ae.data.images import read_mask
+from ge2ae.data.images import read_mask, read_mask_and_palette, read_mask_colours
 from ge2ae.data.listing import list_images
-from ge2ae.data.mask_values import SMOOTHED, survey_masks
+from ge2ae.data.mask_values import SMOOTHED, WHITE_16, is_wide, survey_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.limits import MOST_MASK_CLASSES
 
 IGNORED = 255  # What mmseg's losses and metric skip.
 MASK_ENDINGS = ("", "_mask", "_label", "_L", "_seg", "_gt")
+
+
+def ignored_label(class_count: int) -> int:
+    return IGNORED if class_count <= IGNORED else WHITE_16
+
+
+def read_labels(sample: Sample, mask_classes: dict[int, int]) -> np.ndarray:
+    """(H, W): the class of each pixel, or the label of ignored ones."""
+    path, known = sample["seg_map_path"], np.array(sorted(mask_classes))
+    if sample.get("in_colour"):
+        places = np.searchsorted(known, values := read_mask_colours(path)).clip(max=len(known) - 1)
+        labels = np.where(known[places] == values, np.array([mask_classes[each] for each in known])[places], -1)
+    else:
+        values, _ = read_mask_and_palette(path)
+        table = np.full(max(int(values.max()), known[-1]) + 1, -1, dtype=np.int32)
+        table[list(mask_classes)] = list(mask_classes.values())
+        labels = table[values]
+    if labels.min() < 0:
+        unknown = some_of(np.unique(values[labels < 0]))
+        raise UserError(f"The mask {path} has values that are no class of this data set: {unknown}. Mend it.")
+    return labels.astype(np.uint8 if max(mask_classes.values()) <= IGNORED else np.uint16)
 
 
 def pair_with_masks(images: Path, masks: Path, photographs: Photographs | None = None) -> list[Sample]:
@@ -56,24 +80,32 @@ def assign_classes(
                 f"{example}. Add classes, or mark those values as unlabelled with --data-option ignore_index=VALUE."
             )
         labelled = numbered
-    if len(names) >= IGNORED:
-        raise UserError(f"The masks in {root} have {len(names)} classes, and the limit is {IGNORED - 1}. {SMOOTHED}")
+    if len(names) > MOST_MASK_CLASSES:
+        raise UserError(f"The masks in {root} have {len(names)} classes, and the limit is {MOST_MASK_CLASSES}.")
+    if len(names) >= IGNORED >= max(values, default=0) and not options.classes:
+        raise UserError(
+            f"The masks in {root} use {len(values)} of their 256 values, as pictures do. {SMOOTHED} "
+            f"If they are classes, add --data-option classes={len(names)}."
+        )
     classes = {value: index for index, value in enumerate(labelled)}
-    return names, {**classes, **dict.fromkeys(sorted(ignored & values), IGNORED)}
+    return names, {**classes, **dict.fromkeys(sorted(ignored & values), ignored_label(len(names)))}
 
 
-def describe(counts: Counter[int], mask_classes: dict[int, int]) -> str:
-    shares = ", ".join(f"{value}: {pixels / counts.total():.1%}" for value, pixels in sorted(counts.items()))
-    ignored = ", ".join(str(value) for value, label in mask_classes.items() if label == IGNORED) or "none"
+def describe(counts: Counter[int], mask_classes: dict[int, int], ignored_as: int = IGNORED) -> str:
+    total = counts.total()
+    shares = some_of((f"{value}: {pixels / total:.1%}" for value, pixels in sorted(counts.items())), 40)
+    ignored = ", ".join(str(value) for value, label in mask_classes.items() if label == ignored_as) or "none"
     return f"Mask values: {shares}. Ignored: {ignored} (set by --data-option ignore_index=VALUE)."
 
 
 def _default_ignored(values: set[int], options: DataOptions, root: Path) -> set[int]:
-    """255 means "unlabelled" beside class numbers, and "object" in a black and white mask."""
+    """255 means "unlabelled" beside class numbers, and "object" in a black and white mask. Many classes need it."""
     others = values - {IGNORED}
+    if len(options.classes or (values if is_wide(values) else ())) > IGNORED:
+        return {WHITE_16}
     if IGNORED not in values or others == {0}:
         return set()
-    if not options.classes and others and max(others) >= max(4 * len(others), 64):
+    if not options.classes and others and (max(others) >= max(4 * len(others), 64) or is_wide(others)):
         raise UserError(
             f"The masks in {root} hold the values {some_of(sorted(values))}, so 255 may be a class or may mean "
             f"unlabelled. Say which with --data-option ignore_index=none or ignore_index=255. {SMOOTHED}"

@@ -39,6 +39,9 @@ class DataOptions:
     shots: int | None = None
     #: The number that VOC's XML gives to the first pixel of a row.
     first_pixel: int | None = None
+    #: For masks in colour: the file that gives each class its colour, and whether any other colour is unlabelled.
+    colour_table: str | None = None
+    ignore_other_colours: bool | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
@@ -145,12 +148,12 @@ def _share(name: str, value: object) -> float:
 
 
 PARSERS: dict[str, Callable[[str, object], Any]] = {
-    **dict.fromkeys(("train_split", "eval_split", "label_column", "split_column"), _text),
+    **dict.fromkeys(("train_split", "eval_split", "label_column", "split_column", "colour_table"), _text),
     "hold_out": _hold_out,
     "classes": _classes,
     "ignore_index": _values,
     "labels_from": _items,
-    "keep_masks": _switch,
+    **dict.fromkeys(("keep_masks", "ignore_other_colours"), _switch),
     "mask_values": _one_of([AS_STORED], repr(AS_STORED)),
     "bits": _one_of(range(8, 17), "a number from 8 to 16"),
     "background": _one_of([*range(256), NO_BACKGROUND], "a grey from 0 to 255, or 'none'"),

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ge2ae.data.listing import itself_or_inside, subfolder, subfolders, text_lines
+from ge2ae.data.dataset import Dataset
+from ge2ae.data.listing import IMAGE_FOLDERS, itself_or_inside, list_images, subfolder, subfolders, text_lines
+from ge2ae.data.locating import ImageFinder
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES
+from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, TRAIN_NAMES, choose_split, unlabelled_split
 from ge2ae.utils.errors import UserError, some_of
 
 IMAGES, BOTH = "JPEGImages", "trainval"
@@ -24,16 +26,35 @@ def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Pa
                 found.pop("val", None)  # It is part of what is trained on.
         return found
     found = {f"{year.name}/{path.stem}": [path] for year, paths in years.items() for path in paths}
-    if not (options.train_split and options.eval_split):
+    if not options.train_split:
         usual = some_of((name for name in found if name.rpartition("/")[2] in (*SPLIT_NAMES, BOTH)), 10)
         raise UserError(
             f"{root} holds several years of VOC. Give the folder of one, or name both splits with --data-option "
             f"train_split=NAME,NAME and eval_split=NAME. They are: {usual}."
         )
-    for joined in (options.train_split, options.eval_split):
+    for joined in filter(None, (options.train_split, options.eval_split)):
         if set(names := [name.strip() for name in joined.split(",")]) <= found.keys():
             found[joined] = [path for name in names for path in found[name]]
     return found
+
+
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
+    """Unless a split is named, without the images that either task scores."""
+    boxes, masks = (image_sets(root, task, options) for task in (DETECTION, SEGMENTATION))
+    lists = masks | boxes
+    if not lists and subfolder(root, [IMAGES]) and subfolder(root, ["SegmentationClass"]):
+        return Dataset(root, (), unlabelled_split(IMAGES, list_images(image_folder(root))))
+    if not lists or not (name := choose_split(lists, "train_split", options.train_split, TRAIN_NAMES)):
+        return None
+    scored_lists = [path for sets in (boxes, masks) for split in EVAL_NAMES for path in sets.get(split, ())]
+    scored, finder = set() if options.train_split else {line for _, line, _ in listed(scored_lists)}, ImageFinder()
+    folders = {path: [image_folder(path.parents[2])] for path in lists[name]}
+    paths = {finder.find(line, path, folders[path]) for _, line, path in listed(lists[name]) if line not in scored}
+    return Dataset(root, (), unlabelled_split(name, paths), label_files=tuple(lists[name]))
+
+
+def image_folder(year: Path) -> Path:
+    return subfolder(year, [IMAGES, *IMAGE_FOLDERS]) or year / IMAGES
 
 
 def listed(lists: list[Path]) -> list[tuple[Path, str, Path]]:
@@ -46,7 +67,7 @@ def has_year_with(root: Path, test: Callable[[Path], object]) -> bool:
 
 
 def _years(root: Path) -> list[Path]:
-    if subfolder(root, ["ImageSets"]):
+    if subfolder(root, ["ImageSets", IMAGES]):
         return [root]
     return [folder for folder in subfolders(itself_or_inside(root, ["VOCdevkit"])[-1]) if folder.name.startswith("VOC")]
 

@@ -6,7 +6,7 @@ import torch
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 
-from ge2ae.data.masks import IGNORED
+from ge2ae.data.masks import ignored_label
 from ge2ae.data.splits import held_out_indices
 from ge2ae.engine.frozen import FrozenEncoder
 from ge2ae.engine.patch_regression import Patches, PatchRegression
@@ -46,7 +46,7 @@ class PatchLoop(FrozenLoop):
             truth = patch_labels(sample.gt_sem_seg.data[0], features.shape[1:], head.num_classes)
             if store is None:
                 store = self._open_store(features[:, 0, 0], len(rows), quota, len(truth))
-            chosen = (truth != IGNORED).nonzero()[:, 0] if rows else truth[:0]
+            chosen = (truth != ignored_label(head.num_classes)).nonzero()[:, 0] if rows else truth[:0]
             if len(chosen) > quota:
                 generator = torch.Generator().manual_seed(rows[place])
                 chosen = chosen[torch.randperm(len(chosen), generator=generator)[:quota]]

@@ -24,6 +24,7 @@ from ge2ae.recipes import placeholders, shots
 from ge2ae.recipes.adjustments import LEVELS, adjustments_for
 from ge2ae.recipes.changes import recipe_changes
 from ge2ae.recipes.configs import unresolved
+from ge2ae.recipes.ignored_label import ignored_label_keys
 from ge2ae.recipes.protocol import ADJUSTED, INPUTS, OPERATIONAL_ENDINGS, OPERATIONAL_SECTIONS, protocol_of
 from ge2ae.recipes.values import run_values
 from ge2ae.tasks import Task, find_task
@@ -198,6 +199,8 @@ def plan_run(
     adjustments = added = adjustments_for(config, task, encoder, values["image_size"])
     if not corrected:
         adjustments, added = {}, {LEVELS: 0} if LEVELS in added else {}
+    if task.labels == "masks":
+        added = added | ignored_label_keys(config, len(dataset.classes))
     placeholders.assign(config, added)
     config |= {ADJUSTED: list(added)} if added else {}
     # In pre-training the name is that of the encoder that comes out.

@@ -12,6 +12,8 @@ MOST_ANNOTATION_BYTES = 8 * 2**30
 LARGEST_COORDINATE = 2**20
 #: ImageNet-21k has 21,841.
 MOST_CLASSES = 2**17
+#: mmseg counts pixels by a histogram in fp32, which is exact up to here. ADE20K's full release has 3,688.
+MOST_MASK_CLASSES = 4096
 #: Of an encoder: any width, depth, count of heads or side of its input.
 LARGEST_DIMENSION = 2**15
 MOST_MLP_RATIO = 64

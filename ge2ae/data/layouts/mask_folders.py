@@ -1,13 +1,14 @@
 """A folder of images and a folder of masks for each split, in the arrangements that are in common use."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, list_images, subfolder, subfolders
-from ge2ae.data.mask_values import reconcile, survey_masks
-from ge2ae.data.masks import IGNORED, assign_classes, describe, pair_with_masks
+from ge2ae.data.masks import pair_with_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
+from ge2ae.data.segments import segmentation_dataset
 from ge2ae.data.splits import TRAIN_NAMES, choose_split, has_splits, read_splits, unlabelled_split
 from ge2ae.utils.errors import UserError, some_of
 
@@ -27,20 +28,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     def samples(source: Source) -> list[Sample]:
         return pair_with_masks(source[0], _mask_folder(source, root, options), photographs)
 
-    train, evaluation = read_splits(splits, options, samples)
-    learnt, scored = survey_masks(train.samples), survey_masks(evaluation.samples)
-    aliases, notes = ({}, []) if options.mask_values else reconcile(learnt, scored, options.ignore_index or ())
-    counts = learnt.pixels + scored.pixels
-    for alias, value in aliases.items():
-        counts[value] += counts.pop(alias)
-    classes, mask_classes = assign_classes(set(counts), [*train.samples, *evaluation.samples], options, root)
-    notes = [describe(counts, mask_classes), *notes, *photographs.notes()]
-    mask_classes |= {alias: mask_classes[value] for alias, value in aliases.items()}
-    if scored.pixels and all(mask_classes[value] == IGNORED for value in scored.pixels):
-        raise UserError(
-            f"Every pixel of the split {evaluation.name!r} of {root} is ignored, so nothing is scored. {notes[0]}"
-        )
-    return Dataset(root, classes, train, evaluation, mask_classes, tuple(notes))
+    dataset = segmentation_dataset(root, read_splits(splits, options, samples), options)
+    return replace(dataset, notes=(*dataset.notes, *photographs.notes()))
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:

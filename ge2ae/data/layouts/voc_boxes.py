@@ -16,7 +16,7 @@ from ge2ae.data.listing import IMAGE_FOLDERS, subfolder, walk
 from ge2ae.data.locating import ImageFinder
 from ge2ae.data.objects import detection_dataset
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import TRAIN_NAMES, by_split_folder, choose_split, read_splits, unlabelled_split
+from ge2ae.data.splits import by_split_folder, read_splits
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.limits import LARGEST_COORDINATE, read_annotations
 
@@ -44,16 +44,6 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     for each in objects:
         each["bbox_label"] = label_of[each["bbox_label"]]
     return detection_dataset(root, tuple(label_of), train, evaluation, reader.notes(), reader.files)
-
-
-def training_images(root: Path, options: DataOptions) -> Dataset | None:
-    """Also for VOC's segmentation, whose lists serve where there are no others."""
-    lists = voc.image_sets(root, voc.DETECTION, options) or voc.image_sets(root, voc.SEGMENTATION, options)
-    if not (name := choose_split(lists, "train_split", options.train_split, TRAIN_NAMES)):
-        return None
-    finder = ImageFinder()
-    paths = {finder.find(line, path, _image_folders(year, root)) for year, line, path in voc.listed(lists[name])}
-    return Dataset(root, (), unlabelled_split(name, paths), label_files=tuple(lists[name]))
 
 
 class _Reader:
@@ -177,5 +167,5 @@ LAYOUT = Layout(
     "boxes",
     "Pascal VOC: Annotations/, JPEGImages/ and ImageSets/Main/, or an XML file for each image in train/ and val/",
     read,
-    training_images=training_images,
+    training_images=voc.training_images,
 )

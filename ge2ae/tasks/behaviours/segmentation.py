@@ -1,6 +1,6 @@
 """One class for each pixel, from an mmseg segmenter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import ge2ae.compat  # noqa: F401
 
@@ -14,24 +14,35 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ge2ae.data.drawing import Drawing, colour
-from ge2ae.data.masks import IGNORED
+from ge2ae.data.masks import IGNORED, ignored_label
+from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
 from ge2ae.utils.console import log
 
 
 class Segmentation(Behaviour):
+    ignored = IGNORED
+
+    def run(self, runner: Ge2AERunner) -> Mapping[str, object]:
+        if runner.cfg.get("val_cfg"):
+            self.ignored = ignored_label(len(runner.val_dataloader.dataset.metainfo["classes"]))
+        return super().run(runner)
+
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
         """The entries of its confusion matrix that are not zero."""
         truth, predicted = (each.data.flatten().long().numpy() for each in (sample.gt_sem_seg, sample.pred_sem_seg))
         side = int(predicted.max()) + 1
-        pixels = np.bincount((truth * side + predicted)[truth != IGNORED])
+        pixels = np.bincount((truth * side + predicted)[truth != self.ignored])
         label, guess = np.divmod(pairs := pixels.nonzero()[0], side)
         return {"label": label.astype(np.int32), "predicted": guess.astype(np.int32), "pixels": pixels[pairs]}
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
-        segments = Image.fromarray(sample.pred_sem_seg.data.squeeze(0).numpy().astype(np.uint8))
-        segments.putpalette([channel for label in range(256) for channel in colour(label)])
+        fits_palette = len(target.classes) <= 256
+        labels = sample.pred_sem_seg.data.squeeze(0).numpy().astype(np.uint8 if fits_palette else np.uint16)
+        segments = Image.fromarray(labels)
+        if fits_palette:
+            segments.putpalette([channel for label in range(256) for channel in colour(label)])
         return {"segments": target.save(segments, "segments")}
 
     @staticmethod
@@ -42,7 +53,7 @@ class Segmentation(Behaviour):
 
     def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
         truth, predicted = (each.data.squeeze(0).numpy() for each in (sample.gt_sem_seg, sample.pred_sem_seg))
-        is_labelled, true, errors = truth != IGNORED, Drawing(rgb, classes), Drawing(rgb, classes)
+        is_labelled, true, errors = truth < len(classes), Drawing(rgb, classes), Drawing(rgb, classes)
         true.segments(truth)
         errors.wrong_pixels(is_wrong := is_labelled & (truth != predicted))
         text = f"{is_wrong.sum() / max(is_labelled.sum(), 1):.1%} of the labelled pixels are wrong, and marked in red."
