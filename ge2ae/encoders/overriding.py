@@ -6,7 +6,7 @@ from typing import Any
 from ge2ae.encoders.keys import take
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
-from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
 from ge2ae.utils.errors import UserError
 
 VIT_ONLY = ("heads", "pooling", "antialias", "eps")
@@ -15,7 +15,11 @@ VIT_ONLY = ("heads", "pooling", "antialias", "eps")
 def overridden(encoder: StoredEncoder, options: Options, source: str) -> StoredEncoder:
     if not options:
         return encoder
-    if vit_only := [name for name in VIT_ONLY if name in options]:
+    vit_only = [name for name in VIT_ONLY if name in options]
+    if isinstance(encoder.architecture, TransformersArchitecture):
+        encoder = _with_transformers_options(encoder, options, source)
+        vit_only = [name for name in vit_only if name not in ("pooling", "antialias")]
+    if vit_only:
         if not isinstance(encoder.architecture, ViTArchitecture):
             raise UserError(
                 f"The encoder option {vit_only[0]} is for plain ViTs, and {source} is none. "
@@ -77,6 +81,17 @@ def _with_vit_options(encoder: StoredEncoder, options: Options, source: str) -> 
         if classifier and classifier.settings["output"] == "pooled" and "pooling" not in encoder.guesses:
             parts[CLASSIFIER] = replace(classifier, settings=classifier.settings | {"output": vit.pooling})
     return replace(encoder, architecture=replace(vit, **changes), parts=parts)
+
+
+def _with_transformers_options(encoder: StoredEncoder, options: Options, source: str) -> StoredEncoder:
+    architecture = encoder.architecture
+    assert isinstance(architecture, TransformersArchitecture)
+    if options.get("pooling") == "trained":
+        encoder = as_trained(encoder, source)
+    elif (pooling := options.get("pooling", architecture.pooling)) != architecture.pooling:
+        # Its classifier read the other embedding.
+        encoder = replace(encoder, architecture=replace(architecture, pooling=pooling), parts={})
+    return encoder.resampling(options["antialias"] == "true" if "antialias" in options else None)
 
 
 def _channels(name: str, text: str) -> tuple[float, ...]:

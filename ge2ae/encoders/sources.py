@@ -92,7 +92,7 @@ def _read_trained(source: str, options: Options) -> StoredEncoder:
     if source.startswith(PY):
         encoder = own_module.read(source.removeprefix(PY), options)
     elif source.startswith(HF):
-        encoder = huggingface.read(source.removeprefix(HF))
+        encoder = huggingface.read(source.removeprefix(HF), options)
     elif source.startswith(TIMM):
         encoder = timm_models.read(source.removeprefix(TIMM))
     elif is_checkpoint:

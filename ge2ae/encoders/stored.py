@@ -1,7 +1,7 @@
 """An encoder at rest: its tensors, and all that is needed to use them."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -11,17 +11,20 @@ from torch import Tensor, nn
 
 from ge2ae.encoders.options import identity
 from ge2ae.models.architecture import (
+    Adjustable,
     Architecture,
     GFNetArchitecture,
     ModuleArchitecture,
     Normalization,
     TimmArchitecture,
+    TransformersArchitecture,
     ViTArchitecture,
     stated_fields,
 )
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
 from ge2ae.models.own_module import ModuleEncoder
+from ge2ae.models.transformers_model import TransformersEncoder
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
 from ge2ae.utils.errors import UserError, some_of
@@ -32,6 +35,7 @@ FAMILIES: dict[str, tuple[Any, Any]] = {
     "vit": (ViTArchitecture, ViT),
     "gfnet": (GFNetArchitecture, GFNet),
     "timm": (TimmArchitecture, TimmEncoder),
+    "transformers": (TransformersArchitecture, TransformersEncoder),
     "module": (ModuleArchitecture, ModuleEncoder),
 }
 CLASSIFIER = "classifier"
@@ -87,7 +91,9 @@ class StoredEncoder:
 
     def check(self, source: object) -> None:
         """Refuse tensors that are not exactly those of the architecture."""
-        check_tensors(self._blank(), self.tensors, source)
+        # Its releases rename tensors now and then.
+        version = self.architecture.version if isinstance(self.architecture, TransformersArchitecture) else None
+        check_tensors(self._blank(), self.tensors, f"{source} (for transformers {version})" if version else source)
         if (classifier := self.parts.get(CLASSIFIER)) is not None:
             width, count = self.architecture.width, len(classifier.settings["classes"])
             norm = {"fc_norm": nn.LayerNorm(width)} if classifier.settings["output"] == "mean_norm" else {}
@@ -103,7 +109,7 @@ class StoredEncoder:
 
     def resampling(self, antialias: bool | None) -> "StoredEncoder":
         """With its positions resampled that way. `None` keeps its own way."""
-        if antialias is None or not isinstance(self.architecture, ViTArchitecture):
+        if antialias is None or not isinstance(self.architecture, Adjustable):
             return self
         guesses = {name: str(antialias).lower() if name == "antialias" else v for name, v in self.guesses.items()}
         return replace(self, architecture=replace(self.architecture, antialias_positions=antialias), guesses=guesses)
@@ -145,7 +151,7 @@ class StoredEncoder:
 
     def _blank(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         # Initialising a large ViT takes longer than loading it. Others' models compute buffers that no file holds.
-        device = "cpu" if isinstance(self.architecture, TimmArchitecture | ModuleArchitecture) else "meta"
+        device = "meta" if isinstance(self.architecture, ViTArchitecture | GFNetArchitecture) else "cpu"
         with torch.device(device), torch.random.fork_rng(devices=[]):
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 
@@ -153,15 +159,20 @@ class StoredEncoder:
 def check_tensors(model: nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:
     """Refuse any missing, unused or mis-shaped tensor, by name."""
     wanted = model.state_dict()
-    faults = {
-        "missing": sorted(wanted.keys() - tensors.keys()),
-        "unused": sorted(tensors.keys() - wanted.keys()),
-        "mis-shaped": [
+    refuse_faults(
+        source,
+        missing=sorted(wanted.keys() - tensors.keys()),
+        unused=sorted(tensors.keys() - wanted.keys()),
+        misshaped=[
             f"{name} is {list(tensors[name].shape)} for {list(tensor.shape)}"
             for name, tensor in wanted.items()
             if name in tensors and tensors[name].shape != tensor.shape
         ],
-    }
+    )
+
+
+def refuse_faults(source: object, missing: Sequence[str], unused: Sequence[str], misshaped: Sequence[str]) -> None:
+    faults = {"missing": missing, "unused": unused, "mis-shaped": misshaped}
     if found := [f"{kind}: {some_of(names)}" for kind, names in faults.items() if names]:
         raise UserError(
             f"The tensors of {source} do not fit the model ({'; '.join(found)}). "

@@ -200,6 +200,35 @@ class TimmArchitecture:
 
 
 @dataclass(frozen=True)
+class TransformersArchitecture:
+    """A vision model of `transformers` by its type and settings, and what trial passes showed of it."""
+
+    family: ClassVar[str] = "transformers"
+
+    name: str
+    #: Those of its config, as JSON.
+    settings: str = field(repr=False)
+    image_size: Grid
+    width: int
+    has_pooler: bool
+    prefix_tokens: int
+    antialias_positions: bool
+    #: Of the `transformers` that read it.
+    version: str = field(compare=False)
+    #: The image's embedding: `cls`, the `mean` of the patches, or what the model's own `pooler` layers give.
+    pooling: str = "mean"
+    #: `native` if it takes any input size, and else `fixed`.
+    resizing: str = "native"
+    map_strides: tuple[int, ...] = ()
+    map_widths: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_sizes(self, self.width, self.prefix_tokens + 1, *self.map_strides, *self.map_widths)
+        if self.pooling not in ("mean", "pooler", *(["cls"] if self.prefix_tokens else [])):
+            raise UserError(f"transformers' {self.name} has no class token or pooling {self.pooling!r}. Use 'mean'.")
+
+
+@dataclass(frozen=True)
 class ModuleArchitecture:
     """A user's own module, and what trial passes showed of it."""
 
@@ -221,7 +250,9 @@ class ModuleArchitecture:
         check_sizes(self, self.width, *self.map_strides, *self.map_widths)
 
 
-Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture | ModuleArchitecture
+Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture | TransformersArchitecture | ModuleArchitecture
+#: Those that offer a choice of pooling, and of how their positions are resampled.
+Adjustable = ViTArchitecture | TransformersArchitecture
 NAMED_ARCHITECTURES = (*VIT_SIZES, *GFNET_SIZES)
 
 

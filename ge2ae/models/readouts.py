@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ge2ae.models.architecture import STRIDES, Architecture, Grid, ModuleArchitecture, TimmArchitecture
+from ge2ae.models.architecture import STRIDES, Architecture, Grid, ModuleArchitecture
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.pyramid import FeaturePyramid, cropped
 from ge2ae.models.vit import ViT
@@ -145,7 +145,7 @@ def blocks_at(fractions: Sequence[float], depth: int) -> list[int]:
 
 def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
     """The width and stride of an encoder whose maps are all alike, or `None` for a hierarchical one."""
-    is_fixed = isinstance(architecture, TimmArchitecture) and architecture.resizing == "fixed"
+    is_fixed = getattr(architecture, "resizing", None) == "fixed"
     kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
     if isinstance(architecture, ModuleArchitecture) and not kinds:
         raise UserError(f"py:{architecture.function} gives a vector, and a dense task needs a map or a list of maps.")

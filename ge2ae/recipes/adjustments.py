@@ -6,7 +6,7 @@ They enter the run key and not the protocol. A recipe that sets one itself has t
 from typing import Any
 
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import ViTArchitecture, as_grid
+from ge2ae.models.architecture import Adjustable, as_grid
 from ge2ae.models.sizes import decay_levels
 from ge2ae.tasks import Task
 
@@ -30,6 +30,6 @@ def adjustments_for(config: dict[str, Any], task: Task, encoder: StoredEncoder |
 
 def antialias_rule(encoder: StoredEncoder) -> bool | None:
     """Runs antialias, whatever the source library does, unless the user says no. `None` if it does so already."""
-    if not isinstance(encoder.architecture, ViTArchitecture) or encoder.architecture.antialias_positions:
+    if not isinstance(encoder.architecture, Adjustable) or encoder.architecture.antialias_positions:
         return None
     return "antialias" not in encoder.given

@@ -91,6 +91,8 @@ def test_a_real_resnet_matches_timm(hub):
             {"intermediate_size": 64, "decoder_hidden_size": 32, "decoder_intermediate_size": 128},
         ),
         ("Dinov2ForImageClassification", {}),
+        ("Dinov2Model", {"use_swiglu_ffn": True}),
+        ("IJepaForImageClassification", {"intermediate_size": 48}),
         ("Dinov2WithRegistersModel", {"num_register_tokens": 3}),
     ],
 )
@@ -101,8 +103,9 @@ def test_what_transformers_saves(kind, options, tmp_path):
     for images in (torch.randn(2, 3, 32, 32), torch.randn(2, 3, 16, 24)):
         torch.testing.assert_close(stored.build().forward_features(images), hf_tokens(model, images))
     images = torch.randn(2, 3, 32, 32)
-    if kind == "ViTForImageClassification":
+    if kind in ("ViTForImageClassification", "IJepaForImageClassification"):
         torch.testing.assert_close(classify(stored, images), model(images).logits)
+    if kind == "ViTForImageClassification":
         assert stored.parts["classifier"].settings["classes"] == list("abcdefghijkl")
     if kind == "ViTMAEForPreTraining":
         part, noise, model.config.mask_ratio = stored.parts["pixel_decoder"], torch.rand(2, 16), 0.75
@@ -130,7 +133,7 @@ def test_the_licence_is_that_of_the_model_card_and_not_its_twins(card, licence, 
 
 
 def test_a_hugging_face_variant_is_refused_by_name(tmp_path):
-    model = transformers.ViTModel(transformers.ViTConfig(**HF_SIZES, hidden_act="quick_gelu"))
+    model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**HF_SIZES, hidden_act="quick_gelu"))
     with pytest.raises(UserError, match="hidden_act='quick_gelu'"):
         open_encoder(saved_for_hf(tmp_path, model))
 

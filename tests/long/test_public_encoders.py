@@ -7,26 +7,48 @@ import torch
 import transformers
 from PIL import Image
 
+from ge2ae import load_encoder
 from ge2ae.analysis.attention import relevance
 from ge2ae.analysis.classifiers import open_classifier
 from ge2ae.analysis.images import crops, normalised
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
+from ge2ae.models.architecture import Normalization
 from tests.support import ge2ae, record
 
 pytestmark = pytest.mark.long
 
 
+@pytest.mark.parametrize(
+    "name", ["microsoft/resnet-50", "microsoft/swin-tiny-patch4-window7-224", "google/siglip-base-patch16-224"]
+)
 @torch.no_grad()
-def test_the_supervised_vit_scores_as_through_transformers(hub, pack, tmp_path):
-    name, data = hub("google/vit-base-patch16-224"), pack("imagenet_sample")
+def test_a_wrapped_model_embeds_as_through_transformers(name, hub):
+    ours, theirs = load_encoder(f"hf:{hub(name)}"), transformers.AutoModel.from_pretrained(name).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    assert ours.normalization == Normalization(tuple(processor.image_mean), tuple(processor.image_std))
+    for size in [(288, 352), (224, 224)]:  # The larger comes first, since a smaller changes transformers' Swin.
+        images = torch.randn(2, 3, *size)
+        if "siglip" in name:
+            expected = theirs.vision_model(images, interpolate_pos_encoding=size != (224, 224)).pooler_output
+        else:
+            expected = theirs(images).pooler_output.flatten(1)
+        difference = (ours(images) - expected).abs().max()
+        print(f"{name} at {size}: {difference:.1e}")
+        assert difference < 1e-4
+
+
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
+@torch.no_grad()
+def test_a_supervised_model_scores_as_through_transformers(name, hub, pack, tmp_path):
+    name, data = hub(name), pack("imagenet_sample")
     inputs = ["--encoder", f"hf:{name}", "--data-root", data, "--work-dir", tmp_path]
     assert ge2ae("test", "classification/finetune_vit-base_100e_in1k.py", *inputs) == 0
 
     model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
     # Our evaluation's geometry, in place of this processor's default of squashing the whole image.
     geometry = {"size": {"shortest_edge": 256}, "resample": 3, "do_center_crop": True, "crop_size": 224}
-    processor = transformers.AutoImageProcessor.from_pretrained(name, **geometry)
+    processor = transformers.BitImageProcessor.from_pretrained(name, **geometry)
     correct = []
     for path, label in map(str.split, (data / "meta/val.txt").read_text().splitlines()):
         logits = model(**processor(Image.open(data / "val" / path).convert("RGB"), return_tensors="pt")).logits

@@ -1,4 +1,4 @@
-"""A folder for `transformers`: a ViT, a DINOv2 or a BEiT, whichever computes the same function."""
+"""A folder for `transformers`: its own model, or a ViT, a DINOv2 or a BEiT, whichever computes the same function."""
 
 from pathlib import Path
 
@@ -6,7 +6,8 @@ import torch
 
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, renamed, with_split_qkv
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
+from ge2ae.models.transformers_model import TransformersEncoder, accepted_by
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import write_json
@@ -19,6 +20,8 @@ HF_BEIT = {**HF_VIT, "lambda_1": "ls1.gamma", "lambda_2": "ls2.gamma"}
 
 def write(encoder: StoredEncoder, path: Path) -> str:
     vit = encoder.architecture
+    if isinstance(vit, TransformersArchitecture):
+        return _write_wrapped(encoder, path)
     if not isinstance(vit, ViTArchitecture) or (vit.norm_after_pooling and encoder.provenance.method != "finetune"):
         raise UserError(NO_SUCH_MODEL)
     is_plain = not (vit.layer_scale or vit.registers)
@@ -37,6 +40,8 @@ def write(encoder: StoredEncoder, path: Path) -> str:
 def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
     """ViT's classifier reads the class token, DINOv2's that and the patches' mean, and BEiT's the mean's norm."""
     vit, classifier = encoder.architecture, encoder.parts[CLASSIFIER]
+    if isinstance(vit, TransformersArchitecture):
+        raise UserError(f"ge2ae writes transformers' {vit.name} only without a classifier. Try --format onnx.")
     if not isinstance(vit, ViTArchitecture):
         raise UserError(NO_SUCH_MODEL)
     tensors, weight = with_split_qkv(encoder.tensors), classifier.tensors["head.weight"]
@@ -58,6 +63,23 @@ def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> s
     }
     _write_files(encoder, config, tensors, processor, path)
     return "transformers.AutoModelForImageClassification.from_pretrained(PATH)"
+
+
+def _write_wrapped(encoder: StoredEncoder, path: Path) -> str:
+    wrapper = encoder.build()
+    assert isinstance(wrapper, TransformersEncoder)
+    architecture, normalization = wrapper.architecture, encoder.normalization
+    wrapper.model.save_pretrained(path)
+    processor = {
+        "image_processor_type": "ViTImageProcessor",
+        "size": dict(zip(("height", "width"), architecture.image_size, strict=True)),
+        "image_mean": normalization.mean,
+        "image_std": normalization.std,
+    }
+    write_json(path / "preprocessor_config.json", {**processor, "resample": 3})
+    log(f"The folder does not say that this encoder's pooling is {architecture.pooling!r}.")
+    is_bare = not architecture.has_pooler and accepted_by(type(wrapper.model).__init__, add_pooling_layer=False)
+    return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_bare else ''})"
 
 
 def _as_vit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:

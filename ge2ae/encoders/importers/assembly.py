@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from timm.data import ImageNetInfo
+from torch import Tensor
 
 from ge2ae.encoders.keys import Tensors, take
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder, check_tensors
@@ -87,6 +88,11 @@ def measure_vit(tensors: Tensors, source: object, heads: int | None = None, **kn
         "registers": tensors["reg_token"].shape[1] if "reg_token" in tensors else 0,
     }
     return ViTArchitecture(width, _depth(tensors), heads, patch_size, **{**measured, **known})
+
+
+def is_same(found: Tensor, expected: Tensor) -> bool:
+    """Of the outputs of a trial."""
+    return found.shape == expected.shape and bool((found - expected).norm() <= 1e-4 * expected.norm())
 
 
 def mlp_ratio(hidden: int, width: int) -> float:

@@ -1,6 +1,8 @@
-"""Hugging Face's ViT, ViT-MAE and DINOv2, from the Hub or a folder. `transformers` is not needed."""
+"""A Hugging Face model, from the Hub or a folder. Those that become our ViT do not need `transformers`."""
 
 import json
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,49 +12,73 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from ge2ae.encoders.importers.assembly import assemble_vit
-from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, renamed, take, with_fused_qkv
+from ge2ae.encoders.importers import transformers_models
+from ge2ae.encoders.importers.assembly import assemble_vit, mlp_ratio
+from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, grouped, renamed, take, with_fused_qkv
+from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.torch_files import load_checkpoint
 
-MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers")
+#: Those that our ViT computes.
+MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers", "ijepa")
 #: The pooler is a head that no classifier uses, and the mask token serves only masked pre-training.
 NOT_THE_ENCODER = ("pooler.", "embeddings.mask_token")
 #: transformers 4 saves the decoder's blocks under the first name, and 5 under the second.
 PART_NAMES = {"decoder_layers": "decoder_blocks", "decoder_encoder.layer": "decoder_blocks", "classifier": "head"}
+SWIGLU_NAMES = {"mlp.weights_in": "mlp.fc1", "mlp.weights_out": "mlp.fc2"}
+#: What an image processor may do to pixels, beyond a mean and a deviation.
+OTHER_STEPS = ("do_flip_channel_order", "rescale_offset", "include_top")
 
 
-def read(name: str) -> StoredEncoder:
+def read(name: str, options: Options | None = None) -> StoredEncoder:
     try:
         config = json.loads(_needed(name, "config.json").read_bytes())
         architecture = _architecture(config, name)
-        normalization = _normalization(json.loads(_needed(name, "preprocessor_config.json").read_bytes()))
-        tensors = _weights(name)
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        is_given = (options or {}).keys() >= {"mean", "std"}
+        processor = _processor(name, is_needed=not is_given)
+        normalization = _normalization(processor | ({"do_normalize": False} if is_given else {}), name)
+        tensors, size = _weights(name), _size(processor)
+        labels = config.get("id2label") or {}
+        classes = [labels[key] for key in sorted(labels, key=int)] or None
+    except (ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise UserError(f"hf:{name} has a damaged file ({error!r}). Download it again.") from error
+    if architecture is None:
+        encoder = transformers_models.read(f"hf:{name}", config, tensors, normalization, size, classes)
+    else:
+        encoder = _as_our_vit(f"hf:{name}", config, tensors, architecture, normalization, classes)
+    return encoder.under_licence(_licence(name))
 
+
+def _as_our_vit(
+    source: str,
+    config: dict[str, Any],
+    tensors: Tensors,
+    architecture: ViTArchitecture,
+    normalization: Normalization,
+    classes: list[str] | None,
+) -> StoredEncoder:
     is_dinov2 = config["model_type"].startswith("dinov2")
-    for prefix in ("vit.", "dinov2.", "dinov2_with_registers.", "decoder."):
+    for prefix in ("vit.", "dinov2.", "dinov2_with_registers.", "ijepa.", "decoder."):
         tensors |= take(tensors, prefix)
     # DINOv2's classifier reads the class token and the patches' mean together, which ours cannot.
-    for prefix in (*NOT_THE_ENCODER, "classifier.") if is_dinov2 else NOT_THE_ENCODER:
-        take(tensors, prefix)
-    names = (HF_DINOV2 if is_dinov2 else HF_VIT) | PART_NAMES
-    labels = config.get("id2label") or {}
-    return assemble_vit(
-        with_fused_qkv(renamed(tensors, names)),
+    others = (*NOT_THE_ENCODER, "classifier.") if is_dinov2 else NOT_THE_ENCODER
+    own = {name: tensor for name, tensor in tensors.items() if not name.startswith(others)}
+    names = (HF_DINOV2 | SWIGLU_NAMES if is_dinov2 else HF_VIT) | PART_NAMES
+    encoder = assemble_vit(
+        with_fused_qkv(renamed(own, names)),
         architecture,
         normalization,
-        f"hf:{name}",
+        source,
         f"imported:{config['model_type']}",
-        classes=[labels[key] for key in sorted(labels, key=int)] or None,
+        classes=classes,
         decoder={
             "heads": config.get("decoder_num_attention_heads", 16),
             "norm_pix": config.get("norm_pix_loss", False),
         },
-    ).under_licence(_licence(name))
+    )
+    return replace(encoder, left_out=grouped(tensors.keys() - own.keys(), tensors))
 
 
 def _licence(name: str) -> str | None:
@@ -65,34 +91,61 @@ def _licence(name: str) -> str | None:
     return ", ".join(map(str, stated if isinstance(stated, list) else [stated]))
 
 
-def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture:
-    """A setting that the file leaves out has `transformers`' default."""
+def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
+    """`None` if our ViT does not compute it. A setting that the file leaves out has `transformers`' default."""
     kind = config.get("model_type")
     if kind not in MODEL_TYPES:
-        raise UserError(
-            f"hf:{name} is a {kind!r} model. ge2ae reads {', '.join(MODEL_TYPES)}; for others try timm:NAME."
-        )
-    for setting, plain in {"hidden_act": "gelu", "qkv_bias": True, "use_swiglu_ffn": False, "num_channels": 3}.items():
+        return None
+    for setting, plain in {"hidden_act": "gelu", "qkv_bias": True, "num_channels": 3}.items():
         if config.get(setting, plain) != plain:
+            if kind != "vit_mae" and setting != "num_channels":  # transformers' MAE always drops and shuffles patches.
+                return None
             raise UserError(f"hf:{name} has {setting}={config[setting]!r}, which our ViT lacks. Try its timm:NAME.")
     is_dinov2, width = kind.startswith("dinov2"), config["hidden_size"]
+    ratio = float(config.get("mlp_ratio", 4)) if is_dinov2 else mlp_ratio(config["intermediate_size"], width)
+    if swiglu := is_dinov2 and config.get("use_swiglu_ffn", False):  # Two thirds as wide, in eights, and twice.
+        ratio = mlp_ratio(16 * math.ceil(int(width * ratio) * 2 // 3 / 8), width)
     return ViTArchitecture(
         width=width,
         depth=config["num_hidden_layers"],
         heads=config["num_attention_heads"],
         patch_size=config["patch_size"],
         image_size=as_grid(config["image_size"]),
-        mlp_ratio=float(config.get("mlp_ratio", 4)) if is_dinov2 else config["intermediate_size"] / width,
+        mlp_ratio=ratio,
         norm_eps=config.get("layer_norm_eps", 1e-6 if is_dinov2 else 1e-12),
         layer_scale=is_dinov2,
         registers=config.get("num_register_tokens", 4) if kind == "dinov2_with_registers" else 0,
-        pooling=config.get("ge2ae_pooling", "mean" if kind == "vit_mae" else "cls"),
+        pooling=config.get("ge2ae_pooling", "mean" if kind in ("vit_mae", "ijepa") else "cls"),
         antialias_positions=kind == "dinov2_with_registers",
         norm_after_pooling=config.get("ge2ae_norm_after_pooling", False),
+        class_token=kind != "ijepa",
+        swiglu=swiglu,
     )
 
 
-def _normalization(processor: dict[str, Any]) -> Normalization:
+def _processor(name: str, is_needed: bool) -> dict[str, Any]:
+    """A processor of both images and text may keep these settings within its own."""
+    if path := _find(name, "preprocessor_config.json"):
+        return json.loads(path.read_bytes())
+    path = _find(name, "processor_config.json")
+    if not (processor := json.loads(path.read_bytes()).get("image_processor", {}) if path else {}) and is_needed:
+        raise UserError(
+            f"hf:{name} has no preprocessor_config.json, which says how its images are normalised. "
+            "Save its image processor beside it, or give mean and std with --encoder-option."
+        )
+    return processor
+
+
+def _size(processor: dict[str, Any]) -> int | None:
+    size = (processor.get("do_center_crop") and processor.get("crop_size")) or processor.get("size")
+    return size.get("shortest_edge") or size.get("height") if isinstance(size, dict) else size
+
+
+def _normalization(processor: dict[str, Any], name: str) -> Normalization:
+    if steps := [step for step in OTHER_STEPS if processor.get(step)]:
+        raise UserError(f"The image processor of hf:{name} has {steps[0]}, which ge2ae lacks. Try its timm:NAME.")
+    if processor.get("do_normalize", True) and not processor.keys() >= {"image_mean", "image_std"}:
+        raise UserError(f"The image processor of hf:{name} states no mean and std. Give them with --encoder-option.")
     scale = 255 * processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 255
     mean, std = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize", True) else (0, 1)
     channels = ([values] * 3 if isinstance(values, int | float) else values for values in (mean, std))

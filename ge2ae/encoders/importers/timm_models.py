@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from ge2ae.encoders.importers.assembly import assemble_vit, classifier, measure_vit
+from ge2ae.encoders.importers.assembly import assemble_vit, classifier, is_same, measure_vit
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
 from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid
 from ge2ae.models.wrapped import TimmEncoder
@@ -67,7 +67,7 @@ def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEn
         return None
     images = torch.randn(1, 3, *size)
     expected = model.forward_head(model.forward_features(images), pre_logits=True)
-    if not _same(ours.build().eval()(images), expected):
+    if not is_same(ours.build().eval()(images), expected):
         return None
     # An MAE gets the same embedding from every source, and its class token was never trained on a target.
     return (
@@ -93,7 +93,7 @@ def _wrapped(model: Any, images: Tensor, normalization: Normalization, name: str
 
     head, parts = model.get_classifier(), {}
     is_linear = isinstance(head, nn.Linear) and head.bias is not None and head.in_features == encoder.architecture.width
-    if is_linear and _same(head(encoder(images)), model(images)):
+    if is_linear and is_same(head(encoder(images)), model(images)):
         parts[CLASSIFIER] = classifier(head.state_dict(), model.pretrained_cfg.get("label_names"))
     return StoredEncoder.of(encoder, Provenance(METHOD), parts)
 
@@ -103,7 +103,9 @@ def _tried(model: Any, images: Tensor, architecture: TimmArchitecture, normaliza
     encoder, tensors = TimmEncoder(architecture, normalization).eval(), model.state_dict()
     encoder.model.load_state_dict({name: tensors[name] for name in encoder.model.state_dict()})
     embedding = encoder(images)
-    if embedding.ndim != 2 or not _same(embedding, model.forward_head(model.forward_features(images), pre_logits=True)):
+    if embedding.ndim != 2 or not is_same(
+        embedding, model.forward_head(model.forward_features(images), pre_logits=True)
+    ):
         raise ValueError("it gives no embedding like timm's own")
     maps = encoder.forward_maps(images) if hasattr(model, "forward_intermediates") else []
     strides = tuple(round(images.shape[-1] / features.shape[-1]) for features in maps)
@@ -126,7 +128,3 @@ def _takes_drop_path(name: str) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _same(found: Tensor, expected: Tensor) -> bool:
-    return found.shape == expected.shape and bool((found - expected).norm() <= 1e-4 * expected.norm())

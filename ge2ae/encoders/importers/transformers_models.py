@@ -1,0 +1,229 @@
+"""The Hugging Face models that our ViT cannot compute. `transformers` loads them, and trial passes describe them."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ge2ae.encoders.importers.assembly import classifier, is_same
+from ge2ae.encoders.keys import Tensors, grouped, starts_of, take
+from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder, check_finite, refuse_faults
+from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, STRIDES, Normalization, TransformersArchitecture, as_grid
+from ge2ae.models.transformers_model import (
+    TransformersEncoder,
+    accepted_by,
+    inputs_for,
+    is_self_contained,
+    library,
+    own_settings,
+)
+from ge2ae.utils.console import log
+from ge2ae.utils.errors import UserError, some_of
+
+#: Settings with which `transformers` would fetch or run something else.
+UNSAFE = re.compile(r"^_|implementation|auto_map|quantization")
+PREFIX_TOKENS = re.compile(r"^embeddings\.(cls_token|class_embedding|register_tokens|distillation_token)$")
+#: The dense layer that no classifier reads, and the token that only masked pre-training does.
+NOT_THE_ENCODER = re.compile(r"^pooler\.dense\.|mask_token$")
+
+
+@torch.no_grad()
+def read(
+    source: str,
+    settings: dict[str, Any],
+    tensors: Tensors,
+    normalization: Normalization,
+    size: int | None,
+    classes: Sequence[str] | None,
+) -> StoredEncoder:
+    """`size` is that of its image processor."""
+    transformers = library(source)
+    with torch.random.fork_rng(devices=[]), _quiet(transformers):
+        torch.default_generator.manual_seed(0)
+        try:
+            config = _vision_config(settings, source)
+            model, has_pooler, left_out = _loaded(config, tensors, source)
+            check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
+            side = getattr(config, "image_size", None) or _naflex_size(config) or size or LARGEST_NATIVE_SIZE
+            images = torch.randn(2, 3, *as_grid(side))
+            encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
+            parts = _classifier(config, settings, tensors, images, encoder, classes)
+        except UserError:
+            raise
+        except Exception as error:  # Each model fails in its own way.
+            raise UserError(f"{source} cannot be an encoder ({error!r}). Try its timm:NAME, or py:.") from error
+    if left_out := grouped((name for name in left_out if not (parts and name.startswith("classifier."))), tensors):
+        log(f"Left out of {source}: {some_of(left_out, 10)}.")
+    stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
+    guesses = {} if is_pooling_stated else {"pooling": encoder.architecture.pooling}
+    return replace(stored, guesses=guesses, left_out=left_out)
+
+
+def _vision_config(settings: dict[str, Any], source: str) -> Any:
+    """Of a model of images and text, that of its vision tower."""
+    transformers, name = library(), settings.get("model_type")
+    if name not in transformers.CONFIG_MAPPING:
+        raise UserError(
+            f"{source} is a {name!r} model, which transformers {transformers.__version__} lacks. No code from the Hub "
+            "is run, so upgrade transformers, or try timm:NAME or py:MODULE:FUNCTION."
+        )
+    if settings.get("quantization_config"):
+        raise UserError(f"{source} is quantised. Give the model that it was made from.")
+    kind = transformers.CONFIG_MAPPING[name]
+    if "vision_config" in kind.sub_configs or is_self_contained(kind):
+        whole = kind.from_dict(_harmless(settings))
+        if is_self_contained(type(config := getattr(whole, "vision_config", whole))):
+            return config
+    raise UserError(f"{source} is a {name!r} model, which is no image encoder by itself. Try timm:NAME, or py:.")
+
+
+def _harmless(settings: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in settings.items() if not UNSAFE.search(name)}
+    return {name: _harmless(v) if "_config" in name and type(v) is dict else v for name, v in kept.items()}
+
+
+def _loaded(config: Any, tensors: Tensors, source: str) -> tuple[Any, bool, list[str]]:
+    """The model, whether the file has its pooler, and the names of the tensors that are no part of it."""
+    kind = library().MODEL_MAPPING[type(config)]
+    rest = dict(tensors)
+    own = take(rest, prefix := _prefix(kind, config, tensors))
+    model, report = _from_tensors(kind, config, own, **accepted_by(kind.__init__, add_pooling_layer=True))
+    has_pooler = not any(name.startswith("pooler.") for name in report["missing_keys"])
+    has_pooler = has_pooler and not hasattr(getattr(model, "pooler", None), "dense")
+    optional = bool(accepted_by(kind.__init__, add_pooling_layer=True)) and not has_pooler
+    if optional and not any(name.startswith("pooler.") and not NOT_THE_ENCODER.search(name) for name in own):
+        model.pooler = None
+    wanted, buffers = model.state_dict(), dict(model.named_buffers())
+    refuse_faults(
+        source,
+        missing=sorted(report["missing_keys"] & wanted.keys()),
+        unused=sorted(name for name in report["unexpected_keys"] - buffers.keys() if not NOT_THE_ENCODER.search(name)),
+        misshaped=sorted(f"{name} is {list(a)} for {list(b)}" for name, a, b in report["mismatched_keys"]),
+    )
+    dropped = [prefix + name for name in own if NOT_THE_ENCODER.search(name) and name not in wanted]
+    return model, not optional, [*rest, *dropped]
+
+
+def _prefix(kind: Any, config: Any, tensors: Tensors) -> str:
+    """Where the vision model lies in a classifier, or beside a text model."""
+    with torch.device("meta"):
+        first = next(iter(kind(config).state_dict())).partition(".")[0]
+    holders = tuple(f"{word}." for word in (kind.base_model_prefix, "vision_model", "vision_tower"))
+    starts = {start for name in tensors for start in starts_of(name) if name.startswith(f"{start}{first}.")}
+    return min((start for start in starts if not start or start.endswith(holders)), key=len, default="")
+
+
+def _from_tensors(kind: Any, config: Any, tensors: Tensors, **options: bool) -> tuple[Any, dict[str, Any]]:
+    """`transformers` renames the tensors of its files, and reports those that do not fit."""
+    options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    return kind.from_pretrained(None, config=config, state_dict=dict(tensors), dtype=torch.float32, **options)
+
+
+def _naflex_size(config: Any) -> int | None:
+    return math.isqrt(config.num_patches) * config.patch_size if hasattr(config, "num_patches") else None
+
+
+def _tried(
+    model: Any, images: Tensor, has_pooler: bool, normalization: Normalization
+) -> tuple[TransformersEncoder, bool]:
+    """The wrapper with `model`'s weights, described by what it does, and whether the model shows how to pool."""
+    tokens = [each.numel() // each.shape[-1] for name, each in model.named_parameters() if PREFIX_TOKENS.search(name)]
+    architecture = TransformersArchitecture(
+        name=model.config.model_type,
+        settings=json.dumps(own_settings(model.config), sort_keys=True),
+        image_size=(images.shape[2], images.shape[3]),
+        width=1,
+        has_pooler=has_pooler,
+        prefix_tokens=sum(tokens),
+        antialias_positions=not any(hasattr(each, "interpolate_pos_encoding") for each in model.modules()),
+        version=library().__version__,
+    )
+    encoder = TransformersEncoder(architecture, normalization).eval()
+    encoder.model.load_state_dict(model.state_dict())
+    expected = model(**inputs_for(model, images))
+    if not is_same(encoder.model(**inputs_for(model, images)).last_hidden_state, expected.last_hidden_state):
+        raise ValueError("two passes give different outputs")
+    encoder.architecture = _with_maps(encoder)
+
+    features, pooled = encoder.forward_features(images), getattr(expected, "pooler_output", None)
+    stated = next((each for each in ("mean", "cls", "pooler") if _gives(encoder, features, each, pooled)), None)
+    if not stated and not encoder.architecture.map_strides:
+        raise ValueError("it gives neither a pooled output nor feature maps")
+    # Masked pre-training gives the class token no target.
+    is_masked = any("Masked" in name for name in model.config.architectures or ())
+    pooling = stated or ("cls" if encoder.architecture.prefix_tokens and not is_masked else "mean")
+    width = encoder.embedding(features, pooling).shape[1]
+    encoder.architecture = replace(encoder.architecture, width=width, pooling=pooling)
+    return encoder, stated is not None
+
+
+def _with_maps(encoder: TransformersEncoder) -> TransformersArchitecture:
+    """On an oblong image of another size, where a map with its axes in another order shows."""
+    architecture, patch = encoder.architecture, getattr(encoder.model.config, "patch_size", None)
+    step = patch if isinstance(patch, int) and patch > STRIDES[0] else STRIDES[-1]
+    height = math.ceil(architecture.image_size[0] / step) * step
+    images = torch.zeros(1, 3, height, height + step)
+    try:
+        count = encoder.tokens(encoder.forward_features(images)).shape[1]
+    except Exception:
+        return replace(architecture, resizing="fixed")
+    try:
+        maps = encoder.forward_maps(images)
+        strides = tuple(height // each.shape[2] for each in maps)
+        fits = all(images.shape[2:] == (m.shape[2] * s, m.shape[3] * s) for m, s in zip(maps, strides, strict=True))
+    except Exception:
+        return architecture
+    if not fits or (prefix := count - maps[-1][0, 0].numel()) < 0:
+        return architecture
+    return replace(architecture, prefix_tokens=prefix, map_strides=strides, map_widths=tuple(m.shape[1] for m in maps))
+
+
+def _gives(encoder: TransformersEncoder, features: Tensor, pooling: str, pooled: Tensor | None) -> bool:
+    if pooled is None or (pooling == "cls" and not encoder.architecture.prefix_tokens):
+        return False
+    try:
+        return is_same(encoder.embedding(features, pooling), pooled.flatten(1))
+    except (AttributeError, TypeError, RuntimeError):
+        return False
+
+
+def _classifier(
+    config: Any,
+    settings: dict[str, Any],
+    tensors: Tensors,
+    images: Tensor,
+    encoder: TransformersEncoder,
+    classes: Sequence[str] | None,
+) -> dict[str, Part]:
+    """It comes along if it is a linear map of the embedding."""
+    head = {name.rpartition(".")[2]: each.float() for name, each in tensors.items() if name.startswith("classifier.")}
+    name = next((each for each in settings.get("architectures") or () if each.endswith("ForImageClassification")), "")
+    kind = getattr(library(), name, None)
+    if head.keys() != {"weight", "bias"} or kind is None or kind.config_class is not type(config):
+        return {}
+    if head["weight"].shape != (config.num_labels, encoder.architecture.width):
+        return {}
+    logits = _from_tensors(kind, config, tensors)[0](images).logits
+    reads_embedding = is_same(encoder(images) @ head["weight"].T + head["bias"], logits)
+    return {CLASSIFIER: classifier(head, classes)} if reads_embedding else {}
+
+
+@contextmanager
+def _quiet(transformers: Any) -> Iterator[None]:
+    """Its report of the tensors would only repeat ours."""
+    logging = transformers.utils.logging
+    verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if shows_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,175 @@
+"""A vision model of `transformers` as an encoder. That library's own code runs it, so nothing is approximated."""
+
+import importlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ge2ae.models.architecture import Normalization, TransformersArchitecture
+from ge2ae.models.encoder import Encoder
+from ge2ae.models.patches import patchify
+from ge2ae.utils.errors import UserError, some_of
+
+BLOCK = re.compile(r"(.*?\b(stages|layers?|blocks?)\.\d+\.){1,2}")
+UNDECAYED = re.compile(r"_tokens?$|position_embedding|relative_position_bias_table|logit_scale|probe$")
+BEFORE_MERGING = "output_hidden_states_before_downsampling"
+
+
+class TransformersEncoder(Encoder):
+    architecture: TransformersArchitecture
+
+    def __init__(
+        self,
+        architecture: TransformersArchitecture,
+        normalization: Normalization,
+        drop_path: float = 0.0,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.architecture, self.normalization = architecture, normalization
+        config = _config(architecture)
+        if isinstance(getattr(config, "drop_path_rate", None), float):
+            config.drop_path_rate = drop_path
+        kind = library().MODEL_MAPPING[type(config)]
+        self.model = kind(config, **accepted_by(kind.__init__, add_pooling_layer=architecture.has_pooler))
+        if checkpointing and self.model.supports_gradient_checkpointing:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        for module in self.model.modules():
+            if hasattr(module, "set_shift_and_window_size"):
+                module.set_shift_and_window_size = partial(_set_shift, module, module.shift_size)
+            if architecture.antialias_positions and hasattr(module, "interpolate_pos_encoding"):
+                module.interpolate_pos_encoding = partial(_antialiased, module)
+
+    def embedding(self, features: Tensor, pooling: str | None = None) -> Tensor:
+        pooling = pooling or self.architecture.pooling
+        if pooling == "cls":
+            return features[:, 0]
+        if pooling == "mean":
+            return self.tokens(features)[:, self.architecture.prefix_tokens :].mean(1)
+        if hasattr(self.model, "head"):  # SigLIP's attention pooling.
+            return self.model.head(features)
+        if features.ndim == 4:  # ConvNeXt's norm of the mean.
+            return self.model.layernorm(features.mean((2, 3)))
+        return self.model.pooler(features)
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        features = self._run(images).last_hidden_state
+        # CLIP applies its final norm to the class token alone, where timm applies it to all.
+        return self.model.post_layernorm(features) if hasattr(self.model, "pre_layrnorm") else features
+
+    def forward_maps(self, images: Tensor) -> list[Tensor]:
+        stages = getattr(self.model, "encoder", None)
+        if stages is not None and (asked := accepted_by(stages.forward, **{BEFORE_MERGING: True})):
+            # Swin's model gives each stage's output only after its patches are merged for the next.
+            inputs = accepted_by(self.model.embeddings.forward, interpolate_pos_encoding=True)
+            output = stages(*self.model.embeddings(images, **inputs), output_hidden_states=True, **asked)
+            return list(output.reshaped_hidden_states[1:])
+        states = self._run(images, output_hidden_states=True).hidden_states
+        if states[0].ndim == 4:
+            return list(states)
+        grid = [side // self.model.config.patch_size for side in images.shape[2:]]
+        return [self._as_map(tokens, grid) for tokens in states[1:]]
+
+    def last_map(self, images: Tensor) -> Tensor:
+        features, stride = self.forward_features(images), self.architecture.map_strides[-1]
+        return features if features.ndim == 4 else self._as_map(features, [side // stride for side in images.shape[2:]])
+
+    def no_weight_decay(self) -> set[str]:
+        return {name for name, _ in self.named_parameters() if UNDECAYED.search(name)}
+
+    def layers_above(self, parameter: str) -> int:
+        return max(self._layer_of.values()) - self._layer_of[parameter]
+
+    @cached_property
+    def _layer_of(self) -> dict[str, int]:
+        """Modules are declared in the order in which they run. What lies before or after the blocks is a layer each."""
+        layers, layer, last = {}, 0, None
+        for name, _ in self.named_parameters():
+            block = match[0] if (match := BLOCK.match(name)) else None
+            layer, last = layer + (block != last), block
+            layers[name] = layer
+        return layers
+
+    def _as_map(self, tokens: Tensor, grid: Sequence[int]) -> Tensor:
+        return tokens[:, self.architecture.prefix_tokens :].mT.unflatten(2, grid)
+
+    def _run(self, images: Tensor, **options: bool) -> Any:
+        size = self.architecture.image_size
+        if self.architecture.resizing == "fixed" and images.shape[2:] != size:
+            raise UserError(
+                f"transformers' {self.architecture.name} takes only images of {size}, not {tuple(images.shape[2:])}. "
+                f"Use it for classification, with --cfg-options image_size={size[0]}."
+            )
+        options |= accepted_by(self.model.forward, interpolate_pos_encoding=True)
+        return self.model(**inputs_for(self.model, images), **options)
+
+
+def library(user: str = "This encoder") -> Any:
+    try:
+        return importlib.import_module("transformers")
+    except ImportError as error:
+        raise UserError(f"{user} runs on transformers' own code. Install it: pip install transformers") from error
+
+
+def own_settings(config: Any) -> dict[str, Any]:
+    """Those of its architecture. The others could name code or weights to download."""
+    own = type(config)().to_dict().keys() - library().PreTrainedConfig().to_dict().keys()
+    return {name: value for name, value in config.to_dict().items() if name in own}
+
+
+def is_self_contained(kind: Any) -> bool:
+    """A model that is put together from others may fetch them."""
+    is_image_model = kind in library().MODEL_MAPPING and not kind.sub_configs and "timm" not in kind.model_type
+    return is_image_model and getattr(library().MODEL_MAPPING[kind], "main_input_name", None) == "pixel_values"
+
+
+def inputs_for(model: Any, images: Tensor) -> dict[str, Tensor]:
+    """SigLIP 2's NaFlex models take their images as patches."""
+    if not accepted_by(model.forward, spatial_shapes=True):
+        return {"pixel_values": images}
+    patch = model.config.patch_size
+    rows, columns = (side // patch for side in images.shape[2:])
+    patches = patchify(images[..., : rows * patch, : columns * patch], patch)
+    shapes = torch.tensor([[rows, columns]] * len(images), device=images.device)
+    mask = patches.new_ones(patches.shape[:2], dtype=torch.long)
+    return {"pixel_values": patches, "pixel_attention_mask": mask, "spatial_shapes": shapes}
+
+
+def accepted_by(function: Callable[..., object], **arguments: bool) -> dict[str, bool]:
+    return {name: value for name, value in arguments.items() if name in inspect.signature(function).parameters}
+
+
+def _config(architecture: TransformersArchitecture) -> Any:
+    """An encoder file may come from anyone, so only what `own_settings` gives is taken from it."""
+    transformers, name, settings = library(), architecture.name, json.loads(architecture.settings)
+    cure = f"The encoder was read with transformers {architecture.version}."
+    if name not in transformers.CONFIG_MAPPING or not is_self_contained(kind := transformers.CONFIG_MAPPING[name]):
+        raise UserError(f"transformers {transformers.__version__} has no vision model {name!r}. {cure}")
+    if unknown := sorted(settings.keys() - own_settings(kind()).keys()):
+        raise UserError(f"The {name} of transformers {transformers.__version__} has no {some_of(unknown)}. {cure}")
+    return kind(**settings)
+
+
+def _set_shift(layer: Any, shift: int, grid: Sequence[int]) -> None:
+    """Swin's own method would let one small image change the layer for all that follow. A smaller grid is padded."""
+    layer.shift_size = shift if min(grid) > layer.window_size else 0
+
+
+def _antialiased(embeddings: nn.Module, *arguments: object, **keywords: object) -> Tensor:
+    with _Antialiasing():
+        return type(embeddings).interpolate_pos_encoding(embeddings, *arguments, **keywords)  # type: ignore[attr-defined]
+
+
+class _Antialiasing(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[object] = (), kwargs: dict[str, object] | None = None
+    ) -> object:
+        return func(*args, **(kwargs or {}) | ({"antialias": True} if func is F.interpolate else {}))
