@@ -15,6 +15,7 @@ from ge2ae.utils.errors import UserError, some_of
 
 #: Of the scored images. Public sets have a few, and must still be usable.
 MOST_DUPLICATES = 0.05
+ONE_LABEL = "List each image once, since multi-label classification is not supported."
 NO_DATA = re.compile(
     r"(readme|licen[cs]e|citation)(\.\w+)?\.(txt|md|cff)|readme|licen[cs]e|thumbs\.db|desktop\.ini|synthetic\.txt"
 )
@@ -137,11 +138,11 @@ def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Fo
         if index >= training and scores_training_split(dataset):
             return
         name = _relative(sample["img_path"], dataset)
-        first = index if "rgb" in sample else first_of.setdefault(name, index)
+        first = index if "rgb" in sample or "member" in sample else first_of.setdefault(name, index)
         if first < training <= index:
             conflicts.add("{} images are both trained on and scored: {}. List each image once.", name)
         elif _label(dataset.samples[first]) != _label(sample):
-            conflicts.add("{} images are listed twice with different labels: {}. List each image once.", name)
+            conflicts.add("{} images are listed twice with different labels: {}. " + ONE_LABEL, name)
         elif first != index:
             remarks.add("{} images are listed more than once in one split, and count each time: {}.", name)
         elif sample.get("gt_label") != dataset.samples[group[0]].get("gt_label"):
@@ -149,7 +150,7 @@ def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Fo
 
 
 def _label(sample: Sample) -> object:
-    return {key: value for key, value in sample.items() if key not in ("img_path", "img_id", "rgb")}
+    return {key: value for key, value in sample.items() if key not in ("img_path", "img_id", "rgb", "member")}
 
 
 def _relative(path: str, dataset: Dataset) -> str:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ge2ae.data.images import peak_and_transparency
+from ge2ae.data.images import ImageBytes, peak_and_transparency
+from ge2ae.data.members import Member
 from ge2ae.utils.console import Progress, log, tracked
 from ge2ae.utils.errors import UserError, some_of
 from ge2ae.utils.locks import lock
@@ -47,10 +48,16 @@ def file_facts(root: Path, paths: Sequence[str]) -> np.ndarray:
             log(f"Name another folder in the variable {CACHE_VARIABLE}.")
         known = _load(cache)
         for rows in _read_in_batches(facts, _recall(facts, known), paths):
-            known = _merged(known, rows[_has_settled(rows, started)])
+            known = _merged(known, rows[has_settled(rows["ctime"], started)])
             with suppress(OSError, UserError), atomic_path(cache) as partial, partial.open("wb") as file:
                 np.savez(file, facts=known)
     return facts
+
+
+def member_facts(members: Sequence[Member]) -> np.ndarray:
+    """As `file_facts`. A shard's index has them, and a member's place stands for its path."""
+    rows = ((n, m.size, 0, 0, m.digest, m.peak, m.transparent) for n, m in enumerate(members))
+    return np.fromiter(rows, FACTS, len(members))
 
 
 def _stamps(paths: Sequence[str]) -> Iterator[tuple[int, ...]]:
@@ -104,14 +111,19 @@ def _content(path: str) -> tuple[int, int, bool]:
             content = file.read()
     except OSError:  # Training may skip it, and evaluation names it.
         return UNREAD, 0, False
+    return content_facts(content)
+
+
+def content_facts(content: bytes) -> tuple[int, int, bool]:
+    """A row of `CONTENT`."""
     is_jpeg = content.startswith(b"\xff\xd8")
-    return digest_of(content), *((0, False) if is_jpeg else peak_and_transparency(path))
+    return digest_of(content), *((0, False) if is_jpeg else peak_and_transparency(ImageBytes(content)))
 
 
-def _has_settled(rows: np.ndarray, started: int) -> np.ndarray:
+def has_settled(ctime: np.ndarray | int, started: int) -> np.ndarray:
     """A file that was written within one tick of its file system's clock could change again with the same times."""
-    tick = np.where(rows["ctime"] % SECOND, SECOND // 50, 2 * SECOND)
-    return np.abs(started - rows["ctime"]) > tick
+    tick = np.where(ctime % SECOND, SECOND // 50, 2 * SECOND)
+    return np.abs(started - ctime) > tick
 
 
 def _merged(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -119,10 +131,13 @@ def _merged(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return both[np.unique(both["path"], return_index=True)[1]]
 
 
-def _cache_file(root: Path) -> Path:
+def cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ge2ae")
-    folder = Path(os.path.expanduser(os.environ.get(CACHE_VARIABLE) or usual))  # noqa: PTH111 (a user may have no home)
-    return folder / "contents-v1" / f"{digest_of(os.fsencode(root)):016x}.npz"
+    return Path(os.path.expanduser(os.environ.get(CACHE_VARIABLE) or usual))  # noqa: PTH111 (a user may have no home)
+
+
+def _cache_file(root: Path) -> Path:
+    return cache_folder() / "contents-v1" / f"{digest_of(os.fsencode(root)):016x}.npz"
 
 
 def _load(cache: Path) -> np.ndarray:

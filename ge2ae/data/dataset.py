@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ge2ae.data.contents import digest_of, file_facts
+from ge2ae.data.contents import digest_of, file_facts, member_facts
 from ge2ae.data.decoding import choose_decoding
 from ge2ae.data.images import Decoding
 from ge2ae.data.options import DataOptions
@@ -61,6 +61,8 @@ class Dataset:
     @cached_property
     def facts(self) -> np.ndarray:
         """Of `files`. Every file must exist."""
+        if self.samples and "member" in self.samples[0]:
+            return member_facts([sample["member"] for sample in self.samples])
         facts = file_facts(self.root, self.files)
         if self.samples and "rgb" in self.samples[0]:
             facts["digest"] = np.fromiter((digest_of(sample["rgb"].data) for sample in self.samples), np.uint64)
@@ -99,6 +101,7 @@ class Dataset:
                 portable = {
                     k: (v.removeprefix(root), next(size_of[k])) if k in size_of else v for k, v in sample.items()
                 }
+                portable.pop("member", None)
                 if portable.pop("rgb", None) is not None:
                     digest.update(sample["rgb"])
                 digest.update(encode(portable).encode())

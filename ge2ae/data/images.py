@@ -1,15 +1,17 @@
 """The one policy by which image and mask files become arrays. Pillow decides what a file is."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ge2ae.data.members import read_member
 from ge2ae.data.samples import Sample
 from ge2ae.utils.errors import UnreadableImage, UserError
 from ge2ae.utils.limits import MOST_PIXELS
@@ -32,7 +34,21 @@ class Decoding:
 USUAL_DECODING = Decoding()
 
 
-def read_image(path: ImageInput, decoding: Decoding = USUAL_DECODING) -> Image.Image:
+@dataclass(frozen=True)
+class ImageBytes:
+    """The content of a file that lies inside another."""
+
+    content: bytes
+    name: str = ""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = ImageInput | ImageBytes
+
+
+def read_image(path: Source, decoding: Decoding = USUAL_DECODING) -> Image.Image:
     """8-bit RGB, turned upright by its EXIF tag. A Pillow image is read as its file would be, and left as it is."""
     with _opened(path) as opened:
         image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
@@ -70,14 +86,17 @@ def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]
 def sample_image(sample: Sample) -> Image.Image:
     if "rgb" in sample:
         return Image.fromarray(sample["rgb"])
-    return read_image(sample["img_path"], sample.get("decoding", USUAL_DECODING))
+    source = sample["img_path"]
+    if "member" in sample:  # In training, the sampler has read it.
+        source = ImageBytes(sample.get("content") or read_member(sample["member"]), source)
+    return read_image(source, sample.get("decoding", USUAL_DECODING))
 
 
 def sample_rgb(sample: Sample) -> np.ndarray:
     return sample["rgb"] if "rgb" in sample else np.asarray(sample_image(sample))
 
 
-def peak_and_transparency(path: ImageInput) -> tuple[int, bool]:
+def peak_and_transparency(path: Source) -> tuple[int, bool]:
     """The highest value of a 16-bit image, or else 0, and whether a ground shows through. Most need no decoding."""
     with suppress(UnreadableImage), _opened(path) as image:
         if not _is_deep(image):
@@ -136,19 +155,23 @@ def _lossy_mask(path: str) -> UserError:
 
 
 @contextmanager
-def _opened(path: ImageInput) -> Iterator[Image.Image]:
+def _opened(path: Source) -> Iterator[Image.Image]:
     try:
         if isinstance(path, Image.Image):
             yield path.copy()
             return
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tag turns.
-        with Path(path).open("rb") as file, Image.open(file) as image:
+        with _binary(path) as file, Image.open(file) as image:
             if image.width * image.height > MOST_PIXELS:  # Some libraries switch Pillow's own limit off.
                 raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
             yield image
     except Exception as error:  # Pillow's decoders raise errors of a dozen kinds on a damaged file.
         cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise UnreadableImage(f"The image {path} cannot be read ({cause}). Replace or remove it.") from error
+
+
+def _binary(path: str | os.PathLike[str] | ImageBytes) -> BinaryIO:
+    return io.BytesIO(path.content) if isinstance(path, ImageBytes) else Path(path).open("rb")
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -174,18 +197,19 @@ def _is_deep(image: Any) -> bool:
     return arguments in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65_535))
 
 
-def _deep_values(image: Image.Image, path: ImageInput) -> np.ndarray:
+def _deep_values(image: Image.Image, path: Source) -> np.ndarray:
     """(H, W), or (H, W, RGB) with or without alpha."""
     if _is_grey_16(image):
         return np.asarray(_upright(image))
     import cv2  # Pillow would keep only the high byte of each colour.
 
     assert not isinstance(path, Image.Image)
-    stored: Any = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    with _binary(path) as file:
+        stored: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     return stored[..., [2, 1, 0, 3][: stored.shape[2]]]
 
 
-def _eight_bits(image: Image.Image, path: ImageInput, bits: int) -> Image.Image:
+def _eight_bits(image: Image.Image, path: Source, bits: int) -> Image.Image:
     values = _deep_values(image, path)
     shifts = bits - 8 if values.ndim == 2 else np.array([bits - 8] * 3 + [8], np.uint8)[: values.shape[2]]
     reduced = Image.fromarray(np.minimum(values >> shifts, 255).astype(np.uint8))

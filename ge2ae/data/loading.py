@@ -16,6 +16,7 @@ from ge2ae.data.images import sample_rgb
 from ge2ae.data.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.seeding import SeededIndex, seed_host
+from ge2ae.data.shard_order import Blocks
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.utils.errors import UnreadableImage, UserError
 from ge2ae.utils.limits import most_skipped_images
@@ -50,6 +51,9 @@ class Ge2AEDataset(BaseDataset):
         self.mask_classes, self.decoding = dataset.mask_classes, dataset.decoding
         self.ignored_label = ignored_label(len(dataset.classes))
         self.data_list = list(evenly_spaced(chosen.samples, limit))
+        members = [sample["member"] for sample in self.data_list if "member" in sample]
+        #: By these, the sampler shuffles shards and reads them.
+        self.blocks, self.read_ahead = Blocks(members) if members else None, dict[int, bytes]()
         self.full_init()
         #: In memory that the loader's workers share.
         self.unreadable = torch.zeros(len(self), dtype=torch.bool).share_memory_()
@@ -58,6 +62,7 @@ class Ge2AEDataset(BaseDataset):
         """In training, the next image stands in for one that cannot be read. Evaluation never skips."""
         if isinstance(index, SeededIndex):
             seed_host(index.seed, index.position)
+            self.read_ahead = {index.sample: index.content} if index.content else {}
             index = index.sample
         try:
             return super().__getitem__(index)
@@ -91,7 +96,8 @@ class Ge2AEDataset(BaseDataset):
 
     def prepare_data(self, idx: int) -> dict[str, object]:
         of_masks = {"mask_classes": self.mask_classes, "ignored_label": self.ignored_label}
-        return self.pipeline({**self.get_data_info(idx), **of_masks})
+        content = {"content": self.read_ahead.pop(idx)} if idx in self.read_ahead else {}
+        return self.pipeline({**self.get_data_info(idx), **of_masks, **content})
 
 
 class LoadImage(BaseTransform):

@@ -42,6 +42,10 @@ class DataOptions:
     #: For masks in colour: the file that gives each class its colour, and whether any other colour is unlabelled.
     colour_table: str | None = None
     ignore_other_colours: bool | None = None
+    #: Where a shard has several images for a sample: the column, or the members' extension.
+    image_column: str | None = None
+    #: A label such as `cat|dog` is one class.
+    single_label: bool | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
@@ -149,11 +153,12 @@ def _share(name: str, value: object) -> float:
 
 PARSERS: dict[str, Callable[[str, object], Any]] = {
     **dict.fromkeys(("train_split", "eval_split", "label_column", "split_column", "colour_table"), _text),
+    "image_column": _text,
     "hold_out": _hold_out,
     "classes": _classes,
     "ignore_index": _values,
     "labels_from": _items,
-    **dict.fromkeys(("keep_masks", "ignore_other_colours"), _switch),
+    **dict.fromkeys(("keep_masks", "ignore_other_colours", "single_label"), _switch),
     "mask_values": _one_of([AS_STORED], repr(AS_STORED)),
     "bits": _one_of(range(8, 17), "a number from 8 to 16"),
     "background": _one_of([*range(256), NO_BACKGROUND], "a grey from 0 to 255, or 'none'"),

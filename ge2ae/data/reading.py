@@ -90,7 +90,9 @@ def _labelled_training_split(root: Path, options: DataOptions) -> Dataset | None
     for labels in (*added, "instances", "masks", "classes", "boxes"):
         with suppress(UserError):
             train = _read(labels, root, options).train
-            images = [{key: sample[key] for key in sample.keys() & {"img_path", "rgb"}} for sample in train.samples]
+            images = [
+                {key: sample[key] for key in sample.keys() & {"img_path", "rgb", "member"}} for sample in train.samples
+            ]
             note = f"Only the split {train.name!r} is used, without the images that a task holds out."
             return Dataset(root, (), Split(train.name, images), notes=(note,), options=options) if images else None
     return None

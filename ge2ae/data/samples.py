@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 #: What OpenMMLab's transforms take: `img_path`, and labels such as `gt_label`, `instances` or `seg_map_path`.
-#: A key that ends in `_path` names a file. An image that has no file of its own comes as the array `rgb`.
+#: A key that ends in `_path` names a file. An image without a file is the array `rgb`, or a shard's `member`.
 Sample = dict[str, Any]
 
 #: What ties a task to the layouts that it reads: one of `OWN_LABELS`, or a plug-in's own.

@@ -14,6 +14,8 @@ class SeededIndex(NamedTuple):
     sample: int
     seed: int
     position: int
+    #: The image's bytes, if it lies in a shard.
+    content: bytes | None = None
 
 
 def seed_host(*numbers: int) -> int:

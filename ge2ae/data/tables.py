@@ -1,8 +1,10 @@
-"""A CSV or TSV file of images and labels, as spreadsheets and scripts write it."""
+"""A CSV, TSV or JSON Lines file of images and labels, as spreadsheets and scripts write it."""
 
 import csv
 import io
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,8 +45,7 @@ class Table:
 def read_table(path: Path, options: DataOptions) -> Table | None:
     """The delimiter is the one under which a header appears. With no header, a line is a path and a label."""
     text = read_annotations(path).decode("utf-8-sig", "replace")  # Only the cells in use must be sound.
-    for delimiter in DELIMITERS:
-        lines = _lines(text, delimiter, path)
+    for delimiter, lines in _readings(text, path):
         for index, (_, cells) in enumerate(lines[:LINES_BEFORE_HEADER]):
             if columns := _columns(cells, lines[index + 1 :], path, options):
                 rows = [_row(path, line, columns, len(cells), delimiter) for line in lines[index + 1 :]]
@@ -52,6 +53,44 @@ def read_table(path: Path, options: DataOptions) -> Table | None:
             if index == 0 and len(cells) == 2 and _is_image(cells[0]):
                 return Table(path, [_row(path, line, {"path": 0, "label": 1}, 2, delimiter) for line in lines])
     return None
+
+
+def one_hot_columns(path: Path) -> list[str]:
+    """Of a table with a column of 0 and 1 for each class: the classes of the first image that has several."""
+    for _, lines in _readings(read_annotations(path).decode("utf-8-sig", "replace"), path):
+        header, *rows = [cells for _, cells in lines] or [[]]
+        if set(map(plain_header, header)) & set(COLUMNS["path"]):
+            columns = zip(header, zip(*rows, strict=False), strict=False)
+            flags = {name: cells for name, cells in columns if set(cells) <= {"0", "1", "0.0", "1.0", "-1", "-1.0", ""}}
+            marked = ([name for name, cells in flags.items() if cells[row][:1] == "1"] for row in range(len(rows)))
+            return next((names for names in marked if len(names) > 1), [])
+    return []
+
+
+def _readings(text: str, path: Path) -> Iterator[tuple[str, list[Line]]]:
+    if path.suffix.lower() == ".jsonl":
+        return iter([("\0", _json_lines(text, path))])
+    return ((delimiter, _lines(text, delimiter, path)) for delimiter in DELIMITERS)
+
+
+def _json_lines(text: str, path: Path) -> list[Line]:
+    """As a table whose header is all the keys."""
+    rows = {}
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        try:
+            rows |= {number: dict(json.loads(line).items())} if line.strip() else {}
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise UserError(
+                f"Line {number} of {path} is not a JSON object ({error}). Write one on each line."
+            ) from error
+    header = list(dict.fromkeys(key for row in rows.values() for key in row))
+    return [(0, header), *((number, [_as_cell(row.get(key)) for key in header]) for number, row in rows.items())]
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        return _as_cell(value[0])
+    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
 
 
 def _lines(text: str, delimiter: str, path: Path) -> list[Line]:
@@ -68,9 +107,9 @@ def _lines(text: str, delimiter: str, path: Path) -> list[Line]:
 
 
 def _columns(header: list[str], body: list[Line], path: Path, options: DataOptions) -> dict[str, int] | None:
-    names = [_plain(cell) for cell in header]
+    names = [plain_header(cell) for cell in header]
     given = {"label": options.label_column, "split": options.split_column}
-    wanted = COLUMNS | {role: (_plain(name),) for role, name in given.items() if name}
+    wanted = COLUMNS | {role: (plain_header(name),) for role, name in given.items() if name}
     found = {role: [names.index(name) for name in known if name in names] for role, known in wanted.items()}
     if not found["path"] or not found["label"]:
         return None
@@ -108,14 +147,14 @@ def _left_over(path: Path, before: list[Line], header: list[str], columns: dict[
     if skipped := [number for number, cells in before if any(map(_is_image, cells))]:
         notes.append(f"These lines of {path.name} come before its header, and are not used: {some_of(skipped)}.")
     unused = [repr(name) for place, name in enumerate(header) if name and place not in columns.values()]
-    if unused or ("split" in columns and _plain(header[columns["split"]]) not in COLUMNS["split"]):
+    if unused or ("split" in columns and plain_header(header[columns["split"]]) not in COLUMNS["split"]):
         roles = ", ".join(f"the {role} from {header[place]!r}" for role, place in columns.items())
         rest = f" Columns not used: {some_of(unused)}." if unused else ""
         notes.append(f"{path.name} gives {roles} (set by --data-option label_column=NAME, split_column=NAME).{rest}")
     return tuple(notes)
 
 
-def _plain(header: str) -> str:
+def plain_header(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 

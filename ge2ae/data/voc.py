@@ -17,7 +17,7 @@ DETECTION, SEGMENTATION = "Main", "Segmentation"
 
 def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Path]]:
     """The lists of each split. With several years, a split is named as `VOC2007/test`, and commas join several."""
-    years = {folder: found for folder in _years(root) if (found := _lists(folder, task))}
+    years = {folder: lists for folder in _years(root) if (lists := _lists(folder, task))}
     if len(years) < 2:
         found = {path.stem: [path] for paths in years.values() for path in paths}
         if BOTH in found and "train" not in found and not options.train_split:

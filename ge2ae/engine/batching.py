@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
+from typing import Any
 
 import numpy as np
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
 from ge2ae.data.seeding import SeededIndex
+from ge2ae.data.shard_order import Blocks
 from ge2ae.utils.errors import UserError
 
 
@@ -52,6 +54,9 @@ class WholeBatchSampler(Sampler[SeededIndex]):
     def __init__(self, dataset: Sized, effective_batch_size: int, seed: int, endless: bool = False) -> None:
         self.size, self.seed, self.endless = len(dataset), seed, endless
         self.epoch_size = self.size if endless else math.ceil(self.size / effective_batch_size) * effective_batch_size
+        self.dataset: Any = dataset
+        self.blocks: Blocks | None = getattr(dataset, "blocks", None)
+        self.batch_size = effective_batch_size
         self.rank, self.world_size = get_dist_info()
         self.epoch = 0
         #: How much of the stream the run had used when it was resumed.
@@ -66,7 +71,19 @@ class WholeBatchSampler(Sampler[SeededIndex]):
     def __iter__(self) -> Iterator[SeededIndex]:
         first = max(self.epoch * self.epoch_size, self.drawn) + self.rank
         for epoch in count(first // self.epoch_size) if self.endless else [self.epoch]:
-            order, start = np.random.default_rng([self.seed, epoch]).permutation(self.size), epoch * self.epoch_size
-            for position in range(first, start + self.epoch_size, self.world_size):
-                first = position + self.world_size
-                yield SeededIndex(int(order[(position - start) % self.size]), self.seed, position)
+            start = epoch * self.epoch_size
+            positions = range(first, start + self.epoch_size, self.world_size)
+            samples = self._order(epoch)[np.arange(first - start, self.epoch_size, self.world_size) % self.size]
+            first += len(positions) * self.world_size
+            for sample, position, content in zip(samples, positions, self._contents(samples), strict=True):
+                yield SeededIndex(int(sample), self.seed, position, content)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        generator = np.random.default_rng([self.seed, epoch])
+        return self.blocks.shuffled(generator, self.batch_size) if self.blocks else generator.permutation(self.size)
+
+    def _contents(self, samples: np.ndarray) -> Iterator[bytes | None]:
+        """Shards are read here and not in the workers, each of which would read every block for its part of it."""
+        if self.blocks is None:
+            return repeat(None, len(samples))
+        return self.blocks.contents(samples, lambda sample: self.dataset.get_data_info(sample)["member"])

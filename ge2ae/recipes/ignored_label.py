@@ -15,7 +15,7 @@ HEAD = re.compile(r"model\.(decode|auxiliary)_head(\.\d+)?")
 
 
 def ignored_label_keys(config: dict[str, Any], class_count: int) -> dict[str, int]:
-    label, flat, found = ignored_label(class_count), dict(leaves(config)), {}
+    label, flat, found = ignored_label(class_count), dict(leaves(config)), dict[str, int]()
     if label == IGNORED:
         return {}
     for path, kind in ((key.removesuffix(".type"), value) for key, value in flat.items() if key.endswith(".type")):

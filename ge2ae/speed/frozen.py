@@ -15,6 +15,7 @@ import torch
 
 from ge2ae.data import synthetic
 from ge2ae.data.images import sample_image
+from ge2ae.data.members import read_member
 from ge2ae.data.options import check_data, dataset_name
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
@@ -120,6 +121,8 @@ def _copied(data: Path, images: int, folder: Path) -> Path:
             path = folder / name / f"{sample['gt_label']:06}" / str(number)
             if "rgb" in sample:
                 sample_image(sample).save(path.with_suffix(".png"))
+            elif "member" in sample:  # Pillow goes by the content, and not the suffix.
+                path.with_suffix(".jpg").write_bytes(read_member(sample["member"]))
             else:
                 path.with_suffix(Path(sample["img_path"]).suffix).symlink_to(sample["img_path"])
     return folder

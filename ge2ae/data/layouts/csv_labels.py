@@ -12,6 +12,7 @@ from unicodedata import normalize
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.layouts import class_folders
 from ge2ae.data.listing import IMAGE_SUFFIXES, list_tables, unread_tables
+from ge2ae.data.multi_label import check_single_labels, multi_label_error
 from ge2ae.data.options import FOLDERS, DataOptions
 from ge2ae.data.splits import (
     SPLIT_NAMES,
@@ -21,7 +22,7 @@ from ge2ae.data.splits import (
     number_classes,
     read_splits,
 )
-from ge2ae.data.tables import COLUMNS, DELIMITERS, LINES_BEFORE_HEADER, Row, Table, read_table
+from ge2ae.data.tables import COLUMNS, DELIMITERS, LINES_BEFORE_HEADER, Row, Table, one_hot_columns, read_table
 from ge2ae.utils.errors import UserError, some_of
 
 __all__ = ["COLUMNS", "DELIMITERS", "LAYOUT", "LINES_BEFORE_HEADER", "Row", "read"]
@@ -31,12 +32,25 @@ OUTPUT_WORDS = re.compile(r"pred(s|icted|ictions?)?|submissions?|results?|output
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    files = [path for path in list_tables(root) if options.allows_labels_from(path, root)]
+    return read_tables(root, list_tables(root), options)
+
+
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
+    """Pre-training does not mind how many labels an image has."""
+    return read_tables(root, list_tables(root), options, checks_labels=False)
+
+
+def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labels: bool = True) -> Dataset | None:
+    """A table in a folder below `root` labels the images of that folder, which is a split."""
+    files = [path for path in files if options.allows_labels_from(path, root)]
     found = {path: read_table(path, options) for path in files}
     tables = [table for table in found.values() if table]
     if not tables:
+        for path in files if checks_labels else ():
+            if (names := one_hot_columns(path)) and not class_folders_in(root, options):
+                raise multi_label_error(f"An image in {path} has the labels {some_of(names)}")
         return None
-    folders = None if options.labels_from else _class_folders(root, options)
+    folders = None if options.labels_from else class_folders_in(root, options)
     if not options.labels_from:
         inputs = [table for table in tables if not any(map(OUTPUT_WORDS.fullmatch, _words(table.path)))]
         if not (tables := inputs if inputs or folders else tables):
@@ -45,7 +59,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         raise UserError(
             f"{tables[0].path} has no column {options.split_column!r}. Set split_column to one that it has."
         )
-    splits, used = _rows_by_split(tables), dict[Path, Table]()
+    splits, used = _rows_by_split(tables, root), dict[Path, Table]()
 
     def samples(name: str) -> list[Sample]:
         sources = {table.path: table for table, _ in splits[name]}
@@ -58,6 +72,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return _samples(splits[name], name, root)
 
     train, evaluation = read_splits({name: name for name in splits}, options, samples)
+    if checks_labels:
+        check_single_labels({sample["gt_label"] for sample in (*train.samples, *evaluation.samples)}, root, options)
     if not options.labels_from:
         check_labels_follow_folders(train, evaluation, list(used), root)
     classes = number_classes(train, evaluation, root)
@@ -72,10 +88,12 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     return Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(used))
 
 
-def _rows_by_split(tables: list[Table]) -> dict[str, list[tuple[Table, Row]]]:
+def _rows_by_split(tables: list[Table], root: Path) -> dict[str, list[tuple[Table, Row]]]:
     splits = defaultdict(list)
     for table in tables:
-        for (number, cells), place in zip(table.rows, _splits_by_place(table), strict=True):
+        is_in_split = table.path.parent != root
+        places = [table.path.parent.name] * len(table.rows) if is_in_split else _splits_by_place(table)
+        for (number, cells), place in zip(table.rows, places, strict=True):
             if cells.get("split") == "":
                 raise UserError(f"Line {number} of {table.path} has no split. Fill it in.")
             splits[cells.get("split", place).lower()].append((table, (number, cells)))
@@ -125,8 +143,12 @@ def _samples(rows: list[tuple[Table, Row]], split: str, root: Path) -> list[Samp
         if not cells["label"]:
             raise UserError(f"{where} has no label. Fill it in, or remove the line.")
         folders = [*shared[:1], *own, *shared[1:]] if re.search(r"[/\\]", name) else [*own, *shared]
-        if (path := _find(name, folders) or _find(name, last_resort())) is None:
-            raise UserError(f"{where} names the image {name!r}, which is not there. Give its path from {root}.")
+        if (base := table.path.parent) == root:
+            path = _find(name, folders) or _find(name, last_resort())
+        else:
+            path = _find(name, [base]) or _find(name, [root])
+        if path is None:
+            raise UserError(f"{where} names the image {name!r}, which is not there. Give its path from {base}.")
         samples.append({"img_path": path, "gt_label": normalize("NFC", " ".join(cells["label"].split()))})
     return samples
 
@@ -139,7 +161,7 @@ def _find(name: str, folders: list[Path]) -> str | None:
     return next((str(path) for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (`Path` raises on a long name)
 
 
-def _class_folders(root: Path, options: DataOptions) -> Dataset | None:
+def class_folders_in(root: Path, options: DataOptions) -> Dataset | None:
     with suppress(UserError):
         if (dataset := class_folders.read(root, options)) and len(dataset.classes) > 1:
             return dataset
@@ -153,10 +175,13 @@ def _compare_with_folders(listed: Dataset, folders: Dataset, tables: list[Table]
     label_of = {s["img_path"]: listed.classes[s["gt_label"]] for s in listed.samples if s["img_path"] in folder_of}
     pairs = {(folder_of[path], label) for path, label in label_of.items()}
     is_aligned = len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs})
-    names_splits = any(table.has_split_column or _split_named(table.path) in SPLIT_NAMES for table in tables)
+    names_splits = any(
+        table.has_split_column or _split_named(table.path) in SPLIT_NAMES or table.path.parent != listed.root
+        for table in tables
+    )
     has_both = bool(listed.train.samples) and not is_held_out(listed.eval)
     are_split = not is_held_out(folders.eval) and bool(folders.train.samples)
-    is_partial, files = len(label_of) < len(folder_of), [table.path.name for table in tables]
+    is_partial, files = len(label_of) < len(folder_of), [str(t.path.relative_to(listed.root)) for t in tables]
     cure = f"--data-option labels_from={FOLDERS} or labels_from={','.join(files)}"
 
     if not pairs:
@@ -177,4 +202,9 @@ def _compare_with_folders(listed: Dataset, folders: Dataset, tables: list[Table]
     raise UserError(f"{listed.root} has class folders, and {some_of(files)} {problem}. Choose with {cure}.")
 
 
-LAYOUT = Layout("classes", "train.csv and val.csv, or one .csv, with the columns path and label", read)
+LAYOUT = Layout(
+    "classes",
+    "train.csv and val.csv, or one .csv, with the columns path and label",
+    read,
+    training_images=training_images,
+)

@@ -8,6 +8,7 @@ from ge2ae.data.dataset import Dataset, Layout, Split, all_layouts
 from ge2ae.data.listing import images_and_masks, itself_or_inside, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
+from ge2ae.data.shard_names import find_shards
 from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, bare_name, choose_split, is_held_out, unlabelled_split
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.plugins import passed_over_if_broken
@@ -19,12 +20,14 @@ TAKE_ALL = "For every image, add --data-option train_split=all."
 def read(root: Path, options: DataOptions) -> Dataset | None:
     photographs, notes, takes_all = Photographs(options), [], options.train_split == "all"
     folder = None if takes_all else _train_folder(root, options)
-    listed = None if takes_all else _listed(root, options, folder)
-    if takes_all:
+    takes_files = takes_all and not find_shards(root, (".parquet", ".tar"), options)
+    listed = None if takes_files else _listed(root, options, folder)
+    if takes_all and not listed:
         train = unlabelled_split("all", _images_in(root, photographs))
     elif folder or listed:
         train = _training_split(folder, listed, photographs)
-        notes.append(f"Only the split {train.name!r} is used. {TAKE_ALL}")
+        notes += [f"Only the split {train.name!r} is used. {TAKE_ALL}"] * (train.name != "all")
+        notes += listed.notes if listed and not listed.eval else ()
     elif options.train_split:
         raise UserError(f"{root} has no folder {options.train_split!r}. Set train_split to one, or to 'all'.")
     else:

@@ -47,7 +47,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         raise UserError(f"{root} has no lists in ImageSets/{voc.SEGMENTATION}/. Add train.txt and val.txt.")
     usual = _usual_table(root, [sample["img_path"] for split in splits for sample in split.samples[:1]])
     dataset = segmentation_dataset(root, splits, options, usual)
-    files += filter(None, [usual and usual.path])
+    files += [usual.path] if usual and usual.path else []
     return replace(dataset, notes=(*dataset.notes, *images.notes()), label_files=(*files, *dataset.label_files))
 
 

@@ -1,0 +1,44 @@
+"""Hugging Face's `imagefolder`: a `metadata.csv` or `metadata.jsonl` that labels the images beside it."""
+
+from pathlib import Path
+
+from ge2ae.data.dataset import Dataset, Layout
+from ge2ae.data.layouts import csv_labels
+from ge2ae.data.listing import itself_or_inside, subfolders
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import SPLIT_NAMES, bare_name
+
+NAMES = ("metadata.csv", "metadata.jsonl")
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    """A `metadata.csv` at the top is a table like any other."""
+    folders = [folder for parent in itself_or_inside(root, ["data"]) for folder in subfolders(parent)]
+    splits = [
+        f for f in folders if bare_name(f.name) in SPLIT_NAMES or f.name in (options.train_split, options.eval_split)
+    ]
+    files = [root / NAMES[1], *(folder / name for folder in splits for name in NAMES)]
+    dataset = csv_labels.read_tables(root, [path for path in files if path.is_file()], options)
+    folders_too = dataset and not options.labels_from and csv_labels.class_folders_in(root, options)
+    if dataset and folders_too and _by_class(dataset) == _by_class(folders_too):
+        return None
+    return dataset
+
+
+def _by_class(dataset: Dataset) -> list[set[frozenset[str]]]:
+    """The images of each class in each split, whatever the classes are called."""
+    splits = []
+    for split in dataset.splits:
+        images: dict[int, set[str]] = {}
+        for sample in split.samples:
+            images.setdefault(sample["gt_label"], set()).add(sample["img_path"])
+        splits.append(set(map(frozenset, images.values())))
+    return splits
+
+
+LAYOUT = Layout(
+    "classes",
+    "imagefolder: train/ and test/, each with a metadata.csv or metadata.jsonl of file_name and label",
+    read,
+    training_images=lambda root, options: None,  # The folders alone tell the splits.
+)

@@ -1,0 +1,82 @@
+"""Parquet files with the images inside them, as the Hugging Face hub serves a data set."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ge2ae.data.members import image_bytes
+from ge2ae.data.options import DataOptions
+from ge2ae.data.shard_index import Entry, ShardIndex, as_label
+from ge2ae.data.shards import ShardFormat
+from ge2ae.data.tables import COLUMNS, plain_header
+from ge2ae.utils.errors import UserError, some_of
+
+
+def scan(path: Path, options: DataOptions) -> ShardIndex:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            return _index(file, path, options)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        cure = "Download it again. After git clone, run git lfs pull."
+        raise UserError(f"{path} is no whole Parquet file ({error}). {cure}") from error
+
+
+def _index(file: Any, path: Path, options: DataOptions) -> ShardIndex:
+    schema = file.schema_arrow
+    if not (column := _image_column(schema, path, options)):
+        return ShardIndex([])
+    names = _class_names(schema)
+    usual = [name for known in COLUMNS["label"] for name in schema.names if plain_header(name) == known]
+    found = (
+        [name for name in schema.names if name == options.label_column]
+        if options.label_column
+        else usual[:1] or [*names]
+    )
+    label_column = found[0] if len(found) == 1 else None
+    index = ShardIndex([], column, names.get(label_column or "", []), f"the column {label_column!r}")
+    index.unused = [repr(name) for name in schema.names if name not in (column, label_column)]
+    if not label_column:
+        problem = "several columns of labels" if found else f"no column {options.label_column or 'label'!r}"
+        cure = f"Name one of {some_of(index.unused, 10)} with --data-option label_column=NAME."
+        index.label_problem = f"{path} has {problem}. {cure if index.unused else 'It serves only pre-training.'}"
+    for group in range(file.num_row_groups):
+        images = image_bytes(file, column, group)
+        labels = file.read_row_group(group, [label_column], use_threads=False).column(0) if label_column else None
+        if images.null_count == len(images) > 0:
+            raise UserError(f"{path} holds the paths of its images, and not their bytes. Write it with them embedded.")
+        for row, (image, label) in enumerate(
+            zip(images, labels.to_pylist() if labels else [None] * len(images), strict=True)
+        ):
+            entry = Entry.of(f"row {len(index.entries)}", as_label(label), group, row, image.as_py() or b"")
+            index.entries.append(entry)
+    return index
+
+
+def _image_column(schema: Any, path: Path, options: DataOptions) -> str | None:
+    import pyarrow as pa
+
+    def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_struct(kind):
+            return kind.get_field_index("bytes") >= 0
+        return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+    found = [field.name for field in schema if holds_bytes(field.type)]
+    if options.image_column in found or (len(found) < 2 and not (found and options.image_column)):
+        return options.image_column if options.image_column in found else next(iter(found), None)
+    raise UserError(f"{path} has images in {some_of(map(repr, found))}. Name one with --data-option image_column=NAME.")
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Of each `ClassLabel` column, as Hugging Face's `datasets` keeps them in the schema."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        labelled = {name: each for name, each in features.items() if isinstance(each, dict) and "names" in each}
+        return {name: list(map(str, each["names"])) for name, each in labelled.items() if name in schema.names}
+    return {}
+
+
+LAYOUT = ShardFormat((".parquet",), scan).layout("Parquet: train-*.parquet and validation-*.parquet, as on the hub")

@@ -1,0 +1,41 @@
+"""Tiny ImageNet (Le and Yang, 2015), whose validation images have their labels in a list."""
+
+from pathlib import Path
+
+from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.listing import itself_or_inside, list_images, subfolders, text_lines
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import number_classes, read_splits
+from ge2ae.utils.errors import UserError, some_of
+
+FOLDER, LABELS = "tiny-imagenet-200", "val_annotations.txt"
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    folder = itself_or_inside(root, [FOLDER])[-1]
+    labels, images = folder / "val" / LABELS, folder / "val" / "images"
+    if not (labels.is_file() and images.is_dir() and options.allows_labels_from(labels, root)):
+        return None
+    if not (scored := list_images(images)):  # They have been sorted into class folders.
+        return None
+
+    def samples(split: str) -> list[Sample]:
+        if split == "val":
+            return _labelled(scored, labels)
+        return [{"img_path": path, "gt_label": f.name} for f in subfolders(folder / split) for path in list_images(f)]
+
+    splits = read_splits({name: name for name in ("train", "val") if (folder / name).is_dir()}, options, samples)
+    return Dataset(root, number_classes(*splits, root), *splits, label_files=(labels,))
+
+
+def _labelled(images: list[str], path: Path) -> list[Sample]:
+    label_of: dict[str, str] = {}
+    for number, cells in enumerate(map(str.split, text_lines(path)), 1):
+        if cells and (len(cells) < 2 or label_of.setdefault(cells[0], cells[1]) != cells[1]):
+            raise UserError(f"Line {number} of {path} does not give its image one class. Unpack {FOLDER}.zip again.")
+    if unmatched := sorted(label_of.keys() ^ {Path(image).name for image in images}):
+        raise UserError(f"{path} and its images differ in {some_of(unmatched, 3)}. Unpack {FOLDER}.zip again.")
+    return [{"img_path": image, "gt_label": label_of[Path(image).name]} for image in images]
+
+
+LAYOUT = Layout("classes", f"Tiny ImageNet: {FOLDER}/, or its train/ and val/ with {LABELS}", read)
