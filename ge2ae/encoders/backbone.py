@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ge2ae.encoders.sources import encoder_in_use
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models import readouts
-from ge2ae.models.architecture import STRIDES, GFNetArchitecture, Grid, TransformersArchitecture, as_grid
+from ge2ae.models.architecture import STRIDES, GFNetArchitecture, Grid, as_grid
 from ge2ae.models.gfnet import GFNet
 from ge2ae.models.own_module import ModuleEncoder
 from ge2ae.models.pyramid import FeaturePyramid
@@ -115,13 +115,12 @@ class Ge2AEBackbone(BaseModule):
     def load_report(self) -> dict[str, Any]:
         """Which tensors came from the encoder, which this task bypasses and adds, and which the import left out."""
         bypassed = [name for name, parameter in self.encoder.named_parameters() if not parameter.requires_grad]
-        architecture = self.encoder.architecture
         return {
             "loaded": len(self.encoder.state_dict()),
             "bypassed": [] if self.frozen else bypassed,
             "added": [name for name, _ in self.readout.named_parameters()],
             **({"left_out": list(self.left_out)} if self.left_out else {}),
-            **({"pooling": architecture.pooling} if isinstance(architecture, TransformersArchitecture) else {}),
+            **(self.encoder.report() if isinstance(self.encoder, TransformersEncoder) else {}),
         }
 
     def layers_above(self, parameter: str) -> int:

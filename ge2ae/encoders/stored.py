@@ -93,7 +93,7 @@ class StoredEncoder:
         """Refuse tensors that are not exactly those of the architecture."""
         # Its releases rename tensors now and then.
         version = self.architecture.version if isinstance(self.architecture, TransformersArchitecture) else None
-        check_tensors(self._blank(), self.tensors, f"{source} (for transformers {version})" if version else source)
+        check_tensors(self._outline(), self.tensors, f"{source} (for transformers {version})" if version else source)
         if (classifier := self.parts.get(CLASSIFIER)) is not None:
             width, count = self.architecture.width, len(classifier.settings["classes"])
             norm = {"fc_norm": nn.LayerNorm(width)} if classifier.settings["output"] == "mean_norm" else {}
@@ -134,7 +134,7 @@ class StoredEncoder:
 
     @cached_property
     def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self._blank().parameters())
+        return sum(parameter.numel() for parameter in self._outline().parameters())
 
     @cached_property
     def content_hash(self) -> str:
@@ -148,6 +148,13 @@ class StoredEncoder:
             digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+    def _outline(self) -> Encoder:
+        """Only its shapes count, so a file that states huge ones is refused before they take any memory."""
+        if not isinstance(self.architecture, TransformersArchitecture):
+            return self._blank()
+        with torch.device("meta"), torch.random.fork_rng(devices=[]):
+            return new_encoder(self.architecture, self.normalization)
 
     def _blank(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         # Initialising a large ViT takes longer than loading it. Others' models compute buffers that no file holds.

@@ -1,5 +1,6 @@
 """How an encoder describes itself, in plain values that an encoder file stores."""
 
+import json
 import math
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar
@@ -226,6 +227,11 @@ class TransformersArchitecture:
         check_sizes(self, self.width, self.prefix_tokens + 1, *self.map_strides, *self.map_widths)
         if self.pooling not in ("mean", "pooler", *(["cls"] if self.prefix_tokens else [])):
             raise UserError(f"transformers' {self.name} has no class token or pooling {self.pooling!r}. Use 'mean'.")
+
+    @property
+    def depth(self) -> int:
+        settings = json.loads(self.settings)
+        return sum(settings.get("depths") or [settings.get("num_hidden_layers") or 0])
 
 
 @dataclass(frozen=True)

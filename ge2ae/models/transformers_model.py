@@ -82,6 +82,10 @@ class TransformersEncoder(Encoder):
         features, stride = self.forward_features(images), self.architecture.map_strides[-1]
         return features if features.ndim == 4 else self._as_map(features, [side // stride for side in images.shape[2:]])
 
+    def report(self) -> dict[str, str]:
+        """For a run's record."""
+        return {"pooling": self.architecture.pooling, "transformers": library().__version__}
+
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters() if UNDECAYED.search(name)}
 
@@ -155,7 +159,10 @@ def _config(architecture: TransformersArchitecture) -> Any:
         raise UserError(f"transformers {transformers.__version__} has no vision model {name!r}. {cure}")
     if unknown := sorted(settings.keys() - own_settings(kind()).keys()):
         raise UserError(f"The {name} of transformers {transformers.__version__} has no {some_of(unknown)}. {cure}")
-    return kind(**settings)
+    try:
+        return kind(**settings)
+    except Exception as error:  # Its checks raise errors of their own kinds.
+        raise UserError(f"transformers {transformers.__version__} refuses the settings ({error}). {cure}") from error
 
 
 def _set_shift(layer: Any, shift: int, grid: Sequence[int]) -> None:

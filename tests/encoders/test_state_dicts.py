@@ -132,6 +132,7 @@ def test_ijepa_has_no_class_token(saved):
         load_encoder(path, key="encoder", pooling="cls")
     backbone = Ge2AEBackbone(f"{path}?key=target_encoder", "cls", frozen=True)
     torch.testing.assert_close(backbone(IMAGES)[0], target(IMAGES))
+    assert backbone.load_report()["left_out"] == ["encoder.*", "predictor.*"]
 
 
 @pytest.mark.parametrize("options", [NO_CLASS_TOKEN, SWIGLU])
@@ -189,6 +190,7 @@ def test_a_published_layout_keeps_its_usual_network_and_lists_the_others(saved, 
     path = saved({"model": model.state_dict(), "model_ema": average.state_dict()})
     assert torch.equal(open_encoder(path).tensors["cls_token"], model.cls_token)
     assert "several encoders: key=model prefix=; key=model_ema prefix=" in capsys.readouterr().err
+    assert open_encoder(path).left_out == ("model_ema.*",)
     with pytest.raises(UserError, match=r"no entry 'ema'\. Its entries are: model, model_ema"):
         load_encoder(path, key="ema")
 

@@ -196,6 +196,9 @@ def test_what_cannot_be_built_here_is_refused_with_the_cause(tmp_path, monkeypat
         load_encoder(source, pooling="cls")
     for changes, message in [
         ({"settings": '{"_attn_implementation": "eager"}'}, "has no _attn_implementation"),
+        ({"settings": '{"depths": [1000000000, 1, 1, 1]}'}, "damaged description"),
+        ({"settings": '{"depths": [1, 1, 2, 1], "hidden_sizes": [8, 12, 16, 10000000]}'}, "mis-shaped"),
+        ({"settings": '{"hidden_act": []}'}, "refuses the settings"),
         ({"name": "timm_wrapper"}, "no vision model 'timm_wrapper'"),
     ]:
         write_encoder(replace(stored, architecture=replace(stored.architecture, **changes)), tmp_path / "a.safetensors")

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
-from ge2ae.encoders.importers.searching import search_vits
+from ge2ae.encoders.importers.searching import VIT, entries, search
 from ge2ae.encoders.keys import Tensors, grouped, renamed
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
@@ -36,10 +36,12 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     options = options or {}
     holder = options.get("key") or next((key for key in ("teacher", "model", "state_dict") if key in checkpoint), None)
     tensors = _vit_tensors(checkpoint[holder] if holder else checkpoint)
-    if "meta" in checkpoint or tensors is None:
+    if "meta" in checkpoint or tensors is None or path.suffix == ".safetensors":
         return None
     encoder = read_vit(tensors, path, options, checkpoint, is_under_model=holder == "model")
-    if not holder or "key" in options or len(rivals := search_vits(checkpoint)) < 2:
+    others = {key.partition(".")[0] for key, held in entries(checkpoint) if held} - {"", holder}
+    encoder = replace(encoder, left_out=(*encoder.left_out, *(f"{key}.*" for key in sorted(others))))
+    if not holder or "key" in options or len(rivals := search(checkpoint, VIT)) < 2:
         return encoder
     log(f"{path} holds several encoders: {'; '.join(each.as_options() for each in rivals)}.")
     return guessing(encoder, *UNSTATED, key=holder)
@@ -105,4 +107,4 @@ def _vit_tensors(held: object) -> Tensors | None:
     tensors = {str(name).removeprefix("module.").removeprefix("backbone."): tensor for name, tensor in held.items()}
     is_vit = any(re.match(r"blocks\.\d+\.attn\.qkv\.", name) for name in tensors)
     is_published = all(name.startswith(PUBLISHED) and "._" not in name for name in tensors)
-    return tensors if is_vit and is_published and len(tensors) == len(held) else None
+    return tensors if is_vit and _has_class_token(tensors) and is_published and len(tensors) == len(held) else None

@@ -87,10 +87,6 @@ def search(checkpoint: Mapping[str, Any], *recognisers: Recogniser) -> list[Foun
     return found
 
 
-def search_vits(checkpoint: Mapping[str, Any]) -> list[Found]:
-    return search(checkpoint, VIT)
-
-
 def choose(found: Sequence[Found], path: Path, options: Options) -> Found:
     """The one that `key` and `prefix` leave. Whole words from a prefix will do, unless they are another's prefix."""
     left = [each for each in found if options.get("key", each.key) == each.key]

@@ -24,7 +24,7 @@ GFNET = having(r"patch_embed\.", r"blocks\.(\d+\.){1,2}filter\.complex_weight$")
 #: What training attaches to an encoder's output. Any other tensor under its prefix must be its own.
 ATTACHED = re.compile(r"(\w+_)?(heads?|fc|classifier|projector|projection|predictor|prototypes|criterion|loss)\.")
 #: torchvision's ResNets, by the blocks of the third stage and the first two sizes of layer1.0.conv2.weight.
-RESNETS = {
+RESNETS: dict[tuple[int, ...], str] = {
     (2, 64, 64): "resnet18",
     (6, 64, 64): "resnet50",
     (23, 64, 64): "resnet101",

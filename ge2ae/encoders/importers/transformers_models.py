@@ -48,7 +48,7 @@ def read(
         torch.default_generator.manual_seed(0)
         try:
             config = _vision_config(settings, source)
-            model, has_pooler, left_out = _loaded(config, tensors, source)
+            model, has_pooler, others = _loaded(config, tensors, source)
             check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
             side = getattr(config, "image_size", None) or _naflex_size(config) or size or LARGEST_NATIVE_SIZE
             images = torch.randn(2, 3, *as_grid(side))
@@ -58,7 +58,7 @@ def read(
             raise
         except Exception as error:  # Each model fails in its own way.
             raise UserError(f"{source} cannot be an encoder ({error!r}). Try its timm:NAME, or py:.") from error
-    if left_out := grouped((name for name in left_out if not (parts and name.startswith("classifier."))), tensors):
+    if left_out := grouped((name for name in others if not (parts and name.startswith("classifier."))), tensors):
         log(f"Left out of {source}: {some_of(left_out, 10)}.")
     stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
     guesses = {} if is_pooling_stated else {"pooling": encoder.architecture.pooling}
