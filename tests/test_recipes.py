@@ -13,6 +13,7 @@ from ge2ae.jobs.suite import read_suite
 from ge2ae.models.architecture import Normalization, named_architecture
 from ge2ae.recipes.configs import load_config
 from ge2ae.recipes.keys import check_keys
+from ge2ae.recipes.placeholders import leaves
 from ge2ae.recipes.plan import plan_run
 from ge2ae.tasks import find_task
 from tests.support import ROOT
@@ -159,6 +160,15 @@ def test_table_b4(name, arch, blocks, drop_path, built):
     assert {name: bias.table.shape[1] for name, bias in readout.biases.items()} == {"windowed": 27, "global": 127}
     if "simple" in name:
         assert cfg.model.neck.in_channels == [192, 384, 768, 768]
+
+
+@pytest.mark.parametrize("preset", ["smoke", "quick", "paper"])
+def test_faster_rcnn_is_mask_rcnn_without_its_masks(preset):
+    faster, mask = (
+        dict(leaves(load_config(f"detection/{kind}-rcnn_{preset}.py").to_dict())) for kind in ("faster", "mask")
+    )
+    differing = {key for key in faster.keys() | mask.keys() if faster.get(key) != mask.get(key) and "mask" not in key}
+    assert (differing, faster["model.type"]) == ({"task", "model.type", "val_evaluator.metric"}, "FasterRCNN")
 
 
 @pytest.mark.parametrize(

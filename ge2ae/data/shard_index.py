@@ -15,8 +15,8 @@ from ge2ae.utils.errors import UserError
 from ge2ae.utils.locks import lock
 from ge2ae.utils.storage import write_bytes
 
-#: `None` where a sample has no label, and a list where it has several.
-Label = int | str | list[str] | None
+#: `None` where a sample has no label, and a tuple where it has several.
+Label = int | str | tuple[str, ...] | None
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -49,7 +49,7 @@ Scan = Callable[[Path, DataOptions], ShardIndex]
 def as_label(value: object) -> Label:
     """The same for `3`, `3.0`, `"3"` and `[3]`. Hugging Face writes -1 for a label that is withheld."""
     if isinstance(value, list):
-        return as_label(value[0]) if len(value) == 1 else list(map(str, value))
+        return as_label(value[0]) if len(value) == 1 else tuple(map(str, value))
     text = " ".join(str(value).split()) if value is not None else ""
     if (number := text.removesuffix(".0")).isascii() and number.isdecimal() and len(number) < 19:
         return int(number)

@@ -16,7 +16,7 @@ from ge2ae.data.members import Member, read_members
 LANES = (48, 24, 16, 8, 4, 2, 1)
 #: The images that are shuffled together, over all lanes. A large batch raises it.
 SHUFFLED_AT_ONCE, BATCHES_AT_ONCE = 4096, 4
-#: For one block of each lane, as for the images that are shuffled together; and for the blocks that are read before they are needed.
+#: The first bounds those images, and also one block of each lane. The second is read before it is needed.
 MOST_OPEN_BYTES, BYTES_AHEAD = 2**31, 2**26
 #: Two lanes share the block between them, so each must have several of its own.
 BLOCKS_OF_A_LANE = 4

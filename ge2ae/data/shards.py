@@ -123,8 +123,8 @@ class _Reader:
         label, image = sample["gt_label"], sample["img_path"]
         if index.label_problem:
             raise UserError(index.label_problem)
-        if isinstance(label, list):
-            raise multi_label_error(f"{image} has the labels {label}")
+        if isinstance(label, tuple):
+            raise multi_label_error(f"{image} has the labels {list(label)}")
         if label is None or (index.classes and label not in range(len(index.classes))):
             raise UserError(f"{image} has no label in {index.label_source}. Label it, or name another split.")
 

@@ -9,7 +9,8 @@ from pycocotools import mask as rle
 
 from ge2ae import load_encoder
 from ge2ae.encoders.sources import open_encoder
-from tests.support import TINY_MULTI_SCALE, ge2ae, record
+from tests.data.layouts import yolo
+from tests.support import TINY_MULTI_SCALE, ge2ae, record, save_distinct
 
 pytestmark = pytest.mark.slow
 
@@ -65,6 +66,16 @@ def test_objects_come_with_boxes_and_masks_at_the_images_size(shapes, encoder_fi
     objects = [item for entry in found for item in entry["objects"]]
     assert {rle.decode(item["mask"]).shape for item in objects} == {(64, 64)}
     assert all(0 <= corner <= 64 for item in objects for corner in item["box"])
+
+
+def test_boxes_alone_train_predict_and_score_each_class(encoder_file, tmp_path):
+    data, few = yolo(tmp_path / "data"), ["model.train_cfg.rcnn.sampler.num=8", "model.test_cfg.rpn.max_per_img=8"]
+    images = save_distinct(tmp_path / "new", *(f"{number}.png" for number in range(9)))
+    found, scores = trained_and_predicted("detection/faster-rcnn_smoke.py", data, images, encoder_file, tmp_path, *few)
+    assert {tuple(item) for entry in found for item in entry["objects"]} == {("class", "score", "box")}
+    by_class = record(tmp_path / "run")["class_scores"]
+    assert (list(scores), by_class["names"]) == (["box_ap", "box_ap50", "box_ap75"], ["oak", "elm"])
+    assert np.mean(by_class["measures"]["box AP"]) == pytest.approx(scores["box_ap"], abs=1e-3)
 
 
 def test_an_encoder_gives_embeddings_and_no_folder_is_overwritten(encoder_file, tmp_path):

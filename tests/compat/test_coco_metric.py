@@ -8,6 +8,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ge2ae.data.reading import read_dataset
+from tests.data.layouts import voc_xml, write
+from tests.support import save_distinct
 
 
 def scores(metric, dataset, predict):
@@ -65,3 +67,17 @@ def test_ap_is_that_of_pycocotools_where_the_stock_metric_rounds_it(shapes, tmp_
     ours = scores(InstancesCocoMetric(), dataset, noisy_predictions(file))["coco/bbox_mAP"]
     assert ours == pytest.approx(reference.stats[0], abs=1e-12)
     assert abs(stock["coco/bbox_mAP"] - ours) > 1e-6
+
+
+@pytest.mark.parametrize(("box", "expected"), [([8, 8, 16, 16], 1), ([8, 8, 11, 11], 0.5)])
+def test_a_difficult_object_excuses_its_match_and_no_box_that_only_lies_inside_it(box, expected, tmp_path):
+    objects = [("oak", 1, 1, 6, 6), ("oak", 9, 9, 16, 16, "<difficult>1</difficult>")]
+    for split in ("train", "val"):
+        write(save_distinct(tmp_path, f"{split}/a.jpg") / split / "a.xml", voc_xml(objects))
+    found = {
+        "bboxes": torch.tensor([box, [0, 0, 6, 6]]).float(),
+        "labels": torch.tensor([0, 0]),
+        "scores": torch.tensor([0.9, 0.8]),
+    }
+    ours = scores(InstancesCocoMetric(), read_dataset("boxes", tmp_path), lambda _: found)
+    assert ours["coco/bbox_mAP"] == pytest.approx(expected)

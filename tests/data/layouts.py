@@ -103,6 +103,60 @@ def coco(root, annotations="{}/coco.json"):
     return root
 
 
+def voc_xml(objects, filename="", size=(16, 16)):
+    """Each object is its name and four corners, and perhaps more XML."""
+    corners = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    listed = "".join(
+        f"<object><name>{o[0]}</name>{corners.format(*o[1:5])}{''.join(o[5:])}</object>\n" for o in objects
+    )
+    sides = "<size><width>{}</width><height>{}</height></size>".format(*size) if size else ""
+    return f"<annotation>\n<filename>{filename}</filename>{sides}\n{listed}</annotation>\n"
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def voc_lists(root, task):
+    for split, count in COUNTS.items():
+        save_distinct(root, *(f"JPEGImages/{split}{index}.jpg" for index in range(count)))
+        write(root / f"ImageSets/{task}/{split}.txt", "".join(f"{split}{index}\n" for index in range(count)))
+    return root
+
+
+def voc(root):
+    for split, index, _ in each_image():
+        objects = [(name, 3, 3, 10, 10) for name in CLASSES]
+        write(root / f"Annotations/{split}{index}.xml", voc_xml(objects, f"{split}{index}.jpg"))
+    return voc_lists(root, "Main")
+
+
+def yolo(root, images="images/{}", labels="labels/{}"):
+    for split, index, _ in each_image():
+        save_distinct(root, f"{images.format(split)}/{index}.png")
+        write(root / labels.format(split) / f"{index}.txt", "0 0.375 0.375 0.5 0.5\n1 0.375 0.375 0.5 0.5\n")
+    write(root / "data.yaml", f"train: {images.format('train')}\nval: {images.format('val')}\nnames: [oak, elm]\n")
+    return root
+
+
+def imagefolder(root):
+    for split, count in COUNTS.items():
+        save_distinct(root, *(f"{split}/{index}.png" for index in range(count)))
+        rows = (f"{index}.png,{CLASSES[index % 2]}\n" for index in range(count))
+        write(root / split / "metadata.csv", "file_name,label\n" + "".join(rows))
+    return root
+
+
+def tiny_imagenet(root):
+    synsets = ("n01443537", "n01629819")
+    save_distinct(root, *(f"train/{synsets[n % 2]}/images/{synsets[n % 2]}_{n}.JPEG" for n in range(8)))
+    save_distinct(root, *(f"val/images/val_{n}.JPEG" for n in range(4)))
+    write(root / "val/val_annotations.txt", "".join(f"val_{n}.JPEG\t{synsets[n % 2]}\t0\t3\t9\t15\n" for n in range(4)))
+    return root
+
+
 def stripes(*values):
     return np.repeat(np.array(values), -(-16 // len(values)))[None, :16].repeat(16, 0)
 
@@ -120,6 +174,19 @@ def ade20k(root):
     return mask_folders(root, *folders, {"train": "training", "val": "validation"})
 
 
+def voc_masks(root):
+    for split, index, _ in each_image():
+        save_image(root / f"SegmentationClass/{split}{index}.png", np.roll(stripes(0, 1, 2), index))
+    return voc_lists(root, "Segmentation")
+
+
+def cityscapes(root, values=(7, 26, 3)):
+    for split, index, _ in each_image():
+        save_distinct(root, f"leftImg8bit/{split}/ulm/ulm_{index:06}_leftImg8bit.png")
+        save_image(root / f"gtFine/{split}/ulm/ulm_{index:06}_gtFine_labelIds.png", np.roll(stripes(*values), index))
+    return root
+
+
 #: The kind of labels, and what writes the set.
 LAYOUTS = {
     "class folders": ("classes", class_folders),
@@ -131,6 +198,12 @@ LAYOUTS = {
     "flowers": ("classes", flowers),
     "cars": ("classes", cars),
     "inaturalist": ("classes", inaturalist),
+    "imagefolder": ("classes", imagefolder),
+    "tiny imagenet": ("classes", tiny_imagenet),
+    "voc": ("boxes", voc),
+    "yolo": ("boxes", yolo),
+    "voc masks": ("masks", voc_masks),
+    "cityscapes": ("masks", cityscapes),
     "coco": ("instances", coco),
     "official coco": ("instances", lambda root: coco(root, "annotations/instances_{}.json")),
     "mask folders": ("masks", mask_folders),

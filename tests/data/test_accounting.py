@@ -153,9 +153,9 @@ def test_a_mask_that_no_image_uses_is_named(tmp_path, check):
 def test_labels_that_no_layout_reads_are_named_in_the_refusal(tmp_path, check):
     for split in ("train", "test"):
         save_distinct(tmp_path, f"{split}/0.png", f"{split}/1.png")
-        (tmp_path / split / "metadata.csv").write_text("file_name,label\n0.png,a\n1.png,b\n")
+        (tmp_path / split / "answers.csv").write_text("file_name,label\n0.png,a\n1.png,b\n")
     status, printed = check(tmp_path)
-    assert (status, "train/metadata.csv" in printed) == (2, True)
+    assert (status, "train/answers.csv" in printed) == (2, True)
 
 
 def test_unused_splits_and_formats_are_named_and_a_readme_is_not(tmp_path):

@@ -151,6 +151,7 @@ def _finder(path: Path, root: Path) -> ImageFinder:
     """Label Studio gives each image's path on its server, and exports them all into images/."""
     split = path.stem.removeprefix("instances_")
     own = [root / split, root / "images" / split, *folders_of_split(root, split, True)]
+    own = [path.parent, *own] if path.parent != root and bare_name(path.parent.name) in SPLIT_NAMES else own
     return ImageFinder([*own, path.parent, path.parent / "images", root / "images", root])
 
 

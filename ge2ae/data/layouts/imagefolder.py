@@ -4,9 +4,10 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.layouts import csv_labels
-from ge2ae.data.listing import itself_or_inside, subfolders
+from ge2ae.data.listing import itself_or_inside, subfolder, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, bare_name
+from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, bare_name
+from ge2ae.utils.errors import UserError
 
 NAMES = ("metadata.csv", "metadata.jsonl")
 
@@ -22,6 +23,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     folders_too = dataset and not options.labels_from and csv_labels.class_folders_in(root, options)
     if dataset and folders_too and _by_class(dataset) == _by_class(folders_too):
         return None
+    train = subfolder(splits[0].parent, TRAIN_NAMES) if splits else None
+    if dataset and train and not dataset.train.samples and not options.labels_from:
+        raise UserError(f"{train} has no {NAMES[0]} of file_name and label, as {dataset.label_files[0]} is. Add one.")
     return dataset
 
 

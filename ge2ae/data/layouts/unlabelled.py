@@ -71,7 +71,7 @@ def _train_folder(root: Path, options: DataOptions) -> Path | None:
 def _listed(root: Path, options: DataOptions, folder: Path | None) -> Dataset | None:
     """The reading of the layout whose files name a training split, if there is one."""
     try:
-        for layout in sorted(all_layouts(), key=lambda layout: (layout.labels == "boxes", layout.labels)):
+        for layout in sorted(all_layouts(), key=lambda layout: layout.labels):
             read_split = layout.training_images or (None if layout.general else layout.read)
             with passed_over_if_broken(layout, "LAYOUT"):
                 if read_split and (found := read_split(root, options)):

@@ -170,7 +170,7 @@ def _object(line: str, size: tuple[int, int], classes: int, has_keypoints: bool,
     else:
         (x, y), outline = points.T, {"mask": [points.ravel().tolist()]}
         area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
-    box = np.clip([points.min(0), points.max(0)], 0, size).ravel().tolist()
+    box = np.clip([points.min(0), points.max(0)], 0, size).round(2).ravel().tolist()  # Six digits say no more.
     return {"bbox": box, "bbox_label": int(label), **outline, "area": float(area), "ignore_flag": 0}
 
 
