@@ -141,7 +141,7 @@ def test_255_is_a_class_like_any_other_among_300(task, encoder_file, tmp_path):
     assert record(run)["metrics"]["pixel_accuracy"] == pytest.approx(100 * right / 4800, abs=0.01)
     config = Config.fromfile(run / "config.py")
     assert config.model.data_preprocessor.seg_pad_val == config.val_evaluator.ignore_index == 65_535
-    assert ge2ae("train", run / "config.py", "--resume") == 0
+    assert ge2ae("train", run / "config.py", "--work-dir", run, "--resume") == 0
     assert ge2ae("predict", run, data / "images/val/0.png", "--out", tmp_path / "out") == 0
     assert [Image.open(path).mode for path in (tmp_path / "out/segments").iterdir()] == ["I;16"]
 

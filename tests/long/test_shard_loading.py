@@ -1,0 +1,91 @@
+"""Shards against folders, on synthetic images. `docs/speed.md` has the figures that these tests print."""
+
+import json
+import sys
+import time
+from statistics import median
+
+import ge2ae.plugin  # noqa: F401
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from mmengine.dataset import default_collate
+from torch.utils.data import DataLoader
+
+from ge2ae.data.loading import Ge2AEDataset
+from ge2ae.engine.batching import WholeBatchSampler
+from ge2ae.speed.pipelines import _write_images
+from tests.data.sharding import write_tar
+from tests.support import noise, python, save_image
+
+pytestmark = pytest.mark.long
+
+#: The memory of a rank's main process: once the shards are listed, and at its highest over an epoch.
+EPOCH = """
+import json, re, sys
+from pathlib import Path
+import ge2ae.plugin, pyarrow.parquet
+from ge2ae.data.loading import Ge2AEDataset
+from ge2ae.data.reading import read_dataset
+from ge2ae.engine.batching import WholeBatchSampler
+
+def private_mb():
+    return int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+before, listed = private_mb(), read_dataset("none", sys.argv[1])
+dataset = Ge2AEDataset("none", sys.argv[1], "train", [], read=lambda *_: listed)
+indexed = private_mb()
+peak = max(private_mb() for place, _ in enumerate(WholeBatchSampler(dataset, 256, 0)) if place % 100 == 0)
+print(json.dumps({"images": len(dataset), "index_mb": indexed - before, "epoch_mb": peak - indexed}))
+"""
+
+
+def write_shards(root, suffix, images, count):
+    """One shard of `images`, under `count` names."""
+    root.mkdir()
+    if suffix == "tar":
+        write_tar(root / "train-0.tar", {f"{number}.jpg": image for number, image in enumerate(images)})
+    else:
+        pq.write_table(pa.table({"image": images}), root / "train-0.parquet", 100, use_dictionary=False)
+    for number in range(1, count):
+        (root / f"train-{number}.{suffix}").hardlink_to(root / f"train-0.{suffix}")
+    return root
+
+
+def test_the_loader_is_nearly_as_fast_from_shards_as_from_folders(tmp_path):
+    (tmp_path / "photos").mkdir()
+    _write_images(tmp_path / "photos")
+    images = [path.read_bytes() for path in sorted((tmp_path / "photos").iterdir())]
+    (folders := tmp_path / "folders").mkdir()
+    for number in range(48):
+        (folders / str(number)).symlink_to(tmp_path / "photos")
+    roots = [folders, *(write_shards(tmp_path / suffix, suffix, images * 4, 12) for suffix in ("parquet", "tar"))]
+    seconds = {root.name: [] for root in roots}
+    for root in roots * 3:
+        dataset = Ge2AEDataset("none", str(root), "train", [{"type": "Ge2AELoadRandomCrop", "scale": 224}])
+        sampler = WholeBatchSampler(dataset, 256, 0)
+        started = time.monotonic()
+        loader = DataLoader(dataset, 64, sampler=sampler, num_workers=2, collate_fn=default_collate)
+        assert sum(len(batch["inputs"]) for batch in loader) == 6144
+        seconds[root.name].append(time.monotonic() - started)
+    rates = {name: 6144 / median(times) for name, times in seconds.items()}
+    print(rates, seconds)
+    assert min(rates.values()) >= 0.9 * rates["folders"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("suffix", ["parquet", "tar"])
+def test_ten_times_the_shards_cost_only_their_index(suffix, tmp_path):
+    images = [save_image(tmp_path / "image.jpg", noise(seed, 128)).read_bytes() for seed in range(2000)]
+    figures = []
+    for count in (10, 100):
+        root = write_shards(tmp_path / str(count), suffix, images, count)
+        first, second = (python("-c", EPOCH, root) for _ in range(2))  # The first reads the shards through.
+        assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
+        figures.append(json.loads(second.stdout))
+    print(suffix, len(images[0]), figures)
+    small, large = figures
+    added = large["images"] - small["images"]
+    assert 1e6 * (large["index_mb"] - small["index_mb"]) / added < 1000
+    assert 1e6 * (large["epoch_mb"] - small["epoch_mb"]) / added < 0.02 * len(images[0])
