@@ -50,14 +50,18 @@ def write_graph(
     """`facts` go into its metadata as JSON, beside the mean and std."""
     if find_spec("onnxscript") is None:
         raise UserError("Exporting to ONNX needs two more packages: pip install onnx onnxscript")
-    program = torch.onnx.export(
-        module.eval(),
-        (torch.zeros(2, 3, *size),),  # A batch of one would become a constant.
-        input_names=["images"],
-        output_names=list(outputs),
-        dynamic_shapes=({0: "batch"},),
-        verbose=False,
-    )
+    try:
+        program = torch.onnx.export(
+            module.eval(),
+            (torch.zeros(2, 3, *size),),  # A batch of one would become a constant.
+            input_names=["images"],
+            output_names=list(outputs),
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:  # As with transformers' Swin.
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UserError(f"PyTorch cannot export this model to ONNX ({cause}). Choose another --format.") from error
     assert program is not None
     metadata = {"mean": normalization.mean, "std": normalization.std, **facts}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
