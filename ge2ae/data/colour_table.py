@@ -1,5 +1,6 @@
 """The file that gives each class its colour, as data sets and labelling tools write it."""
 
+import csv
 import json
 import re
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from ge2ae.data.listing import is_clutter
 from ge2ae.data.options import DataOptions
+from ge2ae.data.tables import DELIMITERS, plain_header
 from ge2ae.utils.errors import UserError, some_of
 
 SUFFIXES, MOST_BYTES = (".csv", ".tsv", ".txt", ".json"), 2**20
@@ -62,7 +64,7 @@ def _entries(path: Path) -> list[Entry]:
         entries = _from_json(json.loads(text)) if path.suffix.lower() == ".json" else _from_lines(text)
         if not entries:
             raise ValueError("it lists no colour")
-    except (ValueError, TypeError, OSError, RecursionError) as error:
+    except (ValueError, TypeError, OSError, RecursionError, csv.Error) as error:
         cure = "Give each class a line in UTF-8, such as road,128,64,128."
         raise UserError(f"{path} is no colour table ({error}). {cure}") from error
     owners: dict[int, str] = {}
@@ -84,21 +86,28 @@ def _from_json(content: object) -> list[Entry]:
 
 
 def _from_lines(text: str) -> list[Entry]:
-    entries, header = list[Entry](), list[str]()
+    entries, header, delimiter = list[Entry](), list[str](), ""
     for number, line in enumerate(text.splitlines(), 1):
-        cells = [cell.strip(' "') for cell in re.split(r'[,;\t|](?=(?:[^"]*"[^"]*")*[^"]*$)', line)]
-        plain = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-        if not any(plain) or line.lstrip().startswith("# "):
+        if not re.search(r"\w", line) or line.lstrip().startswith("# "):
             continue
-        if not entries and all(set(names) & set(plain) for names in CHANNELS):
-            header = plain
+        if not entries and (found := next((each for each in DELIMITERS if _is_header(line, each)), None)):
+            header, delimiter = list(map(plain_header, _cells(line, found))), found
             continue
         try:
-            entries.append(_from_cells(dict(zip(header, cells, strict=False))) if header else _from_line(line))
+            cells = dict(zip(header, _cells(line, delimiter), strict=False)) if header else None
+            entries.append(_from_cells(cells) if cells else _from_line(line))
         except ValueError as error:
             if entries or header or HEX.search(line) or len(re.findall(r"\b\d+\b", line)) > 2:  # Or else a title.
                 raise ValueError(f"in line {number}, {error}") from error
     return entries
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def _is_header(line: str, delimiter: str) -> bool:
+    return all(set(names) & set(map(plain_header, _cells(line, delimiter))) for names in CHANNELS)
 
 
 def _from_cells(cells: dict[str, str]) -> Entry:
@@ -111,7 +120,7 @@ def _from_line(line: str) -> Entry:
     # The class may have its number before its name.
     if found := re.fullmatch(rf"(?:\d+{GAP})?(.*\D.*?){GAP}{three}|(\d+){GAP}{three}", line):
         name, *channels = filter(None, found.groups())
-    elif found := re.fullmatch(rf"{three}{GAP}(\D.*)", line):
+    elif found := re.fullmatch(rf"{three}{GAP}([^\d\t][^\t]*)(?:\t.*)?", line):
         *channels, name = found.groups()
     else:
         raise ValueError("there is not one name and one colour")

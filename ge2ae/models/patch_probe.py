@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ge2ae.data.masks import IGNORED
+from ge2ae.data.masks import ignored_label
 from ge2ae.models.architecture import Grid
 from ge2ae.models.probes import FittedHead, check_positive, checked_grid
 
@@ -40,12 +40,13 @@ class PatchHead(FittedHead):
 
 
 def patch_labels(mask: Tensor, grid: Grid, num_classes: int) -> Tensor:
-    """(H, W) -> (patches,): the commonest label of each patch, or `IGNORED` unless half of its pixels have one."""
+    """(H, W) -> (patches,): the commonest label of each patch, or the ignored one unless half its pixels have one."""
+    none = ignored_label(num_classes)
     rows, columns = (
         (2 * torch.arange(pixels, device=mask.device) + 1) * patches // (2 * pixels)
         for pixels, patches in zip(mask.shape, grid, strict=True)
     )
-    pairs = (rows[:, None] * grid[1] + columns) * (num_classes + 1) + mask.masked_fill(mask == IGNORED, num_classes)
+    pairs = (rows[:, None] * grid[1] + columns) * (num_classes + 1) + mask.masked_fill(mask == none, num_classes)
     counts = pairs.flatten().bincount(minlength=grid[0] * grid[1] * (num_classes + 1)).view(-1, num_classes + 1)
     labelled, ignored = counts[:, :-1], counts[:, -1]
-    return labelled.argmax(1).masked_fill(labelled.sum(1) < ignored.clamp(min=1), IGNORED)
+    return labelled.argmax(1).masked_fill(labelled.sum(1) < ignored.clamp(min=1), none)

@@ -19,6 +19,7 @@ from ge2ae.engine.devices import device_name
 from ge2ae.engine.probe_loop import FrozenLoop
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.models.probes import FittedHead
+from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.outcomes import Outcome, Outcomes
 from ge2ae.records.result import (
@@ -82,7 +83,7 @@ def make_record(
             parameters=encoder.parameter_count,
             method=encoder.provenance.method,
             group=encoder.group,
-            guesses=dict(plan.encoder.guesses) if plan.encoder else {},
+            guesses=dict(plan.encoder.resampling(antialias_rule(plan.encoder)).guesses) if plan.encoder else {},
             options=dict(plan.encoder.given) if plan.encoder else {},
             licence=encoder.provenance.licence,
         ),

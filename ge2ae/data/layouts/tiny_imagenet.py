@@ -1,5 +1,6 @@
 """Tiny ImageNet (Le and Yang, 2015), whose validation images have their labels in a list."""
 
+import re
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
@@ -30,7 +31,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 def _labelled(images: list[str], path: Path) -> list[Sample]:
     label_of: dict[str, str] = {}
-    for number, cells in enumerate(map(str.split, text_lines(path)), 1):
+    for number, cells in enumerate((re.findall(r'[^\s,;"]+', line) for line in text_lines(path)), 1):
         if cells and (len(cells) < 2 or label_of.setdefault(cells[0], cells[1]) != cells[1]):
             raise UserError(f"Line {number} of {path} does not give its image one class. Unpack {FOLDER}.zip again.")
     if unmatched := sorted(label_of.keys() ^ {Path(image).name for image in images}):
