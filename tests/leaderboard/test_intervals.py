@@ -12,8 +12,10 @@ from ge2ae.leaderboard.collecting import Run
 from ge2ae.leaderboard.formats import FORMATS, markdown
 from ge2ae.leaderboard.rows import score_rows
 from ge2ae.leaderboard.verdict import verdict
-from tests.results import seeds
+from ge2ae.records.result import ClassScores
+from tests.results import result, seeds, stored
 from tests.simulations import Benchmark, Segments, Top1, classified, right_on, with_outcomes
+from tests.support import ge2ae
 
 COUNT = 400
 #: Two standard errors of a share of 95% in that many benchmarks.
@@ -131,3 +133,11 @@ def test_classes_come_worst_first_with_the_commonest_confusions(tmp_path):
     assert [tuple(each.values()) for each in found["scores"]] == [("pedestrian", 0), ("class 7", 75), ("road", 100)]
     assert found["confusions"][0] == {"truth": "pedestrian", "predicted": "road", "cases": 3.5, "share": 87.5}
     assert "the lowest accuracy is in pedestrian (0.0)" in markdown.render(board)
+
+
+def test_records_without_outcomes_still_give_the_mean_score_of_each_class(tmp_path):
+    stated = [ClassScores(["oak", "unseen", "elm"], {"box AP": scores}) for scores in ([60, None, 10], [80, None, 20])]
+    stored(tmp_path, *(result(40, transfer_seed=seed, class_scores=each) for seed, each in enumerate(stated)))
+    assert ge2ae("leaderboard", tmp_path, "--format", "json", "--out", tmp_path / "board.json") == 0
+    (found,) = json.loads((tmp_path / "board.json").read_text())["classes"]
+    assert found["scores"] == [{"class": "elm", "box AP": 15}, {"class": "oak", "box AP": 70}]

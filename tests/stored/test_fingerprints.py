@@ -69,7 +69,7 @@ def data(tmp_path_factory):
 
 def keys(recipe, data):
     labels = find_task(recipe.task).labels
-    recipe.data_root = str(data / ("classes" if labels == "none" else labels))
+    recipe.data_root = str(data / {"none": "classes", "boxes": "instances"}.get(labels, labels))
     recipe.encoder = None if labels == "none" else str(HERE / "v1/encoder.safetensors")
     plan = plan_run(recipe)
     return f"{fingerprint(plan.protocol)} {plan.run_key}"
