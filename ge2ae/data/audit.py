@@ -140,7 +140,8 @@ def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Fo
         name = _relative(sample["img_path"], dataset)
         first = index if "rgb" in sample or "member" in sample else first_of.setdefault(name, index)
         if first < training <= index:
-            conflicts.add("{} images are both trained on and scored: {}. List each image once.", name)
+            cure = "List each image once, or score a part of the training split with --data-option hold_out=true."
+            conflicts.add("{} images are both trained on and scored: {}. " + cure, name)
         elif _label(dataset.samples[first]) != _label(sample):
             conflicts.add("{} images are listed twice with different labels: {}. " + ONE_LABEL, name)
         elif first != index:

@@ -4,7 +4,7 @@ import codecs
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -52,10 +52,20 @@ class CocoFile(msgspec.Struct):
 
 def read_coco_file(path: Path) -> CocoFile:
     try:
+        content = json.loads(read_annotations(path), object_hook=_with_usual_segmentation)
         # Lax only in converting values, such as a width of 640.0 or "640". Fields and bounds are still checked.
-        return msgspec.convert(json.loads(read_annotations(path)), CocoFile, strict=False)
+        return msgspec.convert(content, CocoFile, strict=False)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid COCO instance JSON ({error}). Export it again.") from error
+
+
+def _with_usual_segmentation(entry: dict[str, Any]) -> dict[str, Any]:
+    """Tools write none as `""` or `{}`, and one polygon without the list around it."""
+    if (given := entry.get("segmentation")) in ("", {}):
+        entry["segmentation"] = None
+    elif given and isinstance(given, list) and not isinstance(given[0], list):
+        entry["segmentation"] = [given]
+    return entry
 
 
 def is_other_json(path: Path) -> bool:

@@ -21,7 +21,7 @@ class ImageFinder:
     def __init__(self, folders: Iterable[Path] = ()) -> None:
         self.folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
         self._name_of: dict[str, str] = {}
-        self._respelt: list[str] = []
+        self._respelt: dict[str, str] = {}
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, name: str, where: object, folders: Iterable[Path] = ()) -> str:
@@ -43,14 +43,15 @@ class ImageFinder:
                         if not self._name_of and folder in self.folders:  # Its neighbours most likely lie there too.
                             self.folders.insert(0, self.folders.pop(self.folders.index(folder)))
                         if end != written or not Path(path).name.startswith(Path(end).name):
-                            self._respelt.append(f"{name} is {path}")
+                            self._respelt[path] = name
                         return path
         return None
 
     def notes(self) -> list[str]:
         if not self._respelt:
             return []
-        return [f"{len(self._respelt)} images are not where their annotations say. For one, {self._respelt[0]}."]
+        path, name = next(iter(self._respelt.items()))
+        return [f"{len(self._respelt)} images are not where their annotations say. For one, {name} is {path}."]
 
     @staticmethod
     def _exactly(path: Path) -> str | None:

@@ -17,6 +17,7 @@ EVAL_NAMES = ("val", "valid", "validation", "test", "testing")
 SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 #: What a split's name may have beside the above, as in `training_set`. `bullet_train` is no split.
 FILLER_WORDS = ("", "set", "data", "dataset", "images", "img", "seg", "labels", "split", "ilsvrc")
+LABELS_ENDING = r"(?i)[\W_](annotations?|xmls?|zip)$"
 SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 HOLD_OUT_SHARE = 0.2
 HOLD_OUT_SEED = 0
@@ -46,12 +47,13 @@ def folders_of_split(root: Path, split: str, same_year: bool = False) -> list[Pa
     return sorted(alike, key=lambda folder: folder.name.lower() != split.lower())
 
 
-def by_split_folder(paths: Iterable[Path], root: Path) -> dict[str, list[Path]]:
+def by_split_folder(paths: Iterable[Path], root: Path, options: DataOptions) -> dict[str, list[Path]]:
     """Files by the split that one of their folders is named for. Where none is, they are all one split."""
     splits: dict[str, list[Path]] = defaultdict(list)
     for path in paths:
-        folders = path.parent.relative_to(root).parts
-        splits[next((name for name in folders if bare_name(name) in SPLIT_NAMES), "all")].append(path)
+        folders = (re.sub(LABELS_ENDING, "", name) for name in path.parent.relative_to(root).parts)
+        named = (f for f in folders if bare_name(f) in SPLIT_NAMES or f in (options.train_split, options.eval_split))
+        splits[next(named, "all")].append(path)
     return dict(splits)
 
 

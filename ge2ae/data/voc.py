@@ -1,10 +1,11 @@
 """What Pascal VOC's (Everingham et al., 2010) two tasks share: the folders of its years, and their lists of images."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.listing import IMAGE_FOLDERS, itself_or_inside, list_images, subfolder, subfolders, text_lines
+from ge2ae.data.listing import IMAGE_FOLDERS, IMAGE_SUFFIXES, list_images, subfolder, subfolders, text_lines, walk
 from ge2ae.data.locating import ImageFinder
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, TRAIN_NAMES, choose_split, unlabelled_split
@@ -13,33 +14,49 @@ from ge2ae.utils.errors import UserError, some_of
 IMAGES, BOTH = "JPEGImages", "trainval"
 #: The folders of `ImageSets/`.
 DETECTION, SEGMENTATION = "Main", "Segmentation"
+MOST_WRAPPERS = 4
 
 
 def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Path]]:
     """The lists of each split. With several years, a split is named as `VOC2007/test`, and commas join several."""
     years = {folder: lists for folder in _years(root) if (lists := _lists(folder, task))}
-    if len(years) < 2:
-        found = {path.stem: [path] for paths in years.values() for path in paths}
-        if BOTH in found and "train" not in found and not options.train_split:
-            found["train"] = found.pop(BOTH)
-            if "test" in found and not options.eval_split:
-                found.pop("val", None)  # It is part of what is trained on.
-        return found
-    found = {f"{year.name}/{path.stem}": [path] for year, paths in years.items() for path in paths}
-    if not options.train_split:
+    is_named_apart = len({year.name for year in years}) == len(years)
+    found = {
+        f"{year.name if is_named_apart else year.relative_to(root)}/{path.stem}": [path]
+        for year, paths in years.items()
+        for path in paths
+    }
+    bare = {paths[0].stem: paths for paths in found.values()}
+    is_one_set = len(bare) == len(found)  # As when the test images were unpacked apart.
+    if not is_one_set and not options.train_split:
         usual = some_of((name for name in found if name.rpartition("/")[2] in (*SPLIT_NAMES, BOTH)), 10)
         raise UserError(
             f"{root} holds several years of VOC. Give the folder of one, or name both splits with --data-option "
             f"train_split=NAME,NAME and eval_split=NAME. They are: {usual}."
         )
+    known, splits = (found | bare, with_training_split(bare, options)) if is_one_set else (found, dict(found))
     for joined in filter(None, (options.train_split, options.eval_split)):
-        if set(names := [name.strip() for name in joined.split(",")]) <= found.keys():
-            found[joined] = [path for name in names for path in found[name]]
-    return found
+        if set(names := [name.strip() for name in joined.split(",")]) <= known.keys():
+            splits[joined] = [path for name in names for path in known[name]]
+    year, _, name = (options.train_split or "").rpartition("/")
+    if name == "train" and f"{year}/val" in found:
+        splits.setdefault("val", found[f"{year}/val"])
+    return splits
+
+
+def with_training_split(lists: dict[str, list[Path]], options: DataOptions) -> dict[str, list[Path]]:
+    lists = dict(lists)
+    if BOTH in lists and "train" not in lists and not options.train_split:
+        lists["train"] = lists.pop(BOTH)
+        if "test" in lists and not options.eval_split:
+            lists.pop("val", None)  # It is part of what is trained on.
+    return lists
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:
     """Unless a split is named, without the images that either task scores."""
+    if (years := _years(root)) != [root] and years and _has_other_images(root, years):
+        return None
     boxes, masks = (image_sets(root, task, options) for task in (DETECTION, SEGMENTATION))
     lists = masks | boxes
     if not lists and subfolder(root, [IMAGES]) and subfolder(root, ["SegmentationClass"]):
@@ -66,13 +83,27 @@ def has_year_with(root: Path, test: Callable[[Path], object]) -> bool:
     return any(map(test, _years(root)))
 
 
-def _years(root: Path) -> list[Path]:
-    if subfolder(root, ["ImageSets", IMAGES]):
-        return [root]
-    return [folder for folder in subfolders(itself_or_inside(root, ["VOCdevkit"])[-1]) if folder.name.startswith("VOC")]
+def _years(folder: Path, depth: int = MOST_WRAPPERS) -> list[Path]:
+    """Archives wrap them in folders, each alone or named for VOC."""
+    if subfolder(folder, ["ImageSets", IMAGES]):
+        return [folder]
+    inner = subfolders(folder) if depth else []
+    wrappers = inner if len(inner) == 1 else [each for each in inner if each.name.upper().startswith("VOC")]
+    return [year for each in wrappers for year in _years(each, depth - 1)]
+
+
+def _has_other_images(root: Path, years: list[Path]) -> bool:
+    """Then VOC is one part of a collection."""
+    others = (folder for folder in subfolders(root) if not any(year.is_relative_to(folder) for year in years))
+    return any(name.lower().endswith(IMAGE_SUFFIXES) for f in others for _, names in walk(str(f)) for name in names)
 
 
 def _lists(year: Path, task: str) -> list[Path]:
     sets = subfolder(year, ["ImageSets"])
     folder = sets and subfolder(sets, [task])
-    return sorted(folder.glob("[!.]*.txt")) if folder else []
+    return [path for path in sorted(folder.glob("[!.]*.txt")) if not _is_of_one_class(path)] if folder else []
+
+
+def _is_of_one_class(path: Path) -> bool:
+    """Such as `cat_train.txt`, which says of each image whether it shows one."""
+    return "_" in path.stem and bool(re.fullmatch(r".+\s(-?1|0)", next(iter(text_lines(path)), "")))

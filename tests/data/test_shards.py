@@ -96,6 +96,33 @@ def test_two_configs_are_not_merged_and_a_missing_shard_is_named(tmp_path):
     assert audit(dataset).unused == {"small/": 2}
 
 
+def test_a_number_in_the_name_of_a_hub_split_sets_it_apart(tmp_path):
+    for number, name in enumerate(["train", "train800", "test", "test_2", "gaussian_noise"], 1):
+        parquet(tmp_path / f"data/{name}-00000-of-00001.parquet", 20 * number, 2 * number)
+
+    def sizes(**options):
+        return [len(split.samples) for split in read_dataset("classes", tmp_path, options).splits]
+
+    assert sizes() == [2, 6]
+    assert sizes(train_split="train800", eval_split="gaussian_noise") == [4, 10]
+    assert sizes(train_split="train,train800", eval_split="test_2") == [6, 8]
+    parquet(tmp_path / "data/test-00001-of-00002.parquet")
+    with pytest.raises(UserError, match="two versions of one split: test-00000-of-00001"):
+        sizes()
+
+
+def test_tars_with_joined_names_a_count_and_dots_in_their_keys(tmp_path):
+    for first, name in ((0, "cifar10train/0"), (10, "testset/0")):
+        members = {}
+        for number in range(4):
+            members |= {f"{number}.rf.a.png": png(first + number), f"{number}.rf.a.cls": b"%d" % (number % 2)}
+        write_tar(tmp_path / f"{name}.tar", members)
+    (tmp_path / "testset/nshards.txt").write_text("2\n")
+    dataset = read_dataset("classes", tmp_path)
+    assert labels(dataset) == [["0", "1", "0", "1"]] * 2
+    assert dataset.notes[0] == "testset/nshards.txt says that there are 2, and 1 are here."
+
+
 def test_a_test_split_without_labels_is_left_for_a_held_out_one(tmp_path):
     parquet(tmp_path / "train-0.parquet", count=10)
     parquet(tmp_path / "test-0.parquet", 20, label=[-1] * 4)

@@ -134,6 +134,10 @@ def _samples(content: CocoFile, labels: dict[Id, int], path: Path, finder: Image
                 "ignore_flag": int(bool(annotation.iscrowd)),
             }
         )
+    objects = [each for sample in samples.values() for each in sample["instances"]]
+    if all(each.get("mask", NO_OUTLINE) is NO_OUTLINE for each in objects):  # Placeholders, such as `[[]]`.
+        for each in objects:
+            each.pop("mask", None)
     return list(samples.values())
 
 

@@ -12,11 +12,12 @@ from defusedxml import DefusedXmlException, ElementTree
 from ge2ae.data import voc
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.images import upright_size
-from ge2ae.data.listing import IMAGE_FOLDERS, subfolder, walk
+from ge2ae.data.listing import IMAGE_FOLDERS, subfolder
 from ge2ae.data.locating import ImageFinder
 from ge2ae.data.objects import detection_dataset
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import by_split_folder, read_splits
+from ge2ae.data.splits import read_splits
+from ge2ae.data.voc_loose import LooseFiles
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.limits import LARGEST_COORDINATE, read_annotations
 
@@ -26,16 +27,16 @@ FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True,
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    lists = _lists(root, options)
-    splits = lists or by_split_folder(_loose_files(root, options), root)
-    if not splits:
+    lists, loose = _lists(root, options), LooseFiles(root, options)
+    if not (splits := lists or loose.splits()):
         return None
-    reader = _Reader(root, options)
+    reader = _Reader(loose, options)
 
     def samples(files: list[Path]) -> list[Sample]:
         reader.files += files
-        if lists:
-            reader.files += (files := [_listed_file(*line) for line in voc.listed(files)])
+        if files[0].suffix.lower() == ".txt":
+            files = [_listed_file(*line) for line in voc.listed(files)] if lists else loose.listed(files[0])
+            reader.files += files
         return [reader.sample(path, place) for place, path in enumerate(files)]
 
     train, evaluation = read_splits(splits, options, samples)
@@ -49,8 +50,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 class _Reader:
     """It counts what deserves a note, over both splits."""
 
-    def __init__(self, root: Path, options: DataOptions) -> None:
-        self.root, self.first_pixel = root, 1 if options.first_pixel is None else options.first_pixel
+    def __init__(self, loose: LooseFiles, options: DataOptions) -> None:
+        self.loose, self.first_pixel = loose, 1 if options.first_pixel is None else options.first_pixel
         self.finder, self.files, self.counts = ImageFinder(), list[Path](), Counter[str]()
         self.folders: dict[Path, list[Path]] = {}
 
@@ -74,14 +75,18 @@ class _Reader:
     def _image(self, path: Path, stated: str) -> str:
         """The file's own name comes first, as in VOC's devkit, since renaming leaves <filename> stale."""
         if path.parent not in self.folders:
-            self.folders[path.parent] = _image_folders(path.parent, self.root)
+            self.folders[path.parent] = _image_folders(path.parent, self.loose.root)
         folders = self.folders[path.parent]
         stated_stem = os.path.splitext(bare := stated.replace("\\", "/").rpartition("/")[2])[0]  # noqa: PTH122
         for name in [bare, path.stem] if stated_stem == path.stem else [path.stem]:
             if image := self.finder.look_for(name, folders):
                 self.counts["renamed"] += bool(stated) and path.stem not in (bare, stated_stem)
                 return image
-        return self.finder.find(stated or path.stem, path, folders)
+        if stated_stem not in ("", path.stem) and (owner := path.with_name(stated_stem + path.suffix)).is_file():
+            raise UserError(f"{path} has no image of its name, and names that of {owner.name}. Remove it.")
+        if not self.finder.look_for(stated or path.stem, folders) and (elsewhere := self.loose.image_of(path)):
+            return str(elsewhere)
+        return self.finder.find(stated or path.stem, path, [*folders[1:], folders[0]])
 
     def _object(self, element: Element, path: Path) -> dict[str, Any]:
         """A `part`, such as a person's head, is no object."""
@@ -116,18 +121,6 @@ def _listed_file(year: Path, name: str, listing: Path) -> Path:
             if os.path.isfile(path := folder / (stem + suffix)):  # noqa: PTH113 (`Path` raises on a long name)
                 return path
     raise UserError(f"{listing} lists {name!r}, and there is no {folder / name}.xml. Add it, or remove the line.")
-
-
-def _loose_files(root: Path, options: DataOptions) -> list[Path]:
-    listed = (Path(folder, name) for folder, names in walk(str(root)) for name in names if name[-4:].lower() == ".xml")
-    return sorted(path for path in listed if options.allows_labels_from(path, root) and _is_voc(path))
-
-
-def _is_voc(path: Path) -> bool:
-    """A damaged file counts, so that it is refused and its image is not lost unseen."""
-    with suppress(ParseError, ValueError, LookupError), path.open("rb") as file:
-        return next(ElementTree.iterparse(file, ["start"]))[1].tag == "annotation"
-    return True
 
 
 def _image_folders(folder: Path, root: Path) -> list[Path]:

@@ -104,7 +104,8 @@ def _label(archive: tarfile.TarFile, members: Members, options: DataOptions) -> 
     """With where it stands, in words that end in the member's extension."""
     small = {extension: member for extension, member in members.items() if member.size <= MOST_LABEL_BYTES}
     names = [options.label_column.removeprefix(".")] if options.label_column else LABEL_NAMES
-    for name in names:
+    dotted = [each for each in small if each.endswith(".cls") and not options.label_column]  # As in `a.rf.7.cls`.
+    for name in [*names, *(dotted if len(dotted) == 1 else ())]:
         if extension := next((each for each in (name, f"{name}.cls", f"{name}.txt") if each in small), None):
             return as_label(_content(archive, small[extension]).decode("utf-8-sig", "replace")), f"each .{extension}"
     if "json" in small:

@@ -1,6 +1,7 @@
 """YOLO: a text file of boxes or polygons for each image, in shares of its sides, and `data.yaml` for the splits."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,29 @@ import yaml
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.images import upright_size
-from ge2ae.data.listing import is_clutter, list_images, subfolder, text_lines
+from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter, list_images, subfolder, text_lines, walk
 from ge2ae.data.locating import ImageFinder
 from ge2ae.data.objects import detection_dataset
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, by_split_folder, choose_split, read_splits, unlabelled_split
+from ge2ae.data.splits import (
+    SPLIT_NAMES,
+    TRAIN_NAMES,
+    bare_name,
+    by_split_folder,
+    choose_split,
+    read_splits,
+    unlabelled_split,
+)
 from ge2ae.utils.errors import UserError, some_of
 from ge2ae.utils.limits import MOST_CLASSES, read_annotations
 
 NOTHING = ("", "~", "null", "None")
 #: Tools round, and some let an object stick out of its image.
 MOST_OVERHANG = 0.5
+NAMES_FILES = ("classes.txt", "labels/classes.txt", "images/classes.txt", "*.names")
+#: Roboflow's `data.yaml` names these even where it exports none.
+OPTIONAL_ENTRIES = (["../valid/images"], ["../test/images"])
+IF_KEYPOINTS = "If the lines hold keypoints, add kpt_shape to data.yaml."
 
 
 class Description(msgspec.Struct):
@@ -53,13 +66,20 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return {"img_path": image, "height": height, "width": width, "instances": objects}
 
     def samples(name: str) -> list[Sample]:
+        images, before = found.images(name), len(without_file)
         with ThreadPoolExecutor() as pool:
-            return [{**each, "img_id": place} for place, each in enumerate(pool.map(sample, found.images(name)))]
+            listed = [{**each, "img_id": place} for place, each in enumerate(pool.map(sample, images))]
+        if images and len(without_file) - before == len(images):
+            usual = _label_files(images[0])[0]
+            raise UserError(f"No image of the split {name!r} of {root} has a label file, such as {usual}. Add them.")
+        return listed
 
     train, evaluation = read_splits({name: name for name in found.entries}, options, samples)
     if without_file:
         images = some_of(sorted(without_file), 3)
         found.notes.append(f"{len(without_file)} images have no label file, and so hold no object: {images}.")
+    if outlined := sum("mask" in each for s in (*train.samples, *evaluation.samples) for each in s["instances"]):
+        found.notes.append(f"{outlined} lines are read as polygons. {IF_KEYPOINTS}")
     return detection_dataset(root, classes, train, evaluation, found.notes, [found.source, *sorted(found.files[1:])])
 
 
@@ -71,11 +91,15 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
 
 
 class _Splits:
-    """What `data.yaml` says. Without one, `classes.txt` names the classes and the folders tell the splits."""
+    """What `data.yaml` says. Without one, a text file names the classes, and lists or folders tell the splits."""
 
-    def __init__(self, source: Path, description: Description, entries: dict[str, list[str]]) -> None:
-        self.source, self.description, self.entries = source, description, entries
+    def __init__(self, root: Path, source: Path, description: Description, entries: dict[str, list[str]]) -> None:
+        self.root, self.source, self.description, self.entries = root, source, description, entries
         self.files, self.notes = [source], list[str]()
+        for name, entry in list(entries.items()):
+            if entry in OPTIONAL_ENTRIES and not any(map(os.path.exists, self._places(entry[0]))):
+                self.notes.append(f"{source.name} names the split {name!r}, which is not there.")
+                del entries[name]
 
     @classmethod
     def of(cls, root: Path, options: DataOptions) -> "_Splits | None":
@@ -84,25 +108,35 @@ class _Splits:
         if len(found) > 1:
             names = some_of(each.source.name for each in found)
             raise UserError(f"{root} has several YOLO files: {names}. Choose with --data-option labels_from=FILE.")
-        names_file, images = root / "classes.txt", subfolder(root, ["images"])
-        if found or not (images and names_file.is_file() and options.allows_labels_from(names_file, root)):
-            return next(iter(found), None)
-        if not next((root / "labels").rglob("*.txt"), None):
+        return found[0] if found else cls._undescribed(root, options)
+
+    @classmethod
+    def _undescribed(cls, root: Path, options: DataOptions) -> "_Splits | None":
+        files = (path for name in NAMES_FILES for path in sorted(root.glob(name)) if not is_clutter(path.name))
+        if not (source := next((path for path in files if options.allows_labels_from(path, root)), None)):
             return None
-        splits = by_split_folder(map(Path, list_images(images)), root)
-        description = Description(list(filter(None, text_lines(names_file))))
-        return cls(names_file, description, {name: list(map(str, files)) for name, files in splits.items()})
+        texts = {name for _, names in walk(str(root)) for name in names if name.endswith(".txt")}
+        if not texts - {source.name, *(f"{name}.txt" for name in SPLIT_NAMES)}:
+            return None
+        images = list_images(subfolder(root, ["images"]) or root)
+        if not any(f"{Path(image).stem}.txt" in texts and _label_file(image).is_file() for image in images):
+            return None
+        lists = {path.stem: [str(path)] for path in sorted(root.glob("*.txt")) if path.stem.lower() in SPLIT_NAMES}
+        folders = by_split_folder(map(Path, images), root, options)
+        entries = lists if len(lists) >= len(folders) else {name: list(map(str, own)) for name, own in folders.items()}
+        return cls(root, source, Description(list(filter(None, text_lines(source)))), entries)
 
     @classmethod
     def _described(cls, path: Path) -> "_Splits | None":
         try:
             content = yaml.load(read_annotations(path), yaml.BaseLoader)
-            if not (isinstance(content, dict) and content.keys() & {"names", "nc"} and content.keys() & {*SPLIT_NAMES}):
+            splits = [key for key in content if key.lower() in SPLIT_NAMES] if isinstance(content, dict) else []
+            if not (splits and content.keys() & {"names", "nc"}):
                 return None
-            given = {name: content[name] for name in SPLIT_NAMES if content.get(name, "") not in (*NOTHING, [])}
+            given = {name: content[name] for name in splits if content[name] not in (*NOTHING, [])}
             entries = msgspec.convert(given, dict[str, str | list[str]])
             listed = {name: [entry] if isinstance(entry, str) else entry for name, entry in entries.items()}
-            return cls(path, msgspec.convert(content, Description), listed)
+            return cls(path.parent, path, msgspec.convert(content, Description), listed)
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise UserError(f"{path} is not valid YOLO YAML ({' '.join(str(error).split())}). Mend it.") from error
 
@@ -119,38 +153,51 @@ class _Splits:
         return tuple(name.strip() for name in names)
 
     def images(self, split: str) -> list[str]:
-        if self.source.suffix == ".txt":
-            return self.entries[split]
         images = []
-        for path in map(self._place, self.entries[split]):
-            if path.is_dir():
+        for entry in self.entries[split]:
+            if entry.lower().endswith(IMAGE_SUFFIXES) and Path(entry).is_relative_to(self.root):
+                images.append(entry)
+            elif (path := self._place(entry)).is_dir():
                 images += list_images(path)
             else:
-                finder = ImageFinder([path.parent, self.source.parent])
+                finder = ImageFinder([path.parent, self.root])
                 images += [finder.find(line, path) for line in text_lines(path) if line]
                 self.files.append(path)
                 self.notes += finder.notes()
         return images
 
     def _place(self, entry: str) -> Path:
-        """The folder that was given comes first, since `path` is often another machine's, or another copy's."""
-        root, base = self.source.parent, "" if self.description.path in NOTHING else self.description.path
-        stated = Path(base.replace("\\", "/"), entry.replace("\\", "/"))
+        stated = self._stated(entry)
+        if not (place := next(filter(os.path.exists, self._places(entry)), None)):  # `Path` raises on a long name.
+            raise UserError(f"{self.source} names {stated}, which is not there. Give its path from {self.root}.")
+        if place not in (self.root / stated, self.root / entry) or not place.is_relative_to(self.root):
+            self.notes.append(f"{self.source.name} says {stated}, which is taken to be {place}.")
+        return place
+
+    def _places(self, entry: str) -> list[Path]:
+        """The given folder comes before a `path` outside it, which is often another machine's, or another copy's."""
+        stated, bare = self._stated(entry), Path(entry.replace("\\", "/"))
+        written = [Path(os.path.normpath(self.root / each.expanduser())) for each in (stated, bare)]
         parts = [part for part in stated.parts if part not in ("/", "..")]
-        ends = (root.joinpath(*parts[first:]) for first in range(len(parts) or 1))
-        for place in (*ends, Path(os.path.normpath(root / stated.expanduser()))):
-            if os.path.exists(place):  # noqa: PTH110 (`Path` raises on a long name)
-                if place not in (root / stated, root / entry):
-                    self.notes.append(f"{self.source.name} says {stated}, which is taken to be {place}.")
-                return place
-        raise UserError(f"{self.source} names {stated}, which is not there. Give its path from {root}.")
+        kept = 2 if len(parts) > 1 and bare_name(parts[-2]) in SPLIT_NAMES else 1  # `valid/images` is not `images`.
+        ends = [self.root.joinpath(*parts[first:]) for first in range(len(parts) - kept + 1)]
+        return sorted(written, key=lambda place: not place.is_relative_to(self.root)) + ends
+
+    def _stated(self, entry: str) -> Path:
+        base = "" if self.description.path in NOTHING else self.description.path
+        return Path(base.replace("\\", "/"), entry.replace("\\", "/"))
 
 
 def _label_file(image: str) -> Path:
-    """The last `images` of its path becomes `labels`. Darknet keeps the file beside the image."""
+    paths = _label_files(image)
+    return next((path for path in paths if path.is_file()), paths[0])
+
+
+def _label_files(image: str) -> list[Path]:
+    """The last folder of images in its path becomes `labels`. Darknet keeps the file beside the image."""
     beside = Path(image).with_suffix(".txt")
-    before, found, after = str(beside).rpartition("/images/")
-    return next((path for path in (Path(before, "labels", after), beside) if found and path.is_file()), beside)
+    found = re.fullmatch(r"(.*)/(?:jpeg)?images/(.*)", str(beside), re.IGNORECASE | re.DOTALL)
+    return [*(Path(found[1], name, found[2]) for name in ("labels", "Labels") if found), beside]
 
 
 def _object(line: str, size: tuple[int, int], classes: int, has_keypoints: bool, where: str) -> dict[str, Any]:
@@ -159,11 +206,13 @@ def _object(line: str, size: tuple[int, int], classes: int, has_keypoints: bool,
     except ValueError as error:
         raise UserError(f"{where} is {line[:60]!r}. Write numbers, with spaces between them.") from error
     if len(values) < 4 or len(values) % 2:
-        raise UserError(f"{where} has {len(values) + 1} numbers. Write a class, and then a box or a polygon's points.")
+        cure = f"Write a class, and then a box or a polygon's points. {IF_KEYPOINTS}"
+        raise UserError(f"{where} has {len(values) + 1} numbers. {cure}")
     if not (label.is_integer() and 0 <= label < classes):
         raise UserError(f"{where} has the class {label:g}, and those that are named are 0 to {classes - 1}.")
     if not all(-MOST_OVERHANG <= value <= 1 + MOST_OVERHANG for value in values):
-        raise UserError(f"{where} has numbers far outside 0 to 1. Give shares of the image's sides, and not pixels.")
+        cure = f"Give shares of the image's sides, and not pixels. {IF_KEYPOINTS}"
+        raise UserError(f"{where} has numbers far outside 0 to 1. {cure}")
     points, outline = np.reshape(values, (-1, 2)) * size, {}
     if len(points) == 2:  # A centre and a size.
         points, area = points[0] + np.outer([-0.5, 0.5], points[1]), abs(points[1].prod())
