@@ -37,14 +37,17 @@ def read_labels(sample: Sample, mask_classes: dict[int, int]) -> np.ndarray:
     if labels.min() < 0:
         unknown = some_of(np.unique(values[labels < 0]))
         raise UserError(f"The mask {path} has values that are no class of this data set: {unknown}. Mend it.")
-    return labels.astype(np.uint8 if max(mask_classes.values()) <= IGNORED else np.uint16)
+    # With 256 classes the labels fit in 8 bits, but the padding of a rotated mask does not.
+    is_narrow = max(mask_classes.values()) <= IGNORED and IGNORED - 1 not in mask_classes.values()
+    return labels.astype(np.uint8 if is_narrow else np.uint16)
 
 
 def pair_with_masks(images: Path, masks: Path, photographs: Photographs | None = None) -> list[Sample]:
     named = defaultdict(list)
-    for path in list_images(masks):
-        named[_stem(path, masks)].append(path)
     stems = {path: _stem(path, images) for path in (photographs or Photographs(DataOptions())).list(images)}
+    for path in list_images(masks):
+        if path not in stems:  # The two folders may be one.
+            named[_stem(path, masks)].append(path)
     taken, image_of = set(stems.values()), dict[str, str]()
     for path, stem in stems.items():
         # `eye_L.png` is the mask of the image of that name, if there is one, and not a second mask of `eye.png`.
@@ -83,9 +86,12 @@ def assign_classes(
     if len(names) > MOST_MASK_CLASSES:
         raise UserError(f"The masks in {root} have {len(names)} classes, and the limit is {MOST_MASK_CLASSES}.")
     if len(names) >= IGNORED >= max(values, default=0) and not options.classes:
+        cure = f"classes={len(names)}"
+        if IGNORED in ignored and options.ignore_index is None:
+            cure = f"classes={len(values)}, or {cure} if 255 means unlabelled"
         raise UserError(
             f"The masks in {root} use {len(values)} of their 256 values, as pictures do. {SMOOTHED} "
-            f"If they are classes, add --data-option classes={len(names)}."
+            f"If they are classes, add --data-option {cure}."
         )
     classes = {value: index for index, value in enumerate(labelled)}
     return names, {**classes, **dict.fromkeys(sorted(ignored & values), ignored_label(len(names)))}
@@ -105,6 +111,11 @@ def _default_ignored(values: set[int], options: DataOptions, root: Path) -> set[
         return {WHITE_16}
     if IGNORED not in values or others == {0}:
         return set()
+    if WHITE_16 in values and is_wide(values):  # A count of classes cannot tell which of the two is one.
+        raise UserError(
+            f"The masks in {root} hold the values {some_of(sorted(values))}, so 255 may be a class or may mean "
+            f"unlabelled. Say which with --data-option ignore_index={WHITE_16} or ignore_index=255,{WHITE_16}."
+        )
     if not options.classes and others and (max(others) >= max(4 * len(others), 64) or is_wide(others)):
         raise UserError(
             f"The masks in {root} hold the values {some_of(sorted(values))}, so 255 may be a class or may mean "

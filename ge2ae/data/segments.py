@@ -2,21 +2,20 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ge2ae.data.colour_table import ColourTable, in_words, named_table, table_in
+from ge2ae.data.colour_table import UNLABELLED_NAMES, ColourTable, in_words, named_table, table_in
 from ge2ae.data.dataset import Dataset, Split
 from ge2ae.data.images import is_in_colour, read_mask_colours
-from ge2ae.data.mask_values import reconcile, survey_masks
+from ge2ae.data.mask_values import WHITE_16, MaskSurvey, reconcile, survey_masks
 from ge2ae.data.masks import IGNORED, assign_classes, describe, ignored_label
 from ge2ae.data.options import DataOptions
 from ge2ae.utils.console import tracked
 from ge2ae.utils.errors import UserError, some_of
-
-UNLABELLED_NAMES = ("void", "unlabeled", "unlabelled", "ignore", "ignored", "__ignore__")
 
 
 def segmentation_dataset(
@@ -33,11 +32,42 @@ def segmentation_dataset(
             f"The mask {coloured} is in colour, and {root} has no colour table. Add class_dict.csv with the columns "
             "name, r, g and b, or name a table with --data-option colour_table=FILE."
         )
-    return _by_number(root, splits, options, usual)
+    return _grey_or_palette(root, splits, options, usual)
 
 
-def _by_number(root: Path, splits: tuple[Split, Split], options: DataOptions, usual: ColourTable | None) -> Dataset:
-    learnt, scored = (survey_masks(split.samples) for split in splits)
+def _grey_or_palette(
+    root: Path, splits: tuple[Split, Split], options: DataOptions, usual: ColourTable | None
+) -> Dataset:
+    """By their numbers, unless a table has all their colours and the numbers are refused or would score its void."""
+    surveys, table = [survey_masks(split.samples) for split in splits], None
+    with suppress(UserError):  # These masks need no table, so a broken one is only an unused file.
+        table = table_in(root)
+    if table is None or table.path is None:
+        return _by_number(root, splits, surveys, options, usual)
+    name_of = {tuple(colour.to_bytes(3)): name for name, colour in table.entries}
+    shown = {(value, name_of.get(rgb)) for each in surveys for value, rgb, _ in each.shown}
+    values = {value for each in surveys for value in each.pixels}
+    is_open = options.classes is None and options.ignore_index is None and not options.mask_values
+    fits = is_open and all(name for _, name in shown) and values == {value for value, _ in shown}
+    fits = fits and WHITE_16 not in values and len({*name_of.values()} - {*table.unlabelled}) > 1
+    if fits and (table == usual or any(name in table.unlabelled for value, name in shown if value != IGNORED)):
+        return _by_colour(root, splits, options, table)
+    try:
+        dataset = _by_number(root, splits, surveys, options, usual)
+    except UserError:
+        if not fits:
+            raise
+        return _by_colour(root, splits, options, table)
+    note = f"The masks are read by their numbers. For their colours, add --data-option colour_table={table.path.name}."
+    if table.unlabelled and options.ignore_index is None:
+        note += f" That table lists {some_of(table.unlabelled)}, which is scored unless its value is ignored."
+    return replace(dataset, notes=(*dataset.notes, note))
+
+
+def _by_number(
+    root: Path, splits: tuple[Split, Split], surveys: list[MaskSurvey], options: DataOptions, usual: ColourTable | None
+) -> Dataset:
+    learnt, scored = surveys
     aliases, notes = ({}, []) if options.mask_values else reconcile(learnt, scored, options.ignore_index or ())
     counts = learnt.pixels + scored.pixels
     for alias, value in aliases.items():
@@ -57,7 +87,7 @@ def _by_colour(root: Path, splits: tuple[Split, Split], options: DataOptions, ta
     """A class may have several colours. `ignore_index` counts the table's classes from 0."""
     names = list(dict.fromkeys(name for name, _ in table.entries))
     if options.ignore_index is None:
-        unlabelled = [name for name in names if name.lower() in UNLABELLED_NAMES]
+        unlabelled = table.unlabelled
     else:
         unlabelled = [name for place, name in enumerate(names) if place in options.ignore_index]
     label_of = {name: label for label, name in enumerate(name for name in names if name not in unlabelled)}

@@ -15,7 +15,9 @@ from ge2ae.data.listing import IMAGE_SUFFIXES, list_tables, unread_tables
 from ge2ae.data.multi_label import check_single_labels, multi_label_error
 from ge2ae.data.options import FOLDERS, DataOptions
 from ge2ae.data.splits import (
+    EVAL_NAMES,
     SPLIT_NAMES,
+    bare_name,
     check_labels_follow_folders,
     folders_of_split,
     is_held_out,
@@ -29,6 +31,8 @@ __all__ = ["COLUMNS", "DELIMITERS", "LAYOUT", "LINES_BEFORE_HEADER", "Row", "rea
 
 #: A table with such a word in its name is what a model wrote, unless there are no other labels.
 OUTPUT_WORDS = re.compile(r"pred(s|icted|ictions?)?|submissions?|results?|outputs?")
+#: What stands for a test label that is not public.
+WITHHELD = {"", "-1", "-1.0", "nan"}
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -60,6 +64,8 @@ def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labe
             f"{tables[0].path} has no column {options.split_column!r}. Set split_column to one that it has."
         )
     splits, used = _rows_by_split(tables, root), dict[Path, Table]()
+    withheld = [] if options.eval_split else _withheld(splits)
+    splits = {name: rows for name, rows in splits.items() if name not in withheld}
 
     def samples(name: str) -> list[Sample]:
         sources = {table.path: table for table, _ in splits[name]}
@@ -78,6 +84,7 @@ def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labe
         check_labels_follow_folders(train, evaluation, list(used), root)
     classes = number_classes(train, evaluation, root)
     notes = [*unread_tables(path for path in files if not found[path]), *(n for t in used.values() for n in t.notes)]
+    notes += (f"The split {name!r} has no labels, and is not used." for name in withheld)
     if unused := [f"{n!r} ({len(rows)})" for n, rows in splits.items() if n not in (train.name, evaluation.name)]:
         notes.append(f"The rows of these splits are not used: {some_of(unused)}.")
     spellings = Counter(map(_meaning, classes))
@@ -98,6 +105,14 @@ def _rows_by_split(tables: list[Table], root: Path) -> dict[str, list[tuple[Tabl
                 raise UserError(f"Line {number} of {table.path} has no split. Fill it in.")
             splits[cells.get("split", place).lower()].append((table, (number, cells)))
     return splits
+
+
+def _withheld(splits: dict[str, list[tuple[Table, Row]]]) -> list[str]:
+    """The test splits without labels. -1 is a class where training images have it."""
+    labels = {name: {cells["label"] for _, (_, cells) in rows} for name, rows in splits.items()}
+    scored = [name for name in splits if bare_name(name) in EVAL_NAMES]
+    learnt = {label for name in splits if name not in scored for label in labels[name]}
+    return [name for name in scored if learnt and labels[name] <= WITHHELD - learnt]
 
 
 def _words(path: Path) -> list[str]:

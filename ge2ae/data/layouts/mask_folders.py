@@ -1,10 +1,11 @@
 """A folder of images and a folder of masks for each split, in the arrangements that are in common use."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, list_images, subfolder, subfolders
+from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, list_images, subfolder, subfolders, text_lines
 from ge2ae.data.masks import pair_with_masks
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
@@ -13,6 +14,8 @@ from ge2ae.data.splits import TRAIN_NAMES, choose_split, has_splits, read_splits
 from ge2ae.utils.errors import UserError, some_of
 
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
+#: Roboflow puts it in each split's folder, where the masks lie among the images.
+CLASS_LIST = "_classes.csv"
 
 #: A folder of images, and each folder that may hold its masks.
 Source = tuple[Path, list[Path]]
@@ -25,11 +28,33 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             return None
         splits = {"all": unsplit}
 
-    def samples(source: Source) -> list[Sample]:
-        return pair_with_masks(source[0], _mask_folder(source, root, options), photographs)
+    class_lists = list[Path]()
 
-    dataset = segmentation_dataset(root, read_splits(splits, options, samples), options)
-    return replace(dataset, notes=(*dataset.notes, *photographs.notes()))
+    def samples(source: Source) -> list[Sample]:
+        if (masks := _mask_folder(source, root, options)) != source[0]:
+            return pair_with_masks(source[0], masks, photographs)
+        class_lists.append(masks / CLASS_LIST)
+        return pair_with_masks(masks, masks)
+
+    both = read_splits(splits, options, samples)
+    if class_lists and not options.classes and not options.colour_table:
+        options = replace(options, classes=_listed_classes(class_lists, options))
+    dataset = segmentation_dataset(root, both, options)
+    return replace(
+        dataset, notes=(*dataset.notes, *photographs.notes()), label_files=(*dataset.label_files, *class_lists)
+    )
+
+
+def _listed_classes(paths: list[Path], options: DataOptions) -> tuple[str, ...] | None:
+    name_of: dict[int, str] = {}
+    for path in paths:
+        for row in filter(None, (re.fullmatch(r'(\d+)\s*,\s*"?(.+?)"?', line) for line in text_lines(path))):
+            if (other := name_of.setdefault(int(row[1]), row[2])) != row[2]:
+                raise UserError(
+                    f"The mask value {row[1]} is {row[2]!r} in {path}, and {other!r} elsewhere. "
+                    "Export all splits together."
+                )
+    return tuple(name for value, name in sorted(name_of.items()) if value not in (options.ignore_index or ())) or None
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:
@@ -49,7 +74,8 @@ def _splits(root: Path) -> dict[str, Source]:
         beside = {
             f: [named[name] for end in MASK_FOLDER_ENDINGS if (name := f.name.lower() + end) in named] for f in folders
         }
-        found = {folder.name: _inside(folder) or (folder, beside[folder]) for folder in folders}
+        within = {folder: [folder] if (folder / CLASS_LIST).is_file() else [] for folder in folders}
+        found = {folder.name: _inside(folder) or (folder, beside[folder] or within[folder]) for folder in folders}
     return {name: source for name, source in found.items() if source[1]}
 
 

@@ -1,10 +1,12 @@
 """Tiny ImageNet (Le and Yang, 2015), whose validation images have their labels in a list."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.listing import itself_or_inside, list_images, subfolders, text_lines
+from ge2ae.data.layouts import class_folders
+from ge2ae.data.listing import list_images, subfolders, text_lines
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import number_classes, read_splits
 from ge2ae.utils.errors import UserError, some_of
@@ -13,12 +15,13 @@ FOLDER, LABELS = "tiny-imagenet-200", "val_annotations.txt"
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    folder = itself_or_inside(root, [FOLDER])[-1]
+    places = (root, root / FOLDER, root / FOLDER / FOLDER)  # Unpacking may add a folder of the archive's name.
+    folder = next((place for place in places if (place / "train").is_dir() or (place / "val").is_dir()), root)
     labels, images = folder / "val" / LABELS, folder / "val" / "images"
-    if not (labels.is_file() and images.is_dir() and options.allows_labels_from(labels, root)):
-        return None
-    if not (scored := list_images(images)):  # They have been sorted into class folders.
-        return None
+    is_listed = labels.is_file() and images.is_dir() and options.allows_labels_from(labels, root)
+    if not (scored := list_images(images) if is_listed else []):  # They may have been sorted into class folders.
+        dataset = None if folder == root else class_folders.read(folder, options)
+        return dataset and replace(dataset, root=root)
 
     def samples(split: str) -> list[Sample]:
         if split == "val":
