@@ -195,9 +195,16 @@ class TimmArchitecture:
     has_drop_path: bool
     map_strides: tuple[int, ...]
     map_widths: tuple[int, ...]
+    #: Its positions or windows were made for `image_size`, and not for the size that goes with its name.
+    is_resized: bool = field(default=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, *self.map_strides, *self.map_widths)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For `timm.create_model`."""
+        return RESIZING[self.resizing] | ({"img_size": self.image_size} if self.is_resized else {})
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import timm
 from timm.models import group_parameters
 from torch import Tensor
 
-from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture
+from ge2ae.models.architecture import Normalization, TimmArchitecture
 from ge2ae.models.encoder import Encoder
 from ge2ae.utils.errors import UserError
 
@@ -26,7 +26,7 @@ class TimmEncoder(Encoder):
         # Not any name that `create_model` takes: an encoder file must not send it to a hub or a folder.
         if not timm.is_model(architecture.name):
             raise UserError(f"timm {timm.__version__} has no model {architecture.name!r}. Upgrade timm.")
-        options = {"num_classes": 0, **RESIZING[architecture.resizing]}
+        options = {"num_classes": 0, **architecture.arguments}
         if drop_path and architecture.has_drop_path:
             options["drop_path_rate"] = drop_path
         self.model = timm.create_model(architecture.name, **options)

@@ -9,7 +9,7 @@ import torch
 from ge2ae.encoders.exporters import USUAL_CROP_RATIO
 from ge2ae.encoders.keys import Tensors, renamed, take
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import RESIZING, TimmArchitecture, ViTArchitecture
+from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import write_json
@@ -53,7 +53,7 @@ def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[
             log(f"timm's config cannot hold this model's norm epsilon of {architecture.norm_eps}: pass norm_layer too.")
             extra = f", norm_layer=functools.partial(torch.nn.LayerNorm, eps={architecture.norm_eps})"
     else:
-        name, arguments, tensors = architecture.name, RESIZING[architecture.resizing], take(tensors, "model.")
+        name, arguments, tensors = architecture.name, architecture.arguments, take(tensors, "model.")
     name, _, tag = name.partition(".")
     inputs = {"input_size": [3, *architecture.image_size], "interpolation": "bicubic", "crop_pct": crop_ratio}
     inputs |= {"mean": encoder.normalization.mean, "std": encoder.normalization.std, "tag": tag}

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from ge2ae.encoders.importers import transformers_models
 from ge2ae.encoders.importers.assembly import assemble_vit, mlp_ratio
+from ge2ae.encoders.importers.searching import without_wrappers
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, grouped, renamed, take, with_fused_qkv
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
@@ -23,8 +24,8 @@ from ge2ae.utils.torch_files import load_checkpoint
 
 #: Those that our ViT computes.
 MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers", "ijepa")
-#: The pooler is a head that no classifier uses, and the mask token serves only masked pre-training.
-NOT_THE_ENCODER = ("pooler.", "embeddings.mask_token")
+#: The pooler is a head that no classifier uses. The mask token and SimMIM's decoder serve only masked pre-training.
+NOT_THE_ENCODER = ("pooler.", "embeddings.mask_token", "decoder.")
 #: transformers 4 saves the decoder's blocks under the first name, and 5 under the second.
 PART_NAMES = {"decoder_layers": "decoder_blocks", "decoder_encoder.layer": "decoder_blocks", "classifier": "head"}
 SWIGLU_NAMES = {"mlp.weights_in": "mlp.fc1", "mlp.weights_out": "mlp.fc2"}
@@ -39,7 +40,7 @@ def read(name: str, options: Options | None = None) -> StoredEncoder:
         is_given = (options or {}).keys() >= {"mean", "std"}
         processor = _processor(name, is_needed=not is_given)
         normalization = _normalization(processor | ({"do_normalize": False} if is_given else {}), name)
-        tensors, size = _weights(name), _size(processor)
+        tensors, size = without_wrappers(_weights(name)), _size(processor)
         labels = config.get("id2label") or {}
         classes = [labels[key] for key in sorted(labels, key=int)] or None
     except (ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
@@ -60,7 +61,8 @@ def _as_our_vit(
     classes: list[str] | None,
 ) -> StoredEncoder:
     is_dinov2 = config["model_type"].startswith("dinov2")
-    for prefix in ("vit.", "dinov2.", "dinov2_with_registers.", "ijepa.", "decoder."):
+    is_mae = config["model_type"] == "vit_mae"
+    for prefix in ("vit.", "dinov2.", "dinov2_with_registers.", "ijepa.", *(["decoder."] if is_mae else [])):
         tensors |= take(tensors, prefix)
     # DINOv2's classifier reads the class token and the patches' mean together, which ours cannot.
     others = (*NOT_THE_ENCODER, "classifier.") if is_dinov2 else NOT_THE_ENCODER
@@ -105,6 +107,7 @@ def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
     ratio = float(config.get("mlp_ratio", 4)) if is_dinov2 else mlp_ratio(config["intermediate_size"], width)
     if swiglu := is_dinov2 and config.get("use_swiglu_ffn", False):  # Two thirds as wide, in eights, and twice.
         ratio = mlp_ratio(16 * math.ceil(int(width * ratio) * 2 // 3 / 8), width)
+    has_trained_token = kind not in ("vit_mae", "ijepa") and not transformers_models.is_masked(config)
     return ViTArchitecture(
         width=width,
         depth=config["num_hidden_layers"],
@@ -115,7 +118,7 @@ def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
         norm_eps=config.get("layer_norm_eps", 1e-6 if is_dinov2 else 1e-12),
         layer_scale=is_dinov2,
         registers=config.get("num_register_tokens", 4) if kind == "dinov2_with_registers" else 0,
-        pooling=config.get("ge2ae_pooling", "mean" if kind in ("vit_mae", "ijepa") else "cls"),
+        pooling=config.get("ge2ae_pooling", "cls" if has_trained_token else "mean"),
         antialias_positions=kind == "dinov2_with_registers",
         norm_after_pooling=config.get("ge2ae_norm_after_pooling", False),
         class_token=kind != "ijepa",

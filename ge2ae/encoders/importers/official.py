@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
-from ge2ae.encoders.importers.searching import VIT, entries, search
+from ge2ae.encoders.importers.searching import VIT, entries, search, timm_name
 from ge2ae.encoders.keys import Tensors, grouped, renamed
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
@@ -36,7 +36,7 @@ def read_checkpoint(checkpoint: dict[str, Any], path: Path, options: Options | N
     options = options or {}
     holder = options.get("key") or next((key for key in ("teacher", "model", "state_dict") if key in checkpoint), None)
     tensors = _vit_tensors(checkpoint[holder] if holder else checkpoint)
-    if "meta" in checkpoint or tensors is None or path.suffix == ".safetensors":
+    if "meta" in checkpoint or tensors is None or path.suffix == ".safetensors" or timm_name(checkpoint):
         return None
     encoder = read_vit(tensors, path, options, checkpoint, is_under_model=holder == "model")
     others = {key.partition(".")[0] for key, held in entries(checkpoint) if held} - {"", holder}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 from torch import Tensor
 
@@ -41,12 +42,21 @@ def joined(key: str, name: str) -> str:
     return f"{key}.{name}" if key else name
 
 
+def timm_name(checkpoint: Mapping[str, Any]) -> str | None:
+    """timm's and torchvision's training scripts store the model's name."""
+    arch = checkpoint.get("arch")
+    return arch if isinstance(arch, str) and timm.is_model(arch) else None
+
+
+def without_wrappers(tensors: Tensors) -> Tensors:
+    plain = {WRAPPER.sub("", name): tensor for name, tensor in tensors.items()}
+    return plain if len(plain) == len(tensors) else tensors
+
+
 def entries(held: Mapping[Any, Any], key: str = "", depth: int = 0) -> Iterator[tuple[str, Tensors]]:
     """Each dictionary with its tensors. An optimiser's state goes by numbers, and is passed over."""
     named = {name: value for name, value in held.items() if isinstance(name, str)}
-    tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-    unwrapped = {WRAPPER.sub("", name): tensor for name, tensor in tensors.items()}
-    yield key, unwrapped if len(unwrapped) == len(tensors) else tensors
+    yield key, without_wrappers({name: value for name, value in named.items() if isinstance(value, Tensor)})
     for name, value in named.items():
         if isinstance(value, Mapping) and depth < DEEPEST_ENTRY:
             yield from entries(value, joined(key, name), depth + 1)

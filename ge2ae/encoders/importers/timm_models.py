@@ -1,6 +1,7 @@
 """timm's models. A ViT becomes ours if ours computes the same function; anything else is wrapped."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import timm
@@ -81,9 +82,11 @@ def _wrapped(model: Any, images: Tensor, normalization: Normalization, name: str
     tag, size = model.pretrained_cfg.get("tag"), (images.shape[2], images.shape[3])
     registered = model.pretrained_cfg["architecture"] + (f".{tag}" if tag else "")
     refusal = None
-    for resizing in ("native", "unchecked", "dynamic", "fixed"):
+    sizes = (False, True) if model.pretrained_cfg.get("fixed_input_size") else (False,)
+    for is_resized, resizing in product(sizes, ("native", "unchecked", "dynamic", "fixed")):
         try:
-            architecture = TimmArchitecture(registered, size, 1, resizing, False, (), ())  # The trial measures it.
+            # The trial measures the rest.
+            architecture = TimmArchitecture(registered, size, 1, resizing, False, (), (), is_resized)
             encoder = _tried(model, images, architecture, normalization)
             break
         except Exception as error:  # Whatever a trial raises, this is not the way to wrap the model.

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import classifier, is_same
@@ -53,7 +54,7 @@ def read(
             side = getattr(config, "image_size", None) or _naflex_size(config) or size or LARGEST_NATIVE_SIZE
             images = torch.randn(2, 3, *as_grid(side))
             encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
-            parts = _classifier(config, settings, tensors, images, encoder, classes)
+            parts, is_as_trained = _with_classifier(settings, tensors, images, encoder, classes)
         except UserError:
             raise
         except Exception as error:  # Each model fails in its own way.
@@ -61,8 +62,13 @@ def read(
     if left_out := grouped((name for name in others if not (parts and name.startswith("classifier."))), tensors):
         log(f"Left out of {source}: {some_of(left_out, 10)}.")
     stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
-    guesses = {} if is_pooling_stated else {"pooling": encoder.architecture.pooling}
+    guesses = {} if is_pooling_stated and is_as_trained else {"pooling": encoder.architecture.pooling}
     return replace(stored, guesses=guesses, left_out=left_out)
+
+
+def is_masked(settings: dict[str, Any]) -> bool:
+    """Masked pre-training gives the class token no target."""
+    return any("Masked" in name for name in settings.get("architectures") or ())
 
 
 def _vision_config(settings: dict[str, Any], source: str) -> Any:
@@ -152,12 +158,12 @@ def _tried(
     encoder.architecture = _with_maps(encoder)
 
     features, pooled = encoder.forward_features(images), getattr(expected, "pooler_output", None)
-    stated = next((each for each in ("mean", "cls", "pooler") if _gives(encoder, features, each, pooled)), None)
+    # On a last map of one cell, the mean may equal a class token that is pooled otherwise on a larger one.
+    stated = next((each for each in ("cls", "mean", "pooler") if _gives(encoder, features, each, pooled)), None)
     if not stated and not encoder.architecture.map_strides:
         raise ValueError("it gives neither a pooled output nor feature maps")
-    # Masked pre-training gives the class token no target.
-    is_masked = any("Masked" in name for name in model.config.architectures or ())
-    pooling = stated or ("cls" if encoder.architecture.prefix_tokens and not is_masked else "mean")
+    has_trained_token = encoder.architecture.prefix_tokens and not is_masked(model.config.to_dict())
+    pooling = stated or ("cls" if has_trained_token else "mean")
     width = encoder.embedding(features, pooling).shape[1]
     encoder.architecture = replace(encoder.architecture, width=width, pooling=pooling)
     return encoder, stated is not None
@@ -193,25 +199,33 @@ def _gives(encoder: TransformersEncoder, features: Tensor, pooling: str, pooled:
         return False
 
 
-def _classifier(
-    config: Any,
+def _with_classifier(
     settings: dict[str, Any],
     tensors: Tensors,
     images: Tensor,
     encoder: TransformersEncoder,
     classes: Sequence[str] | None,
-) -> dict[str, Part]:
-    """It comes along if it is a linear map of the embedding."""
+) -> tuple[dict[str, Part], bool]:
+    """The classifier, if it is a linear map of an embedding, and whether `encoder` now pools as it was trained to.
+
+    SigLIP's reads the mean of the patches, so fine-tuning leaves its attention pooling behind.
+    """
     head = {name.rpartition(".")[2]: each.float() for name, each in tensors.items() if name.startswith("classifier.")}
     name = next((each for each in settings.get("architectures") or () if each.endswith("ForImageClassification")), "")
     kind = getattr(library(), name, None)
-    if head.keys() != {"weight", "bias"} or kind is None or kind.config_class is not type(config):
-        return {}
+    if head.keys() != {"weight", "bias"} or kind is None or kind.config_class.model_type != settings["model_type"]:
+        return {}, True
+    config = kind.config_class.from_dict(_harmless(settings))
     if head["weight"].shape != (config.num_labels, encoder.architecture.width):
-        return {}
-    logits = _from_tensors(kind, config, tensors)[0](images).logits
-    reads_embedding = is_same(encoder(images) @ head["weight"].T + head["bias"], logits)
-    return {CLASSIFIER: classifier(head, classes)} if reads_embedding else {}
+        return {}, True
+    model = _from_tensors(kind, config, tensors)[0]
+    logits, features = model(**inputs_for(model, images)).logits, encoder.forward_features(images)
+    for pooling in (encoder.architecture.pooling, "mean"):
+        embedding = encoder.embedding(features, pooling)
+        if embedding.shape[1] == encoder.architecture.width and is_same(F.linear(embedding, **head), logits):
+            encoder.architecture = replace(encoder.architecture, pooling=pooling)
+            return {CLASSIFIER: classifier(head, classes)}, True
+    return {}, False
 
 
 @contextmanager
