@@ -75,7 +75,7 @@ def _readings(text: str, path: Path) -> Iterator[tuple[str, list[Line]]]:
 
 def _json_lines(text: str, path: Path) -> list[Line]:
     """As a table whose header is all the keys."""
-    rows = {}
+    rows: dict[int, dict[str, object]] = {}
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             rows |= {number: dict(json.loads(line).items())} if line.strip() else {}

@@ -15,6 +15,8 @@ IMAGES, BOTH = "JPEGImages", "trainval"
 #: The folders of `ImageSets/`.
 DETECTION, SEGMENTATION = "Main", "Segmentation"
 MOST_WRAPPERS = 4
+#: A line of DeepLab's lists, whose paths start at the year's folder.
+IMAGE_AND_MASK = re.compile(r"/?(.+\.(?:jpe?g|png))\s+/?(.+\.png)", re.IGNORECASE)
 
 
 def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Path]]:
@@ -64,9 +66,11 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
     if not lists or not (name := choose_split(lists, "train_split", options.train_split, TRAIN_NAMES)):
         return None
     scored_lists = [path for sets in (boxes, masks) for split in EVAL_NAMES for path in sets.get(split, ())]
-    scored, finder = set() if options.train_split else {line for _, line, _ in listed(scored_lists)}, ImageFinder()
+    scored = set() if options.train_split else {_image_name(line) for _, line, _ in listed(scored_lists)}
+    finder = ImageFinder()
     folders = {path: [image_folder(path.parents[2])] for path in lists[name]}
-    paths = {finder.find(line, path, folders[path]) for _, line, path in listed(lists[name]) if line not in scored}
+    names = [(_image_name(line), path) for _, line, path in listed(lists[name])]
+    paths = {finder.find(image, path, folders[path]) for image, path in names if image not in scored}
     return Dataset(root, (), unlabelled_split(name, paths), label_files=tuple(lists[name]))
 
 
@@ -81,6 +85,10 @@ def listed(lists: list[Path]) -> list[tuple[Path, str, Path]]:
 
 def has_year_with(root: Path, test: Callable[[Path], object]) -> bool:
     return any(map(test, _years(root)))
+
+
+def _image_name(line: str) -> str:
+    return Path(pair[1]).stem if (pair := IMAGE_AND_MASK.fullmatch(line)) else line
 
 
 def _years(folder: Path, depth: int = MOST_WRAPPERS) -> list[Path]:

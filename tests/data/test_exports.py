@@ -130,6 +130,7 @@ def test_deeplabs_list_names_each_mask(tmp_path):
     write(tmp_path / "ImageSets/Segmentation/train_aug.txt", text)
     samples = read_dataset("masks", tmp_path, {"train_split": "train_aug"}).train.samples
     assert [(Path(each["img_path"]), Path(each["seg_map_path"])) for each in samples] == pairs
+    assert len(read_dataset("none", tmp_path, {"train_split": "train_aug"}).train.samples) == len(pairs)
 
 
 def test_older_labelme_keeps_its_png_masks_beside_npy(tmp_path):

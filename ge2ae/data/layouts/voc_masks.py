@@ -20,8 +20,6 @@ from ge2ae.utils.errors import UserError
 #: The official masks come first. SBD's, in `SegmentationClassAug`, cover more images.
 MASKS = ("segmentationclass", "segmentationclasspng", "segmentationclassaug")
 OUTLINE_COLOUR = 0xE0E0C0
-#: A line of DeepLab's lists, whose paths start at the year's folder.
-IMAGE_AND_MASK = re.compile(r"/?(.+\.(?:jpe?g|png))\s+/?(.+\.png)", re.IGNORECASE)
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -38,7 +36,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         lines, found = voc.listed(lists), []
         folders = {year: ([voc.image_folder(year)], mask_folders(year)) for year in {year for year, *_ in lines}}
         for year, name, path in lines:
-            if pair := IMAGE_AND_MASK.fullmatch(name):
+            if pair := voc.IMAGE_AND_MASK.fullmatch(name):
                 image = images.find(pair[1], path, [year, *folders[year][0]])
                 mask = masks.find(pair[2], path, folders[year][1] if options.labels_from else [year])
             else:
