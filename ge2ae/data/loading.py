@@ -62,7 +62,7 @@ class Ge2AEDataset(BaseDataset):
         """In training, the next image stands in for one that cannot be read. Evaluation never skips."""
         if isinstance(index, SeededIndex):
             seed_host(index.seed, index.position)
-            self.read_ahead = {index.sample: index.content} if index.content else {}
+            self.read_ahead = {index.sample: index.content.read()} if index.content else {}
             index = index.sample
         try:
             return super().__getitem__(index)

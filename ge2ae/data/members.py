@@ -28,11 +28,11 @@ class Member(NamedTuple):
 def read_member(member: Member) -> bytes:
     """The last row group is kept, since evaluation reads its rows in order."""
     if member.column is None:
-        return read_members([member])[0]
-    return _checked(member, _kept_row_group(member.shard, member.column, member.block, _stamp(member.shard)))
+        return bytes(read_members([member])[0])
+    return bytes(_checked(member, _kept_row_group(member.shard, member.column, member.block, _stamp(member.shard))))
 
 
-def read_members(members: Sequence[Member]) -> list[bytes]:
+def read_members(members: Sequence[Member]) -> list[memoryview]:
     """All of one block, in a single read."""
     shard, column, block, *_ = members[0]
     if column is not None:
@@ -42,7 +42,7 @@ def read_members(members: Sequence[Member]) -> list[bytes]:
     try:
         with open(shard, "rb") as file:  # noqa: PTH123 (millions of calls)
             file.seek(start)
-            content = file.read(end - start)
+            content = memoryview(file.read(end - start))
     except OSError as error:
         raise _changed(shard, error) from error
     if len(content) < end - start:
@@ -83,8 +83,8 @@ def _stamp(shard: str) -> tuple[int, int]:
     return status.st_size, status.st_ctime_ns
 
 
-def _checked(member: Member, images: Any) -> bytes:
-    content = (images[member.place].as_py() or b"") if member.place < len(images) else None
+def _checked(member: Member, images: Any) -> memoryview:
+    content = memoryview(images[member.place].as_buffer() or b"") if member.place < len(images) else None
     if content is None or len(content) != member.size:
         raise _changed(member.shard, "its rows are not those that were listed")
     return content

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ge2ae.data.parcels import Content
+
 
 class SeededIndex(NamedTuple):
     """What the sampler hands to the data set."""
@@ -15,7 +17,7 @@ class SeededIndex(NamedTuple):
     seed: int
     position: int
     #: The image's bytes, if it lies in a shard.
-    content: bytes | None = None
+    content: Content | None = None
 
 
 def seed_host(*numbers: int) -> int:

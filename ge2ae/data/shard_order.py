@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from ge2ae.data.members import Member, read_members
+from ge2ae.data.parcels import Content, Packing
 
 #: The most that fit. Each is a multiple of many device counts.
 LANES = (48, 24, 16, 8, 4, 2, 1)
@@ -20,6 +21,8 @@ SHUFFLED_AT_ONCE, BATCHES_AT_ONCE = 4096, 4
 MOST_OPEN_BYTES, BYTES_AHEAD = 2**31, 2**26
 #: Two lanes share the block between them, so each must have several of its own.
 BLOCKS_OF_A_LANE = 4
+#: An epoch begins by filling the window, while the workers have nothing to do.
+READERS = 4
 
 
 class Blocks:
@@ -28,7 +31,8 @@ class Blocks:
     def __init__(self, members: Sequence[Member]) -> None:
         numbers: dict[tuple[str, int], int] = {}
         self.block_of = np.fromiter((numbers.setdefault((m.shard, m.block), len(numbers)) for m in members), np.int32)
-        self.sizes = np.bincount(self.block_of, np.fromiter((member.size for member in members), float))
+        self.image_sizes = np.fromiter((member.size for member in members), np.int64)
+        self.sizes = np.bincount(self.block_of, self.image_sizes)
         most = min(len(numbers) / BLOCKS_OF_A_LANE, MOST_OPEN_BYTES / max(self.sizes.max(), 1))
         self.lanes = next((count for count in LANES if count <= most), 1)
 
@@ -46,22 +50,24 @@ class Blocks:
             order[lane :: self.lanes] = samples
         return order
 
-    def contents(self, samples: np.ndarray, member_of: Callable[[int], Member]) -> Iterator[bytes]:
+    def contents(self, samples: np.ndarray, member_of: Callable[[int], Member]) -> Iterator[Content]:
         """Of `samples`, in their order. Only those that were read along with an earlier one are held in memory."""
-        visits, waiting = self._visits(samples), dict[int, bytes]()
-        ahead = deque[tuple[np.ndarray, Future[list[bytes]]]]()
+        visits, packing, waiting = self._visits(samples), Packing(self.image_sizes[samples]), dict[int, Content]()
+        ahead = deque[Future[dict[int, Content]]]()
         depth = int(np.clip(BYTES_AHEAD / max(self.sizes.max(), 1), 1, self.lanes))
 
-        def read(places: np.ndarray) -> list[bytes]:
-            return read_members([member_of(sample) for sample in samples[places].tolist()])
+        def read(rooms: dict[int, Content]) -> dict[int, Content]:
+            images = read_members([member_of(sample) for sample in samples[list(rooms)].tolist()])
+            for room, image in zip(rooms.values(), images, strict=True):
+                room.write(image)
+            return rooms
 
-        with ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(READERS) as readers:
             for place in range(len(samples)):
                 if place not in waiting:
                     while len(ahead) <= depth and (places := next(visits, None)) is not None:
-                        ahead.append((places, reader.submit(read, places)))
-                    places, future = ahead.popleft()
-                    waiting.update(zip(places.tolist(), future.result(), strict=True))
+                        ahead.append(readers.submit(read, {each: packing.room_for(each) for each in places.tolist()}))
+                    waiting |= ahead.popleft().result()
                 yield waiting.pop(place)
 
     def _visits(self, samples: np.ndarray) -> Iterator[np.ndarray]:

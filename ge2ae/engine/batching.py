@@ -10,6 +10,7 @@ import numpy as np
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
+from ge2ae.data.parcels import Content
 from ge2ae.data.seeding import SeededIndex
 from ge2ae.data.shard_order import Blocks
 from ge2ae.utils.errors import UserError
@@ -82,7 +83,7 @@ class WholeBatchSampler(Sampler[SeededIndex]):
         generator = np.random.default_rng([self.seed, epoch])
         return self.blocks.shuffled(generator, self.batch_size) if self.blocks else generator.permutation(self.size)
 
-    def _contents(self, samples: np.ndarray) -> Iterator[bytes | None]:
+    def _contents(self, samples: np.ndarray) -> Iterator[Content | None]:
         """Shards are read here and not in the workers, each of which would read every block for its part of it."""
         if self.blocks is None:
             return repeat(None, len(samples))

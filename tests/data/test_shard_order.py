@@ -1,8 +1,10 @@
 """The sampler on shards that are too many to shuffle at once."""
 
+import gc
 import io
 from collections import Counter
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 
-from ge2ae.data import shard_order
+from ge2ae.data import parcels, shard_order
 from ge2ae.data.loading import Ge2AEDataset
 from ge2ae.data.reading import read_dataset
 from ge2ae.engine.batching import WholeBatchSampler
@@ -52,7 +55,7 @@ def sampler(dataset, rank=0, ranks=1, epoch=0, drawn=0):
 def test_an_epoch_has_each_image_once_with_its_own_bytes_and_mixed_batches(dataset):
     first, second = (list(sampler(dataset, epoch=epoch)) for epoch in (0, 1))
     assert sorted(index.sample for index in first) == list(range(IMAGES))
-    assert all(index.content == content(index.sample) for index in first[::50])
+    assert all(index.content.read() == content(index.sample) for index in first[::50])
     assert np.mean([a.sample // 100 == b.sample // 100 for a, b in zip(first, second, strict=True)]) < 0.05
     classes = np.reshape([index.sample // 100 for index in first], (-1, BATCH))
     assert min(len(set(batch)) for batch in classes) >= 28  # A full shuffle gives 47 of these 96, on average.
@@ -60,10 +63,13 @@ def test_an_epoch_has_each_image_once_with_its_own_bytes_and_mixed_batches(datas
 
 @pytest.mark.parametrize("ranks", [2, 8])
 def test_ranks_deal_out_one_order_and_resume_it_anywhere(ranks, dataset):
-    whole = list(sampler(dataset, epoch=1))
+    def dealt(indexes):
+        return [index._replace(content=index.content.read()) for index in indexes]
+
+    whole = dealt(sampler(dataset, epoch=1))
     for drawn in (0, 70 * BATCH):
         shares = [sampler(dataset, rank, ranks, 1, IMAGES + drawn) for rank in range(ranks)]
-        assert list(chain.from_iterable(zip(*shares, strict=True))) == whole[drawn:]
+        assert dealt(chain.from_iterable(zip(*shares, strict=True))) == whole[drawn:]
 
 
 @pytest.mark.parametrize("ranks", [1, 8])
@@ -76,6 +82,22 @@ def test_a_block_is_read_whole_and_about_once_and_few_images_wait(ranks, dataset
         assert ranks > 1 or max(waiting) < 0.85 * IMAGES
     times = Counter((members[0].shard, members[0].block) for members in reads)
     assert (sum(map(len, reads)), times.total() <= (1 if ranks == 1 else 1.25) * len(times)) == (IMAGES, True)
+
+
+def test_workers_get_the_bytes_and_no_file_stays_open(dataset, monkeypatch):
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 2**16)
+    before, indexes = len(list(Path("/dev/fd").iterdir())), sampler(dataset)
+    loader = DataLoader(Echo(), 100, sampler=indexes, num_workers=2, collate_fn=list)
+    received = dict(chain.from_iterable(loader))
+    assert len(received) == IMAGES
+    assert all(received[number] == content(number) for number in range(0, IMAGES, 50))
+    gc.collect()
+    assert len(list(Path("/dev/fd").iterdir())) <= before + 4  # Of multiprocessing's own.
+
+
+class Echo:
+    def __getitem__(self, index):
+        return index.sample, index.content.read()
 
 
 def test_an_endless_stream_goes_through_one_epoch_after_another(dataset):

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.long
 #: The memory of a rank's main process: once the shards are listed, and at its highest over an epoch.
 EPOCH = """
 import json, re, sys
+from contextlib import suppress
 from pathlib import Path
 import ge2ae.plugin, pyarrow.parquet
 from ge2ae.data.loading import Ge2AEDataset
@@ -31,7 +32,11 @@ from ge2ae.data.reading import read_dataset
 from ge2ae.engine.batching import WholeBatchSampler
 
 def private_mb():
-    return int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+    parcels = 0
+    for path in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            parcels += path.stat().st_blocks * 512 * ("memfd:" in str(path.readlink()))
+    return int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) / 1e3 + parcels / 1e6
 
 before, listed = private_mb(), read_dataset("none", sys.argv[1])
 dataset = Ge2AEDataset("none", sys.argv[1], "train", [], read=lambda *_: listed)

@@ -1,0 +1,62 @@
+"""Hands images' bytes from a rank's main process to its loader's workers.
+
+Bytes in an index would be pickled while the training loop waits for the interpreter, and then pass through a pipe
+64 KB at a time. So they go into a file without a name, which vanishes with its last reader, however the run ends.
+"""
+
+import os
+import tempfile
+import weakref
+from multiprocessing.reduction import DupFd
+from typing import Any, NamedTuple
+
+import numpy as np
+
+#: A parcel is an open file, of which a process may have few, and its memory is freed only as a whole.
+PARCEL_BYTES = 2**24
+
+
+class Parcel:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (DupFd(self.descriptor),)
+
+
+class Content(NamedTuple):
+    parcel: Parcel
+    start: int
+    size: int
+
+    def read(self) -> bytes:
+        return os.pread(self.parcel.descriptor, self.size, self.start)
+
+    def write(self, image: memoryview) -> None:
+        if os.pwrite(self.parcel.descriptor, image, self.start) != self.size:
+            raise MemoryError("There is no room for the images that are read ahead.")
+
+
+class Packing:
+    """Gives each image of a stream its room, next to those that are needed at the same time."""
+
+    def __init__(self, sizes: np.ndarray) -> None:
+        self.sizes, self.starts = sizes, sizes.cumsum() - sizes
+        self.parcels = weakref.WeakValueDictionary[int, Parcel]()
+
+    def room_for(self, place: int) -> Content:
+        number, start = divmod(int(self.starts[place]), PARCEL_BYTES)
+        parcel = self.parcels.get(number) or self.parcels.setdefault(number, Parcel(_nameless_file()))
+        return Content(parcel, start, int(self.sizes[place]))
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("images")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _received(duplicate: Any) -> Parcel:
+    return Parcel(duplicate.detach())
