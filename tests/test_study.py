@@ -30,7 +30,8 @@ def test_no_run_of_a_suite_is_left_out(name):
     suite = read_suite(f"study-{name}")
     seeds = {step.name: step.seeds for step in suite.pretrain}
     others = {
-        given: seeds.get(source.removeprefix("random:"), 1) for given, source in (e.split("=") for e in suite.encoders)
+        given: seeds.get(source.removeprefix("random:"), suite.seeds)
+        for given, source in (e.split("=") for e in suite.encoders)
     }
     records = [read_record(path) for path in RESULTS.glob(f"{name}/*/result.json")]
     scored = Counter(record.encoder.name for record in records if record.metrics)

@@ -67,7 +67,7 @@ def test_the_loader_is_nearly_as_fast_from_shards_as_from_folders(tmp_path):
         (folders / str(number)).symlink_to(tmp_path / "photos")
     roots = [folders, *(write_shards(tmp_path / suffix, suffix, images * 4, 12) for suffix in ("parquet", "tar"))]
     seconds = {root.name: [] for root in roots}
-    for root in roots * 3:
+    for root in roots * 11:  # On a shared machine, single turns differ by a fifth.
         dataset = Ge2AEDataset("none", str(root), "train", [{"type": "Ge2AELoadRandomCrop", "scale": 224}])
         sampler = WholeBatchSampler(dataset, 256, 0)
         started = time.monotonic()
