@@ -30,7 +30,7 @@ def pytest_runtest_setup(item):
 def shapes(tmp_path_factory):
     """The folder of a few generated images for each kind of label. The odd count makes ranks uneven."""
     folders = synthetic.generate(tmp_path_factory.mktemp("shapes"), {"train": 16, "val": 9})
-    return {**folders, "none": folders["classes"]}
+    return {**folders, "none": folders["classes"], "boxes": folders["instances"]}
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,7 @@ def test_roboflows_masks_lie_among_the_images(tmp_path):
         save_distinct(tmp_path, f"{split}/{index}_jpg.rf.ab.jpg")
         save_image(tmp_path / f"{split}/{index}_jpg.rf.ab_mask.png", stripes(0, 1, 3))
         write(tmp_path / split / "_classes.csv", "Pixel Value, Class\n0, background\n1, cat\n2, dog\n3, hen")
+    write(tmp_path / "val/_classes.csv", 'Value;Class;Seen\n0;background;yes\n"1";"cat";\n2;dog;\n3;hen;no')
     dataset = read_dataset("masks", tmp_path)
     assert (dataset.classes, first_row(dataset)[::6]) == (("background", "cat", "dog", "hen"), [0, 1, 3])
     assert not audit(dataset).unused

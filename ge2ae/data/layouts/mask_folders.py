@@ -48,11 +48,11 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 def _listed_classes(paths: list[Path], options: DataOptions) -> tuple[str, ...] | None:
     name_of: dict[int, str] = {}
     for path in paths:
-        for row in filter(None, (re.fullmatch(r'(\d+)\s*,\s*"?(.+?)"?', line) for line in text_lines(path))):
-            if (other := name_of.setdefault(int(row[1]), row[2])) != row[2]:
+        rows = (re.match(r'"?(\d+)"?\s*([,;\t])\s*(?:"(.+?)"|(.+?))\s*(?:\2|$)', line) for line in text_lines(path))
+        for value, name in ((int(row[1]), (row[3] or row[4]).strip()) for row in rows if row):
+            if (other := name_of.setdefault(value, name)) != name:
                 raise UserError(
-                    f"The mask value {row[1]} is {row[2]!r} in {path}, and {other!r} elsewhere. "
-                    "Export all splits together."
+                    f"The mask value {value} is {name!r} in {path}, and {other!r} elsewhere. Export the splits at once."
                 )
     return tuple(name for value, name in sorted(name_of.items()) if value not in (options.ignore_index or ())) or None
 
