@@ -47,28 +47,30 @@ def test_every_task_runs_once_and_only_a_change_runs_it_again(shapes, encoder_fi
         assert ge2ae("benchmark", "--encoder", encoder, "--dry-run", *options, *changes) == 0
         return [line.split(", ")[1].split()[0] for line in capsys.readouterr().out.splitlines() if "to run  " in line]
 
-    assert (len(to_run(encoder_file)), out.exists()) == (9, False)
+    assert (len(to_run(encoder_file)), out.exists()) == (10, False)
     assert ge2ae("benchmark", "--encoder", f"{ODD_NAME}={encoder_file}", "--jobs", 2, *options) == 0
     rows, classifiers = leaderboard(out)["rows"], ["knn", "few-shot", "linear", "attentive", "finetune"]
     assert {row["task"]: row["metric"] for row in reversed(rows)} == {
         **dict.fromkeys(classifiers, "top1"),
-        **{"mask-rcnn": "box_ap", "linear-seg": "miou", "upernet": "miou", "semantic-fpn": "miou"},
+        **dict.fromkeys(["faster-rcnn", "mask-rcnn"], "box_ap"),
+        **dict.fromkeys(["linear-seg", "upernet", "semantic-fpn"], "miou"),
     }
     assert {row["encoder"] for row in rows} == {ODD_NAME}
     assert all(re.fullmatch(r"[\w.-]+", path.name, re.ASCII) for path in out.glob("*/*"))
     assert len(list(out.glob("features/*.safetensors"))) == 4  # All but few-shot, which crops, share theirs.
-    assert len(list(out.glob("runs/*/samples/0.jpg"))) == 9
+    assert len(list(out.glob("runs/*/samples/0.jpg"))) == 10
 
     written = files_of_runs(out)
     assert ge2ae("benchmark", "--encoder", f"{ODD_NAME}={encoder_file}", *options) == 0
     assert files_of_runs(out) == written
     assert to_run(f"renamed={encoder_file}") == []
-    assert len(to_run(f"{ODD_NAME}=random:{encoder_file}")) == 9
+    assert len(to_run(f"{ODD_NAME}=random:{encoder_file}")) == 10
     assert to_run(encoder_file, "train_cfg.max_iters=4") == ["upernet", "semantic-fpn"]
     assert to_run(encoder_file, "--seeds", 2) == [
         "few-shot",
         "attentive",
         "finetune",
+        "faster-rcnn",
         "mask-rcnn",
         "upernet",
         "semantic-fpn",
