@@ -130,15 +130,15 @@ def pretrain(
     preflight.check_run(find_method(method).config, {**given, **(cfg_options or {})})
 
     import_openmmlab()
-    from ge2ae.compat.distributed import join_process_group
+    from ge2ae.compat.distributed import join_process_group, patience_of
 
     from ge2ae.encoders.file import FILE_NAME
     from ge2ae.engine.process_state import process_state_kept
-    from ge2ae.recipes.pretraining import plan_pretraining
+    from ge2ae.recipes.pretraining import load_method, plan_pretraining
     from ge2ae.runs import run
 
     launcher = launcher or ("pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none")
-    join_process_group(launcher)
+    join_process_group(launcher, patience_of(load_method(find_method(method), {**given, **(cfg_options or {})})))
     with process_state_kept():
         plan = plan_pretraining(given, cfg_options or {}, method=find_method(method))
         run.train(plan, folder := Path(out).expanduser(), resume=True, launcher=launcher)

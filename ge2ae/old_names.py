@@ -50,6 +50,7 @@ OLD_NAMES = {
     "engine.mistakes": "",
     "engine.mistakes:CONFIG_MISTAKE": "recipes.keys:REFUSED_KEY",
     "engine.mistakes:explained": "old_functions:explained",
+    "engine.hooks:FiniteLossHook": "engine.divergence:FiniteLossHook",
     "jobs.entrants": "jobs.encoders",
     "jobs.entrants:Entrant": "jobs.encoders:BenchmarkEncoder",
     "jobs.places": "jobs.run_index",

@@ -1,45 +1,43 @@
 """Findings about this machine, each with its cure. Libraries are imported late, since they may be the problem."""
 
+import json
 import os
 import platform
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
-from typing import Literal
 
 from packaging.requirements import Requirement
 
+from ge2ae.checking.finding import Finding
 from ge2ae.jobs.attempt import ONE_NODE, cause_of_failure
-from ge2ae.tasks import all_tasks
+from ge2ae.tasks import all_tasks, built_in_tasks
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.plugins import plugins
 from ge2ae.utils.version import VERSION
 
 SHOWN_LIBRARIES = ("torch", "torchvision", "timm", "mmengine", "mmcv-lite", "mmdet", "mmsegmentation", "mmpretrain")
-#: A loader with 12 workers holds 24 batches of 128 crops, and eight of them share a node.
-ENOUGH_SHARED_GB = 4
+#: Loaders take at most half. In pre-training, eight of them hold 24 batches of 128 crops each.
+ENOUGH_SHARED_GB = 8
+SHARED_CURE = "Loaders will start fewer workers, and may be slow. Give a container more with --shm-size."
 #: Three checkpoints of a ViT-L, which a run holds while it saves.
 ENOUGH_DISK_GB = 15
-TRIAL_SECONDS = 300
+TRIAL_SECONDS = 900
 
 
-@dataclass(frozen=True)
-class Finding:
-    verdict: Literal["ok", "warning", "PROBLEM"]
-    topic: str
-    text: str
-    cure: str = ""
-
-
-def examine_machine(work_dir: Path) -> Iterator[Finding]:
+def examine_machine(work_dir: Path, launcher: str = "none", kinds: Sequence[str] = ()) -> Iterator[Finding]:
+    """Under a `launcher`, each rank calls this. `kinds` are the tasks to try, or else all."""
+    known = [task.kind for task in built_in_tasks()]
+    if unknown := [kind for kind in kinds if kind not in known]:
+        raise UserError(f"The doctor has no trial of the task {unknown[0]!r}. Choose from: {', '.join(known)}.")
     yield from _versions()
-    yield _free_space("shared memory", Path("/dev/shm"), ENOUGH_SHARED_GB, "Give a container more with --shm-size.")
+    yield _free_space("shared memory", Path("/dev/shm"), ENOUGH_SHARED_GB, SHARED_CURE)
     yield _free_space("disk", work_dir, ENOUGH_DISK_GB, "Checkpoints of large models need more. Use another --out.")
     try:
         import ge2ae.plugin  # noqa: F401
@@ -48,8 +46,16 @@ def examine_machine(work_dir: Path) -> Iterator[Finding]:
         yield Finding("PROBLEM", "import", f"{type(error).__name__}: {error}", cure)
         return
     yield from _plugins()
-    yield from (_devices(), _precision(), _ops())
-    yield _two_processes()
+    yield (devices := _devices())
+    if devices.verdict == "PROBLEM":
+        return
+    if launcher == "none":
+        yield from (_precision(), _ops())
+        yield from _trial_in_own_processes(kinds)
+    else:  # Before a rank has chosen its GPU, nothing may touch one.
+        from ge2ae.checking.trial import try_tasks
+
+        yield from try_tasks(launcher, kinds)
 
 
 def _versions() -> Iterator[Finding]:
@@ -89,16 +95,17 @@ def _free_space(topic: str, folder: Path, enough_gb: float, cure: str) -> Findin
 def _devices() -> Finding:
     import torch
 
-    if torch.cuda.is_available():
-        gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-        listed = ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus)
-        return Finding("ok", "devices", f"{listed}; CUDA {torch.version.cuda}; {usable_cores()} cores")
-    text = f"{usable_cores()} cores, and no GPU"
-    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return Finding("ok", "devices", text)
-    built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs only"
-    cure = f"This PyTorch is built for {built}. Install the build for the CUDA version that nvidia-smi shows."
-    return Finding("warning", "devices", f"{text} that PyTorch can use", cure)
+    from ge2ae.utils.gpus import refuse_unusable_gpus
+
+    try:
+        refuse_unusable_gpus()
+    except UserError as error:
+        return Finding("PROBLEM", "devices", str(error))
+    if not torch.cuda.is_available():
+        return Finding("ok", "devices", f"{usable_cores()} cores, and no GPU")
+    gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    listed = ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus)
+    return Finding("ok", "devices", f"{listed}; CUDA {torch.version.cuda}; {usable_cores()} cores")
 
 
 def _precision() -> Finding:
@@ -125,26 +132,36 @@ def _ops() -> Finding:
     return Finding("ok", "ops", f"NMS and RoIAlign come from {source}")
 
 
-def _two_processes() -> Finding:
+def _trial_in_own_processes(kinds: Sequence[str]) -> Iterator[Finding]:
+    """One for each GPU, or two on a CPU."""
     import torch
 
-    from ge2ae.data import synthetic
-
-    on_gpus = torch.cuda.device_count() >= 2
-    over = "NCCL" if on_gpus else "gloo"
-    with tempfile.TemporaryDirectory() as folder:
-        images = synthetic.generate(Path(folder), {"train": 4})["classes"]
-        command = [sys.executable, "-m", "ge2ae.cli.torchrun", *ONE_NODE, "--nproc-per-node", "2", "--module", "--"]
-        command += ["ge2ae", "pretrain", str(images), "--out", f"{folder}/run", "--arch", "micro", "--epochs", "1"]
-        variables = {**os.environ, "GRACE_SECONDS": "5", **({} if on_gpus else {"CUDA_VISIBLE_DEVICES": ""})}
-        with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True, errors="replace") as trial:
-            try:
-                lines = trial.communicate(timeout=TRIAL_SECONDS)[1].splitlines()
-                cause = cause_of_failure(trial.returncode, lines) if trial.returncode else None
-            except subprocess.TimeoutExpired:
-                trial.terminate()
-                cause = f"It hung for {TRIAL_SECONDS} seconds."
-    if cause is None:
-        return Finding("ok", "two processes", f"a pre-training step ran over {over}")
-    cure = "Try NCCL_DEBUG=INFO, and NCCL_P2P_DISABLE=1." if on_gpus else "Try GLOO_SOCKET_IFNAME=lo."
-    return Finding("PROBLEM", "two processes", f"a step over {over} failed. {cause}", cure)
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 2
+    topic, seen = "two processes" if count == 2 else "processes", list[Finding]()
+    command = [sys.executable, "-m", "ge2ae.cli.torchrun", *ONE_NODE, "--nproc-per-node", str(count), "--module"]
+    command += ["--", "ge2ae.checking.trial", *kinds]
+    variables = {**os.environ, "GRACE_SECONDS": "5"}
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+        subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=errors, text=True) as trial,
+    ):
+        watchdog = threading.Timer(TRIAL_SECONDS, trial.terminate)
+        watchdog.daemon = True
+        watchdog.start()
+        for line in trial.stdout or ():
+            if line.startswith('{"verdict"') and (finding := Finding(**json.loads(line))) not in seen:
+                seen.append(finding)
+                yield finding
+        has_hung, status = watchdog.finished.is_set(), trial.wait()
+        watchdog.cancel()
+        errors.seek(0)
+        cause = f"It hung for {TRIAL_SECONDS} seconds." if has_hung else cause_of_failure(status, list(errors))
+    if not status:
+        yield Finding("ok", topic, f"each of {count} ranks took every step")
+    elif all(finding.verdict != "PROBLEM" for finding in seen):
+        cure = (
+            "Try NCCL_DEBUG=INFO, and NCCL_P2P_DISABLE=1."
+            if torch.cuda.is_available()
+            else "Try GLOO_SOCKET_IFNAME=lo."
+        )
+        yield Finding("PROBLEM", topic, f"the trial failed. {cause.strip()}", cure)

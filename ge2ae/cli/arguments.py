@@ -68,6 +68,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) ->
         choices=("auto", "bf16", "fp16", "fp32"),
         help="of training and of frozen features (default: auto)",
     )
+    parser.add_argument("--compile", action="store_true", help="train through torch.compile, which needs a compiler")
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -77,16 +78,20 @@ def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) ->
         help="override config keys",
     )
     if launcher:
-        parser.add_argument(
-            "--launcher",
-            choices=("none", "pytorch", "slurm", "mpi"),
-            default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
-            help="default: pytorch under torchrun, else none",
-        )
+        add_launcher(parser)
     parser.add_argument(
         "--log-to", action="append", choices=("tensorboard", "wandb", "mlflow"), help="send the curves there too"
     )
     parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
+
+
+def add_launcher(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--launcher",
+        choices=("none", "pytorch", "slurm", "mpi"),
+        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
+        help="default: pytorch under torchrun, else none",
+    )
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,6 +108,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
     """`--cfg-options` as OpenMMLab reads them, and the flags that are config keys."""
     flags = given({"precision": args.precision, "verbose": args.verbose or None, "log_to": args.log_to})
+    flags |= {"compile_model": True} if getattr(args, "compile", False) else {}
     if not args.cfg_options:
         return flags
     from mmengine import DictAction

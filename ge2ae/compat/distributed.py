@@ -1,7 +1,11 @@
 """Defect: mmengine's distributed training assumes CUDA, and lets the ranks' buffers drift apart."""
 
+import atexit
 import os
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from ge2ae.compat.gloo_exit import let_gloo_finish_at_exit
 
@@ -12,16 +16,30 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 from submitit.slurm.slurm import SlurmJobEnvironment
 from torch import nn
+from torch.distributed import ProcessGroup
 
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.exits import is_ending_well
+from ge2ae.utils.gpus import refuse_unusable_gpus
 from ge2ae.utils.slurm_port import port_of_job
 
+USUAL_PATIENCE = timedelta(minutes=30)
+_host_groups: WeakKeyDictionary[ProcessGroup, ProcessGroup] = WeakKeyDictionary()
 
-def join_process_group(launcher: str, patience: timedelta = timedelta(minutes=30)) -> None:
+
+def patience_of(cfg: Mapping[str, Any], otherwise: timedelta = USUAL_PATIENCE) -> timedelta:
+    seconds = cfg.get("env_cfg", {}).get("dist_cfg", {}).get("timeout")
+    if seconds is not None and (not isinstance(seconds, int | float) or seconds <= 0):
+        raise UserError(f"env_cfg.dist_cfg.timeout is {seconds!r}. Give a positive number of seconds.")
+    return timedelta(seconds=seconds) if seconds else otherwise
+
+
+def join_process_group(launcher: str, patience: timedelta = USUAL_PATIENCE) -> None:
     """Use NCCL on GPUs and gloo without. mmengine leaves a group that exists alone.
 
     `patience` is how long a rank waits for another.
     """
+    refuse_unusable_gpus()
     if launcher == "none" or is_distributed():
         return
     if launcher == "slurm":
@@ -30,27 +48,60 @@ def join_process_group(launcher: str, patience: timedelta = timedelta(minutes=30
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise UserError("--launcher pytorch needs torchrun's variables. Start it by tools/dist_train.sh.")
     if torch.cuda.is_available():
-        if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
-            raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
-        init_dist(launcher, backend="nccl", timeout=int(patience.total_seconds()))
+        _join_over_nccl(launcher, patience)
+        host_group(patience)
     elif launcher == "pytorch":
         torch.distributed.init_process_group("gloo", timeout=patience)
-        let_gloo_finish_at_exit()
     else:
         raise UserError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
+    let_gloo_finish_at_exit()
+
+
+def host_group(patience: timedelta = USUAL_PATIENCE) -> ProcessGroup | None:
+    """All ranks over gloo, for values on the host: NCCL would queue them behind the GPU's work, and wait for that."""
+    if not is_distributed() or torch.distributed.get_backend() != "nccl":
+        return None
+    world: Any = torch.distributed.group.WORLD
+    if world not in _host_groups:
+        _host_groups[world] = torch.distributed.new_group(backend="gloo", timeout=patience)
+    return _host_groups[world]
+
+
+def _join_over_nccl(launcher: str, patience: timedelta) -> None:
+    if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
+        raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
+    if launcher == "pytorch":  # `init_dist` would choose to spawn workers, and each rank then warn that it forks them.
+        torch.cuda.set_device(gpu := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+        torch.distributed.init_process_group("nccl", timeout=patience, device_id=gpu)
+    else:
+        init_dist(launcher, backend="nccl", timeout=int(patience.total_seconds()))
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """After a failure, NCCL would wait for collectives that the other ranks never join."""
+    if is_distributed() and is_ending_well():
+        torch.distributed.destroy_process_group()
+
+
+class _SlurmStep(SlurmJobEnvironment):
+    """A step may run on only some of its job's nodes."""
+
+    _env: ClassVar = {**SlurmJobEnvironment._env, "nodes": "SLURM_STEP_NODELIST"}  # type: ignore[misc]
 
 
 def _variables_from_slurm() -> dict[str, str]:
     """Those that torchrun would set. mmengine's own reading needs CUDA, and gives every job the same port."""
     if "SLURM_PROCID" not in os.environ:
         raise UserError("--launcher slurm needs srun's variables. Start it by tools/slurm_train.sh.")
-    job = SlurmJobEnvironment()
+    job = _SlurmStep() if "SLURM_STEP_NODELIST" in os.environ else SlurmJobEnvironment()
+    visible_gpus = torch.cuda.device_count()  # With --gpus-per-task, a task sees its own alone, as number 0.
     return {
         "RANK": str(job.global_rank),
-        "LOCAL_RANK": str(job.local_rank),
+        "LOCAL_RANK": str(job.local_rank % visible_gpus if visible_gpus else job.local_rank),
         "WORLD_SIZE": str(job.num_tasks),
         "MASTER_ADDR": os.environ.get("MASTER_ADDR", job.hostnames[0]),
-        "MASTER_PORT": os.environ.get("MASTER_PORT", port_of_job(job.raw_job_id)),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", port_of_job(job.raw_job_id, os.environ.get("SLURM_STEP_ID", "0"))),
     }
 
 

@@ -11,3 +11,4 @@ def silence(console: logging.Handler) -> None:
     console.addFilter(lambda entry: not any(text in entry.getMessage() for text in LOGGED))
     for text in WARNED:
         warnings.filterwarnings("ignore", text, module="mmseg")
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # mmengine passes it to DDP.

@@ -1,4 +1,4 @@
-"""Finding and reading the checkpoints in a run's folder."""
+"""Finding, reading and writing the checkpoints in a run's folder."""
 
 import re
 import zipfile
@@ -7,24 +7,35 @@ from typing import Any
 
 import ge2ae.compat  # noqa: F401
 
-from mmengine.runner import CheckpointLoader
+from mmengine.device import get_device
+from mmengine.runner import CheckpointLoader, save_checkpoint
 from torch.serialization import MAP_LOCATION
 
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.storage import check_format_version
+from ge2ae.utils.storage import atomic_path, check_format_version
+from ge2ae.utils.torch_files import load_checkpoint
 
 FORMAT_VERSION = 1
 POINTER = "last_checkpoint"
 
 
 def read_checkpoint(filename: str, map_location: MAP_LOCATION = "cpu") -> dict[str, Any]:
-    checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
+    """For a GPU, the file is mapped, so that a node's ranks share one copy of it in the page cache."""
+    if get_device() != "cpu" and zipfile.is_zipfile(filename):
+        checkpoint = load_checkpoint(filename, map_location, mmap=True)
+    else:
+        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, logger="silent")
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise UserError(f"{filename} has no state_dict. Give a checkpoint that a training run wrote.")
     if details := checkpoint.get("meta", {}).get("ge2ae"):
         check_format_version(Path(filename), details.get("format_version"), FORMAT_VERSION)
     return checkpoint
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    with atomic_path(path) as unfinished:
+        save_checkpoint(checkpoint, str(unfinished))
 
 
 def last_checkpoint(folder: Path) -> Path | None:

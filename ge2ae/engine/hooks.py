@@ -8,8 +8,11 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ge2ae.engine.ranks import highest
+from ge2ae.old_names import moved_from
 from ge2ae.utils.console import Progress
 from ge2ae.utils.errors import Diverged
+
+__getattr__ = moved_from(__name__)
 
 
 class ProgressHook(Hook):
@@ -49,17 +52,6 @@ class TrialValidationHook(Hook):
             getattr(loop, "predict", runner.model.eval().val_step)(batch)
 
 
-class FiniteLossHook(Hook):
-    """Runs before the checkpoint hook, so that a diverged model never replaces a good checkpoint."""
-
-    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object, outputs: dict[str, Any]) -> None:
-        if highest(not math.isfinite(runner.message_hub.get_scalar("train/loss").current()))[0]:
-            raise Diverged(
-                f"The loss became infinite or undefined at iteration {runner.iter + 1}. "
-                "Lower optim_wrapper.optimizer.lr, or try --precision fp32."
-            )
-
-
 class FiniteFeaturesHook(Hook):
     """An evaluator takes NaN for a wrong answer, and would give a score that means nothing."""
 
@@ -77,7 +69,7 @@ class FiniteFeaturesHook(Hook):
     def after_val_epoch(self, runner: Runner, metrics: dict[str, Any]) -> None:
         if self.handle:
             self.handle.remove()
-        if highest(not all(self.verdicts))[0]:
+        if highest(bool(self.verdicts) and not torch.stack(self.verdicts).all())[0]:
             raise Diverged(
                 "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
             )

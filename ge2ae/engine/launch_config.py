@@ -1,14 +1,15 @@
 """From a resolved config, which holds for any device count, to the one that this launch runs."""
 
 import copy
-from typing import Any
 
 import torch
 from mmengine import Config
 from mmengine.dist import get_world_size
 
 from ge2ae.engine.batching import BatchPlan, plan_batches
-from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
+from ge2ae.engine.compiling import check_compiler
+from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision
+from ge2ae.engine.prefetching import set_workers
 from ge2ae.engine.sections import BACK_ENDS, check_loggers
 from ge2ae.utils.errors import UserError
 
@@ -27,6 +28,8 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
             for amp_only in ("loss_scale", "dtype"):
                 cfg.optim_wrapper.pop(amp_only, None)
             cfg.optim_wrapper.update(OPTIM_WRAPPERS[cfg.precision])
+        if cfg.get("compile_model"):
+            check_compiler()
         if "effective_batch_size" in cfg:
             _keep_effective_batch(cfg)
     if (saving := cfg.get("default_hooks", {}).get("checkpoint")) and saving.get("type") == "CheckpointHook":
@@ -38,7 +41,7 @@ def for_this_launch(resolved: Config, train: bool) -> Config:
         _add_back_ends(cfg)
     fit_loader = (cfg.get("val_cfg") or {}).get("fit_dataloader")
     for loader in filter(None, (cfg.get("train_dataloader"), cfg.get("val_dataloader"), fit_loader)):
-        _set_workers(loader)
+        set_workers(loader, cfg.get("image_size"))
     return cfg
 
 
@@ -84,9 +87,3 @@ def _add_back_ends(cfg: Config) -> None:
     cfg.visualizer = {"type": "Visualizer", "vis_backends": [{"type": "LocalVisBackend"}], **cfg.get("visualizer", {})}
     for package in check_loggers(cfg):
         cfg.visualizer.vis_backends.append({"type": BACK_ENDS[package]})
-
-
-def _set_workers(loader: dict[str, Any]) -> None:
-    workers = loader.setdefault("num_workers", default_workers())
-    loader["persistent_workers"] = workers > 0 and loader.get("persistent_workers", True)
-    loader.setdefault("pin_memory", torch.cuda.is_available())

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ge2ae.compat.distributed import host_group
+
 import torch
 from mmengine.dist import all_gather, all_reduce, broadcast_object_list, get_dist_info, is_distributed, is_main_process
 from torch import Tensor
@@ -28,11 +30,11 @@ def on_main(action: Callable[[], Result]) -> Result:
 
 
 def highest(*values: int) -> list[int]:
-    """For each value, the highest that any rank gave."""
+    """For each value, the highest that any rank gave. It does not wait for the GPU, so every step may ask."""
     if not is_distributed():
         return list(values)
     shared = torch.tensor(values, dtype=torch.int64)
-    all_reduce(shared, "max")
+    all_reduce(shared, "max", host_group())
     return shared.tolist()
 
 

@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from ge2ae.compat import noise
+from ge2ae.compat.blocking_copies import copy_without_waiting
+from ge2ae.compat.deferred_logging import DeferredInfoHook
 from ge2ae.compat.distributed import BroadcastBuffersHook, wrap_for_cpu
 from ge2ae.compat.precise_boxes import keep_boxes_in_fp32
+from ge2ae.compat.sync_batch_norm import keep_statistics_in_fp32
 
 import torch
 from mmengine import Config, ConfigDict
+from mmengine.device import get_device
 from mmengine.dist import master_only
+from mmengine.hooks import Hook
 from mmengine.logging import MMLogger
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.optim import OptimWrapper
@@ -25,9 +30,12 @@ from torch.utils.data import DataLoader
 
 from ge2ae.encoders.stored import check_finite, check_tensors
 from ge2ae.engine.batching import BatchPlan
-from ge2ae.engine.checkpoint_files import FORMAT_VERSION, read_checkpoint
-from ge2ae.engine.hooks import FinalScoresHook, FiniteFeaturesHook, FiniteLossHook, ProgressHook, TrialValidationHook
+from ge2ae.engine.checkpoint_files import FORMAT_VERSION, read_checkpoint, write_checkpoint
+from ge2ae.engine.compiling import compile_training
+from ge2ae.engine.divergence import FiniteLossHook
+from ge2ae.engine.hooks import FinalScoresHook, FiniteFeaturesHook, ProgressHook, TrialValidationHook
 from ge2ae.engine.inputs import OpenInputs
+from ge2ae.engine.quick_validation import QuickValidationHook
 from ge2ae.engine.ranks import highest, on_main
 from ge2ae.engine.resources import memory_errors_explained
 from ge2ae.engine.resuming import ExactResumeHook
@@ -36,10 +44,14 @@ from ge2ae.engine.stopping import StopRequest, start_worker
 from ge2ae.engine.watching import CurvesHook
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import some_of
-from ge2ae.utils.storage import atomic_path
 
 #: As mmpretrain's, mmdet's and mmseg's heads name them.
 CLASS_LAYER = re.compile(r"head\b.*\b(fc|head|fc_cls|fc_reg|conv_logits|conv_seg|\w+_cls)(\.\d+)?\.(weight|bias)$")
+STOCK_INFO_HOOK = {"type": "RuntimeInfoHook"}
+
+
+class _Assembled(Exception):
+    """Takes a checkpoint out of mmengine's `save_checkpoint`, which both assembles and writes it."""
 
 
 class Ge2AERunner(Runner):
@@ -50,7 +62,7 @@ class Ge2AERunner(Runner):
         with memory_errors_explained():
             super().__init__(*args, **kwargs)
         self.final, self.history, self.stop_request = FinalScoresHook(), CurvesHook(), StopRequest()
-        checks = (TrialValidationHook(), FiniteLossHook(), FiniteFeaturesHook())
+        checks = (TrialValidationHook(), FiniteLossHook(), FiniteFeaturesHook(), QuickValidationHook())
         for hook in (ExactResumeHook(), *checks, ProgressHook(), BroadcastBuffersHook(), self.final, self.history):
             self.register_hook(hook)
         #: Plain values that each checkpoint carries under `meta["ge2ae"]`.
@@ -74,12 +86,16 @@ class Ge2AERunner(Runner):
         return self._seconds_before_resume + time.monotonic() - self._started
 
     def train(self) -> nn.Module:
-        saves = any(isinstance(hook, SafeCheckpointHook) for hook in self.hooks)
+        savers = [hook for hook in self.hooks if isinstance(hook, SafeCheckpointHook)]
+        if self.cfg.get("compile_model"):
+            compile_training(self.bare_model)
         try:
-            with memory_errors_explained(), self.stop_request.listening() if saves else nullcontext():
+            with memory_errors_explained(), self.stop_request.listening() if savers else nullcontext():
                 return super().train()
         finally:
             gc.unfreeze()
+            for saver in savers:
+                saver.let_writing_end()
 
     def val(self) -> dict[str, Any]:
         with memory_errors_explained():
@@ -116,11 +132,20 @@ class Ge2AERunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         keep_boxes_in_fp32(model)
+        copy_without_waiting(model.to(get_device()))
         if self.distributed and not any(parameter.requires_grad for parameter in model.parameters()):
-            return model.cuda() if torch.cuda.is_available() else model  # DDP refuses a frozen model.
-        if self.distributed and not torch.cuda.is_available():
+            return model  # DDP refuses a frozen model.
+        if self.distributed and get_device() == "cpu":
             return wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
-        return super().wrap_model(model_wrapper_cfg, model)
+        wrapped = super().wrap_model(model_wrapper_cfg, model)
+        keep_statistics_in_fp32(wrapped)  # Only now, since `sync_bn` makes new layers.
+        return wrapped
+
+    def register_default_hooks(self, hooks: dict[str, Hook | dict[str, Any]] | None = None) -> None:
+        hooks = dict(hooks or {})
+        if hooks.get("runtime_info", STOCK_INFO_HOOK) == STOCK_INFO_HOOK:
+            hooks["runtime_info"] = DeferredInfoHook()
+        super().register_default_hooks(hooks)
 
     def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict[str, Any] | None = None) -> None:
         """mmengine's rule, but by the effective batch, accumulation included."""
@@ -135,15 +160,22 @@ class Ge2AERunner(Runner):
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        with atomic_path(Path(out_dir, filename)) as unfinished:
-            super().save_checkpoint(out_dir, unfinished.name, *args, **kwargs)
+        write_checkpoint(self.snapshot(*args, **kwargs), Path(out_dir, filename))
+
+    def snapshot(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """A checkpoint on the host, which further steps do not change. It takes `save_checkpoint`'s options."""
+        try:
+            super().save_checkpoint(self.work_dir, "unwritten.pth", *args, **kwargs)
+        except _Assembled as assembled:
+            return self._made_plain(assembled.args[0])
+        raise AssertionError("mmengine did not call before_save_checkpoint")
 
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
-        if fn_name == "before_save_checkpoint":  # Last, so that it sees what the hooks have added.
-            self._make_plain(kwargs["checkpoint"])
+        if fn_name == "before_save_checkpoint":  # Last, so that it has what the hooks have added.
+            raise _Assembled(kwargs["checkpoint"])
 
-    def _make_plain(self, checkpoint: dict[str, Any]) -> None:
+    def _made_plain(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
         checkpoint["message_hub"]["log_scalars"].clear()  # The log has them, and they need unsafe unpickling.
         checkpoint["meta"]["ge2ae"] = {
             "format_version": FORMAT_VERSION,
@@ -153,7 +185,7 @@ class Ge2AERunner(Runner):
             "seconds": self.seconds,
             **self.run_details,
         }
-        checkpoint.update(_plain(checkpoint))
+        return _plain(checkpoint)
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu", **kwargs: Any) -> dict[str, Any]:
         """Strict, where mmengine would only warn and go on with random weights."""
@@ -198,7 +230,9 @@ def _with_own_class_layers(tensors: dict[str, Any], model: nn.Module, source: st
 
 
 def _plain(value: Any) -> Any:
-    """Without ConfigDict and NumPy values, which a bare `torch.load` refuses."""
+    """A copy on the host, without ConfigDict and NumPy values, which a bare `torch.load` refuses."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -16,6 +16,7 @@ class Throughput:
     def __init__(self) -> None:
         self.rates: list[float] = []
         self.started: float | None = None
+        self.under_autocast = False
 
     @property
     def images_per_second(self) -> float | None:
@@ -31,7 +32,11 @@ class Throughput:
             yield
 
     def _start(self, backbone: nn.Module, inputs: tuple[object, ...]) -> None:
-        if not torch.is_grad_enabled() and len(self.rates) < TIMED_BATCHES and inputs and isinstance(inputs[0], Tensor):
+        if torch.is_grad_enabled() or not inputs or not isinstance(inputs[0], Tensor):
+            return
+        if (under_autocast := torch.is_autocast_enabled(inputs[0].device.type)) != self.under_autocast:
+            self.rates, self.under_autocast = [], under_autocast  # Only the precision that gives the score counts.
+        if len(self.rates) < TIMED_BATCHES:
             self.started = _once_idle(inputs[0])
 
     def _stop(self, backbone: nn.Module, inputs: tuple[Tensor, ...], outputs: object) -> None:

@@ -4,9 +4,9 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from numbers import Real
-from statistics import fmean
 from typing import Any
 
+import torch
 from mmengine.dist import all_gather_object
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -23,15 +23,29 @@ class CurvesHook(Hook):
     """Pairs of optimiser step and value, for the loss and for each score. Checkpoints carry them across a resume."""
 
     def __init__(self) -> None:
-        self.curves: dict[str, list[list[float]]] = {}
-        self.losses: list[float] = []
+        self._curves: dict[str, list[list[float]]] = {}
+        self.total: Any = 0.0
+        self.batches = 0
+        #: The steps and mean losses that are still on the device.
+        self.unread: list[tuple[int, Any]] = []
+
+    @property
+    def curves(self) -> dict[str, list[list[float]]]:
+        unread, self.unread = self.unread, []
+        for step, loss in unread:
+            self.add("loss", step, float(loss))
+        return self._curves
+
+    @curves.setter
+    def curves(self, curves: dict[str, list[list[float]]]) -> None:
+        self._curves = curves
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object, outputs: dict[str, Any]) -> None:
-        self.losses.append(runner.message_hub.get_scalar("train/loss").current())
+        self.total, self.batches = self.total + torch.as_tensor(outputs["loss"]).detach().float(), self.batches + 1
         interval = math.ceil(runner.max_iters / runner.accumulation / CURVE_POINTS) * runner.accumulation
         if (runner.iter + 1) % interval == 0 or self.is_last_train_iter(runner):
-            self.add("loss", (runner.iter + 1) // runner.accumulation, fmean(self.losses))
-            self.losses.clear()
+            self.unread.append(((runner.iter + 1) // runner.accumulation, self.total / self.batches))
+            self.total, self.batches = 0.0, 0
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, Any]) -> None:
         for name, score in metrics.items() if "loss" in self.curves else ():

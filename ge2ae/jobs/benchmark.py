@@ -26,6 +26,7 @@ from ge2ae.runs.folder import RunFolder
 from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError, some_of
+from ge2ae.utils.gpus import refuse_unusable_gpus
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> Leaderboard:
     if launch.cluster:
         slurm.check(jobs, out, launch.cluster)
     else:
+        refuse_unusable_gpus()
         choose_precision(launch.overrides.get("precision", "auto"))
     devices = Devices(_gpus(), jobs, launch.at_once) if jobs and not launch.cluster else None
     if launch.dry_run:

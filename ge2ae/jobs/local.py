@@ -41,6 +41,11 @@ class Devices:
         self.load.update(free[:count])
         return free[:count]
 
+    def cores_for(self, count: int, runs: int) -> int:
+        """Of a run on `count` GPUs, among `runs` that are running or ready. Not all of those need fit at once."""
+        fitting = len(self.load) * self.runs_per_gpu // count if self.load else runs
+        return max(usable_cores() // max(min(self.at_once, runs, fitting), 1), 1)
+
     def give_back(self, gpus: list[str]) -> None:
         self.running -= 1
         self.load.subtract(gpus)
@@ -86,9 +91,10 @@ class LocalRunner:
             elif all(awaited.values()) and self.elsewhere.get(job.name, 0) <= time.monotonic():
                 ready.append(job)
         groups = in_groups(ready)
-        cores = max(usable_cores() // max(min(self.devices.at_once, len(self.running) + len(groups)), 1), 1)
+        runs = len(self.running) + len(groups)
         for group in groups:
             if (gpus := self.devices.take(group[0].devices)) is not None:
+                cores = self.devices.cores_for(group[0].devices, runs)
                 self.running[pool.submit(self._attempt, group, gpus, cores)] = (group, gpus)
 
     def _collect(self) -> None:

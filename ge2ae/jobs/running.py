@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from ge2ae.compat.distributed import join_process_group
+from ge2ae.compat.distributed import join_process_group, patience_of
 
 from ge2ae.engine.probe_loop import SharedFeatures
 from ge2ae.engine.ranks import on_main
@@ -19,13 +19,15 @@ from ge2ae.utils.errors import Diverged, UserError
 from ge2ae.utils.grid_search import widened
 from ge2ae.utils.storage import fingerprint
 
+#: Rank 0 may wait for features that another job computes.
+PATIENCE = timedelta(hours=6)
+
 
 class JobRunner:
     def __init__(self, out: Path) -> None:
         self.out, self.features = out, SharedFeatures(out / FEATURES)
         self.earlier: Plan | None = None
         self.launcher = "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none"
-        join_process_group(self.launcher, timedelta(hours=6))  # Rank 0 may wait for features that another job computes.
 
     def run(self, folder: JobFolder) -> None:
         job = folder.job()
@@ -42,6 +44,7 @@ class JobRunner:
 
     def _plan_of(self, job: Job) -> Plan:
         config = from_literal(job.recipe)
+        join_process_group(self.launcher, patience_of(config, PATIENCE))
         if job.plan:
             return handover.take_over(config, job.plan, self.earlier)
         # An older release has queued it, with its recipe alone.

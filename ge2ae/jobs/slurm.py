@@ -31,6 +31,16 @@ SECONDS_BETWEEN_POLLS = 10
 WARNING_SECONDS = 300
 MOST_REQUEUES = 1000
 ID_NAME = "slurm_id"
+#: For each GPU, unless the user says how much. A rank of ViT-H, its loader and a checkpoint's copy fit into it.
+USUAL_GB = 32
+MEMORY_OPTIONS = {"mem", "mem_per_cpu", "mem_per_gpu"}
+#: sbatch's variables that say whose job it is and where it may run. The others could change the sizes that we set.
+USERS_VARIABLES = {
+    **{
+        f"SBATCH_{name.upper()}": name for name in ("account", "partition", "qos", "reservation", "constraint", "wckey")
+    },
+    **{"SBATCH_MEM_PER_NODE": "mem", "SBATCH_MEM_PER_CPU": "mem_per_cpu", "SBATCH_MEM_PER_GPU": "mem_per_gpu"},
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,12 @@ class Cluster:
             else:
                 raise UserError(f"--slurm-option {key} is {value!r}. Give a whole number.")
         return cls(**own, sbatch=sbatch)
+
+    def with_users_variables(self) -> "Cluster":
+        """An option of our command line wins over a variable, as one of sbatch's does."""
+        decided = {*self.sbatch, *(MEMORY_OPTIONS if MEMORY_OPTIONS & {*self.sbatch} else ())}
+        found = {key: os.environ[name] for name, key in USERS_VARIABLES.items() if os.environ.get(name)}
+        return replace(self, sbatch={**{key: found[key] for key in found if key not in decided}, **self.sbatch})
 
     def nodes(self, devices: int) -> int:
         nodes = math.ceil(devices / self.gpus_per_node) if self.gpus_per_node else 1
@@ -114,6 +130,7 @@ class SlurmTask:
 def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | None) -> dict[str, str]:
     """The Slurm id of each job. One that is in the queue already is not submitted again."""
     ids: dict[str, str] = {}
+    cluster = cluster.with_users_variables()
     with lock(out / ".submitting", wait=True), _outside_any_job():
         queue = _queue()
         missing = []
@@ -182,6 +199,18 @@ def _outside_any_job() -> Iterator[None]:
 
 
 def _submit(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> str:
+    if cluster.gpus_per_node and not MEMORY_OPTIONS & {*cluster.sbatch}:
+        memory = f"{USUAL_GB * job.devices // cluster.nodes(job.devices)}G"
+        try:
+            return _sbatch(job, task, replace(cluster, sbatch={**cluster.sbatch, "mem": memory}), awaited)
+        except UserError as error:  # Some clusters have smaller nodes, and some share out memory by themselves.
+            if "mem" not in str(error.__cause__).lower() and "node configuration" not in str(error.__cause__):
+                raise
+            log(f"Slurm refuses {memory} of memory a node, so the job takes its default. --slurm-option mem= sets it.")
+    return _sbatch(job, task, cluster, awaited)
+
+
+def _sbatch(job: Job, task: SlurmTask, cluster: Cluster, awaited: list[str]) -> str:
     nodes = cluster.nodes(job.devices)
     per_node = job.devices // nodes
     executor = SlurmExecutor(task.folder.path / "slurm", max_num_timeout=MOST_REQUEUES)

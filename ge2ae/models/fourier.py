@@ -28,6 +28,17 @@ def hartley_matrix(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tens
     return ((angle.cos() + angle.sin()) / math.sqrt(len(angle))).to(device, dtype)
 
 
+def _hermitian(half_filter: Tensor, grid: Grid) -> Tensor:
+    """(H, W // 2 + 1, C, 2) as complex numbers, with the columns that mirror themselves made Hermitian.
+
+    A CPU's inverse FFT ignores the rest of those columns, and cuFFT's result is then undefined.
+    """
+    real, imaginary = half_filter.unbind(-1)
+    mirrored = torch.stack([real, -imaginary], dim=-1).flip(0).roll(1, 0)
+    mirrors_itself = 2 * torch.arange(half_filter.shape[1], device=half_filter.device) % grid[1] == 0
+    return torch.view_as_complex(torch.where(mirrors_itself[:, None, None], (half_filter + mirrored) / 2, half_filter))
+
+
 class FourierFilter(nn.Module):
     """Real(IFFT(Ω ⊙ FFT(x))) on tokens (B, N, C). Ω is real, or GFNet's complex half-spectrum."""
 
@@ -50,7 +61,7 @@ class FourierFilter(nn.Module):
         """Only a complex filter takes another `grid` than its own."""
         if self.complex_filter:
             grid = grid or self.grid
-            return self._by_fft(tokens, torch.view_as_complex(self.complex_weight_for(grid)), grid)
+            return self._by_fft(tokens, _hermitian(self.complex_weight_for(grid), grid), grid)
         # Keeping the real part cancels all but the point-symmetric part of Ω, (Ω[k] + Ω[-k]) / 2.
         symmetric = (self.weight + self.weight.flip(0, 1).roll((1, 1), (0, 1))) / 2
         if tokens.shape[1] > MAX_HARTLEY_TOKENS:

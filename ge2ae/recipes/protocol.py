@@ -12,6 +12,7 @@ INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir", "t
 OPERATIONAL_SECTIONS = (
     *("launcher", "resume", "precision", "verbose", "log_level", "log_processor", "default_hooks"),
     *("visualizer", "vis_backends", "env_cfg", "custom_imports", "randomness", "log_to", "token_cache", "watch"),
+    "compile_model",
 )
 OPERATIONAL_ENDINGS = (
     *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ge2ae.compat.distributed import join_process_group
+from ge2ae.compat.distributed import join_process_group, patience_of
 
 from mmengine import Config
 from mmengine.model import BaseModel
@@ -20,6 +20,7 @@ from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
 from ge2ae.engine.encoder_watch import WatchHook
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.launch_config import for_this_launch
+from ge2ae.engine.lost_ranks import failures_shared
 from ge2ae.engine.probe_loop import FrozenLoop, SharedFeatures
 from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
@@ -43,6 +44,7 @@ from ge2ae.utils.errors import UserError
 from ge2ae.utils.plugins import warn_of_changed_plugins
 
 
+@failures_shared()
 def train(
     plan: Plan,
     path: Path,
@@ -60,7 +62,7 @@ def train(
     plan.check_can_train()
     check_keys(plan.config)
     folder, behaviour = RunFolder(path), plan.task.load_behaviour()
-    join_process_group(launcher)
+    join_process_group(launcher, patience_of(plan.config))
     plan = checkpoints.as_trained(plan, checkpoint) if checkpoint else _as_begun(plan, folder)
     on_main(lambda: plan.audit.check(duplicates=not plan.is_trial))
     with ExitStack() as stack, refused_keys_named():
@@ -136,12 +138,13 @@ def _watch_hook(plan: Plan, behaviour: Behaviour, model: BaseModel) -> WatchHook
     return WatchHook(Watch.of(plan.config), so_far, plan.dataset, plan.image_size)
 
 
+@failures_shared()
 def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: str = "none") -> Record:
     """Score a checkpoint, or else the encoder's own classifier."""
     if not plan.task.metrics:
         raise UserError(f"{plan.task.kind} has no score. Try its encoder with `ge2ae benchmark`.")
     check_keys(plan.config)
-    join_process_group(launcher)
+    join_process_group(launcher, patience_of(plan.config))
     plan, behaviour = checkpoints.as_trained(plan, checkpoint) if checkpoint else plan, plan.task.load_behaviour()
     on_main(lambda: plan.audit.check())
     folder, classifier = RunFolder(path / "test" if on_main(RunFolder(path).holds_training) else path), None

@@ -4,12 +4,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ge2ae.compat.distributed import join_process_group
+from ge2ae.compat.distributed import join_process_group, patience_of
 
 from mmengine import Config
 from mmengine.dist import is_main_process
 
 from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
+from ge2ae.engine.lost_ranks import failures_shared
 from ge2ae.engine.ranks import on_main
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.recipes.configs import write_config
@@ -28,10 +29,11 @@ def set_inputs(cfg: Config, encoder: str | None, names_data: bool) -> None:
         cfg.model.backbone.encoder = encoder
 
 
+@failures_shared()
 def train(
     cfg: Config, path: Path, resume: bool, launcher: str, validate: bool, checkpoint: Path | None
 ) -> dict[str, Any]:
-    join_process_group(launcher)
+    join_process_group(launcher, patience_of(cfg))
     with ExitStack() as stack, refused_keys_named():
         on_main(lambda: stack.enter_context(RunFolder(path).locked()))
         checkpoint = checkpoint or on_main(lambda: newest_whole_checkpoint(path))
@@ -42,6 +44,7 @@ def train(
     return runner.final.scores or {}
 
 
+@failures_shared()
 def test(cfg: Config, path: Path, checkpoint: Path | None, launcher: str) -> dict[str, Any]:
     if checkpoint is None and not cfg.get("load_from"):
         raise UserError("There is nothing to test. Give a CHECKPOINT.")
@@ -51,7 +54,7 @@ def test(cfg: Config, path: Path, checkpoint: Path | None, launcher: str) -> dic
 
 
 def _runner(cfg: Config, path: Path, launcher: str, **launch: Any) -> Ge2AERunner:
-    join_process_group(launcher)
+    join_process_group(launcher, patience_of(cfg))
     runner = build_runner(cfg, path, launcher, **launch)
     if is_main_process():
         write_config(cfg, Path(runner.log_dir, "config.py"))

@@ -16,6 +16,10 @@ class Diverged(UserError):
     """In a sweep, this is a result: the rate was too high."""
 
 
+class LostRank(Exception):
+    """Another rank has failed. Its own error is the run's, so this one has a status and a prefix of its own."""
+
+
 class Stopped(Exception):
     """A signal ended the run, after it had saved."""
 

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from types import FrameType
 
 from ge2ae.utils.console import log
-from ge2ae.utils.errors import Stopped, UserError, short_message
+from ge2ae.utils.errors import LostRank, Stopped, UserError, short_message
 from ge2ae.utils.storage import OUT_OF_SPACE
 
 ERROR_PREFIX = "ge2ae: error: "
 #: On these a run saves and ends. SIGUSR2 is submitit's warning, and most job scripts ask Slurm for SIGUSR1.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_has_failed = False
 
 
 def heeded_signals() -> list[signal.Signals]:
@@ -33,9 +34,17 @@ def stop_signals_handled_by(handler: Callable[[int, FrameType | None], None]) ->
             signal.signal(number, earlier)
 
 
+def is_ending_well() -> bool:
+    """For an exit handler: the last command finished, or all ranks stopped on a signal."""
+    return not _has_failed and not hasattr(sys, "last_value")  # Python sets that for an error that nothing caught.
+
+
 def exit_status(command: Callable[[], int | None]) -> int:
+    global _has_failed
+    _has_failed = True
     try:
-        return command() or 0
+        status, _has_failed = command() or 0, False
+        return status
     except UserError as error:
         message = short_message(error)
     except OSError as error:
@@ -47,7 +56,11 @@ def exit_status(command: Callable[[], int | None]) -> int:
             message = f"cannot use {error.filename}: {error.strerror}."
     except Stopped as stop:
         log(f"ge2ae: {stop}.")
+        _has_failed = False
         return stop.exit_status
+    except LostRank as loss:
+        print(f"ge2ae: {loss}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         log("ge2ae: interrupted.")
         return 130

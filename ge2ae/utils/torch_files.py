@@ -48,14 +48,14 @@ def _harmless_globals() -> list[Any]:
     ]
 
 
-def load_checkpoint(filename: str | Path, map_location: MAP_LOCATION = "cpu") -> dict[str, Any]:
+def load_checkpoint(filename: str | Path, map_location: MAP_LOCATION = "cpu", mmap: bool = False) -> dict[str, Any]:
     """Read a local PyTorch checkpoint without running anything from it."""
     path = Path(filename).expanduser()
     if not path.is_file():
         raise UserError(f"The checkpoint {path} does not exist. Check the path.")
     try:
         with torch.serialization.safe_globals(_harmless_globals()):
-            checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+            checkpoint = torch.load(path, map_location=map_location, weights_only=True, mmap=mmap)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
         refused = re.search(r"GLOBAL (\S+)", str(error))
         problem = f"holds {refused[1]}, which could run code when loaded" if refused else "is damaged or no checkpoint"

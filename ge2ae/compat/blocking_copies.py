@@ -1,0 +1,36 @@
+"""Defect: OpenMMLab's preprocessors copy images, labels and Mixup's permutation in ways that wait for the GPU."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from mmengine.model import BaseDataPreprocessor
+from mmpretrain.models import ClsDataPreprocessor, RandomBatchAugment
+from torch import nn
+
+
+def copy_without_waiting(model: nn.Module) -> None:
+    """For a model that is on its device. On a CPU nothing changes, the random numbers included."""
+    preprocessor = getattr(model, "data_preprocessor", None)
+    if not isinstance(preprocessor, BaseDataPreprocessor) or preprocessor.device.type == "cpu":
+        return
+    preprocessor._non_blocking = True
+    if isinstance(preprocessor, ClsDataPreprocessor):
+        preprocessor.register_forward_pre_hook(_send_labels)
+        if isinstance(augments := preprocessor.batch_augments, RandomBatchAugment):
+            augments.augments = [each and partial(_on_device, preprocessor.device, each) for each in augments.augments]
+
+
+def _send_labels(preprocessor: ClsDataPreprocessor, inputs: tuple[Any, ...]) -> None:
+    """In one copy. The loader pins the images, and does not look into the data samples."""
+    samples = inputs[0].get("data_samples") if inputs else None
+    labels = [getattr(sample, "gt_label", None) for sample in samples or ()]
+    if samples and all(isinstance(label, torch.Tensor) and label.is_cpu for label in labels):
+        sent = torch.cat(labels).pin_memory().to(preprocessor.device, non_blocking=True)  # type: ignore[arg-type]
+        for sample, label in zip(samples, sent.split([len(sample.gt_label) for sample in samples]), strict=True):
+            sample.gt_label = label
+
+
+def _on_device(device: torch.device, augment: Any, *batch: torch.Tensor) -> Any:
+    with device:  # Where it then draws its permutation.
+        return augment(*batch)

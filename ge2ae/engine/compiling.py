@@ -1,0 +1,56 @@
+"""`--compile`: the part of a training step whose shapes never change goes through `torch.compile`."""
+
+import os
+import shutil
+import sysconfig
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from torch import nn
+
+from ge2ae.models.ge2ae import Ge2AE
+from ge2ae.utils.errors import UserError
+
+#: With PyTorch's own random numbers, a compiled run draws the masks and dropped paths of an eager one.
+OPTIONS = {"fallback_random": True}
+
+
+def check_compiler() -> None:
+    """Inductor builds C++ for a CPU, and Triton builds a C launcher for each of a GPU's kernels."""
+    variable, usual = ("CXX", ["g++"]) if get_device() == "cpu" else ("CC", ["gcc", "clang"])
+    wanted = [os.environ[variable]] if variable in os.environ else usual
+    if not any(map(shutil.which, wanted)):
+        language = "C++" if variable == "CXX" else "C"
+        raise UserError(
+            f"--compile needs a {language} compiler, and {wanted[0]} is not on the PATH. Install one, name one in "
+            f"{variable}, or leave out --compile."
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        raise UserError(
+            "--compile needs Python.h. Install Python's headers, as in python3-dev, or leave out --compile."
+        )
+
+
+def compile_training(model: nn.Module) -> None:
+    """All of Ge²-AE's loss, and of any other model the backbone. Its tensors keep their names, and scoring is eager."""
+    warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")  # The FFTs.
+    if isinstance(model, Ge2AE):
+        _compile_method(model, "loss")
+    elif isinstance(backbone := getattr(model, "backbone", None), nn.Module):
+        _compile_method(backbone, "forward")
+    else:
+        raise UserError(f"--compile needs a model with a backbone, and {type(model).__name__} has none.")
+
+
+def _compile_method(module: nn.Module, name: str) -> None:
+    eager: Callable[..., Any] = getattr(module, name)
+    compiled = torch.compile(eager, options=dict(OPTIONS))
+
+    def method(*args: object, **kwargs: object) -> Any:
+        return (compiled if torch.is_grad_enabled() else eager)(*args, **kwargs)
+
+    setattr(module, name, method)

@@ -1,0 +1,67 @@
+"""Whether this PyTorch can use the machine's GPUs, and which build could."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from ge2ae.utils.errors import UserError
+
+#: PyTorch's default wheel is for CUDA 13, which needs this driver and has no kernels for older GPUs than these.
+CUDA_13_DRIVER, CUDA_13_CAPABILITY = 580, 7.5
+#: Below these, no wheel of a PyTorch that ge2ae supports runs.
+CUDA_12_DRIVER, CUDA_12_CAPABILITY = 525, 5.0
+#: With any of these, the user or the scheduler has hidden the GPUs on purpose.
+NONE_VISIBLE = ("", "-1", "NoDevFiles")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    driver: str
+    capability: float
+
+
+def refuse_unusable_gpus() -> None:
+    """A run would otherwise go on, a hundred times as slowly, on the CPUs of a machine that was booked for its GPUs."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in NONE_VISIBLE or (torch.cuda.is_available() and _has_kernels()):
+        return
+    if gpus := _installed_gpus():
+        oldest = min(gpus, key=lambda gpu: gpu.capability)
+        built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs only"
+        raise UserError(
+            f"PyTorch {torch.__version__}, built for {built}, cannot use this machine's {oldest.name} with driver "
+            f"{oldest.driver}. {_cure(oldest)} To run on the CPU, set CUDA_VISIBLE_DEVICES to an empty value."
+        )
+
+
+def _has_kernels() -> bool:
+    """`is_available` asks only the driver. Newer GPUs than the build knows may still run its portable code."""
+    built = [int(name[3:]) for name in torch.cuda.get_arch_list() if name.startswith("sm_") and name[3:].isdecimal()]
+    return not built or torch.cuda.get_device_capability() >= divmod(min(built), 10)
+
+
+def _cure(gpu: Gpu) -> str:
+    driver = int(gpu.driver.partition(".")[0])
+    if driver < CUDA_12_DRIVER or gpu.capability < CUDA_12_CAPABILITY:
+        return f"It needs driver {CUDA_12_DRIVER} or newer, and a compute capability of {CUDA_12_CAPABILITY} or more."
+    wheel = "13.0" if driver >= CUDA_13_DRIVER and gpu.capability >= CUDA_13_CAPABILITY else "12.6"
+    if wheel == torch.version.cuda:
+        return "That build fits, so check CUDA_VISIBLE_DEVICES, and what `torch.cuda.init()` raises."
+    index = f"https://download.pytorch.org/whl/cu{wheel.replace('.', '')}"
+    release = torch.__version__.partition("+")[0]
+    return f"Install the right build with `pip install --force-reinstall torch=={release} torchvision -i {index}`."
+
+
+@cache
+def _installed_gpus() -> list[Gpu]:
+    """By the driver's own tool. A login node often has the tool and no GPU."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, errors="replace")
+    rows = [] if listed.returncode else [line.rsplit(", ", 2) for line in listed.stdout.splitlines()]
+    return [Gpu(row[0], row[1], float(row[2])) for row in rows if len(row) == 3 and row[2].replace(".", "").isdecimal()]
