@@ -30,7 +30,7 @@ def wait_until(condition, pause=0.01):
     return found
 
 
-def _rank(arguments, variables):
+def _rank(main, arguments, variables):
     os.setsid()
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, the rank would inherit an ignored hang-up.
     os.environ.update(variables, CUDA_VISIBLE_DEVICES="")
@@ -40,11 +40,11 @@ def _rank(arguments, variables):
 class Ranks:
     """One command on CPUs, in `count` processes that meet as they would under torchrun."""
 
-    def __init__(self, count, *arguments):
+    def __init__(self, count, *arguments, main=main):
         arguments = [*map(str, arguments), *["--launcher", "pytorch"] * (count > 1)]
         shared = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         places = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
-        self.processes = [FORKS.Process(target=_rank, args=(arguments, place)) for place in places]
+        self.processes = [FORKS.Process(target=_rank, args=(main, arguments, place)) for place in places]
         for process in self.processes:
             process.start()
 

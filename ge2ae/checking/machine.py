@@ -14,7 +14,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from ge2ae.checking.finding import Finding
+from ge2ae.checking.finding import NETWORK_CURE, Finding
 from ge2ae.jobs.attempt import ONE_NODE, cause_of_failure
 from ge2ae.tasks import all_tasks, built_in_tasks
 from ge2ae.utils.cores import usable_cores
@@ -159,9 +159,4 @@ def _trial_in_own_processes(kinds: Sequence[str]) -> Iterator[Finding]:
     if not status:
         yield Finding("ok", topic, f"each of {count} ranks took every step")
     elif all(finding.verdict != "PROBLEM" for finding in seen):
-        cure = (
-            "Try NCCL_DEBUG=INFO, and NCCL_P2P_DISABLE=1."
-            if torch.cuda.is_available()
-            else "Try GLOO_SOCKET_IFNAME=lo."
-        )
-        yield Finding("PROBLEM", topic, f"the trial failed. {cause.strip()}", cure)
+        yield Finding("PROBLEM", topic, f"the trial failed. {cause.strip()}", NETWORK_CURE)

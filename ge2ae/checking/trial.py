@@ -46,7 +46,7 @@ LAYOUTS = {"none": "classes", "boxes": "instances"}
 
 
 def try_tasks(launcher: str, kinds: Sequence[str] = ()) -> Iterator[Finding]:
-    """Of the tasks in `kinds`, or of all that ge2ae brings. It ends at a failure, which leaves the ranks out of step."""
+    """Of the tasks in `kinds`, or of all our own. It ends at a failure, which leaves the ranks out of step."""
     tasks = [task for task in sorted(built_in_tasks(), key=lambda task: task.rank) if not kinds or task.kind in kinds]
     topic, done = "processes", 0
     try:
@@ -68,9 +68,9 @@ def try_tasks(launcher: str, kinds: Sequence[str] = ()) -> Iterator[Finding]:
         yield Finding("PROBLEM", topic, f"{_cause(error)}{untried}", NETWORK_CURE if is_network else "")
 
 
-def small_recipe(task: Task, data: Path, ranks: int) -> tuple[str, dict[str, object]]:
+def small_recipe(task: Task, data: Path, ranks: int, config: str | None = None) -> tuple[str, dict[str, object]]:
     """A config, and the options with which it takes one step."""
-    config = str(METHOD.config) if task.makes_encoder else task.preset("smoke")
+    config = config or (str(METHOD.config) if task.makes_encoder else task.preset("smoke"))
     recipe, batch = load_config(config), IMAGES_FOR_EACH_RANK * ranks
     options: dict[str, object] = {key: value for key, value in SMALL.items() if _has(recipe.to_dict(), key)}
     options |= {"model.backbone.arch": "micro"} if task.makes_encoder else {"encoder": "random:micro"}

@@ -1,11 +1,14 @@
-"""Defect: OpenMMLab's preprocessors copy images, labels and Mixup's permutation in ways that wait for the GPU."""
+"""Defect: OpenMMLab's preprocessors copy images, labels and Mixup's permutation in ways that wait for the GPU.
+
+So does the check of the labels in `LabelSmoothLoss`, which `one_hot` makes on the device.
+"""
 
 from functools import partial
 from typing import Any
 
 import torch
 from mmengine.model import BaseDataPreprocessor
-from mmpretrain.models import ClsDataPreprocessor, RandomBatchAugment
+from mmpretrain.models import ClsDataPreprocessor, LabelSmoothLoss, RandomBatchAugment
 from torch import nn
 
 
@@ -15,6 +18,9 @@ def copy_without_waiting(model: nn.Module) -> None:
     if not isinstance(preprocessor, BaseDataPreprocessor) or preprocessor.device.type == "cpu":
         return
     preprocessor._non_blocking = True
+    for module in model.modules():
+        if isinstance(module, LabelSmoothLoss):
+            module.register_forward_pre_hook(_as_one_hot)
     if isinstance(preprocessor, ClsDataPreprocessor):
         preprocessor.register_forward_pre_hook(_send_labels)
         if isinstance(augments := preprocessor.batch_augments, RandomBatchAugment):
@@ -34,3 +40,10 @@ def _send_labels(preprocessor: ClsDataPreprocessor, inputs: tuple[Any, ...]) -> 
 def _on_device(device: torch.device, augment: Any, *batch: torch.Tensor) -> Any:
     with device:  # Where it then draws its permutation.
         return augment(*batch)
+
+
+def _as_one_hot(loss: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(inputs) < 2 or inputs[1].ndim > 1:
+        return inputs
+    scores, labels, *others = inputs
+    return scores, nn.functional.one_hot(labels.long(), scores.shape[1]), *others

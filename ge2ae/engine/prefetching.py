@@ -35,6 +35,6 @@ def _fit_shared_memory(loader: dict[str, Any], batch_bytes: int) -> None:
     loader.update({"num_workers": min(workers, batches), "prefetch_factor": 1} if batches else {"num_workers": 0})
     if batches < workers:
         log(
-            f"A loader gets {batches} workers in place of {workers}, since {SHARED_MEMORY} has only {free / 1e9:.2f} GB "
-            "free. Give a container more with --shm-size, or set the loader's num_workers."
+            f"A loader gets {batches} workers in place of {workers}, since {SHARED_MEMORY} has only {free / 1e9:.2f} "
+            "GB free. Give a container more with --shm-size, or set the loader's num_workers."
         )

@@ -136,8 +136,9 @@ class Ge2AERunner(Runner):
         if self.distributed and not any(parameter.requires_grad for parameter in model.parameters()):
             return model  # DDP refuses a frozen model.
         if self.distributed and get_device() == "cpu":
-            return wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
-        wrapped = super().wrap_model(model_wrapper_cfg, model)
+            wrapped = wrap_for_cpu(model, self.cfg.get("find_unused_parameters", False))
+        else:
+            wrapped = super().wrap_model(model_wrapper_cfg, model)
         keep_statistics_in_fp32(wrapped)  # Only now, since `sync_bn` makes new layers.
         return wrapped
 
