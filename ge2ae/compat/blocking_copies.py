@@ -43,7 +43,7 @@ def _on_device(device: torch.device, augment: Any, *batch: torch.Tensor) -> Any:
 
 
 def _as_one_hot(loss: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    if len(inputs) < 2 or inputs[1].ndim > 1:
+    if len(inputs) < 2 or inputs[1].ndim > 1 or inputs[0].shape[1] == 1:
         return inputs
     scores, labels, *others = inputs
     return scores, nn.functional.one_hot(labels.long(), scores.shape[1]), *others

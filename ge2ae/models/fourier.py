@@ -28,6 +28,12 @@ def hartley_matrix(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tens
     return ((angle.cos() + angle.sin()) / math.sqrt(len(angle))).to(device, dtype)
 
 
+@torch.compiler.assume_constant_result
+def _constant_hartley_matrix(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The compiler would trace through the cache, and build the matrix in each step."""
+    return hartley_matrix(grid, dtype, device)
+
+
 def _hermitian(half_filter: Tensor, grid: Grid) -> Tensor:
     """(H, W // 2 + 1, C, 2) as complex numbers, with the columns that mirror themselves made Hermitian.
 
@@ -67,7 +73,7 @@ class FourierFilter(nn.Module):
         if tokens.shape[1] > MAX_HARTLEY_TOKENS:
             return self._by_fft(tokens, symmetric[:, : self.grid[1] // 2 + 1], self.grid)
         # A symmetric filter acts alike on the Hartley spectrum, which is real and so can be bf16.
-        hartley = hartley_matrix(self.grid, tokens.dtype, tokens.device).expand(len(tokens), -1, -1)
+        hartley = _constant_hartley_matrix(self.grid, tokens.dtype, tokens.device).expand(len(tokens), -1, -1)
         spectrum = torch.bmm(hartley, tokens)
         return torch.bmm(hartley, spectrum * symmetric.flatten(0, 1).to(spectrum.dtype))
 

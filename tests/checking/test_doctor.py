@@ -1,16 +1,42 @@
+import os
 import re
+from contextlib import redirect_stdout
 
 import pytest
+import torch
 
+from ge2ae.cli import main
+from ge2ae.tasks import built_in_tasks
+from tests.processes import Ranks
 from tests.support import ge2ae, python
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_sound_installation_takes_a_step_in_two_processes(capsys):
+def test_a_sound_installation_takes_a_step_of_each_task_in_two_processes(capsys):
     assert ge2ae("doctor") == 0
-    fine = re.findall(r"^ok +(\w+)", capsys.readouterr().out, re.M)
-    assert {"versions", "devices", "precision", "ops", "two"} <= set(fine)
+    fine = re.findall(r"^ok +([\w-]+)", capsys.readouterr().out, re.M)
+    assert {"versions", "devices", "precision", "ops", "two", *(task.kind for task in built_in_tasks())} <= set(fine)
+
+
+def doctor_with_broken_convolutions_on_rank_one(arguments):
+    def broken(*inputs, **options):
+        raise RuntimeError("CUDNN_STATUS_NOT_INITIALIZED")
+
+    if os.environ["RANK"] == "1":
+        torch.nn.ConvTranspose2d.forward = broken
+    with open(f"{arguments[2]}/rank{os.environ['RANK']}.txt", "w") as printed, redirect_stdout(printed):
+        return main(arguments)
+
+
+def test_under_a_launcher_it_names_the_task_and_the_rank_that_fail(tmp_path):
+    tasks = ["--task=knn", "--task=upernet", "--task=semantic-fpn"]
+    with Ranks(2, "doctor", "--work-dir", tmp_path, *tasks, main=doctor_with_broken_convolutions_on_rank_one) as ranks:
+        assert ranks.statuses() == [2, 2]
+    first, second = ((tmp_path / f"rank{rank}.txt").read_text() for rank in (0, 1))
+    assert re.search(r"^ok +knn +ran on 2 × ", first, re.M)
+    for printed in (first, second):
+        assert re.search(r"PROBLEM upernet .*rank 1 on .*CUDNN_STATUS_NOT_INIT.*Not tried: semantic-fpn", printed)
 
 
 def test_a_broken_opencv_comes_with_its_cure(tmp_path, monkeypatch):

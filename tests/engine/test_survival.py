@@ -1,6 +1,7 @@
 """What a long run meets: signals, dead ranks, damaged checkpoints, a full disk and a second process."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -20,6 +21,19 @@ from tests.support import ROOT, ge2ae, record
 pytestmark = pytest.mark.slow
 
 ENDLESS = "train_cfg.max_epochs=100000"
+FAILING_HOOK = """
+import os, signal
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class FailOnRankOne(Hook):
+    def after_train_iter(self, runner, **outputs):
+        if runner.rank == 1 and runner.iter == 2:
+            if os.environ["HOW"] == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ValueError("a bad GPU")
+"""
 
 
 @HOOKS.register_module(force=True)
@@ -47,7 +61,7 @@ def terminate():
 def command(shapes, encoder_file):
     def arguments(folder, *options):
         inputs = ["--encoder", encoder_file, "--data-root", shapes["none"], "--work-dir", folder, "--resume"]
-        small = ["effective_batch_size=4", "train_cfg.max_epochs=4"]
+        small = ["effective_batch_size=4", "train_cfg.max_epochs=4", "default_hooks.checkpoint.least_minutes=0"]
         return ["train", "pretrain/ge2ae_own-images.py", *inputs, "--cfg-options", *small, *options]
 
     return arguments
@@ -106,6 +120,27 @@ def test_two_nodes_with_no_folder_in_common_score_as_one_does(shapes, encoder_fi
     run(2, *command("one"))
     two_nodes, one = record(tmp_path / "node0/run"), record(tmp_path / "one/run")
     assert (two_nodes["metrics"], two_nodes["hardware"]["devices"]) == (one["metrics"], 2)
+
+
+def test_when_a_rank_on_another_node_fails_or_is_killed_this_node_ends_with_the_cause(command, tmp_path, monkeypatch):
+    (tmp_path / "failing.py").write_text(FAILING_HOOK)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
+    options = [ENDLESS, "custom_imports.imports=[ge2ae.plugin,failing]", "default_hooks.fail.type=FailOnRankOne"]
+    for how, cause in (("raise", r"rank 1 on \S+ failed: ValueError\('a bad GPU'\)"), ("kill", "was killed")):
+        shared = {"NNODES": "2", "MASTER_ADDR": "127.0.0.1", "PORT": str(free_port()), "HOW": how}
+        nodes = [launch(command(tmp_path / how, *options), 1, NODE_RANK=str(rank), **shared) for rank in (0, 1)]
+        first, _ = (node.communicate(timeout=PATIENCE_SECONDS)[1] for node in nodes)
+        assert [node.returncode for node in nodes] == [1, 1 if how == "raise" else 128 + signal.SIGKILL]
+        assert re.search(f"ge2ae: rank 0 on .* ends, since .*{cause}", first), first
+        assert "Traceback" not in first
+
+
+def test_a_rank_waits_for_a_silent_one_as_long_as_the_config_says(command, tmp_path):
+    with Ranks(2, *command(tmp_path, ENDLESS, "env_cfg.dist_cfg.timeout=10")) as ranks:
+        ranks.wait_until(lambda: last_saved(tmp_path))
+        os.kill(ranks.processes[1].pid, signal.SIGSTOP)
+        ranks.processes[0].join(60)
+        assert ranks.processes[0].exitcode == 1
 
 
 def test_a_second_process_on_the_folder_is_refused(command, tmp_path, capsys):

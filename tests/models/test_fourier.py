@@ -30,3 +30,18 @@ def test_it_trains_after_a_first_call_in_inference_mode():
         layer(tokens)
     layer(tokens).square().sum().backward()
     assert tokens.grad.any()
+
+
+@pytest.mark.parametrize("grid", [(4, 6), (5, 7), (6, 5)])
+def test_a_complex_filter_inverts_only_hermitian_spectra_and_gives_gfnets_result(grid, monkeypatch):
+    """cuFFT's inverse of any other spectrum is undefined."""
+    layer, tokens = FourierFilter(grid, 3, complex_filter=True).double(), torch.randn(2, *grid, 3).double()
+    spectrum = torch.fft.rfft2(tokens, dim=(1, 2), norm="ortho") * torch.view_as_complex(layer.complex_weight)
+    expected, invert, given = torch.fft.irfft2(spectrum, grid, (1, 2), "ortho").flatten(1, 2), torch.fft.irfft2, []
+    monkeypatch.setattr(torch.fft, "irfft2", lambda half, **options: given.append(half) or invert(half, **options))
+    found = layer(tokens.flatten(1, 2))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), layer.complex_weight) for y in (found, expected))
+    )
+    torch.testing.assert_close(torch.fft.rfft2(found.unflatten(1, grid), dim=(1, 2), norm="ortho"), given[0])

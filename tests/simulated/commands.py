@@ -8,6 +8,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
 from ge2ae.checking.trial import small_recipe
+from ge2ae.recipes.configs import load_config
+from ge2ae.recipes.placeholders import leaves
 from ge2ae.tasks import built_in_tasks, find_task
 from tests.processes import FORKS, PATIENCE_SECONDS
 
@@ -41,9 +43,12 @@ def small_run(name, shapes, ranks=1):
     if name == "paper-upernet":
         scale = "val_dataloader.dataset.pipeline.1.transforms.0.{}.scale"
         options |= {scale.format(index): (32 + 8 * index, 99) for index in range(6)}
-    if kind in ("upernet", "semantic-fpn"):
-        options["model.decode_head.channels"] = 8
-    return config, options
+    for key, value in leaves({"model": load_config(config).to_dict()["model"]}):
+        if "channels" in key and isinstance(value, list) and isinstance(value[0], int):
+            options[key] = [8] * len(value)
+        elif "channels" in key and (isinstance(value, int) or value == "$head_width"):
+            options[key] = 8
+    return config, options | ({} if task.makes_encoder else {"val_dataloader.dataset.limit": 3})
 
 
 def command(config, options, folder):

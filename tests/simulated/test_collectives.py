@@ -61,9 +61,7 @@ def test_ranks_with_no_objects_no_pixels_or_a_skipped_image_stay_in_step(name, s
     options |= {"data_root": data, "precision": "bf16", "image_size": 32, "env_cfg.dist_cfg.timeout": 60}
     options |= {"train_dataloader.batch_size": 2, "effective_batch_size": 8, "train_dataloader.dataset.limit": 8}
     options |= {key: len(EMPTIED) // 2 for key in ("train_cfg.max_epochs", "train_cfg.max_iters") if key in options}
-    options |= {"default_hooks.empty.type": "EmptyLabels"} | (
-        {"val_dataloader.dataset.limit": 3} if "encoder" in options else {}
-    )
+    options |= {"default_hooks.empty.type": "EmptyLabels"}
     with Ranks(2, *command(config, options, tmp_path / "run"), main=recorded_main) as ranks:
         statuses = ranks.statuses()
 

@@ -68,7 +68,7 @@ def test_the_device_refuses_mixing_and_notes_each_wait():
 @pytest.mark.parametrize("name", [*KINDS, *PAPER])
 def test_each_task_stops_resumes_and_is_scored(name, shapes, tmp_path):
     config, options = small_run(name, shapes)
-    options = without_workers(options) | ({"val_dataloader.dataset.limit": 3} if "encoder" in options else {})
+    options = without_workers(options)
     trains = "effective_batch_size" in options
     options |= {key: 2 for key in ("train_cfg.max_epochs", "train_cfg.max_iters") if key in options}
     stop = {"default_hooks.stop.type": "StopAtIteration", "default_hooks.stop.iteration": 0}
