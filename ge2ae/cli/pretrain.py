@@ -9,6 +9,8 @@ from ge2ae.models.architecture import NAMED_ARCHITECTURES, VIT_SIZES
 from ge2ae.tasks.methods import USUAL_METHOD
 from ge2ae.utils.console import log
 
+REDUCED_DECODING = "train_dataloader.dataset.pipeline.0.reduced_decoding"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", help="a folder of images, at any depth")
@@ -21,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=positive, help="images for each step, over all devices (default: 256)")
     parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument("--init", metavar="ENCODER", help="continue from this encoder, and its decoders")
+    parser.add_argument(
+        "--reduced-decoding",
+        action="store_true",
+        help="decode large JPEGs at a smaller scale; it changes the pixels",
+    )
     parser.add_argument("--watch", metavar="DATA_DIR", help="a labelled folder, for a kNN score during the training")
     parser.add_argument(
         "--watch-every", type=int, metavar="EPOCHS", help="between RankMe and kNN scores, or 0 for none (default: 10)"
@@ -41,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         seed=args.seed,
         init=with_encoder_options(args, args.init),
         data_options=args.data_option,
-        cfg_options=cfg_options(args),
+        cfg_options=cfg_options(args) | ({REDUCED_DECODING: True} if args.reduced_decoding else {}),
         launcher=args.launcher,
         watch=args.watch,
         watch_every=args.watch_every,

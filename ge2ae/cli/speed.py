@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), default="auto", help="default: auto")
     parser.add_argument("--transfer", action="store_true", help="time the dense backbones and the frozen probe too")
+    parser.add_argument("--compile", action="store_true", help="time compiled steps too, which takes minutes more")
     parser.add_argument("--recipe", help="the pre-training config to estimate (default: the paper's)")
     parser.add_argument(
         "--images", type=positive, help=f"for the estimate (default: ImageNet's), or for --frozen ({FROZEN_IMAGES})"
@@ -33,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.frozen and (args.transfer or args.recipe or args.batch_size):
-        raise UserError("--frozen times no training, so --transfer, --recipe and --batch-size are not for it.")
+    if args.frozen and (args.transfer or args.recipe or args.batch_size or args.compile):
+        raise UserError("--frozen times no training. Leave out --transfer, --compile, --recipe and --batch-size.")
     if not args.frozen and (args.encoder or args.data):
         raise UserError("--encoder and --data need --frozen.")
     if args.frozen:

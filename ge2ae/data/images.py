@@ -48,9 +48,14 @@ class ImageBytes:
 Source = ImageInput | ImageBytes
 
 
-def read_image(path: Source, decoding: Decoding = USUAL_DECODING) -> Image.Image:
-    """8-bit RGB, turned upright by its EXIF tag. A Pillow image is read as its file would be, and left as it is."""
+def read_image(path: Source, decoding: Decoding = USUAL_DECODING, reduction: int = 1) -> Image.Image:
+    """8-bit RGB, turned upright by its EXIF tag. A Pillow image is read as its file would be, and left as it is.
+
+    A JPEG's sides are divided by `reduction`, and rounded up.
+    """
     with _opened(path) as opened:
+        if reduction > 1:
+            opened.draft(None, (opened.width // reduction, opened.height // reduction))
         image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
         if image.mode in ("I", "F"):
             raise ValueError("its 32-bit values have no fixed white, so save it with 8 or 16 bits")

@@ -20,22 +20,27 @@ from ge2ae.speed.timing import Timing, time_in_turns
 IMAGES = 128
 #: ImageNet's commonest size. With this much noise a file has about 110 kB, which is ImageNet's mean.
 SIZE, QUALITY, NOISE = (500, 375), 94, 8
+#: A phone's 12 megapixels.
+LARGE_IMAGES, LARGE_SIZE = 6, (4000, 3000)
 
 
-def time_pipelines(recipe: Config, rounds: int) -> dict[str, Timing]:
-    threads = torch.get_num_threads()
+def time_pipelines(recipe: Config, rounds: int, large: bool = False) -> dict[str, Timing]:
+    """On `IMAGES` of ImageNet's size, or on `LARGE_IMAGES`, for which reduced decoding is timed too."""
+    threads, count = torch.get_num_threads(), LARGE_IMAGES if large else IMAGES
     torch.set_num_threads(1)  # As in a loader's worker.
     cv2.setNumThreads(0)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            _write_images(Path(folder))
+            _write_images(Path(folder), count, LARGE_SIZE if large else SIZE)
             steps = filled(Config({**recipe, "steps": recipe.train_dataloader.dataset.pipeline}), "steps")
             ours = {"type": "Ge2AEDataset", "labels": "none", "root": folder, "split": "train", "pipeline": steps}
+            reduced = {**ours, "pipeline": [{**steps[0], "reduced_decoding": True}, *steps[1:]]}
             steps = Config.fromfile(SHIPPED_MAE).train_pipeline
             steps[1].scale = recipe.image_size
             theirs = {"type": "CustomDataset", "data_root": folder, "with_label": False, "pipeline": steps}
-            indices = [SeededIndex(index, 0, index) for index in range(IMAGES)]
-            actions = {"ge2ae": _one_batch(ours, indices), "mmpretrain": _one_batch(theirs, range(IMAGES))}
+            indices = [SeededIndex(index, 0, index) for index in range(count)]
+            actions = {"ge2ae": _one_batch(ours, indices), "mmpretrain": _one_batch(theirs, range(count))}
+            actions |= {"ge2ae_reduced": _one_batch(reduced, indices)} if large else {}
             return time_in_turns("input pipelines, round", actions, rounds)
     finally:
         torch.set_num_threads(threads)
@@ -51,9 +56,9 @@ def _one_batch(config: dict[str, Any], indices: Any) -> Callable[[], object]:
     return load
 
 
-def _write_images(folder: Path) -> None:
+def _write_images(folder: Path, count: int, size: tuple[int, int]) -> None:
     generator = np.random.default_rng(0)
-    for index in range(IMAGES):
-        blobs = Image.fromarray(generator.integers(256, size=(18, 24, 3), dtype=np.uint8)).resize(SIZE)
-        grainy = np.asarray(blobs) + generator.normal(0, NOISE, (*SIZE[::-1], 1))
+    for index in range(count):
+        blobs = Image.fromarray(generator.integers(256, size=(18, 24, 3), dtype=np.uint8)).resize(size)
+        grainy = np.asarray(blobs) + generator.normal(0, NOISE, (*size[::-1], 1))
         Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=QUALITY)

@@ -7,6 +7,7 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
+from ge2ae.engine.compiling import check_compiler
 from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.resources import memory_errors_explained
 from ge2ae.recipes.configs import load_config
@@ -15,10 +16,20 @@ from ge2ae.speed import pipelines, steps, transfer
 from ge2ae.speed.timing import FORMAT_VERSION, hardware, matrix_product_rate, peak_bytes, time_in_turns
 from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.gpus import refuse_unusable_gpus
 
 PAPER_RECIPE = "pretrain/ge2ae_vit-base_800e_in1k.py"
 #: Each is the paper's on a GPU. A CPU would need minutes for a few steps of detection at that size.
 DENSE_SIZES = {"mask-rcnn": {"cuda": 1024, "cpu": 512}, "upernet": {"cuda": 512, "cpu": 512}}
+#: The report's section, and ours and the baseline within it.
+RATIOS = {
+    **{f"vs_{name}": ("steps", "ge2ae", name) for name in ("mae_as_shipped", "mae_same_precision", "literal")},
+    "compiled_vs_mae_same_precision": ("steps", "ge2ae_compiled", "mae_same_precision"),
+    "compiled_vs_mae_compiled": ("steps", "ge2ae_compiled", "mae_compiled"),
+    "input_pipeline": ("input_pipeline", "ge2ae", "mmpretrain"),
+    "input_pipeline_12mp": ("input_pipeline_12mp", "ge2ae", "mmpretrain"),
+    "input_pipeline_12mp_reduced": ("input_pipeline_12mp", "ge2ae_reduced", "mmpretrain"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Settings:
     recipe: str | None
     images: int
     devices: int
+    compile: bool = False
 
 
 def measure(settings: Settings) -> dict[str, Any]:
@@ -42,19 +54,22 @@ def measure(settings: Settings) -> dict[str, Any]:
     estimated = load_config(settings.recipe) if settings.recipe else recipe
     if estimated.get("task") != PRETRAIN:
         raise UserError(f"Only pre-training's time is estimated, and {settings.recipe} is another task's config.")
+    refuse_unusable_gpus()
+    if settings.compile:
+        check_compiler()
     precision = choose_precision(settings.precision)
     batch_size = settings.batch_size or (128 if torch.cuda.is_available() else 16)
     report: dict[str, Any] = {"format_version": FORMAT_VERSION, "hardware": hardware(), "torch": torch.__version__}
     report |= {"arch": settings.arch, "batch_size": batch_size, "precision": precision, "rounds": settings.rounds}
     with refused_keys_named(), memory_errors_explained():
-        report["steps"] = _steps(recipe, batch_size, precision, settings.rounds)
+        report["steps"] = _steps(recipe, batch_size, precision, settings)
         loading = pipelines.time_pipelines(recipe, 3 * settings.rounds)
         report["input_pipeline"] = {name: timing.per_second(pipelines.IMAGES) for name, timing in loading.items()}
-        rate = report["steps"]["ge2ae"]["median"]
-        report["ratios"] = {
-            f"vs_{name}": rate / step["median"] for name, step in report["steps"].items() if name != "ge2ae"
+        loading = pipelines.time_pipelines(recipe, settings.rounds, large=True)
+        report["input_pipeline_12mp"] = {
+            name: each.per_second(pipelines.LARGE_IMAGES) for name, each in loading.items()
         }
-        report["ratios"]["input_pipeline"] = loading["mmpretrain"].median / loading["ge2ae"].median
+        rate, report["ratios"] = report["steps"]["ge2ae"]["median"], _ratios(report)
         report["ratios"] |= _transfer_ratios(settings, DTYPES[precision]) if settings.transfer else {}
 
     flops, peak = steps.flops_per_image(recipe), matrix_product_rate(DTYPES[precision])
@@ -63,6 +78,8 @@ def measure(settings: Settings) -> dict[str, Any]:
         "matrix_product_gflops": peak / 1e9,
         "share_of_peak": rate * flops / peak,
     }
+    if settings.compile:
+        report["compiled_share_of_peak"] = report["steps"]["ge2ae_compiled"]["median"] * flops / peak
     seconds = estimated.train_cfg.max_epochs * settings.images * steps.flops_per_image(estimated) / (rate * flops)
     inputs = {"recipe": settings.recipe or PAPER_RECIPE, "images": settings.images, "devices": settings.devices}
     return report | {"estimate": {**inputs, "hours": seconds / 3600 / settings.devices}}
@@ -81,8 +98,10 @@ def as_text(report: dict[str, Any]) -> str:
             *(f"  {name:22}{rates(step)}, peak {step['peak_gb']:.2f} GB" for name, step in report["steps"].items()),
             "\nInput pipeline, on one core",
             *(f"  {name:22}{rates(entry)}" for name, entry in report["input_pipeline"].items()),
+            "\nThe same on images of 12 megapixels",
+            *(f"  {name:22}{rates(entry)}" for name, entry in report["input_pipeline_12mp"].items()),
             "\nOur speed as a multiple of the other's",
-            *(f"  {name:22}{ratio:9.2f}" for name, ratio in report["ratios"].items()),
+            *(f"  {name:32}{ratio:9.2f}" for name, ratio in report["ratios"].items()),
             f"\nAt {report['gflop_per_image']:.1f} GFLOP an image, ours uses {report['share_of_peak']:.0%} of the "
             f"{report['matrix_product_gflops']:,.0f} GFLOP/s that a large matrix product gets here.",
             f"{estimate['recipe']} on {estimate['images']:,} images would take about {estimate['hours']:,.1f} hours on "
@@ -91,9 +110,17 @@ def as_text(report: dict[str, Any]) -> str:
     )
 
 
-def _steps(recipe: Any, batch_size: int, precision: str, rounds: int) -> dict[str, dict[str, float]]:
-    trainers = steps.trainers(recipe, batch_size, precision)
-    timed = time_in_turns("optimiser steps, round", trainers, rounds)
+def _ratios(report: dict[str, Any]) -> dict[str, float]:
+    return {
+        name: report[section][ours]["median"] / report[section][theirs]["median"]
+        for name, (section, ours, theirs) in RATIOS.items()
+        if ours in report[section]
+    }
+
+
+def _steps(recipe: Any, batch_size: int, precision: str, settings: Settings) -> dict[str, dict[str, float]]:
+    trainers = steps.trainers(recipe, batch_size, precision, settings.compile)
+    timed = time_in_turns("optimiser steps, round", trainers, settings.rounds)
     return {
         name: {**timed[name].per_second(batch_size), "peak_gb": (trainer.resting_bytes() + peak_bytes(trainer)) / 1e9}
         for name, trainer in trainers.items()

@@ -16,6 +16,7 @@ from mmengine.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch.utils.flop_counter import FlopCounterMode
 
+from ge2ae.engine.compiling import compile_training
 from ge2ae.engine.devices import OPTIM_WRAPPERS
 from ge2ae.recipes.placeholders import fill
 from ge2ae.recipes.values import encoder_values
@@ -41,7 +42,7 @@ class Trainer:
         return cls(model, build_optim_wrapper(model, wrapper), batch)
 
     def __call__(self) -> None:
-        float(self.model.train_step(self.batch, self.optimizer)["loss"].detach())  # As the runner does, for its log.
+        float(self.model.train_step(self.batch, self.optimizer)["loss"].detach())  # As mmengine's runner does.
 
     def resting_bytes(self) -> int:
         """Of the weights and the optimiser's state."""
@@ -66,7 +67,7 @@ def flops_per_image(recipe: Config) -> float:
     return counter.get_total_flops()
 
 
-def trainers(recipe: Config, batch_size: int, precision: str) -> dict[str, Trainer]:
+def trainers(recipe: Config, batch_size: int, precision: str, compiled: bool = False) -> dict[str, Trainer]:
     """Ours by its recipe, and the baselines by mmpretrain's own config at the same sizes."""
     ours = MODELS.build(filled(recipe, "model"))
     vit, decoder = ours.backbone.architecture, ours.pixel_decoder.settings
@@ -86,11 +87,20 @@ def trainers(recipe: Config, batch_size: int, precision: str) -> dict[str, Train
     literal = LiteralGe2AE(vit, decoder["width"], decoder["depth"], **parts)
 
     optimizer, as_shipped = shipped.optim_wrapper.to_dict(), "fp16" if torch.cuda.is_available() else "fp32"
-    return {
+    eager = {
         "ge2ae": Trainer.of(ours, filled(recipe, "optim_wrapper"), precision, {"inputs": pixels}),
         "mae_as_shipped": Trainer.of(MODELS.build(copy.deepcopy(mae)), optimizer, as_shipped, theirs),
         "mae_same_precision": Trainer.of(MODELS.build(copy.deepcopy(mae)), optimizer, precision, theirs),
         "literal": Trainer.of(literal, optimizer, precision, theirs),
+    }
+    if not compiled:
+        return eager
+    ours, mae = MODELS.build(filled(recipe, "model")), MODELS.build(copy.deepcopy(mae))
+    compile_training(ours)
+    mae.loss = torch.compile(mae.loss)
+    return eager | {
+        "ge2ae_compiled": Trainer.of(ours, filled(recipe, "optim_wrapper"), precision, {"inputs": pixels}),
+        "mae_compiled": Trainer.of(mae, optimizer, precision, theirs),
     }
 
 

@@ -1,6 +1,7 @@
 import os
 import re
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import pytest
 import torch
@@ -25,7 +26,7 @@ def doctor_with_broken_convolutions_on_rank_one(arguments):
 
     if os.environ["RANK"] == "1":
         torch.nn.ConvTranspose2d.forward = broken
-    with open(f"{arguments[2]}/rank{os.environ['RANK']}.txt", "w") as printed, redirect_stdout(printed):
+    with Path(arguments[2], f"rank{os.environ['RANK']}.txt").open("w") as printed, redirect_stdout(printed):
         return main(arguments)
 
 

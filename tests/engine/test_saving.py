@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -67,6 +68,5 @@ def test_for_a_gpu_a_checkpoint_is_mapped_and_not_read(tmp_path, monkeypatch):
     torch.save({"state_dict": {"weight": torch.ones(9)}}, path := tmp_path / "epoch_1.pth")
     monkeypatch.setattr(checkpoint_files, "get_device", lambda: "cuda")
     checkpoint = read_checkpoint(str(path))
-    with open("/proc/self/maps") as maps:
-        assert str(path) in maps.read()
+    assert str(path) in Path("/proc/self/maps").read_text()
     assert checkpoint["state_dict"]["weight"].sum() == 9

@@ -26,7 +26,7 @@ echo 'Submitted batch job 7'
 
 
 def jobs_on(devices, count):
-    return [Job(f"job{number}", "a run", "{}", devices=devices) for number in range(count)]
+    return [Job(f"job{number}", "a run", "{}", ".", 0, devices=devices) for number in range(count)]
 
 
 @pytest.mark.parametrize(

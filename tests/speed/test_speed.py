@@ -14,13 +14,15 @@ def test_it_reports_each_ratio_of_the_medians_that_it_measured(capsys):
     assert ge2ae("speed", "--json", "--arch", "micro", "--batch-size", 2, "--rounds", 1) == 0
     report = json.loads(capsys.readouterr().out)
     rates = {name: step["median"] for name, step in report["steps"].items()}
-    loading = report["input_pipeline"]
+    loading, large = report["input_pipeline"], report["input_pipeline_12mp"]
     assert report["ratios"] == pytest.approx(
         {
             "vs_mae_as_shipped": rates["ge2ae"] / rates["mae_as_shipped"],
             "vs_mae_same_precision": rates["ge2ae"] / rates["mae_same_precision"],
             "vs_literal": rates["ge2ae"] / rates["literal"],
             "input_pipeline": loading["ge2ae"]["median"] / loading["mmpretrain"]["median"],
+            "input_pipeline_12mp": large["ge2ae"]["median"] / large["mmpretrain"]["median"],
+            "input_pipeline_12mp_reduced": large["ge2ae_reduced"]["median"] / large["mmpretrain"]["median"],
         }
     )
     assert min(step["peak_gb"] for step in report["steps"].values()) > 0
