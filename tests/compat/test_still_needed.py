@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 from ge2ae.compat import opencv
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 from mmengine.dist import init_dist
 from mmengine.optim import AmpOptimWrapper
+from torch.nn.modules._functions import SyncBatchNorm
 
 from ge2ae.utils.errors import UserError
 from tests.support import python
@@ -72,3 +74,13 @@ def test_a_broken_opencv_names_the_cure(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(UserError, match="opencv-python-headless"):
         opencv.require()
+
+
+def test_sync_batch_norm_sends_an_empty_inputs_own_type(monkeypatch):
+    def send(gathered, statistics, *others, **options):
+        raise LookupError(statistics.dtype)
+
+    monkeypatch.setattr(torch.distributed, "all_gather", send)
+    group, empty = SimpleNamespace(_get_backend_name=lambda: "gloo"), torch.zeros(0, 3, 2, 2, dtype=torch.bfloat16)
+    with pytest.raises(LookupError, match="bfloat16"):
+        SyncBatchNorm.apply(empty, None, None, None, None, 1e-5, 0.1, group, 2)

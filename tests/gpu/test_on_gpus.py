@@ -78,3 +78,15 @@ def test_each_probe_runs_over_nccl_with_its_tokens_on_disk(kind, shapes, encoder
     )
     hardware = record(tmp_path)["hardware"]
     assert (hardware["devices"], hardware["device"]) == (count, torch.cuda.get_device_name())
+
+
+def test_the_doctor_accepts_this_machine():
+    assert ge2ae("doctor") == 0
+
+
+@pytest.mark.parametrize(("config", "labels", "length"), RECIPES[:2])
+def test_a_compiled_run_trains_over_nccl(config, labels, length, shapes, encoder_file, tmp_path):
+    count = min(torch.cuda.device_count(), 2)
+    inputs = arguments(shapes[labels], encoder_file, tmp_path, length)
+    done = tool("dist_train.sh", config, count, "--compile", *inputs, gpus=count)
+    assert (record(tmp_path)["trained_steps"], "destroy_process_group" in done.stderr) == (4, False)

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from mmengine.hooks import Hook
+from mmengine.hooks import Hook, RuntimeInfoHook
 from mmengine.registry import HOOKS
 
 from ge2ae.cli import main
+from ge2ae.engine import runner
 from tests.simulated import device
 from tests.simulated.commands import KINDS, PAPER, apart, command, small_run
 from tests.support import record
@@ -97,3 +98,15 @@ def test_the_host_waits_only_in_steps_that_are_logged(name, extra, shapes, tmp_p
     logged = {iteration for iteration in waits if (iteration + 1) % LOGGED_EVERY == 0}
     assert {iteration: found for iteration, found in waits.items() if found and iteration not in logged} == {}
     assert all(waits[iteration] for iteration in logged)
+
+
+def without_the_repairs(*commands):
+    runner.copy_without_waiting, runner.DeferredInfoHook = id, RuntimeInfoHook
+    return on_the_device(*commands)
+
+
+def test_openmmlab_still_waits_where_we_repair_it(shapes, tmp_path):
+    config, options = small_run("paper-finetune", shapes)
+    options |= {"train_dataloader.dataset.limit": 6, "default_hooks.waits.type": "NoteWaits"}
+    waits = " ".join(apart(without_the_repairs, command(config, without_workers(options), tmp_path))[1][1])
+    assert all(place in waits for place in ("message_hub.py", "data_preprocessor.py", "batch_augments/"))
