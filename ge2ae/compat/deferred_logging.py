@@ -18,6 +18,9 @@ MOST_UNREAD = 10_000
 
 
 class DeferredHistory(HistoryBuffer):
+    _values: np.ndarray
+    _counts: np.ndarray
+
     def __init__(self) -> None:
         self.unread: list[Tensor] = []
         super().__init__()
@@ -41,7 +44,7 @@ class DeferredHistory(HistoryBuffer):
 
     @_log_history.setter
     def _log_history(self, values: np.ndarray) -> None:
-        self._values: np.ndarray = values
+        self._values = values
 
     @property
     def _count_history(self) -> np.ndarray:
@@ -50,7 +53,7 @@ class DeferredHistory(HistoryBuffer):
 
     @_count_history.setter
     def _count_history(self, counts: np.ndarray) -> None:
-        self._counts: np.ndarray = counts
+        self._counts = counts
 
 
 class DeferredInfoHook(RuntimeInfoHook):

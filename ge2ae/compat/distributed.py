@@ -24,7 +24,7 @@ from ge2ae.utils.gpus import refuse_unusable_gpus
 from ge2ae.utils.slurm_port import port_of_job
 
 USUAL_PATIENCE = timedelta(minutes=30)
-_host_groups: WeakKeyDictionary[ProcessGroup, ProcessGroup] = WeakKeyDictionary()
+_host_groups: WeakKeyDictionary[ProcessGroup, Any] = WeakKeyDictionary()
 
 
 def patience_of(cfg: Mapping[str, Any], otherwise: timedelta = USUAL_PATIENCE) -> timedelta:
@@ -87,7 +87,7 @@ def _leave() -> None:
 class _SlurmStep(SlurmJobEnvironment):
     """A step may run on only some of its job's nodes."""
 
-    _env: ClassVar = {**SlurmJobEnvironment._env, "nodes": "SLURM_STEP_NODELIST"}  # type: ignore[misc]
+    _env: ClassVar = {**SlurmJobEnvironment._env, "nodes": "SLURM_STEP_NODELIST"}
 
 
 def _variables_from_slurm() -> dict[str, str]:

@@ -17,7 +17,7 @@ class MultiScaleLoop(ValLoop):
         """As `SegTTAModel` does, but summed as it goes: twelve views of a large image would fill a GPU with logits."""
         model = self.runner.model.module if is_model_wrapper(self.runner.model) else self.runner.model
         views = [dict(zip(data_batch, view, strict=True)) for view in zip(*data_batch.values(), strict=True)]
-        is_binary, merged, sums = model.out_channels == 1, [], []
+        is_binary, merged, sums = model.out_channels == 1, list[BaseDataElement](), list[torch.Tensor]()
         for view in views:
             for index, sample in enumerate(model.test_step(view)):
                 logits = sample.seg_logits.data

@@ -1,4 +1,4 @@
-"""Validations on the way only draw a curve, so their backbone runs in the training's precision."""
+"""Validations on the way only draw a curve, so their backbone runs in bf16 if the training does."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -10,11 +10,9 @@ from mmengine.runner import Runner
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
-from ge2ae.engine.devices import DTYPES
-
 
 class QuickValidationHook(Hook):
-    """The last one, whose score is recorded, stays in fp32, as does `ge2ae test`."""
+    """The last one, whose score is recorded, stays in fp32. So do all of a run in fp16, which could overflow."""
 
     def __init__(self) -> None:
         self.hooks, self.autocast = ExitStack(), ExitStack()
@@ -22,8 +20,7 @@ class QuickValidationHook(Hook):
     def before_val_epoch(self, runner: Runner) -> None:
         backbone, precision = getattr(runner.bare_model, "backbone", None), runner.cfg.get("precision", "fp32")
         is_on_the_way = "task" in runner.cfg and runner.cfg.get("train_cfg") and runner.iter < runner.max_iters
-        if is_on_the_way and precision != "fp32" and isinstance(backbone, nn.Module):
-            self.dtype = DTYPES[precision]
+        if is_on_the_way and precision == "bf16" and isinstance(backbone, nn.Module):
             self.hooks.enter_context(backbone.register_forward_pre_hook(self._enter, prepend=True))
             self.hooks.enter_context(backbone.register_forward_hook(self._leave, always_call=True))
 
@@ -31,7 +28,7 @@ class QuickValidationHook(Hook):
         self.hooks.close()
 
     def _enter(self, backbone: nn.Module, inputs: object) -> None:
-        self.autocast.enter_context(torch.autocast(get_device(), self.dtype))
+        self.autocast.enter_context(torch.autocast(get_device(), torch.bfloat16))
 
     def _leave(self, backbone: nn.Module, inputs: object, outputs: Any) -> Any:
         self.autocast.close()

@@ -54,8 +54,8 @@ class SafeCheckpointHook(CheckpointHook):
         wait([self.writing] if self.writing else [])
 
     def _save_if_due(self, runner: Runner) -> None:
-        has_failed = bool(self.writing and self.writing.done() and self.writing.exception())
-        stop, is_due, has_failed = highest(runner.stop_request.signal, self._have_passed(self.minutes), has_failed)
+        failed_here = bool(self.writing and self.writing.done() and self.writing.exception())
+        stop, is_due, has_failed = highest(runner.stop_request.signal, self._have_passed(self.minutes), failed_here)
         saves = (stop or is_due) and runner.iter > self.saved_iter and _can_resume_here(runner)
         if saves:
             self._save(runner, f"iter_{runner.iter}.pth", {"epoch": runner.epoch, "iter": runner.iter})
