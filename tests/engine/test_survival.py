@@ -125,12 +125,14 @@ def test_two_nodes_with_no_folder_in_common_score_as_one_does(shapes, encoder_fi
 def test_when_a_rank_on_another_node_fails_or_is_killed_this_node_ends_with_the_cause(command, tmp_path, monkeypatch):
     (tmp_path / "failing.py").write_text(FAILING_HOOK)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
-    options = [ENDLESS, "custom_imports.imports=[ge2ae.plugin,failing]", "default_hooks.fail.type=FailOnRankOne"]
+    base, imports = str(ROOT / "mm_configs/pretrain/ge2ae_own-images.py"), ["ge2ae.plugin", "failing"]
+    (config := tmp_path / "config_that_fails.py").write_text(f"_base_ = {base!r}\ncustom_imports = dict({imports=})")
     for how, cause in (("raise", r"rank 1 on \S+ failed: ValueError\('a bad GPU'\)"), ("kill", "was killed")):
         shared = {"NNODES": "2", "MASTER_ADDR": "127.0.0.1", "PORT": str(free_port()), "HOW": how}
-        nodes = [launch(command(tmp_path / how, *options), 1, NODE_RANK=str(rank), **shared) for rank in (0, 1)]
+        line = ["train", config, *command(tmp_path / how, ENDLESS, "default_hooks.fail.type=FailOnRankOne")[2:]]
+        nodes = [launch(line, 1, NODE_RANK=str(rank), **shared) for rank in (0, 1)]
         first, _ = (node.communicate(timeout=PATIENCE_SECONDS)[1] for node in nodes)
-        assert [node.returncode for node in nodes] == [1, 1 if how == "raise" else 128 + signal.SIGKILL]
+        assert [node.returncode for node in nodes] == [1, 1 if how == "raise" else 128 + signal.SIGKILL], first
         assert re.search(f"ge2ae: rank 0 on .* ends, since .*{cause}", first), first
         assert "Traceback" not in first
 
