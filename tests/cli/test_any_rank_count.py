@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from ge2ae.records.outcomes import read_outcomes
 from tests.processes import PATIENCE_SECONDS, free_port, run
 from tests.simulated.commands import command, small_run
 from tests.support import ROOT, ge2ae, record
@@ -39,6 +41,9 @@ def test_a_probe_scores_as_on_one_rank(name, ranks, images, shapes, tmp_path):
     run(ranks, *command(*small(name, shapes, images), tmp_path / "several"))
     assert ge2ae(*command(*small(name, shapes, images), tmp_path / "one")) == 0
     assert record(tmp_path / "several")["metrics"] == pytest.approx(record(tmp_path / "one")["metrics"], rel=1e-3)
+    several, one = (read_outcomes(tmp_path / folder / "outcomes.npz") for folder in ("several", "one"))
+    assert len(several) == images
+    np.testing.assert_equal([each["label"] for each in several], [each["label"] for each in one])
 
 
 def test_two_nodes_of_two_ranks_score_as_one_rank_does(shapes, tmp_path):
