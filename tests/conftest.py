@@ -1,6 +1,7 @@
 import os
 import tarfile
 
+import mmengine  # noqa: F401  Before the workers start, which would race for yapf's cache.
 import pytest
 import torch
 from huggingface_hub import hf_hub_download

@@ -12,7 +12,7 @@ from ge2ae.encoders.names import assign_options, check_run_or_encoder_exists
 from ge2ae.encoders.options import OPTIONS
 from ge2ae.utils.console import is_first_rank
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.imports import import_openmmlab
+from ge2ae.utils.imports import import_openmmlab, importing
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -111,7 +111,8 @@ def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
     flags |= {"compile_model": True} if getattr(args, "compile", False) else {}
     if not args.cfg_options:
         return flags
-    from mmengine import DictAction
+    with importing():
+        from mmengine import DictAction
 
     if malformed := [option for option in args.cfg_options if "=" not in option]:
         raise UserError(f"--cfg-options {malformed[0]!r} has no value. Write KEY=VALUE.")
@@ -129,7 +130,8 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def check_config_arguments(args: argparse.Namespace) -> None:
     """For `train` and `test`: refuse what is plainly wrong, and only then import OpenMMLab."""
-    from ge2ae.recipes import preflight
+    with importing():
+        from ge2ae.recipes import preflight
 
     encoder = with_encoder_options(args, args.encoder) if args.encoder else None
     options = data_options(args, args.data_root) if args.data_root else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ge2ae.cli.arguments import add_launcher
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.imports import importing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.checking.machine import examine_machine
+    with importing():
+        from ge2ae.checking.machine import examine_machine
 
     rank = os.environ.get("SLURM_PROCID" if args.launcher == "slurm" else "RANK", "0")
     problems = []

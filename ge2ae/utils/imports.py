@@ -1,10 +1,14 @@
 """The import of the OpenMMLab stack, which is most of a command's start."""
 
 import gc
-import importlib
+import importlib.util
 import random
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pickle import UnpicklingError
+
+GRAMMAR_TRIES = 50
 
 
 @contextmanager
@@ -13,6 +17,7 @@ def importing() -> Iterator[None]:
     state, was_collecting = random.getstate(), gc.isenabled()
     gc.disable()
     try:
+        _wait_for_yapfs_grammar()
         yield
     finally:
         random.setstate(state)
@@ -23,3 +28,13 @@ def importing() -> Iterator[None]:
 def import_openmmlab() -> None:
     with importing():
         importlib.import_module("ge2ae.plugin")
+
+
+def _wait_for_yapfs_grammar() -> None:
+    """mmengine imports yapf, whose first import publishes a cache before it is written. Another rank may read that."""
+    for _ in range(GRAMMAR_TRIES):
+        with suppress(EOFError, UnpicklingError):
+            if importlib.util.find_spec("yapf"):  # The doctor must run without it.
+                importlib.import_module("yapf")
+            return
+        time.sleep(0.1)
