@@ -55,11 +55,21 @@ def newest_whole_checkpoint(folder: Path) -> Path | None:
     last = last_checkpoint(folder)
     for path in dict.fromkeys(filter(None, [last, *checkpoints_in(folder)])):
         if _is_whole(path):
-            return path
+            return _or_its_successor(path) if path == last else path
         log(f"Warning: the checkpoint {path} is damaged or missing.")
     if last:
         raise UserError(f"{folder} has no whole checkpoint. Restore one, or delete {POINTER} there to start again.")
     return None
+
+
+def _or_its_successor(last: Path) -> Path:
+    """A run may be killed between a checkpoint and its pointer. Nothing would ever delete that file."""
+    pointed_at = (last.parent / POINTER).stat().st_mtime_ns
+    later = [path for path in checkpoints_in(last.parent) if path != last and path.stat().st_mtime_ns >= pointed_at]
+    if not (later := list(filter(_is_whole, later))):
+        return last
+    # The times of a folder that was copied say nothing.
+    return max(last, *later, key=lambda path: load_checkpoint(path, mmap=True).get("meta", {}).get("iter", 0))
 
 
 def _is_whole(path: Path) -> bool:

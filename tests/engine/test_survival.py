@@ -14,7 +14,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from ge2ae.engine.checkpoint_files import last_checkpoint
+from ge2ae.engine.checkpoint_files import last_checkpoint, newest_whole_checkpoint
 from tests.processes import PATIENCE_SECONDS, Ranks, free_port, last_saved, run, wait_until
 from tests.support import ROOT, ge2ae, record
 
@@ -166,6 +166,22 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, command, tmp_
     assert f"{newest} is damaged" in printed
     assert f"Resuming from {folder / 'epoch_2.pth'}" in printed
     assert record(folder)["encoder"]["content_hash"] == record(tmp_path / "whole")["encoder"]["content_hash"]
+
+
+@pytest.mark.parametrize(
+    ("from_oldest", "pointed", "resumed"),
+    [
+        (["epoch_2.pth", "last_checkpoint", "iter_10.pth"], "epoch_2.pth", "iter_10.pth"),  # Killed between the two.
+        (["iter_10.pth", "last_checkpoint", "epoch_2.pth"], "iter_10.pth", "iter_10.pth"),  # Copied.
+        (["epoch_2.pth", "iter_10.pth", "last_checkpoint"], "epoch_2.pth", "epoch_2.pth"),  # Set back by hand.
+    ],
+)
+def test_a_checkpoint_that_its_pointer_did_not_reach_is_resumed(from_oldest, pointed, resumed, command, tmp_path):
+    assert ge2ae(*command(tmp_path, *at_iteration(9, terminate))) == 143
+    (tmp_path / "last_checkpoint").write_text(pointed)
+    for second, name in enumerate(from_oldest):
+        os.utime(tmp_path / name, (second, second))
+    assert newest_whole_checkpoint(tmp_path).name == resumed
 
 
 def test_another_device_count_resumes_and_says_what_it_costs(command, tmp_path, capsys):
