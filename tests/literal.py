@@ -23,19 +23,25 @@ def idft(spectrum):  # Eq. 2
     return dft_matrix(height).conj() @ spectrum @ dft_matrix(width).conj() / (height * width)
 
 
-def frequency_loss(predicted, true, beta):
-    """Eqs. 6 to 8 on spectra, with Jiang et al.'s orthonormal scale and normalised, detached weight."""
-    difference = (predicted - true) / math.sqrt(true.shape[-2] * true.shape[-1])
+def frequency_loss(predicted, true, beta, scale="focal"):
+    """Eqs. 6 to 8 on spectra, with a detached weight. Jiang et al. add the two divisions."""
+    difference = predicted - true
+    if scale != "literal":
+        difference = difference / math.sqrt(true.shape[-2] * true.shape[-1])
     squared = difference.real**2 + difference.imag**2
     weight = squared.detach().sqrt() ** beta
-    return (weight / weight.amax((-2, -1), keepdim=True) * squared).mean()
+    if scale == "focal":
+        weight = weight / weight.amax((-2, -1), keepdim=True)
+    return (weight * squared).mean()
 
 
 class Literal:
     def __init__(self, weights, patch_size, heads, decoder_heads):
         self.weights, self.patch_size, self.heads, self.decoder_heads = weights, patch_size, heads, decoder_heads
 
-    def terms(self, images, visible, weight=0.5, beta=1.0, norm_pix=False, paste=False, single_residual=False):
+    def terms(
+        self, images, visible, weight=0.5, beta=1.0, norm_pix=False, paste=False, single_residual=False, scale="focal"
+    ):
         """The four terms of Eq. 5."""
         self.grid = (images.shape[2] // self.patch_size, images.shape[3] // self.patch_size)
         hidden = torch.ones(len(images), math.prod(self.grid), 3 * self.patch_size**2, dtype=torch.float64)
@@ -53,8 +59,8 @@ class Literal:
             q_spectrum = dft(hidden * q + (1 - hidden) * g)
         return {
             "loss_pix_re": (hidden * (p - g) ** 2).sum() / hidden.sum(),
-            "loss_freq_con": frequency_loss(p_spectrum, dft(g), beta),
-            "loss_freq_re": weight * frequency_loss(q_spectrum, dft(g), beta),
+            "loss_freq_con": frequency_loss(p_spectrum, dft(g), beta, scale),
+            "loss_freq_re": weight * frequency_loss(q_spectrum, dft(g), beta, scale),
             "loss_pix_con": weight * (hidden * (q - g) ** 2).sum() / hidden.sum(),
         }
 

@@ -12,7 +12,7 @@ from mmpretrain.models import BaseSelfSupervisor
 from torch import Tensor, nn
 
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder, default_size
-from ge2ae.models.losses import focal_frequency, masked_mse
+from ge2ae.models.losses import SCALES, focal_frequency, masked_mse
 from ge2ae.models.patches import patchify, unpatchify
 from ge2ae.models.vit import ViT
 from ge2ae.utils.errors import UserError
@@ -38,6 +38,7 @@ class Ge2AE(BaseSelfSupervisor):
         paste_visible: bool = False,
         data_preprocessor: dict[str, Any] | None = None,
         init_cfg: dict[str, Any] | None = None,
+        frequency_scale: str = "focal",
     ) -> None:
         super().__init__(backbone, data_preprocessor=data_preprocessor, init_cfg=init_cfg)
         if not isinstance(self.backbone, ViT):
@@ -45,7 +46,9 @@ class Ge2AE(BaseSelfSupervisor):
         self.terms = {terms} if isinstance(terms, str) else set(terms)
         if not self.terms or not self.terms <= set(TERMS):
             raise UserError(f"model.terms is {terms!r}. Choose one or more of: {', '.join(TERMS)}.")
-        self.frequency_weight, self.beta = frequency_weight, beta
+        if frequency_scale not in SCALES:
+            raise UserError(f"model.frequency_scale is {frequency_scale!r}. Choose one of: {', '.join(SCALES)}.")
+        self.frequency_weight, self.beta, self.frequency_scale = frequency_weight, beta, frequency_scale
         self.norm_pix, self.paste_visible = norm_pix, paste_visible
 
         encoder = self.backbone.architecture
@@ -95,7 +98,8 @@ class Ge2AE(BaseSelfSupervisor):
             if pixel_term in self.terms:
                 losses[pixel_term] = weight * masked_mse(error, masked)
             if frequency_term in self.terms:
-                losses[frequency_term] = weight * focal_frequency(self._as_image(error, masked), self.beta)
+                image_error = self._as_image(error, masked)
+                losses[frequency_term] = weight * focal_frequency(image_error, self.beta, self.frequency_scale)
         return {f"loss_{term.replace('-', '_')}": losses[term] for term in TERMS if term in losses}
 
     def sample_visible(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -5,22 +5,25 @@ from torch import Tensor, nn
 
 from ge2ae.models.fourier import at_least_fp32
 
+#: Readings of Eqs. 6–8, from the weakest. `docs/method.md` compares them.
+SCALES = ("focal", "orthonormal", "literal")
+
 
 def masked_mse(error: Tensor, masked: Tensor) -> Tensor:
     """The mean square of `error` (B, N, 3p²) over the patches that `masked` (B, N) marks."""
     return (at_least_fp32(error).square().mean(-1) * masked).sum() / masked.sum()
 
 
-def focal_frequency(error: Tensor, beta: float) -> Tensor:
-    """Eqs. 6–8 of an image error (B, C, H, W), scaled as Jiang et al. define the loss.
+def focal_frequency(error: Tensor, beta: float, scale: str = "focal") -> Tensor:
+    """Eqs. 6–8 of an image error (B, C, H, W). The scale `focal` is that of Jiang et al., who define the loss.
 
     FFT(P) - FFT(G) is FFT(P - G), and the error is real, so half of one spectrum is enough.
     """
-    spectrum = torch.fft.rfft2(at_least_fp32(error), norm="ortho")
+    spectrum = torch.fft.rfft2(at_least_fp32(error), norm="backward" if scale == "literal" else "ortho")
     power = spectrum.real.square() + spectrum.imag.square()
     with torch.no_grad():
         peak = power.amax((-2, -1), keepdim=True).clamp_min(torch.finfo(power.dtype).tiny)
-        weight = (power / peak).pow(beta / 2)
+        weight = (power / peak if scale == "focal" else power).pow(beta / 2)
         # These columns stand for their mirror images too. An odd width has no Nyquist column.
         weight[..., 1 : (error.shape[-1] + 1) // 2] *= 2
     return (weight * power).sum() / error.numel()

@@ -34,6 +34,9 @@ def build(image_size=32, patch_size=8, single_residual=False, **options):
         ({"paste_visible": True}, {"paste": True}),
         ({"beta": 0.5, "frequency_weight": 2.0}, {"beta": 0.5, "weight": 2.0}),
         ({"single_residual": True}, {"single_residual": True}),
+        ({"frequency_scale": "orthonormal"}, {"scale": "orthonormal"}),
+        ({"frequency_scale": "literal"}, {"scale": "literal"}),
+        ({"frequency_scale": "literal", "beta": 0.5}, {"scale": "literal", "beta": 0.5}),
     ],
 )
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 2e-5)])
@@ -126,3 +129,8 @@ def test_the_paper_model_has_mae_s_sizes():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(UserError, match=message):
         build(**options)
+
+
+def test_an_unknown_scale_is_refused():
+    with pytest.raises(UserError, match="focal, orthonormal, literal"):
+        build(frequency_scale="ortho")
