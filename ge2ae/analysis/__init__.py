@@ -3,6 +3,7 @@
 #: For each kind, its module and what it shows.
 KINDS = {
     "reconstruct": ("reconstruct", "what the decoders predict, with spectra and phase-only images"),
+    "spectral-error": ("spectral_error", "the decoders' error and power in each band of frequencies"),
     "power-law": ("power_law", "the features' eigenspectrum, its slope and the effective rank"),
     "cka": ("cka", "how alike the layers are, within and between encoders"),
     "attention": ("attention", "where a classifier looks for each class"),

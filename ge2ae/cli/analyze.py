@@ -17,14 +17,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoder", action="append", required=True, help=f"{ENCODER_HELP} (repeatable)")
     parser.add_argument("--out", type=Path, required=True, help="a folder, which gets KIND.{png,pdf,json}")
     parser.add_argument("--limit", type=positive, help="evenly spaced images to use (default: all, or a few to show)")
-    parser.add_argument("--image-size", type=positive, help="for power-law, cka and attention (default: the encoder's)")
-    parser.add_argument("--mask-ratio", type=float, default=0.75, help="for reconstruct (default: 0.75)")
-    parser.add_argument("--seed", type=int, default=0, help="of reconstruct's masks")
+    parser.add_argument(
+        "--image-size", type=positive, help="the input size for power-law, cka and attention (default: the encoder's)"
+    )
+    parser.add_argument(
+        "--mask-ratio",
+        type=float,
+        default=0.75,
+        help="the share of patches that the decoders must predict (default: 0.75)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the masks (default: 0)")
     parser.add_argument("--paste", action="store_true", help="for reconstruct: show the true visible patches")
     parser.add_argument(
-        "--class", action="append", default=[], dest="classes", help="for attention (default: the two likeliest)"
+        "--class",
+        action="append",
+        default=[],
+        dest="classes",
+        help="a class for attention (default: the two likeliest)",
     )
-    parser.add_argument("--sizes", nargs="+", type=positive, default=[], help="for resolution (default: 128 to 448)")
+    parser.add_argument(
+        "--sizes", nargs="+", type=positive, default=[], help="the input sizes for resolution (default: 128 to 448)"
+    )
     add_data_option(parser)
     add_encoder_option(parser)
 

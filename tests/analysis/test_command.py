@@ -29,6 +29,7 @@ def analyze(line, places, out):
     ("line", "keys"),
     [
         ("reconstruct {few} --encoder $a_$={pretrained}", "encoders.$a_$.frequency_decoder_mse"),
+        ("spectral-error {many} --limit 100 --encoder p={pretrained}", "encoders.p.pixel_decoder.high_frequency_error"),
         ("power-law {many} --encoder {plain} --encoder g=random:gfnet-micro", "encoders.g.alpha"),
         ("cka {many} --limit 100 --encoder {plain} --encoder g=random:gfnet-micro", "to_last_layer.g"),
         ("attention {few} --encoder {probe} --encoder {tuned} --class star", "encoders.tuned"),
