@@ -1,14 +1,19 @@
-"""Pre-train on generated images, transfer three ways and print the table, in minutes on a CPU."""
+"""Pre-train on handwritten digits and compare the encoder with its untrained twin, in minutes on a CPU."""
 
 import argparse
 from pathlib import Path
 
+from ge2ae.cli.arguments import positive
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("work_dirs/demo"), help="default: %(default)s")
+    parser.add_argument(
+        "--out", type=Path, default=Path("work_dirs/demo"), help="the folder to write to (default: %(default)s)"
+    )
+    parser.add_argument("--seeds", type=positive, default=1, help="repeat it with this many pre-trainings (default: 1)")
 
 
 def run(args: argparse.Namespace) -> None:
     from ge2ae.jobs.demo import run_demo
 
-    run_demo(args.out)
+    run_demo(args.out, args.seeds)

@@ -1,1 +1,1 @@
-"""Reading data sets from disk, and the generated demo data."""
+"""Reading data sets from disk, and writing those of the demo and the checks."""

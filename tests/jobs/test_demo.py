@@ -4,25 +4,46 @@ import json
 import re
 from functools import partial
 
+import numpy as np
 import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from sklearn.datasets import load_digits
 
-from ge2ae.data import synthetic
+from ge2ae.data import digits
 from ge2ae.jobs import demo
 from tests.support import ge2ae
 
-pytestmark = pytest.mark.slow
+TASKS = ("knn", "linear", "mask-rcnn", "upernet")
 
 
-def test_the_demo_ends_in_a_leaderboard_that_is_marked_as_synthetic(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(synthetic, "generate", partial(synthetic.generate, image_counts={"train": 32, "val": 8}))
+@pytest.fixture(autouse=True)
+def few_digits(monkeypatch):
+    monkeypatch.setattr(digits, "SPLITS", {"train": range(64), "val": range(1200, 1220)})
+
+
+def test_the_three_layouts_hold_the_same_digits_with_their_labels(tmp_path):
+    folders, source = digits.write(tmp_path), load_digits()
+    coco = COCO(folders["instances"] / "val/instances.json")
+    for number, row in enumerate(digits.SPLITS["val"]):
+        name, label = f"{number:04}.png", source.target[row]
+        image = Image.open(folders["classes"] / "val" / digits.CLASSES[label] / name)
+        assert np.corrcoef(np.ravel(image.reduce(4)), source.data[row])[0, 1] > 0.95
+        (annotation,), mask = coco.imgToAnns[number], Image.open(folders["masks"] / "masks/val" / name)
+        assert coco.cats[annotation["category_id"]]["name"] == digits.CLASSES[label]
+        np.testing.assert_array_equal(coco.annToMask(annotation) * (label + 1), mask)
+        left, top, width, height = annotation["bbox"]
+        assert (left, top, left + width, top + height) == mask.getbbox()
+
+
+@pytest.mark.slow
+def test_the_demo_ends_with_the_gain_over_the_twin_in_each_task(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, "Launch", partial(demo.Launch, overrides={"train_cfg.max_iters": 4}))
     assert ge2ae("demo", "--out", tmp_path) == 0
     printed = capsys.readouterr()
-    assert "commonest class scores top1 25.0" in printed.out
-    assert set(re.findall("not used: (.*)", printed.err)) == {"val/ (8 files)."}  # By pre-training.
+    assert set(re.findall("not used: (.*)", printed.err)) == {"val/ (20 files)."}  # By pre-training.
     rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
-    assert {(row["encoder"], row["task"], row["synthetic"]) for row in rows} == {
-        (encoder, task, True) for encoder in ("ge2ae", "untrained") for task in ("finetune", "mask-rcnn", "upernet")
-    }
-    assert {row["protocol"] for row in rows} == {"demo", "demo (changed: train_cfg.max_iters=4)"}
+    assert {(row["encoder"], row["task"]) for row in rows} == {(e, t) for e in ("ge2ae", "untrained") for t in TASKS}
+    knn = next(row for row in rows if (row["encoder"], row["task"]) == ("ge2ae", "knn"))
+    assert re.search(rf"\n  knn +top1 +{re.escape(format(knn['gain'], '+.1f'))} \[", printed.out)
     assert all((tmp_path / f"leaderboard.{suffix}").stat().st_size for suffix in ("md", "html"))
