@@ -19,6 +19,7 @@ from ge2ae.engine.patch_loop import PatchLoop
 from ge2ae.engine.probe_loop import ProbeLoop
 from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.schedule import WarmupDecayLR
+from ge2ae.engine.wandb_backend import Ge2AEWandbBackend
 from ge2ae.models.attentive import AttentiveHead
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.gfnet_backbone import GFNetBackbone
@@ -49,6 +50,7 @@ for _registry, _name, _component in (
     (registry.METRICS, "Ge2AECocoMetric", InstancesCocoMetric),
     (registry.METRICS, "Ge2AEAccuracy", Accuracy),
     (registry.HOOKS, "Ge2AECheckpointHook", SafeCheckpointHook),
+    (registry.VISBACKENDS, "Ge2AEWandbBackend", Ge2AEWandbBackend),
     (registry.LOOPS, "Ge2AEProbeLoop", ProbeLoop),
     (registry.LOOPS, "Ge2AEAttentiveLoop", AttentiveLoop),
     (registry.LOOPS, "Ge2AEPatchLoop", PatchLoop),
