@@ -61,6 +61,8 @@ class Provenance:
     parent: str | None = None
     #: Of the weights, as the source that they were imported from states it.
     licence: str | None = None
+    #: A hash of the images that it was trained on, if a part of its data was held out.
+    training_images: str | None = None
 
 
 @dataclass(frozen=True)

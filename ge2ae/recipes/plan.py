@@ -85,9 +85,16 @@ class Plan:
     def cautions(self) -> list[str]:
         """About this encoder on this data."""
         scored, origin = self.dataset.eval, self.encoder and self.encoder.provenance
-        if origin and origin.data == dataset_name(self.dataset.root) and scored and is_held_out(scored):
-            return ["it was trained on a data set of this name, and so may have seen the held-out images."]
-        return []
+        if not (origin and origin.data == dataset_name(self.dataset.root) and scored and is_held_out(scored)):
+            return []
+        if origin.parent is None and origin.training_images == self.training_images:
+            return []
+        return ["it was trained on a data set of this name, and so may have seen the held-out images."]
+
+    @cached_property
+    def training_images(self) -> str:
+        """By their bytes, in any order."""
+        return fingerprint(sorted(self.dataset.image_facts["digest"][: len(self.dataset.train.samples)].tolist()))
 
     @property
     def data_origin(self) -> str:
@@ -122,6 +129,7 @@ class Plan:
             seed=self.settings["seed"],
             group=fingerprint([self.protocol, self.settings["data"], self.settings["encoder"]]),
             parent=self.settings["encoder"],
+            training_images=self.training_images if self.dataset.options.hold_out else None,
         )
 
     @property

@@ -24,7 +24,7 @@ from ge2ae.recipes.sweep import with_sweep
 from ge2ae.records.result import DIGEST_NAME
 from ge2ae.runs import run
 from ge2ae.utils.grid_search import MOST_WIDENINGS, best_candidate, widened
-from tests.support import ge2ae, record, save_distinct, save_image, scrambled, small_vit
+from tests.support import ge2ae, noise, record, save_distinct, save_image, scrambled, small_vit
 
 KINDS = ("knn", "finetune", "mask-rcnn", "upernet")
 KNN, FINETUNE = "classification/knn_quick.py", "classification/finetune_smoke.py"
@@ -271,6 +271,7 @@ def test_a_run_from_before_a_correction_ends_and_is_scored_as_it_began(plan, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_edited_data_runs_anew_in_a_table_of_its_own_and_the_record_accounts_for_it(encoder_file, tmp_path, capsys):
     names = [f"{split}/{name}/{index}.bmp" for split in ("train", "val") for name in "ab" for index in range(3)]
     data, out = save_distinct(tmp_path / "data", *names, "val/loose.bmp"), tmp_path / "out"
@@ -300,3 +301,21 @@ def test_edited_data_runs_anew_in_a_table_of_its_own_and_the_record_accounts_for
 def test_a_sweep_of_an_error_takes_the_lowest():
     grid, scores = widened([1, 3, 9], [3.0, 2.0, 1.0], 3, {27: 0.5, 81: 0.7}.get, higher_is_better=False)
     assert (grid, best_candidate(grid, scores, higher_is_better=False)) == ([1, 3, 9, 27, 81], 27)
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "scored", "warns"), [("false", "true", True), ("true", "true", False), ("true", "2", True)]
+)
+def test_held_out_images_are_said_to_be_seen_unless_pretraining_left_them_out(pretrained, scored, warns, tmp_path):
+    for number in range(40):
+        save_image(tmp_path / "photos" / "ab"[number % 2] / f"{number}.png", noise(number, 16))
+
+    def plan(config, hold_out, encoder=None):
+        recipe = load_config(config)
+        recipe.update(data_root=str(tmp_path / "photos"), data_options={"hold_out": hold_out})
+        recipe.encoder = encoder
+        return plan_run(recipe)
+
+    origin = plan("pretrain/ge2ae_vit-micro_15e_cifar10.py", pretrained).provenance
+    write_encoder(StoredEncoder.of(small_vit(), origin), path := tmp_path / "encoder.safetensors")
+    assert bool(plan("classification/knn_quick.py", scored, str(path)).cautions) == warns
