@@ -101,6 +101,13 @@ def test_a_paper_table_has_the_chosen_rows_and_columns_and_bold_among_them(conte
     ]
 
 
+@pytest.mark.parametrize(("split", "heading"), [("val", "{data}"), ("20% held out of train", "{data (held-out")])
+def test_a_paper_table_says_when_it_scores_held_out_training_images(split, heading, tmp_path, capsys):
+    stored(tmp_path, result(50, dataset=replace(result(50).dataset, eval_split=split)))
+    assert ge2ae("leaderboard", tmp_path, "--format", "tex-table") == 0
+    assert heading in capsys.readouterr().out
+
+
 def test_the_overview_names_a_chosen_metric(contest, capsys):
     assert ge2ae("leaderboard", contest, "--columns", "knn:data:top5", "linear") == 0
     assert re.search(r"\| +knn on data, top5 \| +linear on data \|", capsys.readouterr().out)

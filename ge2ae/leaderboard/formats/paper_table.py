@@ -3,6 +3,7 @@
 import re
 from itertools import groupby
 
+from ge2ae.data.splits import HELD_OUT
 from ge2ae.leaderboard import sheets
 from ge2ae.leaderboard.board import Board, Table
 from ge2ae.leaderboard.formats.latex import as_latex
@@ -59,7 +60,7 @@ def render(board: Board) -> str:
 def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
     """Each data set spans its neighbouring columns."""
     spans, rules, start = [], [], 2
-    for name, members in groupby(columns, lambda pair: pair[0].dataset + " (synthetic data)" * pair[0].is_synthetic):
+    for name, members in groupby(columns, lambda pair: _data(pair[0])):
         width = len(list(members))
         spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_text(name)}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
@@ -72,6 +73,12 @@ def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
         " & ".join(["", *map(_text, tasks)]) + r" \\",
         " & ".join(["Encoder", *map(_text, metrics), *["Rank"] * is_ranked]) + r" \\",
     ]
+
+
+def _data(table: Table) -> str:
+    """A reader takes a bare name for the data set's own test split."""
+    is_held_out = bool(table.first and (table.first.dataset.eval_split or "").startswith(HELD_OUT))
+    return table.dataset + " (synthetic data)" * table.is_synthetic + " (held-out training images)" * is_held_out
 
 
 def _cell(cell: Cell) -> str:
