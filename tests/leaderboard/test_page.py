@@ -15,12 +15,14 @@ from tests.support import ROOT, ge2ae, save_image
 
 pytestmark = pytest.mark.slow
 TABLE, PROBES = "finetune on data", "linear on cifar10 (32 px, test split)"
+RECORDS = [ROOT / "results" / name for name in ("boxes", "losses", "published", "resnet", "target", "transfer")]
+RECORDS.append(ROOT / "tests/stored/records_112px")
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     path = tmp_path_factory.mktemp("study") / "board.html"
-    assert ge2ae("leaderboard", ROOT / "results", "--out", path) == 0
+    assert ge2ae("leaderboard", *RECORDS, "--out", path) == 0
     return path
 
 
@@ -100,7 +102,7 @@ def test_each_point_has_its_own_colour_and_label_and_no_axis_goes_below_zero(vis
 
 
 def test_the_plot_of_gains_has_the_intervals_of_the_table(visit, study, capsys):
-    assert ge2ae("leaderboard", ROOT / "results", "--format", "json", "--baseline", "mae") == 0
+    assert ge2ae("leaderboard", *RECORDS, "--format", "json", "--baseline", "mae") == 0
     rows = [r for r in json.loads(capsys.readouterr().out)["rows"] if (r["table"], r["metric"]) == (PROBES, "top1")]
     menu(page := visit(study), "plot-table").select_by_visible_text(PROBES)
     menu(page, "plot-against").select_by_visible_text("mae")
