@@ -11,31 +11,69 @@ from ge2ae.jobs.suite import read_suite
 from ge2ae.recipes.configs import load_config
 from ge2ae.recipes.pretraining import CONFIG
 from ge2ae.records.result import read_record
-from results.update import BLOCK, PAGE, with_current_tables
+from results.records import ROWS, headlines, rows_from, rows_of, runs_in
+from results.tables import TABLES, rate_scores
+from results.update import BLOCK, PAGES, with_current_tables
 from tests.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
 RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"published"})
 
 
-@pytest.mark.slow
 def test_the_tables_are_those_of_the_records():
-    page = PAGE.read_text()
-    assert {re.match(r"results/(\w+)", block[2])[1] for block in BLOCK.finditer(page)} == set(RUN)
-    assert page == with_current_tables(page), "run python results/update.py"
+    pages = [path.read_text() for path in PAGES]
+    assert {block[2] for page in pages for block in BLOCK.finditer(page)} == set(TABLES)
+    assert pages == list(map(with_current_tables, pages)), "run python -m results.update"
+
+
+@pytest.mark.parametrize("folder", [path.parent.relative_to(RESULTS) for path in RESULTS.rglob(ROWS)], ids=str)
+def test_stored_rows_have_the_scores_of_their_records(folder):
+    def means(rows):
+        return {(row["encoder"], row["table"], row["metric"]): (row["mean"], row["seeds"]) for row in rows}
+
+    assert means(rows_of(str(folder))) == means(rows_from(runs_in(str(folder))))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_demos_encoder_beats_its_twin_outside_the_noise(seed):
+    assert headlines(rows_of(f"demo/seed-{seed}"))["ge2ae", "knn on digit-classes"]["gain_low"] > 0
 
 
 @pytest.mark.parametrize("name", RUN)
 def test_no_run_of_a_suite_is_left_out(name):
     suite = read_suite(f"study-{name}")
-    seeds = {step.name: step.seeds for step in suite.pretrain}
+    seeds = {step.name: step.seeds or 1 for step in suite.pretrain}
     others = {
         given: seeds.get(source.removeprefix("random:"), suite.seeds)
         for given, source in (e.split("=") for e in suite.encoders)
     }
-    records = [read_record(path) for path in RESULTS.glob(f"{name}/*/result.json")]
-    scored = Counter(record.encoder.name for record in records if record.metrics)
+    # By the leaderboard's names, since a run that two suites share is recorded under the name that the first gave it.
+    scored = Counter()
+    for (encoder, _), row in headlines(rows_from(runs_in(name))).items():
+        scored[encoder] += row["seeds"]
     assert scored == {encoder: count * len(suite.tasks) for encoder, count in (seeds | others).items()}
+
+
+def test_each_arm_has_the_learning_rate_that_won_on_held_out_images():
+    chosen = {
+        step.name: step.options["optim_wrapper"]["optimizer"]["lr"] for step in read_suite("study-scale").pretrain
+    }
+    assert chosen == {arm: float(max(scores, key=scores.get)) for arm, scores in rate_scores().items()}
+
+
+def test_no_other_scale_beats_the_default_on_held_out_images():
+    rows = headlines(rows_of("scale/linear_*", "focal"))
+    assert all(
+        rows[scale, "linear on cifar10 (held-out split)"]["gain_low"] < 0 for scale in ("orthonormal", "literal")
+    )
+
+
+def test_the_readme_repeats_the_gains_of_the_scales():
+    rows, readme = headlines(rows_of("scale")), " ".join((ROOT / "README.md").read_text().split())
+    focal, orthonormal, literal = (
+        f"{rows[scale, 'linear on cifar10 (test split)']['gain']:+.1f}" for scale in ("focal", "orthonormal", "literal")
+    )
+    assert f"{focal} points with our default scale, {orthonormal} with an orthonormal one and {literal} with" in readme
 
 
 def records_of(suite, task, encoder):
@@ -43,14 +81,11 @@ def records_of(suite, task, encoder):
     return [record for record in records if record.encoder.name == encoder]
 
 
-def test_the_minutes_of_each_arm_are_those_of_its_records():
-    stated = {}
-    for arms, minutes in re.findall(r"^\| (`.*`) \| .* \| ([\d., ]+) \|$", PAGE.read_text(), re.MULTILINE):
-        stated |= zip(re.findall("`(.*?)`", arms), minutes.split(", "), strict=True)
-    assert stated == {
-        step.name: f"{mean(record.wall_seconds for record in records_of('losses', 'pretrain', step.name)) / 60:.1f}"
-        for step in read_suite("study-losses").pretrain
-    }
+def test_the_readmes_other_claims_are_those_of_the_records():
+    readme, ratios = (ROOT / "README.md").read_text(), json.loads((RESULTS / "speed.json").read_text())["ratios"]
+    (tie,) = {f"{mean(r.metrics['top1'] for r in records_of('losses', 'linear', arm)):.1f}" for arm in ("mae", "ge2ae")}
+    assert f"tie at {tie}%" in readme
+    assert f"[about {ratios['vs_mae_same_precision']:.1f}]" in readme
 
 
 @pytest.mark.parametrize(("suite", "task"), [("losses", "linear"), ("transfer", "finetune")])
@@ -72,12 +107,12 @@ def test_the_published_scores_are_met_and_stated_as_recorded(task, metric, runs,
     assert (len(scores), mean(scores)) == (runs, pytest.approx(reported, abs=margin))
     ours = f"{mean(scores):.2f}" + (f" ± {stdev(scores):.2f}" if runs > 1 else "")
     for page in ("README.md", "docs/frozen.md"):
-        assert f"| {ours} | {reported} |" in (ROOT / page).read_text()
+        assert f"| {ours} | {reported}, by " in (ROOT / page).read_text()
 
 
 def test_the_records_come_with_no_paths_and_no_pictures():
-    files = [path for name in (*RUN, "published") for path in (RESULTS / name).rglob("*") if path.is_file()]
-    assert {path.name for path in files} == {"result.json"}
+    files = [path for name in (*RUN, "published", "demo") for path in (RESULTS / name).rglob("*") if path.is_file()]
+    assert {path.name for path in files} == {"result.json", ROWS}
     assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
 
 

@@ -12,15 +12,16 @@ from ge2ae.data.reading import read_dataset
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.models.probes import KNNHead
+from tests.long.figures import keep
 
 pytestmark = pytest.mark.long
 
-CASES = [
-    ("facebook/dinov2-small", 112),
-    ("facebook/dinov2-small", 224),
-    ("google/vit-base-patch16-224", 112),
-    ("facebook/vit-mae-base", 112),
-]
+CASES = {
+    "DINOv2-S at 112 px, from 37 to 8": ("facebook/dinov2-small", 112),
+    "DINOv2-S at 224 px, from 37 to 16": ("facebook/dinov2-small", 224),
+    "Supervised ViT-B at 112 px, from 14 to 7": ("google/vit-base-patch16-224", 112),
+    "MAE ViT-B at 112 px, from 14 to 7": ("facebook/vit-mae-base", 112),
+}
 
 
 @torch.no_grad()
@@ -38,10 +39,10 @@ def knn_top1(encoder, dataset, size):
 
 def test_antialiasing_has_the_higher_mean_on_held_out_training_images(hub, pack):
     dataset, gains = read_dataset("classes", pack("cifar10"), {"hold_out": "true"}), []
-    for name, size in CASES:
+    for label, (name, size) in CASES.items():
         stored = open_encoder(f"hf:{hub(name)}")
         variants = (replace(stored.architecture, antialias_positions=rule) for rule in (False, True))
         without, smoothed = (knn_top1(replace(stored, architecture=v).build().eval(), dataset, size) for v in variants)
-        print(f"{name} at {size} px: {without:.1f} without antialiasing, {smoothed:.1f} with it", flush=True)
+        keep("positions", label, {"Top-1 without antialiasing": f"{without:.1f}", "With it": f"{smoothed:.1f}"})
         gains.append(smoothed - without)
     assert sum(gains) > 0

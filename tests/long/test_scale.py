@@ -1,4 +1,4 @@
-"""Sizes that real use reaches. `docs/speed.md` has the figures that these tests print."""
+"""Sizes that real use reaches. `docs/speed.md` has their figures."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ge2ae.records.result import write_record
+from tests.long.figures import keep
 from tests.results import result, stored
 from tests.simulations import Objects, classified, with_outcomes
 from tests.support import python, save_image
@@ -53,7 +54,18 @@ def test_ten_times_the_images_cost_about_ten_times_as_much_and_a_worker_does_not
         first, second = (python("-c", LISTING, folder.parent) for _ in range(2))  # The first hashes the files.
         assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
         figures.append(json.loads(second.stdout) | {"first_seconds": json.loads(first.stdout)["seconds"]})
-    print(figures)
+    for column, found in zip(("128,000 images", "1,280,000 images"), figures, strict=True):
+        imports, (early, late) = found["of_which_imports"], found["worker_mb"]
+        cells = {
+            "First start, which hashes the files": f"{found['first_seconds']:.1f} s",
+            "Later starts: imports, then listing and checking the files": (
+                f"{imports:.1f} + {found['seconds'] - imports:.1f} s"
+            ),
+            "Memory of the index": f"{found['index_mb']:.0f} MB",
+            "Growth of a loader worker over one epoch": f"{late - early:.1f} MB",
+        }
+        for row, cell in cells.items():
+            keep("listing", row, {column: cell})
     small, large = figures
     # Without the imports, which are most of the small set's time. Sorting makes the growth a little more than linear.
     assert large["seconds"] - large["of_which_imports"] <= 15 * (small["seconds"] - small["of_which_imports"])
@@ -65,12 +77,15 @@ def test_ten_thousand_records_become_a_leaderboard_in_five_seconds(tmp_path):
     cells = [(f"encoder {number % 100}", f"data {number // 100}") for number in range(2000)]
     runs = (result(seed + len(name), name, transfer_seed=seed, data=data) for name, data in cells for seed in range(5))
     stored(tmp_path, *runs)
+    seconds = []
     for suffix in ("md", "html", "tex", "csv", "json"):
         started = time.monotonic()
         done = python("-m", "ge2ae", "leaderboard", tmp_path, "--format", suffix, "--baseline", "encoder 0")
-        print(f"{suffix}: {(seconds := time.monotonic() - started):.1f} s")
+        seconds.append(time.monotonic() - started)
         assert (done.returncode, "encoder 99" in done.stdout) == (0, True)
-        assert seconds < 5
+    row = "10,000 without outcomes: 100 encoders, 20 tables and 5 seeds"
+    keep("leaderboard-time", row, {"Seconds": f"{max(seconds):.1f}"})
+    assert max(seconds) < 5
 
 
 class CocoSized(Objects):
@@ -95,12 +110,13 @@ def test_twenty_encoders_on_ten_tables_of_imagenets_size_and_one_of_cocos_take_u
         )
         write_record(run.record, run.folder)
     script = "import sys; from ge2ae.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    seconds = []
     for suffix in ("html", "json"):
         started = time.monotonic()
         done = python("-c", script, "leaderboard", tmp_path, "--format", suffix, "--baseline", "e0")
-        print(
-            f"{seeds} seeds, {suffix}: {(seconds := time.monotonic() - started):.1f} s, {len(done.stdout) / 1e6:.0f} MB"
-        )
+        seconds.append(time.monotonic() - started)
         assert (done.returncode, "e19 ranks first over 11 tables" in done.stdout) == (0, True)
-        assert seconds < 60
+    row = "20 encoders on ten tables of 50,000 images, and on one of 5,000 with 100 detections in each"
+    keep("leaderboard-time", row if seeds == 1 else "The same, with 3 seeds", {"Seconds": f"{max(seconds):.0f}"})
+    assert max(seconds) < 60
     assert all(row["interval"].startswith("images") for row in json.loads(done.stdout)["rows"])

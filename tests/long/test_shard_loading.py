@@ -1,4 +1,4 @@
-"""Shards against folders, on synthetic images. `docs/speed.md` has the figures that these tests print."""
+"""Shards against folders, on synthetic images. `docs/speed.md` has their figures."""
 
 import json
 import sys
@@ -15,11 +15,13 @@ from torch.utils.data import DataLoader
 
 from ge2ae.data.loading import Ge2AEDataset
 from ge2ae.engine.batching import WholeBatchSampler
-from ge2ae.speed.pipelines import _write_images
+from ge2ae.speed.pipelines import SIZE, _write_images
 from tests.data.sharding import write_tar
+from tests.long.figures import keep
 from tests.support import noise, python, save_image
 
 pytestmark = pytest.mark.long
+COLUMNS = {"folders": "Folders", "parquet": "Parquet", "tar": "Tars"}
 
 #: The memory of a rank's main process: once the shards are listed, and at its highest over an epoch.
 EPOCH = """
@@ -60,7 +62,7 @@ def write_shards(root, suffix, images, count):
 
 def test_the_loader_is_nearly_as_fast_from_shards_as_from_folders(tmp_path):
     (tmp_path / "photos").mkdir()
-    _write_images(tmp_path / "photos")
+    _write_images(tmp_path / "photos", 128, SIZE)
     images = [path.read_bytes() for path in sorted((tmp_path / "photos").iterdir())]
     (folders := tmp_path / "folders").mkdir()
     for number in range(48):
@@ -75,7 +77,10 @@ def test_the_loader_is_nearly_as_fast_from_shards_as_from_folders(tmp_path):
         assert sum(len(batch["inputs"]) for batch in loader) == 6144
         seconds[root.name].append(time.monotonic() - started)
     rates = {name: 6144 / median(times) for name, times in seconds.items()}
-    print(rates, seconds)
+    cells = {COLUMNS[name]: f"{rate:.0f}" for name, rate in rates.items()}
+    keep("shards", "Images a second, of 500×375 pixels, by two workers", cells)
+    cells = {COLUMNS[name]: f"{rates[name] / rates['folders']:.2f}" for name in ("parquet", "tar")}
+    keep("shards", "Ratio to folders, whose target is 0.9", cells)
     assert min(rates.values()) >= 0.9 * rates["folders"]
 
 
@@ -89,8 +94,12 @@ def test_ten_times_the_shards_cost_only_their_index(suffix, tmp_path):
         first, second = (python("-c", EPOCH, root) for _ in range(2))  # The first reads the shards through.
         assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
         figures.append(json.loads(second.stdout))
-    print(suffix, len(images[0]), figures)
     small, large = figures
+    for key, row in {
+        "index_mb": "Memory of the index, for 20,000 and 200,000 images of 10 KB",
+        "epoch_mb": "Further memory at its highest over an epoch, for the same",
+    }.items():
+        keep("shards", row, {COLUMNS[suffix]: f"{small[key]:.0f} and {large[key]:.0f} MB"})
     added = large["images"] - small["images"]
     assert 1e6 * (large["index_mb"] - small["index_mb"]) / added < 1000
     assert 1e6 * (large["epoch_mb"] - small["epoch_mb"]) / added < 0.02 * len(images[0])

@@ -1,0 +1,71 @@
+"""Copies the records of finished runs into `results/`, and reads them back as a leaderboard's rows."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ge2ae.leaderboard.board import build_board
+from ge2ae.leaderboard.collecting import Run, collect
+from ge2ae.leaderboard.rows import score_rows
+
+RESULTS = Path(__file__).resolve().parent
+#: The leaderboard's rows, made beside the runs. Their intervals need the data's labels, which we do not publish.
+ROWS = "rows.json"
+
+Row = dict[str, Any]
+
+
+def copy_suite(name: str, out: Path) -> None:
+    from ge2ae.jobs.planning import plan_jobs
+    from ge2ae.jobs.suite import read_suite
+
+    planned = plan_jobs(suite := read_suite(name), out, {}, devices=1)
+    if unfinished := [each.job.title for each in planned if each.run is None]:
+        sys.exit(f"{len(unfinished)} runs have not finished, such as {unfinished[0]}.")
+    runs, _ = collect(each.run[0] for each in planned if each.run)
+    _copy(runs, out, RESULTS / name.removeprefix("study-"), suite.baseline)
+
+
+def copy_demo(out: Path) -> None:
+    """Each seed apart, so that its rows are those that a demo with that one seed prints."""
+    runs, _ = collect([out])
+    for seed in {run.record.pretrain_seed for run in runs}:
+        of_seed = [run for run in runs if run.record.pretrain_seed == seed]
+        _copy(of_seed, out, RESULTS / "demo" / f"seed-{seed}", "untrained")
+
+
+def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> None:
+    """Only each `result.json`, since a run's other files hold machine paths and photographs."""
+    if folder.exists():
+        shutil.rmtree(folder)
+    for run in runs:
+        text = (run.folder / "result.json").read_text().replace(f"{out.absolute()}/", f"{out.name}/")
+        (folder / run.folder.name).mkdir(parents=True)
+        (folder / run.folder.name / "result.json").write_text(text)
+    (folder / ROWS).write_text(json.dumps(rows_from(runs, baseline), indent=1) + "\n")
+
+
+def runs_in(pattern: str) -> list[Run]:
+    return collect(sorted(RESULTS.glob(pattern)))[0]
+
+
+def rows_from(runs: list[Run], baseline: str | None = None) -> list[Row]:
+    return list(score_rows(build_board(runs, baseline=baseline)))
+
+
+def rows_of(pattern: str, baseline: str | None = None) -> list[Row]:
+    """Records without stored rows give intervals over their seeds alone."""
+    if (stored := RESULTS / pattern / ROWS).is_file():
+        return json.loads(stored.read_text())
+    return rows_from(runs_in(pattern), baseline)
+
+
+def headlines(rows: Iterable[Row]) -> dict[tuple[str, str], Row]:
+    """The row of each table's first metric, by encoder and table."""
+    firsts: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        firsts.setdefault((row["encoder"], row["table"]), row)
+    return firsts
