@@ -46,11 +46,30 @@ def evaluate(
     dry_run: bool = False,
     print_tables: bool = False,
 ) -> Leaderboard:
-    """`ge2ae benchmark`: run what `out` lacks, each run in a process of its own, and return the leaderboard.
+    """Score encoders on tasks and return the leaderboard, as `ge2ae benchmark` does.
 
-    `encoders` maps names to sources or live modules, and `tasks` are `"KIND:DATA_DIR"`. Unless a `suite` says
-    otherwise, there is one seed and the preset is `quick`. `slurm` holds the options of the cluster, if there is one.
-    If a run fails, the others go on and are published, and then a `UserError` names the cause.
+    Only the runs that `out` lacks are started, each in a process of its own. If one fails, the others go on and are
+    published, and then a `UserError` names the cause.
+
+    Args:
+        encoders: Sources such as `"hf:facebook/dinov2-small"`, or live modules. A dictionary gives them names.
+        tasks: Texts of the form `"KIND:DATA_DIR"`, such as `"linear:photos/"`.
+        out: The folder for the runs and the leaderboard.
+        seeds: How many times each task that trains is run. The default is the suite's, or 1.
+        preset: `"smoke"`, `"quick"` or `"paper"`. The default is the suite's, or `"quick"`.
+        baseline: The name of the encoder over which gains are shown.
+        sweep: How many learning rates each encoder first tries on held-out images.
+        suite: A TOML file or the name of a shipped suite, to which the other arguments add.
+        data: A folder for each name of a data set in the suite.
+        data_options: What the data's files cannot say, such as `{"ignore_index": 11}`.
+        encoder_options: What a checkpoint cannot say, such as `{"moco.heads": 12}`.
+        cfg_options: Changes to the recipes, such as `{"train_cfg.max_epochs": 5}`.
+        devices: The GPUs of each run, or its processes where there are no GPUs. The default is 1.
+        jobs: How many runs go side by side. The default is as many as fill the GPUs, or 1.
+        slurm: Options such as `{"partition": "gpu"}`. With any dictionary, each run is submitted to Slurm.
+        wait: Whether to wait for the Slurm jobs to end.
+        dry_run: Whether to check the inputs and list the runs without starting any.
+        print_tables: Whether to print the leaderboard too.
     """
     from ge2ae.jobs.request import add_encoders, build_suite, check_request
     from ge2ae.jobs.worker_process import standing_by
@@ -100,10 +119,26 @@ def pretrain(
     watch: PathLike | None = None,
     watch_every: int | None = None,
 ) -> Path:
-    """`ge2ae pretrain`: train in this process, or on each rank under torchrun, and return the encoder file's path.
+    """Pre-train an encoder and return the path of its file, as `ge2ae pretrain` does.
 
-    The same call again resumes. `watch` is a labelled folder, for a kNN score every `watch_every` epochs.
-    `docs/pretraining.md` has the defaults.
+    It trains in this process, or on each rank under torchrun. The same call again resumes.
+
+    Args:
+        images: A folder of images, at any depth.
+        out: The folder for the encoder file and the checkpoints.
+        method: `"ge2ae"`, or the name of a plug-in's method.
+        arch: The size of the ViT, from `"micro"` to `"huge"`. The default is `"base"`.
+        image_size: The side of the crops in pixels. The default is 224.
+        patch_size: The side of a patch in pixels. The default is 16, or 14 for `"huge"`.
+        epochs: The default is 100.
+        batch_size: The images of one optimiser step, over all devices. The default is 256.
+        seed: The default is 0.
+        init: An encoder to continue from, together with its decoders.
+        data_options: What the data's files cannot say, such as `{"train_split": "all"}`.
+        cfg_options: Changes to the recipe, such as `{"model.mask_ratio": 0.6}`.
+        launcher: `"none"`, `"pytorch"`, `"slurm"` or `"mpi"`. The default is `"pytorch"` under torchrun.
+        watch: A labelled folder, for a kNN score during the training.
+        watch_every: The epochs between two looks at the encoder, or 0 for none. The default is 10.
     """
     from ge2ae.data.options import check_dataset_names, options_for
     from ge2ae.tasks.methods import find_method
@@ -146,9 +181,11 @@ def pretrain(
 
 
 def load_encoder(source: PathLike, **options: object) -> Encoder:
-    """Load a file, `hf:ORG/NAME`, `timm:NAME`, `py:...` or `random:...`, in eval mode and without a classifier.
+    """Load an encoder as a module, in eval mode and without a classifier.
 
-    `options` are those of `--encoder-option`, such as `heads`, `pooling`, `mean` and `std`.
+    Args:
+        source: A file, a run's folder, `hf:ORG/NAME`, `timm:NAME`, `py:MODULE:FUNCTION` or `random:ARCH`.
+        **options: What a checkpoint cannot say, such as `heads`, `pooling`, `mean` and `std`.
     """
     from ge2ae.encoders.options import with_options
     from ge2ae.encoders.sources import open_encoder
@@ -157,9 +194,12 @@ def load_encoder(source: PathLike, **options: object) -> Encoder:
 
 
 def embed(encoder: EncoderInput, images: ImageInput | Iterable[ImageInput], **options: object) -> np.ndarray:
-    """A row for each path or Pillow image: the features that the quick `knn` and `linear` tasks score, in fp32.
+    """Return a row of features for each image. They are what the quick `knn` and `linear` tasks score, in fp32.
 
-    `options` are those of `load_encoder`, and the data options `bits` and `background`.
+    Args:
+        encoder: A source, as for `load_encoder`, or a live module.
+        images: Paths or Pillow images, or a single one.
+        **options: Those of `load_encoder`, and the data options `bits` and `background`.
     """
     from ge2ae.data.images import as_image_list
     from ge2ae.encoders.options import with_options
@@ -176,9 +216,12 @@ def embed(encoder: EncoderInput, images: ImageInput | Iterable[ImageInput], **op
 
 
 def load_model(run: PathLike) -> TrainedModel:
-    """A finished run's model. Called on paths or Pillow images, it gives a dictionary for each.
+    """Load a finished run's whole model, for prediction.
 
     It needs neither the training data nor `config.py`. It builds what the run names, so load only runs that you trust.
+
+    Args:
+        run: The run's folder, as `Leaderboard.run_folder` gives it.
     """
     import_openmmlab()
     from ge2ae.prediction.trained_model import TrainedModel

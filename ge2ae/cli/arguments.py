@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from mmengine import Config
 
 ENCODER_HELP = (
-    "[NAME=] an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, py:MODULE:FUNCTION, random:ARCH or "
-    "random:E"
+    "an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, py:MODULE:FUNCTION, random:ARCH or "
+    "random:ENCODER. NAME= before it gives it a name"
 )
 
 
@@ -35,7 +35,7 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[DATASET.]KEY=VALUE",
-        help=f"what files cannot say: {', '.join(field.name for field in fields(DataOptions))}",
+        help=f"state what the files cannot say. The keys are {', '.join(each.name for each in fields(DataOptions))}",
     )
 
 
@@ -45,7 +45,7 @@ def add_encoder_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME.]KEY=VALUE",
-        help=f"what a checkpoint cannot say: {', '.join(OPTIONS)}",
+        help=f"state what a checkpoint cannot say. The keys are {', '.join(OPTIONS)}",
     )
 
 
@@ -66,7 +66,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) ->
     parser.add_argument(
         "--precision",
         choices=("auto", "bf16", "fp16", "fp32"),
-        help="of training and of frozen features (default: auto)",
+        help="the precision of training and of frozen features (default: auto)",
     )
     parser.add_argument("--compile", action="store_true", help="train through torch.compile, which needs a compiler")
     parser.add_argument(
@@ -75,12 +75,15 @@ def add_run_arguments(parser: argparse.ArgumentParser, launcher: bool = True) ->
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="override config keys",
+        help="change keys of the recipe, as in train_cfg.max_epochs=5",
     )
     if launcher:
         add_launcher(parser)
     parser.add_argument(
-        "--log-to", action="append", choices=("tensorboard", "wandb", "mlflow"), help="send the curves there too"
+        "--log-to",
+        action="append",
+        choices=("tensorboard", "wandb", "mlflow"),
+        help="send the curves to this logger too",
     )
     parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
 
@@ -90,7 +93,7 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
         "--launcher",
         choices=("none", "pytorch", "slurm", "mpi"),
         default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
-        help="default: pytorch under torchrun, else none",
+        help="what started the processes (default: pytorch under torchrun, else none)",
     )
 
 

@@ -40,16 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--preset",
         choices=("smoke", "quick", "paper"),
-        help="a few steps to prove the fit, a recipe for one machine (default), or the published one",
+        help="the recipes: a few steps to prove the fit, one for a single machine (default), or the published one",
     )
     what.add_argument(
         "--sweep",
         type=positive,
         metavar="N",
-        help="first try N rates for each encoder on held-out data, and more while the best is at an edge",
+        help="first try N learning rates for each encoder on held-out data, and more while the best is at an edge",
     )
     what.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
-    what.add_argument("--out", type=Path, required=True, help="gets the runs and leaderboard.{md,html,json}")
+    what.add_argument("--out", type=Path, required=True, help="the folder for the runs and the leaderboard")
 
     how = parser.add_argument_group("how to run it")
     how.add_argument("--dry-run", action="store_true", help="check everything, and list what is done and what is not")

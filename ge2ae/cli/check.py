@@ -18,8 +18,10 @@ class _Kinds:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA_DIR")
-    parser.add_argument("--task", required=True, choices=_Kinds(), metavar="KIND", help="one of %(choices)s")
+    parser.add_argument("data", metavar="DATA_DIR", help="the data set's folder")
+    parser.add_argument(
+        "--task", required=True, choices=_Kinds(), metavar="KIND", help="the task that it is for: %(choices)s"
+    )
     parser.add_argument("--out", type=Path, help="a PNG file for the samples (default: work_dirs/check/DATASET.png)")
     add_data_option(parser)
 

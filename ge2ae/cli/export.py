@@ -21,4 +21,5 @@ def run(args: argparse.Namespace) -> None:
     source = model_argument(args, args.encoder)
     from ge2ae.prediction.export import export
 
-    print(f"Load it with: {export(source, args.format, args.out, args.keep_head)}")
+    loading = export(source, args.format, args.out, args.keep_head)
+    print(f"Wrote {args.out}. Load it with: {loading}")

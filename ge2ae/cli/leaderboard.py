@@ -13,7 +13,9 @@ SUFFIXES = ("md", "html", "tex", "csv", "json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="searched at any depth")
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="folders with result records, at any depth"
+    )
     parser.add_argument(
         "--format",
         choices=(*SUFFIXES, "tex-table"),
@@ -27,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--columns", nargs="+", action="extend", default=[], metavar="TASK[:DATASET[:METRIC]]", help="only these scores"
     )
-    parser.add_argument("--caption", help="of a tex-table, as plain text (default: the verdict)")
-    parser.add_argument("--label", help="of a tex-table (default: tab:transfer)")
+    parser.add_argument("--caption", help="the caption of a tex-table, as plain text (default: the verdict)")
+    parser.add_argument("--label", help="the label of a tex-table (default: tab:transfer)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -14,14 +14,16 @@ REDUCED_DECODING = "train_dataloader.dataset.pipeline.0.reduced_decoding"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", help="a folder of images, at any depth")
-    parser.add_argument("--out", type=Path, required=True, help="gets encoder.safetensors and the checkpoints")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the encoder and the checkpoints")
     parser.add_argument("--method", default=USUAL_METHOD, help="a plug-in's pre-training method (default: %(default)s)")
-    parser.add_argument("--arch", choices=NAMED_ARCHITECTURES, metavar="|".join(VIT_SIZES), help="default: base")
-    parser.add_argument("--image-size", type=positive, help="default: 224")
-    parser.add_argument("--patch-size", type=positive, help="default: 16, or 14 for huge")
-    parser.add_argument("--epochs", type=positive, help="default: 100")
+    parser.add_argument(
+        "--arch", choices=NAMED_ARCHITECTURES, metavar="|".join(VIT_SIZES), help="the size of the ViT (default: base)"
+    )
+    parser.add_argument("--image-size", type=positive, help="the side of the crops in pixels (default: 224)")
+    parser.add_argument("--patch-size", type=positive, help="the side of a patch (default: 16, or 14 for huge)")
+    parser.add_argument("--epochs", type=positive, help="passes over the images (default: 100)")
     parser.add_argument("--batch-size", type=positive, help="images for each step, over all devices (default: 256)")
-    parser.add_argument("--seed", type=int, help="default: 0")
+    parser.add_argument("--seed", type=int, help="the seed of the weights, the order and the masks (default: 0)")
     parser.add_argument("--init", metavar="ENCODER", help="continue from this encoder, and its decoders")
     parser.add_argument(
         "--reduced-decoding",
@@ -30,7 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--watch", metavar="DATA_DIR", help="a labelled folder, for a kNN score during the training")
     parser.add_argument(
-        "--watch-every", type=int, metavar="EPOCHS", help="between RankMe and kNN scores, or 0 for none (default: 10)"
+        "--watch-every",
+        type=int,
+        metavar="EPOCHS",
+        help="the epochs between two RankMe and kNN scores, or 0 for none (default: 10)",
     )
     add_run_arguments(parser)
 

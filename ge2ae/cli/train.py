@@ -17,7 +17,7 @@ from ge2ae.utils.console import log
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--seed", type=int, help="default: the config's, which is 0")
+    parser.add_argument("--seed", type=int, help="the random seed (default: the config's, which is 0)")
     parser.add_argument(
         "--resume",
         nargs="?",
@@ -26,7 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="go on from the folder's last checkpoint, if it has one, or from this one",
     )
     parser.add_argument("--no-validate", action="store_true", help="do not evaluate")
-    parser.add_argument("--auto-scale-lr", action="store_true", help="already the default in our configs")
+    parser.add_argument(
+        "--auto-scale-lr",
+        action="store_true",
+        help="scale the learning rate with the batch size, as our configs do anyway",
+    )
 
 
 def run(args: argparse.Namespace) -> None:

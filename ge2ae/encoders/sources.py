@@ -118,6 +118,6 @@ def _twin(original: StoredEncoder) -> StoredEncoder:
         )
     provenance = twin_provenance(original)
     with torch.random.fork_rng(devices=[]):  # The same weights in every run and process.
-        torch.default_generator.manual_seed(provenance.seed or 0)
+        torch.default_generator.manual_seed((provenance.seed or 0) % 2**64)
         twin = StoredEncoder.of(new_encoder(original.architecture, original.normalization), provenance)
     return replace(twin, guesses=original.guesses, given=original.given)

@@ -10,7 +10,7 @@ from ge2ae.data.options import check_data
 from ge2ae.utils.errors import UserError
 
 #: The values of `log_to`.
-BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "WandbVisBackend", "mlflow": "MLflowVisBackend"}
+BACK_ENDS = {"tensorboard": "TensorboardVisBackend", "wandb": "Ge2AEWandbBackend", "mlflow": "MLflowVisBackend"}
 Gigabytes = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 

@@ -208,7 +208,9 @@ def _changed(recipe: Config, changes: dict[str, object]) -> Config:
 
 
 def _title(plan: Plan) -> str:
-    variant = f"trial of rate {plan.config.tuning.rate:g}" if plan.is_trial else f"seed {plan.settings['seed']}"
+    variant = (
+        f"trial of learning rate {plan.config.tuning.rate:g}" if plan.is_trial else f"seed {plan.settings['seed']}"
+    )
     origin = plan.encoder.provenance.seed if plan.encoder and not plan.task.makes_encoder else None
     name = plan.config.encoder_name + (f" (its seed {origin})" if origin else "")
     return f"{name}, {plan.task.kind} on {dataset_name(plan.dataset.root)}, {variant}"

@@ -61,13 +61,13 @@ class JobRunner:
         except Diverged:
             if not plan.is_trial:
                 raise
-            log("This rate diverged, so it will not be chosen.")
+            log("This learning rate diverged, so it will not be chosen.")
             score = None
         return State("finished", run_key=plan.run_key, score=score)
 
     def _widen(self, trial: Plan, trials: list[State]) -> State:
         def score_of(rate: float) -> float | None:
-            log(f"The best rate so far is at an edge of the grid, so {rate:g} is tried too.")
+            log(f"The best learning rate so far is at an edge of the grid, so {rate:g} is tried too.")
             return self._train(trial.with_tuning(sweep.trial_of(rate))).score
 
         grid, scores = trial.config.swept_rates, [state.score for state in trials]

@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 
 class Leaderboard:
-    """It prints as Markdown, and shows as tables in a notebook."""
+    """What `evaluate` returns. It prints as Markdown, and shows as tables in a notebook.
 
-    #: As in `leaderboard.json`: one for each encoder, task, data set and metric, the best encoder of a table first.
+    Attributes:
+        rows: As in `leaderboard.json`, one for each encoder, task, data set and metric. A table's best comes first.
+        overall: Each encoder's `rank` across the tables, from `rank_low` to `rank_high`. The best comes first.
+        verdict: One sentence on who has the best scores, and whether the lead is more than noise.
+    """
+
     rows: list[dict[str, Any]]
-    #: Each encoder's `rank` across tables, from `rank_low` to `rank_high`, the best first.
     overall: list[dict[str, Any]]
     verdict: str
 
@@ -32,7 +36,7 @@ class Leaderboard:
         self.overall = list(overall_rows(self._board))
 
     def run_folder(self, encoder: str, task: str, dataset: str | None = None) -> Path:
-        """For `load_model` and `ge2ae export`. Of several seeds it is the first, since the best would flatter."""
+        """A run's folder, for `load_model`. Of several seeds it is the first, since the best would flatter."""
         tables = [each for each in self._board.tables if each.task == task and dataset in (None, each.dataset)]
         scored = [entry for table in tables for entry in table.scored]
         entries = [e for e in scored if any(self._asked_for.get(run.record.run_key) == encoder for run in e.runs)]
@@ -45,6 +49,7 @@ class Leaderboard:
         return entries[0].runs[0].folder
 
     def to_pandas(self) -> "pandas.DataFrame":
+        """The rows as a data frame, which needs pandas."""
         import pandas
 
         return pandas.DataFrame(self.rows)

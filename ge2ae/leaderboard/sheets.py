@@ -18,7 +18,9 @@ LEGEND = (
     "Bold marks a lead over every other encoder that is outside that noise. "
     "Cost is the measured device time of one run."
 )
-RANK_LEGEND = "The rank compares each two encoders on the tables that both have, so a table of one does not count."
+RANK_LEGEND = (
+    "The rank compares each two encoders on the tables that both have, so a table with one row does not count."
+)
 #: The sign of an interval that leaves some noise out, and what it means.
 MARKS = {
     Covers.SEEDS: ("†", "it is Welch's, over the seeds alone, since the outcome of each image is not at hand."),

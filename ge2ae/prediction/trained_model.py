@@ -20,13 +20,18 @@ from ge2ae.utils.errors import UserError
 
 
 class TrainedModel:
-    """A finished run's model. Call it on paths or Pillow images."""
+    """A finished run's model, as `load_model` returns it. Call it on paths or Pillow images.
+
+    Attributes:
+        task: The kind of the run's task.
+        classes: The names of the classes.
+        image_size: The side of the images that it was trained on.
+        module: The OpenMMLab model, in eval mode.
+    """
 
     task: str
     classes: Sequence[str]
-    #: The side of the images that it was trained on.
     image_size: int
-    #: The OpenMMLab model, in eval mode.
     module: nn.Module
 
     def __init__(self, folder: Path) -> None:

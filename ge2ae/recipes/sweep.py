@@ -50,7 +50,7 @@ def tuned(recipe: Config, scores: Sequence[float | None], rates: Sequence[float]
 def choice(config: Config, scores: Sequence[float | None], rates: Sequence[float] = ()) -> dict[str, object]:
     """A config's `tuning` once its trials have these scores. `rates` is the grid, if it has grown."""
     if all(score is None for score in scores):
-        raise UserError("Every rate of the sweep diverged. Lower optim_wrapper.optimizer.lr with --cfg-options.")
+        raise UserError("Every learning rate diverged. Lower optim_wrapper.optimizer.lr with --cfg-options.")
     rates = list(rates or config.swept_rates)
     best = best_candidate(rates, scores, find_task(config.task).higher_is_better)
     return {"rate": best, "scores": list(scores), "rates": rates}

@@ -200,8 +200,15 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
     runner = build_runner(plan.config, folder.path, launcher, **launch, inputs=plan.inputs)
     if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")
-        log(f"Loaded all {report['loaded']} tensors of {plan.source}; the backbone adds {len(report['added'])}.")
+        log(_loading_in_words(plan, report["loaded"], len(report["added"])))
     on_main(lambda: folder.claim(settings))
     on_main(lambda: write_config(plan.config, folder.path / CONFIG_NAME))
     log(f"Log: {runner.logger.log_file}")
     return runner
+
+
+def _loading_in_words(plan: Plan, loaded: int, added: int) -> str:
+    if plan.encoder and plan.encoder.provenance.method == "untrained":
+        return f"The encoder {plan.source} has random weights."
+    more = f" The task adds {added} untrained ones to it." if added else ""
+    return f"Loaded all {loaded} tensors of {plan.source}.{more}"
