@@ -1,0 +1,121 @@
+"""Each tutorial's files and commands, taken from its page and made small."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, python, record
+
+pytestmark = [pytest.mark.slow, pytest.mark.thorough]
+
+#: Starts the one task that it is asked for, with the variables that Slurm would set.
+SRUN = """#!/usr/bin/env bash
+while [[ $1 == --* ]]; do shift; done
+export SLURM_JOB_ID=$$ SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=1 SLURM_JOB_NODELIST=localhost
+exec "$@"
+"""
+
+
+def follow(name, folder, smaller=None, **variables):
+    """A block that opens with a file's name is saved, and the others run. `smaller` rewrites parts of the page."""
+    page = (ROOT / f"docs/tutorials/{name}.md").read_text().replace("\\\n", "")
+    for pattern, replacement in (smaller or {}).items():
+        page, count = re.subn(pattern, replacement, page)
+        assert count, pattern
+    script = ["set -ex"]
+    for language, block in re.findall(r"```(bash|python|toml)\n(.*?)```", page, re.S):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            (folder / named[1]).write_text(block)
+        else:
+            script.append(block if language == "bash" else f"python - <<'END'\n{block}END")
+    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | variables | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(["bash", "-c", "\n".join(script)], cwd=folder, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def rows(folder):
+    return json.loads((folder / "leaderboard.json").read_text())["rows"]
+
+
+def installed(source, folder):
+    done = python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", folder, source)
+    assert done.returncode == 0, done.stderr
+    return {
+        str(path.relative_to(folder)) for path in folder.glob("ge2ae/**/*") if path.is_file() and path.suffix != ".pyc"
+    }
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree as a commit of its own, so that building leaves nothing in the checkout."""
+    copy = tmp_path / "repository"
+    for name in ("ge2ae", "mm_configs"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    for words in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit --message=test"):
+        subprocess.run(["git", *words.split()], cwd=copy, check=True, capture_output=True)
+    return copy
+
+
+def test_choosing_an_encoder_with_an_installed_wheel(repository, shapes, hub, tmp_path):
+    for name in ("facebook/dinov2-small", "timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k"):
+        hub(name)
+    sources = {str(path.relative_to(repository)) for path in repository.glob("[gm]*/**/*") if path.is_file()}
+    assert python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, repository).returncode == 0
+    from_wheel = installed(next(tmp_path.glob("*.whl")), site := tmp_path / "site")
+    assert from_wheel == installed(f"git+{repository.as_uri()}", tmp_path / "from_git")
+    assert from_wheel == {re.sub("^mm_configs", "ge2ae/mm_configs", name) for name in sources}
+
+    shutil.copytree(shapes["classes"], tmp_path / "photos")
+    printed = follow("choose-an-encoder", tmp_path, PYTHONPATH=str(site))
+    assert {row["encoder"] for row in rows(tmp_path / "work_dirs/choose")} == {"dinov2", "resnet50", "resnet18"}
+    path, label, score = printed.splitlines()[-1].split()
+    predictions = json.loads((tmp_path / "predictions/predictions.json").read_text())["predictions"]
+    (best,) = (each["labels"][0] for each in predictions if each["image"].endswith(path))
+    assert (label, float(score)) == (best["class"], pytest.approx(best["score"], abs=0.02))
+
+
+def test_testing_an_idea(shapes, tmp_path):
+    shutil.copytree(shapes["classes"], tmp_path / "data/cifar10")
+    smaller = {
+        "seeds = 3": "seeds = 1",
+        "--out work_dirs/idea": "--preset smoke --out work_dirs/idea",
+        "work_dirs/idea-test": "work_dirs/smoke",  # It has these very runs.
+    }
+    follow("test-an-idea", tmp_path, smaller)
+    (pretraining,) = tmp_path.glob("work_dirs/idea/runs/linear_*_blocks_*")
+    assert (record(pretraining)["encoder"]["method"], record(pretraining)["cautions"]) == ("block-mae", [])
+    assert {row["encoder"] for row in rows(tmp_path / "work_dirs/idea")} == {"mae", "blocks", "untrained"}
+    assert "blocks" in (tmp_path / "table.tex").read_text()
+
+
+def test_running_the_paper(shapes, tmp_path):
+    """The benchmark's jobs run here. `tests/long/test_slurm.py` submits some to a real Slurm."""
+    for name, labels in {"imagenet": "classes", "coco": "instances", "ADEChallengeData2016": "masks"}.items():
+        shutil.copytree(shapes[labels], tmp_path / "data" / name)
+    for name in ("tools", "mm_configs"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    (srun := tmp_path / "bin/srun").parent.mkdir()
+    srun.write_text(SRUN)
+    srun.chmod(0o755)
+    tiny = "--cfg-options model.backbone.arch=micro"
+    smaller = {
+        "doctor doctor": "doctor doctor --task knn",
+        "--devices 16": "--preset smoke",
+        "--slurm --slurm-option partition=gpu( --no-wait)?": f"--jobs 2 {tiny}",
+        "work_dirs/smoke": "work_dirs/paper",
+        r"upernet_paper.py(.*)hf:facebook/vit-mae-base": r"upernet_smoke.py\1random:micro",
+    }
+    assert "eported" in follow("run-the-paper", tmp_path, smaller)
+    scored = {(row["encoder"], row["task"]) for row in rows(tmp_path / "work_dirs/paper")}
+    assert len(scored) == 3 * 4
+    assert record(tmp_path / "work_dirs/ade20k")["task"] == "upernet"
