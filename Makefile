@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=2 --dist=worksteal
 
-.PHONY: setup demo test test-quick test-long test-gpu lint
+.PHONY: setup demo docs test test-quick test-thorough test-long test-gpu lint
 
 setup: .venv/installed
 
@@ -19,11 +19,17 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/ge2ae demo
 
+docs: setup
+	$(BIN)/mkdocs build
+
 test: setup
-	$(PYTEST)
+	$(PYTEST) -m 'not thorough and not long'
 
 test-quick: setup
-	$(PYTEST) -m 'not slow and not long'
+	$(PYTEST) -m 'not slow and not thorough and not long'
+
+test-thorough: setup
+	$(PYTEST) -m 'thorough and not long'
 
 test-long: setup
 	$(BIN)/pytest -m long --capture=no
