@@ -33,6 +33,7 @@ def evaluate(
     seeds: int | None = None,
     preset: str | None = None,
     baseline: str | None = None,
+    metric: str | None = None,
     sweep: int | None = None,
     suite: PathLike | None = None,
     data: Mapping[str, PathLike] | None = None,
@@ -58,6 +59,7 @@ def evaluate(
         seeds: How many times each task that trains is run. The default is the suite's, or 1.
         preset: `"smoke"`, `"quick"` or `"paper"`. The default is the suite's, or `"quick"`.
         baseline: The name of the encoder over which gains are shown.
+        metric: The metric that ranks each table that has it, such as `"macro_f1"`. The default is the table's first.
         sweep: How many learning rates each encoder first tries on held-out images.
         suite: A TOML file or the name of a shipped suite, to which the other arguments add.
         data: A folder for each name of a data set in the suite.
@@ -78,7 +80,7 @@ def evaluate(
         raise UserError("A benchmark starts its own processes. Run it once, with --devices N for each run.")
     if "GE2AE_JOB" in os.environ:
         raise UserError("A benchmark's job has imported a file that calls evaluate. Give py: functions their own file.")
-    settings = {"seeds": seeds, "preset": preset, "sweep": sweep, "baseline": baseline}
+    settings = {"seeds": seeds, "preset": preset, "sweep": sweep, "baseline": baseline, "metric": metric}
     tasks = [tasks] if isinstance(tasks, str) else tasks
     planned = build_suite(suite, tasks, data or {}, _texts(data_options), devices, **settings)
     if isinstance(encoders, str | os.PathLike) or callable(encoders):
@@ -199,20 +201,21 @@ def embed(encoder: EncoderInput, images: ImageInput | Iterable[ImageInput], **op
     Args:
         encoder: A source, as for `load_encoder`, or a live module.
         images: Paths or Pillow images, or a single one.
-        **options: Those of `load_encoder`, and the data options `bits` and `background`.
+        **options: Those of `load_encoder`, and the data options `bits`, `background` and `resize`.
     """
     from ge2ae.data.images import as_image_list
+    from ge2ae.data.resizing import checked_resize
     from ge2ae.encoders.options import with_options
     from ge2ae.jobs.request import live_source
     from ge2ae.prediction import embedding
     from ge2ae.prediction.decoding import decoding_for
 
-    listed = as_image_list(images)
+    listed, resize = as_image_list(images), checked_resize(options.pop("resize", None))
     decoding = decoding_for(listed, {key: options.pop(key) for key in options.keys() & {"bits", "background"}})
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(encoder, str | os.PathLike):
             encoder = live_source(encoder, Path(folder, f"{type(encoder).__name__}.pkl"))
-        return embedding.embed(with_options(os.fspath(encoder), options), listed, decoding)
+        return embedding.embed(with_options(os.fspath(encoder), options), listed, decoding, resize)
 
 
 def load_model(run: PathLike) -> TrainedModel:

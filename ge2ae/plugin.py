@@ -7,7 +7,7 @@ import mmpretrain.registry
 from mmengine import registry
 
 from ge2ae.data.cropping import CropPreprocessor, LoadRandomCrop
-from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask
+from ge2ae.data.loading import Ge2AEDataset, LoadImage, LoadMask, Resize
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.pretraining import build_vit
 from ge2ae.engine.accuracy import Accuracy
@@ -21,6 +21,7 @@ from ge2ae.engine.saving import SafeCheckpointHook
 from ge2ae.engine.schedule import WarmupDecayLR
 from ge2ae.engine.wandb_backend import Ge2AEWandbBackend
 from ge2ae.models.attentive import AttentiveHead
+from ge2ae.models.balanced_loss import BalancedLoss
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.gfnet_backbone import GFNetBackbone
 from ge2ae.models.losses import FocalFrequencyLoss
@@ -34,6 +35,7 @@ for _registry, _name, _component in (
     (mmpretrain.registry.MODELS, "Ge2AEViT", build_vit),
     (mmpretrain.registry.MODELS, "GFNet", GFNetBackbone),
     (mmpretrain.registry.MODELS, "FocalFrequencyLoss", FocalFrequencyLoss),
+    (mmpretrain.registry.MODELS, "Ge2AEBalancedLoss", BalancedLoss),
     (mmpretrain.registry.MODELS, "Ge2AEKNNHead", KNNHead),
     (mmpretrain.registry.MODELS, "Ge2AELogisticHead", LogisticHead),
     (mmpretrain.registry.MODELS, "Ge2AEFewShotHead", FewShotHead),
@@ -44,6 +46,7 @@ for _registry, _name, _component in (
     (registry.DATASETS, "Ge2AEDataset", Ge2AEDataset),
     (registry.DATA_SAMPLERS, "Ge2AEWholeBatchSampler", WholeBatchSampler),
     (registry.TRANSFORMS, "Ge2AELoadImage", LoadImage),
+    (registry.TRANSFORMS, "Ge2AEResize", Resize),
     (registry.TRANSFORMS, "Ge2AELoadRandomCrop", LoadRandomCrop),
     (registry.MODELS, "Ge2AECropPreprocessor", CropPreprocessor),
     (registry.TRANSFORMS, "Ge2AELoadMask", LoadMask),

@@ -37,7 +37,8 @@ def with_outcomes(folder, outcomes, name="a", task="finetune", **changes):
     """A run in a folder of its own under `folder`, with the scores that its outcomes give."""
     scores = {metric: float(each.value) for metric, each in find_task(task).load_rescoring()(outcomes).metrics.items()}
     record = result(0, name, task=task, **changes)
-    record = replace(record, metrics=scores, dataset=replace(record.dataset, eval_size=outcomes.image_count))
+    dataset = replace(record.dataset, eval_size=outcomes.image_count, groups=outcomes.group_count)
+    record = replace(record, metrics=scores, dataset=dataset)
     write_outcomes(outcomes, folder / record.run_key / "outcomes.npz")
     return Run(record, folder / record.run_key)
 
@@ -175,6 +176,8 @@ class Benchmark:
 
     def rank_coverage(self, count, folder):
         """For each encoder, whose skills fall."""
-        found = (sorted(overall_rows(each), key=lambda row: row["encoder"]) for each in self.boards(count, folder))
+        found = (
+            sorted(overall_rows(each), key=lambda row: int(row["encoder"][1:])) for each in self.boards(count, folder)
+        )
         hits = [[row["rank_low"] <= rank <= row["rank_high"] for rank, row in enumerate(rows, 1)] for rows in found]
         return (100 * np.mean(hits, axis=0)).round(1).tolist()

@@ -17,7 +17,7 @@ from results.update import BLOCK, PAGES, with_current_tables
 from tests.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
-RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"published"})
+RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"published", "signs"})
 
 
 def test_the_tables_are_those_of_the_records():
@@ -114,6 +114,16 @@ def test_the_records_come_with_no_paths_and_no_pictures():
     files = [path for name in (*RUN, "published", "demo") for path in (RESULTS / name).rglob("*") if path.is_file()]
     assert {path.name for path in files} == {"result.json", ROWS}
     assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
+
+
+def test_the_scores_of_the_readmes_command_from_frames_hold_on_other_signs():
+    rows = headlines(rows_of("signs"))
+    pairs = [
+        (row, rows[name, table.replace("train", "gtsrb")]) for (name, table), row in rows.items() if "train" in table
+    ]
+    assert len(pairs) == 6
+    assert all(-20 <= alone["mean"] - on_test["mean"] <= 10 for alone, on_test in pairs)
+    assert [path for path in RESULTS.glob("signs/*/result.json") if re.search(r'[":]/', path.read_text())] == []
 
 
 def test_the_default_target_is_the_one_that_won_on_held_out_images(capsys):

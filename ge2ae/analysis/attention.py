@@ -51,7 +51,7 @@ def analyze(request: Request) -> Finding:
         if not classifier.is_differentiable:
             raise UserError(f"{name} is a kNN run, whose votes have no gradient. Give a `linear` or `finetune` run.")
         asked = [_label(wanted, classifier, name) for wanted in request.classes]
-        pictures[name] = crops(samples, as_grid(request.image_size or classifier.image_size), classifier.crop_ratio)
+        pictures[name] = crops(samples, as_grid(request.image_size or classifier.image_size), classifier.framing)
         found[name] = [_maps(classifier, image, asked) for image in normalised(pictures[name], classifier.encoder)]
     return Finding(_figure(found, pictures), {"images": [s.get("img_path") for s in samples], "encoders": found})
 

@@ -9,6 +9,8 @@ from mmengine.device import get_device
 from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
+from ge2ae.analysis.images import Framing
+from ge2ae.data.options import CROP
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.exporters import USUAL_CROP_RATIO
 from ge2ae.encoders.parts import load_classifier_into
@@ -34,6 +36,11 @@ class Classifier:
     image_size: int
     crop_ratio: float
     is_differentiable: bool = True
+    resize: str = CROP
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.crop_ratio, self.resize, [round(255 * value) for value in self.encoder.normalization.mean])
 
 
 def open_classifier(name: str, source: str) -> Classifier:
@@ -42,7 +49,8 @@ def open_classifier(name: str, source: str) -> Classifier:
         run = load_run(Path(source))
         evaluation = (record.image_size, run.config.eval_crop_ratio)
         is_differentiable = not isinstance(run.model.head, KNNHead)
-        return Classifier(run.model.backbone.encoder, run.model, run.classes, *evaluation, is_differentiable)
+        resize = run.config.get("resize", CROP)
+        return Classifier(run.model.backbone.encoder, run.model, run.classes, *evaluation, is_differentiable, resize)
     stored = open_encoder(source)
     if (part := stored.parts.get(CLASSIFIER)) is None:
         raise UserError(f"{name} has no classifier. Give the folder of a `linear` or `finetune` run of it.")

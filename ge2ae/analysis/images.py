@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from mmengine.device import get_device
@@ -12,6 +13,8 @@ from torchvision.transforms.v2 import functional as F
 
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import sample_rgb
+from ge2ae.data.options import CROP
+from ge2ae.data.resizing import resized
 from ge2ae.engine.devices import default_workers
 from ge2ae.models.architecture import Grid, as_grid, native_size
 from ge2ae.models.encoder import Encoder
@@ -20,20 +23,33 @@ from ge2ae.utils.console import tracked
 BATCH_SIZE = 32
 
 
+class Framing(NamedTuple):
+    """How an image becomes a square: see `resized`."""
+
+    crop_ratio: float = 1.0
+    resize: str = CROP
+    fill: Sequence[int] = (0, 0, 0)
+
+
+CENTRE_CROP = Framing()
+
+
 def input_size(encoder: Encoder, asked: int | None) -> Grid:
     return as_grid(asked or native_size(encoder.architecture))
 
 
-def crops(samples: Sequence[Sample], size: Grid, crop_ratio: float = 1.0) -> Tensor:
+def crops(samples: Sequence[Sample], size: Grid, framing: Framing = CENTRE_CROP) -> Tensor:
     """(B, 3, H, W), from 0 to 1."""
-    side, images = round(max(size) / crop_ratio), (Image.fromarray(sample_rgb(sample)) for sample in samples)
-    resized = (F.resize(image, [side], F.InterpolationMode.BICUBIC) for image in images)
-    return torch.stack([F.pil_to_tensor(F.center_crop(image, list(size))) for image in resized]) / 255
+    side, images = round(max(size) / framing.crop_ratio), (Image.fromarray(sample_rgb(sample)) for sample in samples)
+    scaled = (resized(image, side, framing.resize, framing.fill) for image in images)
+    return torch.stack([F.pil_to_tensor(F.center_crop(image, list(size))) for image in scaled]) / 255
 
 
-def batches(samples: Sequence[Sample], sizes: Sequence[Grid], crop_ratio: float = 1.0) -> Iterator[dict[Grid, Tensor]]:
+def batches(
+    samples: Sequence[Sample], sizes: Sequence[Grid], framing: Framing = CENTRE_CROP
+) -> Iterator[dict[Grid, Tensor]]:
     """Each batch at each of `sizes`."""
-    collate = partial(_at_sizes, set(sizes), crop_ratio)
+    collate = partial(_at_sizes, set(sizes), framing)
     loader: DataLoader[Sample] = DataLoader(samples, BATCH_SIZE, collate_fn=collate, num_workers=default_workers())  # type: ignore[arg-type]
     return tracked(loader, "batches", len(loader))
 
@@ -42,5 +58,5 @@ def normalised(images: Tensor, encoder: Encoder) -> Tensor:
     return F.normalize(images.to(get_device()), list(encoder.normalization.mean), list(encoder.normalization.std))
 
 
-def _at_sizes(sizes: set[Grid], crop_ratio: float, samples: Sequence[Sample]) -> dict[Grid, Tensor]:
-    return {size: crops(samples, size, crop_ratio) for size in sizes}
+def _at_sizes(sizes: set[Grid], framing: Framing, samples: Sequence[Sample]) -> dict[Grid, Tensor]:
+    return {size: crops(samples, size, framing) for size in sizes}

@@ -43,7 +43,7 @@ def _accuracies(classifier: Classifier, samples: list[Sample], classes: Sequence
     """Among the data's classes only, as in `ge2ae test`."""
     rows, right = [classifier.classes.index(name) for name in classes], dict.fromkeys(map(as_grid, sizes), 0)
     truths = torch.tensor([sample["gt_label"] for sample in samples]).split(BATCH_SIZE)
-    for batch, truth in zip(batches(samples, list(right), classifier.crop_ratio), truths, strict=True):
+    for batch, truth in zip(batches(samples, list(right), classifier.framing), truths, strict=True):
         for size, images in batch.items():
             guesses = classifier.logits(normalised(images, classifier.encoder))[:, rows].argmax(1).cpu()
             right[size] += int((guesses == truth).sum())

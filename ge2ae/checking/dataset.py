@@ -53,7 +53,8 @@ class Report:
     def obstacles(self) -> list[Fault]:
         """What would stop a run. Training skips a few unreadable images, and evaluation none."""
         training, *scored = (len(tally.faults[Fault.UNREADABLE]) for tally in self.tallies)
-        too_many = any(scored) or training > most_skipped_images(len(self.dataset.train.samples))
+        most_skipped = 0 if self.dataset.is_cross_validated else most_skipped_images(len(self.dataset.train.samples))
+        too_many = any(scored) or training > most_skipped
         stopping = (Fault.UNREADABLE, Fault.SIZE, Fault.MASK) if too_many else (Fault.SIZE, Fault.MASK)
         return [fault for fault in stopping if self.found(fault)]
 
@@ -64,7 +65,7 @@ class Report:
         if self.audit.unused:
             yield from ("Not used:", *(f"  {name}" for name in self.audit.unused_names), "")
         yield f"{self.dataset.root}: {self.dataset.summary}."
-        yield from self.audit.notes
+        yield from self.audit.lines
         for tally in (tally for tally in self.tallies if tally.sizes):
             smallest, largest = (pick(tally.sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
             yield f"{tally.split.name}: from {smallest[0]}×{smallest[1]} to {largest[0]}×{largest[1]} pixels."
@@ -85,7 +86,7 @@ class Report:
 
 
 def check_dataset(dataset: Dataset, labels: Labels) -> Report:
-    tallies = [Tally(split) for split in (dataset.train, dataset.eval if labels != "none" else None) if split]
+    tallies = [Tally(split) for split in dataset.splits[: 1 if labels == "none" else 2]]
     trained_on: dict[bytes, Sample] = {}
     with ProcessPoolExecutor(usable_cores()) as pool:
         for tally in tallies:

@@ -49,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="first try N learning rates for each encoder on held-out data, and more while the best is at an edge",
     )
     what.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
+    what.add_argument(
+        "--metric", metavar="NAME", help="rank by this metric each table that has it (default: its first)"
+    )
     what.add_argument("--out", type=Path, required=True, help="the folder for the runs and the leaderboard")
 
     how = parser.add_argument_group("how to run it")
@@ -78,6 +81,7 @@ def run(args: argparse.Namespace) -> None:
         seeds=args.seeds,
         preset=args.preset,
         baseline=args.baseline,
+        metric=args.metric,
         sweep=args.sweep,
         suite=args.suite,
         data=dict(text.partition("=")[::2] for text in args.data),

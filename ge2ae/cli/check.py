@@ -31,11 +31,21 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.checking.dataset import COUNTED, check_dataset
     from ge2ae.checking.sheet import check_may_write, draw_sheet
     from ge2ae.data.reading import read_dataset
+    from ge2ae.recipes.config_files import read_config
+    from ge2ae.recipes.task_options import usual_folds
 
     sheet = args.out or Path("work_dirs", "check", f"{dataset_name(Path(args.data))}.png")
     check_may_write(sheet)
-    labels = find_task(args.task).labels
-    report = check_dataset(read_dataset(labels, args.data, data_options(args, args.data)), labels)
+    task = find_task(args.task)
+    labels, recipe = (
+        task.labels,
+        read_config(task.presets["quick"], with_imports=False) if "quick" in task.presets else {},
+    )
+    options = data_options(args, args.data)
+    folds = usual_folds(recipe)
+    report = check_dataset(
+        read_dataset(labels, args.data, options if folds else options | {"folds": None}, folds), labels
+    )
     print("\n".join(report.lines()), flush=True)
     draw_sheet(report.dataset, sheet)
     print(f"Look at the {'labels' if labels in COUNTED else 'images'} in {sheet}.", flush=True)

@@ -23,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, help="a file, in place of standard output")
     parser.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
+    parser.add_argument(
+        "--metric", metavar="NAME", help="rank by this metric each table that has it (default: its first)"
+    )
     parser.add_argument("--reported", action="store_true", help="add the papers' tables, which the page always has")
     parser.add_argument("--no-pictures", action="store_true", help="keep the data's images out of the page")
     parser.add_argument("--rows", nargs="+", action="extend", default=[], metavar="NAME", help="only these encoders")
@@ -51,9 +54,12 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
 
     if (args.caption or args.label) and args.format != "tex-table":
         raise UserError("--caption and --label are for one LaTeX table. Add --format tex-table.")
-    board = build_board(*collect(args.folders), args.baseline)
+    board = build_board(*collect(args.folders), args.baseline, args.metric)
     if not board.tables:
         raise UserError(f"No scored runs are in {some_of(args.folders)}. Run `ge2ae benchmark` first.")
+    metrics = dict.fromkeys(name for table in board.tables for name in table.metrics)
+    if args.metric and args.metric not in metrics:
+        raise UserError(f"No table here has the metric {args.metric!r}. Choose from: {some_of(metrics, 20)}.")
     if args.rows and args.baseline in board.encoders and args.baseline not in args.rows:
         raise UserError(f"The baseline {args.baseline!r} is not among the --rows. Add it to them.")
     if args.rows or args.columns:

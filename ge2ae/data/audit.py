@@ -10,11 +10,14 @@ import numpy as np
 
 from ge2ae.data.contents import UNREAD
 from ge2ae.data.dataset import Dataset, Sample
+from ge2ae.data.group_notes import group_cautions, groups_line, split_refusal
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.utils.errors import UserError, some_of
 
 #: Of the scored images. Public sets have a few, and must still be usable.
 MOST_DUPLICATES = 0.05
+#: A smaller scored split may hold one class by chance.
+FEWEST_PLACEHOLDERS = 10
 ONE_LABEL = "List each image once, since multi-label classification is not supported."
 NO_DATA = re.compile(
     r"(readme|licen[cs]e|citation)(\.\w+)?\.(txt|md|cff)|readme|licen[cs]e|thumbs\.db|desktop\.ini|synthetic\.txt"
@@ -36,11 +39,22 @@ class Audit:
     def notes(self) -> list[str]:
         """All that a run says at its start, and keeps in its record."""
         notes = [*self.dataset.all_notes, *self.remarks]
+        if self.dataset.eval:
+            notes.append(groups_line(self.dataset))
         if self.unused:
             notes.append(f"{sum(self.unused.values())} files are not used: {some_of(self.unused_names, 10)}.")
         if self.duplicates and not self.scores_training_split:
             notes.append(f"{self._duplicates_in_words()}.")
         return notes
+
+    @property
+    def cautions(self) -> list[str]:
+        """What goes beside every score on this data."""
+        return [*self.dataset.cautions, *group_cautions(self.dataset)] if self.dataset.eval else []
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.notes, *(f"Caution: {caution}" for caution in self.cautions)]
 
     @property
     def unused_names(self) -> list[str]:
@@ -54,6 +68,8 @@ class Audit:
         """Refuse a data set whose scores would mean nothing."""
         if self.conflicts:
             raise UserError(" ".join(self.conflicts))
+        if refusal := split_refusal(self.dataset) or _placeholder_labels(self.dataset):
+            raise UserError(refusal)
         if not (duplicates and self.dataset.eval) or self.scores_training_split:
             return
         given, scored = self.dataset.options.max_duplicates, len(self.dataset.eval.samples)
@@ -82,6 +98,21 @@ def audit(dataset: Dataset) -> Audit:
         _compare(group, dataset, conflicts, remarks)
     pairs = [(dataset.samples[index]["img_path"], trained) for index, trained in sorted(duplicates)]
     return Audit(dataset, unused_files(dataset), pairs, conflicts.sentences(), remarks.sentences())
+
+
+def _placeholder_labels(dataset: Dataset) -> str | None:
+    """Competitions fill in one label for all the test images whose labels they keep to themselves."""
+    scored = dataset.eval
+    if not (scored and len(scored.samples) >= FEWEST_PLACEHOLDERS and dataset.train.samples and dataset.classes):
+        return None
+    labels = [sample.get("gt_label") for sample in scored.samples]
+    if dataset.options.eval_split or not isinstance(labels[0], int) or labels.count(labels[0]) < len(labels):
+        return None
+    return (
+        f"All {len(labels)} images of the split {scored.name!r} of {dataset.root} have the label "
+        f"{dataset.classes[labels[0]]!r}, which looks like a placeholder. Score a part of the training split with "
+        f"--data-option hold_out=true. If the labels are true, add --data-option eval_split={scored.name}."
+    )
 
 
 def scores_training_split(dataset: Dataset) -> bool:
@@ -145,7 +176,7 @@ def _compare(group: list[int], dataset: Dataset, conflicts: _Found, remarks: _Fo
         elif _label(dataset.samples[first]) != _label(sample):
             conflicts.add("{} images are listed twice with different labels: {}. " + ONE_LABEL, name)
         elif first != index:
-            remarks.add("{} images are listed more than once in one split, and count each time: {}.", name)
+            remarks.add("{} images are listed more than once for training, and count each time: {}.", name)
         elif sample.get("gt_label") != dataset.samples[group[0]].get("gt_label"):
             remarks.add("{} images have the bytes of an image with another label: {}.", name)
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ge2ae.data.grouping.keys import plain_header
 from ge2ae.data.listing import is_clutter
 from ge2ae.data.options import DataOptions
-from ge2ae.data.tables import DELIMITERS, plain_header
+from ge2ae.data.tables import DELIMITERS
 from ge2ae.utils.errors import UserError, some_of
 
 SUFFIXES, MOST_BYTES = (".csv", ".tsv", ".txt", ".json"), 2**20

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,6 +12,8 @@ import numpy as np
 
 from ge2ae.data.contents import digest_of, file_facts, member_facts
 from ge2ae.data.decoding import choose_decoding
+from ge2ae.data.grouping.finding import Images, Overlap, find_groups, find_overlap
+from ge2ae.data.grouping.partitions import Groups
 from ge2ae.data.images import Decoding
 from ge2ae.data.options import DataOptions
 from ge2ae.data.samples import Labels, Sample, Split
@@ -33,15 +35,49 @@ class Dataset:
     #: What the layout read beside the samples' own files. Any other file is named as unused.
     label_files: tuple[Path, ...] = ()
     options: DataOptions = field(default_factory=DataOptions)
+    #: The cells of further columns, which may tell groups: by header, and then by the image's path.
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: What goes beside every score on it, in every format of the leaderboard.
+    cautions: tuple[str, ...] = ()
+    #: Where we made the scored split: the training split before that, which the fingerprint and the digest are of.
+    whole: "Dataset | None" = None
 
     @property
     def summary(self) -> str:
-        splits = [f"{len(split.samples)} images ({split.name})" for split in self.splits]
+        shown = [self.eval] if self.eval and self.is_cross_validated else self.splits
+        splits = [f"{len(split.samples)} images ({split.name})" for split in shown]
         return " and ".join(splits) + (f", {len(self.classes)} classes" if self.classes else "")
 
     @property
     def splits(self) -> list[Split]:
-        return [self.train, self.eval] if self.eval else [self.train]
+        """Those that hold each image once. In cross-validation, that is the training split alone."""
+        return [self.train, self.eval] if self.eval and not self.is_cross_validated else [self.train]
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return self.train.folds is not None
+
+    def groups_of(self, split: Split) -> Groups:
+        """Of `train` or `eval`."""
+        return split.groups or (self._training_groups if split is self.train else self._scored_groups)
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        """Between the two given splits."""
+        return find_overlap(self._images, self._training_groups, self._scored_groups)
+
+    @cached_property
+    def _training_groups(self) -> Groups:
+        return find_groups(self._images, slice(len(self.train.samples)))
+
+    @cached_property
+    def _scored_groups(self) -> Groups:
+        return find_groups(self._images, slice(len(self.train.samples), None))
+
+    @property
+    def _images(self) -> Images:
+        digests, group_by = self.image_facts["digest"], self.options.group_by
+        return Images(self.root, self.samples, digests, self.decoding, self.columns, group_by)
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -61,6 +97,8 @@ class Dataset:
     @cached_property
     def facts(self) -> np.ndarray:
         """Of `files`. Every file must exist."""
+        if self.whole and self.is_cross_validated:
+            return self.whole.facts
         if self.samples and "member" in self.samples[0]:
             return member_facts([sample["member"] for sample in self.samples])
         facts = file_facts(self.root, self.files)
@@ -91,6 +129,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Covers the labels, each file's relative path and size, and a decoding that changes any pixel."""
+        if self.whole:
+            return self.whole.fingerprint
         digest = hashlib.sha256(json.dumps([self.classes, sorted(self.mask_classes.items())]).encode())
         root, encode, sizes = str(self.root), json.JSONEncoder(sort_keys=True).encode, self.facts["size"]
         parts = np.split(sizes, np.cumsum([len(paths) for paths in self.paths.values()])[:-1])
@@ -113,7 +153,18 @@ class Dataset:
     @cached_property
     def digest(self) -> str:
         """Covers the fingerprint, and the bytes of every file that a sample names."""
+        if self.whole:
+            return self.whole.digest
         return hashlib.sha256(self.fingerprint.encode() + self.facts["digest"].tobytes()).hexdigest()[:16]
+
+    @cached_property
+    def division(self) -> str | None:
+        """A fingerprint of which image went where, if we made the scored split."""
+        if self.whole is None:
+            return None
+        paths = [[sample["img_path"].removeprefix(str(self.root)) for sample in each.samples] for each in self.splits]
+        folds = None if self.train.folds is None else self.train.folds.tolist()
+        return hashlib.sha256(json.dumps([paths, folds]).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -48,14 +48,19 @@ class ImageBytes:
 Source = ImageInput | ImageBytes
 
 
-def read_image(path: Source, decoding: Decoding = USUAL_DECODING, reduction: int = 1) -> Image.Image:
+def read_image(
+    path: Source, decoding: Decoding = USUAL_DECODING, reduction: int = 1, least_side: int | None = None
+) -> Image.Image:
     """8-bit RGB, turned upright by its EXIF tag. A Pillow image is read as its file would be, and left as it is.
 
-    A JPEG's sides are divided by `reduction`, and rounded up.
+    A JPEG's sides are divided by `reduction`, and rounded up. With `least_side`, they are divided by as much as
+    leaves that many pixels.
     """
     with _opened(path) as opened:
         if reduction > 1:
             opened.draft(None, (opened.width // reduction, opened.height // reduction))
+        elif least_side:
+            opened.draft(None, (least_side, least_side))
         image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
         if image.mode in ("I", "F"):
             raise ValueError("its 32-bit values have no fixed white, so save it with 8 or 16 bits")
@@ -88,13 +93,13 @@ def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]
     return listed
 
 
-def sample_image(sample: Sample) -> Image.Image:
+def sample_image(sample: Sample, least_side: int | None = None) -> Image.Image:
     if "rgb" in sample:
         return Image.fromarray(sample["rgb"])
     source = sample["img_path"]
     if "member" in sample:  # In training, the sampler has read it.
         source = ImageBytes(sample.get("content") or read_member(sample["member"]), source)
-    return read_image(source, sample.get("decoding", USUAL_DECODING))
+    return read_image(source, sample.get("decoding", USUAL_DECODING), least_side=least_side)
 
 
 def sample_rgb(sample: Sample) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import BaseDataset
+from PIL import Image
 
 from ge2ae.data.dataset import Dataset, Labels, Sample
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.masks import IGNORED, ignored_label, read_labels
+from ge2ae.data.options import PAD
 from ge2ae.data.reading import read_dataset
+from ge2ae.data.resizing import resized
 from ge2ae.data.seeding import SeededIndex, seed_host
 from ge2ae.data.shard_order import Blocks
 from ge2ae.data.splits import evenly_spaced
@@ -48,6 +51,8 @@ class Ge2AEDataset(BaseDataset):
             test_mode=split == "eval",
             lazy_init=True,
         )
+        #: By which a loop finds the groups and folds of its images.
+        self.request, self.limit = (labels, root, options), limit
         self.mask_classes, self.decoding = dataset.mask_classes, dataset.decoding
         self.ignored_label = ignored_label(len(dataset.classes))
         self.data_list = list(evenly_spaced(chosen.samples, limit))
@@ -108,6 +113,23 @@ class LoadImage(BaseTransform):
         results["img_shape"] = results["ori_shape"] = results["img"].shape[:2]
         if "height" in results:
             _check_size(results, (results["height"], results["width"]), "its annotation")
+        return results
+
+
+class Resize(BaseTransform):
+    """Makes the image square by `mode`, at `scale` pixels. A centre crop follows, which only `crop` needs.
+
+    Without `scale`, the image keeps its resolution for the random crop that follows.
+    """
+
+    def __init__(self, mode: str, scale: int | None = None, fill: Sequence[int] = (0, 0, 0)) -> None:
+        self.mode, self.scale, self.fill = mode, scale, fill
+
+    def transform(self, results: Sample) -> Sample:
+        image = Image.fromarray(results["img"])
+        side = self.scale or (max(image.size) if self.mode == PAD else min(image.size))
+        results["img"] = np.array(resized(image, side, self.mode, self.fill))
+        results["img_shape"] = results["img"].shape[:2]
         return results
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import read_mask, read_mask_and_palette, read_mask_colours
 from ge2ae.data.listing import list_images
-from ge2ae.data.mask_values import SMOOTHED, WHITE_16, is_wide, survey_masks
+from ge2ae.data.mask_values import SMOOTHED, WHITE_16, is_wide
 from ge2ae.data.options import DataOptions
 from ge2ae.data.photographs import Photographs
 from ge2ae.utils.errors import UserError, some_of
@@ -60,11 +60,6 @@ def pair_with_masks(images: Path, masks: Path, photographs: Photographs | None =
         if image_of.setdefault(found[0], path) != path:
             raise UserError(f"The images {image_of[found[0]]} and {path} share the mask {found[0]}. Keep one.")
     return [{"img_path": path, "seg_map_path": mask} for mask, path in image_of.items()]
-
-
-def count_values(samples: list[Sample]) -> Counter[int]:
-    """Pixels for each value, over all masks."""
-    return survey_masks(samples).pixels
 
 
 def assign_classes(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ge2ae.data.dataset import Dataset, Sample, Split
+from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import UserError, some_of
 
 
@@ -14,8 +15,16 @@ def detection_dataset(
     root: Path, classes: tuple[str, ...], train: Split, evaluation: Split, notes: Iterable[str], files: Iterable[Path]
 ) -> Dataset:
     notes = [*notes, *describe_objects(train, evaluation, classes, root)]
-    train, left_out = _trainable(train)
-    return Dataset(root, classes, train, evaluation, notes=(*notes, *left_out), label_files=tuple(dict.fromkeys(files)))
+    dataset = Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(dict.fromkeys(files)))
+    return dataset if is_held_out(evaluation) else with_trainable_objects(dataset)  # Empty images may be held out too.
+
+
+def with_trainable_objects(dataset: Dataset) -> Dataset:
+    """Leave out of the training split what mmdet would not train on. Data without objects stays as it is."""
+    if not any("instances" in sample for sample in dataset.train.samples[:1]):
+        return dataset
+    train, left_out = _trainable(dataset.train)
+    return replace(dataset, train=train, notes=(*dataset.notes, *left_out))
 
 
 def without_masks(dataset: Dataset) -> Dataset:
@@ -51,7 +60,7 @@ def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], ro
             )
         if difficult and not present[-1]:
             raise UserError(f"All objects in {where} are marked difficult, and those are neither learnt nor scored.")
-        if split is evaluation and split.samples and not objects:
+        if split is (train if is_held_out(evaluation) else evaluation) and split.samples and not objects:
             raise UserError(f"There is no object to score in {where}. Annotate it, or name another with eval_split.")
         for ignored, kind in ((crowds, "crowd regions (iscrowd), which"), (difficult, "marked difficult, and")):
             if counts := some_of(f"{name}: {count}" for name, count in ignored.most_common()):
@@ -70,19 +79,20 @@ def describe_objects(train: Split, evaluation: Split, classes: Sequence[str], ro
 
 def _trainable(train: Split) -> tuple[Split, tuple[str, ...]]:
     """Without the objects that mmdet would not train on, and without the images that then have none."""
-    kept, trimmed = [], []
-    for sample in train.samples:
+    kept, rows, trimmed = [], [], []
+    for row, sample in enumerate(train.samples):
         objects = [instance for instance in sample["instances"] if _is_usable(instance, sample)]
         trimmed += [sample["img_path"]] * (len(sample["instances"]) - len(objects))
         if any(not instance["ignore_flag"] for instance in objects):
             kept.append({**sample, "instances": objects})
+            rows.append(row)
     notes = []
     if trimmed:
         where = some_of(dict.fromkeys(trimmed), 3)
         notes.append(f"{len(trimmed)} training objects under a pixel wide or off their image are left out, in {where}.")
     if dropped := len(train.samples) - len(kept):
         notes.append(f"{dropped} training images without a usable object are left out.")
-    return replace(train, samples=kept), tuple(notes)
+    return replace(train, samples=kept, groups=train.groups and train.groups.of(rows)), tuple(notes)
 
 
 def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:

@@ -1,5 +1,6 @@
 """`--data-option`: what a data set's files cannot say."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -10,6 +11,10 @@ from ge2ae.utils.errors import UserError
 
 #: Values of `labels_from`, `background` and `mask_values`.
 FOLDERS, NO_BACKGROUND, AS_STORED = "folders", "none", "stored"
+#: Values of `group_by`, beside the header of a column.
+BY_FOLDER, BY_REGEX, NO_GROUPS = "folder", "regex:", "none"
+SQUASH, PAD, CROP = RESIZE_MODES = ("squash", "pad", "crop")
+USUAL_FOLDS, MOST_FOLDS = 5, 100
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,12 @@ class DataOptions:
     image_column: str | None = None
     #: A label such as `cat|dog` is one class.
     single_label: bool | None = None
+    #: What makes images one group, in place of what is found.
+    group_by: str | None = None
+    #: Cross-validate where there is no scored split.
+    folds: int | None = None
+    #: How the quick recipes make an image square. It changes nothing in how files are read.
+    resize: str | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> "DataOptions":
@@ -144,6 +155,16 @@ def _count(name: str, value: object) -> int:
     return int(str(value))
 
 
+def _group_by(name: str, value: object) -> str:
+    if not (text := str(value)):
+        raise UserError(f"{name} is empty. Give a column, {BY_FOLDER}, {BY_REGEX}PATTERN or {NO_GROUPS}.")
+    try:
+        re.compile(text.removeprefix(BY_REGEX) if text.startswith(BY_REGEX) else "")
+    except re.error as error:
+        raise UserError(f"{name} is {text!r}, which is no regular expression ({error}).") from error
+    return text.lower() if text.lower() in (BY_FOLDER, NO_GROUPS) else text
+
+
 def _share(name: str, value: object) -> float:
     with suppress(ValueError):
         if 0 <= (share := float(str(value))) <= 1:
@@ -165,4 +186,7 @@ PARSERS: dict[str, Callable[[str, object], Any]] = {
     "max_duplicates": _share,
     "shots": _count,
     "first_pixel": _one_of([0, 1], "0 or 1"),
+    "group_by": _group_by,
+    "folds": _one_of(range(2, MOST_FOLDS + 1), f"a whole number from 2 to {MOST_FOLDS}"),
+    "resize": _one_of(RESIZE_MODES, "squash, pad or crop"),
 }

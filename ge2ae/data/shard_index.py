@@ -15,6 +15,8 @@ from ge2ae.utils.errors import UserError
 from ge2ae.utils.locks import lock
 from ge2ae.utils.storage import write_bytes
 
+LONGEST_CELL = 256
+
 #: `None` where a sample has no label, and a tuple where it has several.
 Label = int | str | tuple[str, ...] | None
 
@@ -41,6 +43,8 @@ class ShardIndex(msgspec.Struct):
     unused: list[str] = []
     #: Why it has no labels, which only a task that needs some reports.
     label_problem: str | None = None
+    #: By name, a cell for each entry: the other columns of text or whole numbers, which may tell groups or splits.
+    columns: dict[str, list[str]] = {}
 
 
 Scan = Callable[[Path, DataOptions], ShardIndex]
@@ -56,13 +60,18 @@ def as_label(value: object) -> Label:
     return None if number in ("", "-1", "nan") else text
 
 
+def as_cell(value: object) -> str:
+    """Longer text, such as a caption, names no item."""
+    return str(value) if isinstance(value, int | str) and len(str(value)) <= LONGEST_CELL else ""
+
+
 def index_of(shard: Path, scan: Scan, options: DataOptions) -> ShardIndex:
     try:
         started, status = time.time_ns(), shard.stat()
     except OSError as error:
         raise UserError(f"The shard {shard} cannot be read ({error.strerror}). Restore it.") from error
     key = digest_of(os.fsencode(repr([str(shard), options.image_column, options.label_column])))
-    cache = cache_folder() / "shards-v1" / f"{key:016x}"
+    cache = cache_folder() / "shards-v2" / f"{key:016x}"
     stamp = repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode()
     if index := _recalled(cache, stamp):
         return index

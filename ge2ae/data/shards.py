@@ -1,13 +1,15 @@
 """From shards of any format to a data set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.grouping.keys import may_name_items, plain_header
 from ge2ae.data.listing import text_lines
 from ge2ae.data.members import Member
 from ge2ae.data.multi_label import check_single_labels, multi_label_error
@@ -15,7 +17,8 @@ from ge2ae.data.options import DataOptions
 from ge2ae.data.shard_index import Scan, ShardIndex, index_of
 from ge2ae.data.shard_names import find_shards, missing_shards, shards_by_split
 from ge2ae.data.shard_order import SHUFFLED_AT_ONCE
-from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, choose_split, number_classes, read_splits
+from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, choose_split, has_splits, number_classes, read_splits
+from ge2ae.data.tables import COLUMNS
 from ge2ae.utils.console import tracked
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UserError, some_of
@@ -35,37 +38,46 @@ class ShardFormat:
         return Layout("classes", looks_like, self.read, training_images=self.training_images)
 
     def read(self, root: Path, options: DataOptions) -> Dataset | None:
-        if not (splits := self._splits(root, options)):
-            return None
         reader = _Reader(self.scan, options)
-        train, evaluation = read_splits(splits, options, reader.samples)
+        if not (splits := self._splits(root, reader)):
+            return None
+        train, evaluation = read_splits(splits, options, lambda read: read())
         is_withheld = all(sample["gt_label"] is None for sample in evaluation.samples)
         if is_withheld and evaluation.name in splits and train.samples and not options.eval_split:
             note = f"The split {evaluation.name!r} has no labels, and is not used."
-            splits.pop(evaluation.name)
             (reader := _Reader(self.scan, options)).notes.append(note)
-            train, evaluation = read_splits(splits, options, reader.samples)
+            splits = {name: read for name, read in self._splits(root, reader).items() if name != evaluation.name}
+            train, evaluation = read_splits(splits, options, lambda read: read())
         classes = reader.number_labels(train, evaluation, root)
         notes = dict.fromkeys([*reader.notes, *reader.label_notes(), *_order_notes(train)])
-        return Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(reader.files))
+        found = Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(reader.files))
+        cautions = tuple(f"the data is incomplete. {note}" for note in reader.missing)
+        return replace(found, columns=dict(reader.columns), cautions=cautions)
 
     def training_images(self, root: Path, options: DataOptions) -> Dataset | None:
-        if not (splits := self._splits(root, options)):
+        reader = _Reader(self.scan, options)
+        if not (splits := self._splits(root, reader)):
             return None
         name = choose_split(splits, "train_split", options.train_split, TRAIN_NAMES)
         if name is None and len(others := [each for each in splits if each not in EVAL_NAMES] or [*splits]) > 1:
             raise UserError(f"The splits are {some_of(splits)}. Name one with --data-option train_split=NAME.")
-        reader, name = _Reader(self.scan, options), name or others[0]
-        samples = reader.samples(splits[name])
+        samples = splits[name := name or others[0]]()
         for sample in samples:
             del sample["gt_label"]
         return Dataset(root, (), Split(name, samples), notes=tuple(reader.notes), label_files=tuple(reader.files))
 
-    def _splits(self, root: Path, options: DataOptions) -> dict[str, list[Path]]:
-        """Tables of predictions and archives of other things hold no image, and are no shards."""
-        shards = find_shards(root, self.endings, options)
-        has_images = any(index_of(path, self.scan, options).entries for path in shards)
-        return shards_by_split(shards, root, options) if has_images else {}
+    def _splits(self, root: Path, reader: "_Reader") -> dict[str, Callable[[], list[Sample]]]:
+        """Return what reads each split. Tables of predictions and archives of other things are no shards."""
+        shards = find_shards(root, self.endings, reader.options)
+        if not any(index_of(path, self.scan, reader.options).entries for path in shards):
+            return {}
+        by_name = shards_by_split(shards, root, reader.options)
+        if len(by_name) > 1:
+            return {name: partial(reader.samples, paths) for name, paths in by_name.items()}
+        samples = reader.samples(*by_name.values())
+        return {
+            name: own.copy for name, own in (reader.by_split_column(samples) or dict.fromkeys(by_name, samples)).items()
+        }
 
 
 class _Reader:
@@ -73,10 +85,14 @@ class _Reader:
         self.scan, self.options, self.notes, self.files = scan, options, list[str](), list[Path]()
         #: Without their entries.
         self.indexes: dict[str, ShardIndex] = {}
+        self.missing: list[str] = []
+        self.in_use: set[str] = set()
+        self.columns: dict[str, dict[str, str]] = defaultdict(dict)
 
     def samples(self, shards: list[Path]) -> list[Sample]:
         samples = []
-        self.notes += missing_shards(shards)
+        self.missing += (missing := missing_shards(shards))
+        self.notes += missing
         with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
             indexes = pool.map(partial(index_of, scan=self.scan, options=self.options), shards)
             for index, path in zip(tracked(indexes, "shards read", len(shards)), shards, strict=True):
@@ -84,14 +100,39 @@ class _Reader:
                 for each in entries:
                     member = Member(shard, index.column, *each.location)
                     samples.append({"img_path": f"{shard}/{each.name}", "member": member, "gt_label": each.label})
+                paths = [f"{shard}/{each.name}" for each in entries]
+                for header, cells in index.columns.items():
+                    self.columns[header].update((p, cell) for p, cell in zip(paths, cells, strict=True) if cell)
+                index.columns = {}
                 if entries:
                     self.files.append(path)
                     self.indexes[shard] = index
         return samples
 
+    def by_split_column(self, samples: list[Sample]) -> dict[str, list[Sample]]:
+        """Sort the samples by a column that names their splits, if there is one."""
+        wanted = self.options.split_column
+        names = [plain_header(wanted)] if wanted else COLUMNS["split"]
+        header = next((each for each in self.columns if plain_header(each) in names), None)
+        if wanted and header is None:
+            raise UserError(f"The shards have no column {wanted!r}. Set split_column to one that they have.")
+        if header is None:
+            return {}
+        splits = defaultdict(list)
+        for sample in samples:
+            splits[self.columns[header].get(sample["img_path"], "").lower()].append(sample)
+        if not (wanted or has_splits(splits, self.options)):
+            return {}
+        self.notes.append(f"The splits are those of the column {header!r} (set by --data-option split_column=NAME).")
+        del self.columns[header]
+        self.in_use.add(repr(header))
+        return dict(splits)
+
     def label_notes(self) -> list[str]:
         sources = some_of(dict.fromkeys(index.label_source for index in self.indexes.values()))
-        unused = some_of(dict.fromkeys(name for index in self.indexes.values() for name in index.unused), 10)
+        in_use = self.in_use | {repr(name) for name in self.columns if may_name_items(name, self.options.group_by)}
+        others = dict.fromkeys(name for index in self.indexes.values() for name in index.unused)
+        unused = some_of((name for name in others if name not in in_use), 10)
         rest = f" Not used: {unused}." if unused else ""
         return [f"The shards' labels are those of {sources} (set by --data-option label_column=NAME).{rest}"]
 

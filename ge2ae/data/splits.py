@@ -19,9 +19,7 @@ SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 FILLER_WORDS = ("", "set", "data", "dataset", "images", "img", "seg", "labels", "split", "ilsvrc")
 LABELS_ENDING = r"(?i)[\W_](annotations?|xmls?|zip)$"
 SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-HOLD_OUT_SHARE = 0.2
-HOLD_OUT_SEED = 0
-HELD_OUT = f"{HOLD_OUT_SHARE:.0%} held out of"
+HELD_OUT, CROSS_VALIDATION = "20% held out of", "cross-validation of"
 
 Source = TypeVar("Source")
 
@@ -68,7 +66,7 @@ def has_splits(names: Iterable[str], options: DataOptions) -> bool:
 def read_splits(
     found: Mapping[str, Source], options: DataOptions, read: Callable[[Source], list[Sample]]
 ) -> tuple[Split, Split]:
-    """Read the training and evaluation splits among `found`. A training split alone has part held out."""
+    """Read the training and evaluation splits among `found`. A training split alone gets `to_be_held_out`."""
     train_name = choose_split(found, "train_split", options.train_split, TRAIN_NAMES)
     others = [name for name in found if name != train_name or options.eval_split]
     # Of several years, as in COCO's folders, the training split's own.
@@ -83,7 +81,7 @@ def read_splits(
             raise UserError(f"The splits are {some_of(found)}. Name one with --data-option train_split=NAME.")
         train_name = unknown[0]
     train = Split(train_name, read(found[train_name]))
-    return hold_out(train) if eval_name is None else (train, Split(eval_name, read(found[eval_name])))
+    return train, to_be_held_out(train) if eval_name is None else Split(eval_name, read(found[eval_name]))
 
 
 def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
@@ -103,22 +101,12 @@ def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: t
 
 
 def evenly_spaced(samples: list[Sample], limit: int | None) -> list[Sample]:
-    if limit is None or limit >= len(samples):
-        return samples
-    return [samples[index * len(samples) // limit] for index in range(limit)]
+    return samples if limit is None else [samples[row] for row in spaced_rows(len(samples), limit)]
 
 
-def held_out_indices(labels: Iterable[object]) -> list[int]:
-    """A seeded choice, from each class alike. Every class keeps a training image."""
-    by_class: dict[object, list[int]] = defaultdict(list)
-    for index, label in enumerate(labels):
-        by_class[label].append(index)
-    generator, held = random.Random(HOLD_OUT_SEED), []
-    for indices in by_class.values():
-        count = min(max(round(HOLD_OUT_SHARE * len(indices)), 1), len(indices) - 1)
-        # Only `random()` is promised to stay the same between Python releases.
-        held += sorted(indices, key=lambda _: generator.random())[:count]
-    return held
+def spaced_rows(count: int, limit: int | None) -> list[int]:
+    kept = min(limit or count, count)
+    return [index * count // kept for index in range(kept)]
 
 
 def drawn_indices(labels: Iterable[object], shots: int, seed: int) -> list[int]:
@@ -130,15 +118,22 @@ def drawn_indices(labels: Iterable[object], shots: int, seed: int) -> list[int]:
     return sorted(index for lots in by_class.values() for _, index in sorted(lots)[:shots])
 
 
-def hold_out(split: Split) -> tuple[Split, Split]:
-    held = set(held_out_indices(sample.get("gt_label") for sample in split.samples))
-    kept = [sample for index, sample in enumerate(split.samples) if index not in held]
-    name = f"{HELD_OUT} {split.name} with seed {HOLD_OUT_SEED}"
-    return Split(split.name, kept), Split(name, [split.samples[index] for index in sorted(held)])
+def to_be_held_out(train: Split) -> Split:
+    """Stand in for the scored split until the whole data set is read, and its groups can be found."""
+    return Split(f"{HELD_OUT} {train.name}", [])
 
 
 def is_held_out(split: Split) -> bool:
-    return split.name.startswith(HELD_OUT)
+    return is_our_split(split.name)
+
+
+def is_our_split(name: str) -> bool:
+    """Tell by its name whether a scored split was taken from the training images."""
+    return name.startswith(HELD_OUT) or is_cross_validation(name)
+
+
+def is_cross_validation(name: str) -> bool:
+    return bool(re.match(rf"\d+-fold {CROSS_VALIDATION} ", name))
 
 
 def check_labels_follow_folders(train: Split, evaluation: Split, files: list[Path], root: Path) -> None:

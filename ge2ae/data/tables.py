@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ge2ae.data.grouping.keys import may_name_items, plain_header
 from ge2ae.data.listing import IMAGE_SUFFIXES
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES
@@ -36,6 +37,8 @@ class Table:
     rows: list[Row]
     #: About the lines and columns that are not used.
     notes: tuple[str, ...] = ()
+    #: By header, and then by line: the cells of the columns with no role, which may tell groups.
+    others: dict[str, dict[int, str]] = field(default_factory=dict)
 
     @property
     def has_split_column(self) -> bool:
@@ -49,10 +52,24 @@ def read_table(path: Path, options: DataOptions) -> Table | None:
         for index, (_, cells) in enumerate(lines[:LINES_BEFORE_HEADER]):
             if columns := _columns(cells, lines[index + 1 :], path, options):
                 rows = [_row(path, line, columns, len(cells), delimiter) for line in lines[index + 1 :]]
-                return Table(path, rows, _left_over(path, lines[:index], cells, columns)) if rows else None
+                notes = _left_over(path, lines[:index], cells, columns, options.group_by)
+                return Table(path, rows, notes, _other_columns(cells, lines[index + 1 :], columns)) if rows else None
             if index == 0 and len(cells) == 2 and _is_image(cells[0]):
                 return Table(path, [_row(path, line, {"path": 0, "label": 1}, 2, delimiter) for line in lines])
     return None
+
+
+def read_item_columns(path: Path, group_by: str | None) -> list[tuple[str, dict[str, str]]]:
+    """Return each row's image, with its cells in the columns that may name items."""
+    for _, lines in _readings(read_annotations(path).decode("utf-8-sig", "replace"), path):
+        for index, (_, header) in enumerate(lines[:LINES_BEFORE_HEADER]):
+            names = list(map(plain_header, header))
+            images = [names.index(name) for name in COLUMNS["path"] if name in names]
+            items = [place for place, name in enumerate(header) if may_name_items(name, group_by)]
+            if images and (items := [place for place in items if place != images[0]]):
+                rows = (cells + [""] * len(header) for _, cells in lines[index + 1 :])
+                return [(cells[images[0]], {header[place]: cells[place] for place in items}) for cells in rows]
+    return []
 
 
 def one_hot_columns(path: Path) -> list[str]:
@@ -142,20 +159,24 @@ def _is_row(cells: list[str], columns: dict[str, int], own_image: str) -> bool:
     return _is_image(name) or (not _is_image(own_image) and bool(re.fullmatch(r"\S+", name)))
 
 
-def _left_over(path: Path, before: list[Line], header: list[str], columns: dict[str, int]) -> tuple[str, ...]:
+def _other_columns(header: list[str], body: list[Line], columns: dict[str, int]) -> dict[str, dict[int, str]]:
+    places = [place for place, name in enumerate(header) if name and place not in columns.values()]
+    return {header[p]: {number: cells[p] for number, cells in body if p < len(cells)} for p in places}
+
+
+def _left_over(
+    path: Path, before: list[Line], header: list[str], columns: dict[str, int], group_by: str | None
+) -> tuple[str, ...]:
     notes = []
     if skipped := [number for number, cells in before if any(map(_is_image, cells))]:
         notes.append(f"These lines of {path.name} come before its header, and are not used: {some_of(skipped)}.")
-    unused = [repr(name) for place, name in enumerate(header) if name and place not in columns.values()]
+    others = [name for place, name in enumerate(header) if name and place not in columns.values()]
+    unused = [repr(name) for name in others if not may_name_items(name, group_by)]
     if unused or ("split" in columns and plain_header(header[columns["split"]]) not in COLUMNS["split"]):
         roles = ", ".join(f"the {role} from {header[place]!r}" for role, place in columns.items())
         rest = f" Columns not used: {some_of(unused)}." if unused else ""
         notes.append(f"{path.name} gives {roles} (set by --data-option label_column=NAME, split_column=NAME).{rest}")
     return tuple(notes)
-
-
-def plain_header(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.lower())
 
 
 def _is_image(name: str) -> bool:

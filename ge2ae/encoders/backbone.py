@@ -23,7 +23,7 @@ from ge2ae.models.vit import ViT
 from ge2ae.utils.errors import UserError
 
 #: What the probes of a frozen encoder read.
-FROZEN_READOUTS = {"tokens": readouts.EmbeddingAndTokens, "map": readouts.LastMap}
+FROZEN_READOUTS = {"tokens": readouts.EmbeddingAndTokens, "map": readouts.LastMap, "late_maps": readouts.LateMaps}
 OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm", *FROZEN_READOUTS)
 PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "narrowing", "norm_cfg")
 

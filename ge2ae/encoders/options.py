@@ -57,5 +57,6 @@ def in_words(options: Options) -> str:
 
 
 def identity(content_hash: str, options: Options) -> str:
-    """Runs antialias positions unless they are told not to, so one content hash may stand for two encoders."""
-    return fingerprint([content_hash, "aliased"]) if options.get("antialias") == "false" else content_hash
+    """Tell apart the encoders of one content hash, which leaves out their input size and how runs resample them."""
+    marks = ["aliased"] * (options.get("antialias") == "false") + [options[name] for name in options.keys() & {"size"}]
+    return fingerprint([content_hash, *marks]) if marks else content_hash

@@ -27,6 +27,8 @@ def overridden(encoder: StoredEncoder, options: Options, source: str) -> StoredE
             )
         encoder = as_trained(encoder, source) if options.get("pooling") == "trained" else encoder
         encoder = _with_vit_options(encoder, options, source)
+    if "size" in options:
+        encoder = encoder.at_size(int(options["size"]))
     channels = {name: _channels(name, options[name]) for name in ("mean", "std") if name in options}
     guesses = {name: value for name, value in encoder.guesses.items() if name not in options}
     return replace(encoder, normalization=replace(encoder.normalization, **channels), guesses=guesses, given=options)

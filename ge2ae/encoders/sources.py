@@ -99,8 +99,6 @@ def _read_trained(source: str, options: Options) -> StoredEncoder:
         encoder = read_checkpoint_file(Path(source), options)
     else:
         encoder = read_encoder(Path(source), options.get("py"))
-    if "size" in options and not (source.startswith(PY) or (is_checkpoint and "size" in encoder.guesses)):
-        raise UserError(f"{source} states its input size, so the option size is not for it. Give it as NAME.size=N.")
     check_finite(encoder.all_tensors(), source)
     return overridden(encoder, options, source)
 

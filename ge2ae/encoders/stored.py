@@ -19,6 +19,7 @@ from ge2ae.models.architecture import (
     TimmArchitecture,
     TransformersArchitecture,
     ViTArchitecture,
+    native_size,
     stated_fields,
 )
 from ge2ae.models.encoder import Encoder
@@ -116,6 +117,12 @@ class StoredEncoder:
         guesses = {name: str(antialias).lower() if name == "antialias" else v for name, v in self.guesses.items()}
         return replace(self, architecture=replace(self.architecture, antialias_positions=antialias), guesses=guesses)
 
+    def at_size(self, side: int) -> "StoredEncoder":
+        """With that as its native input size. Its weights and its content hash stay as they are."""
+        if side == native_size(self.architecture):
+            return self
+        return replace(self, architecture=replace(self.architecture, input_size=side))
+
     def under_licence(self, licence: str | None) -> "StoredEncoder":
         return replace(self, provenance=replace(self.provenance, licence=licence or None))
 
@@ -126,7 +133,16 @@ class StoredEncoder:
 
     @property
     def group(self) -> str:
-        return identity(self.provenance.group or self.content_hash, self.given)
+        return identity(self.provenance.group or self.content_hash, self._options_beside_hash)
+
+    @property
+    def identity(self) -> str:
+        return identity(self.content_hash, self._options_beside_hash)
+
+    @property
+    def _options_beside_hash(self) -> Mapping[str, str]:
+        """A `size` that shaped the architecture is in the hash already, and one that is native changes nothing."""
+        return {name: value for name, value in self.given.items() if name != "size" or self.architecture.input_size}
 
     @property
     def kind(self) -> str:

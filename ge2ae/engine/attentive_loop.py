@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from mmengine.dist import get_dist_info
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 from mmengine.structures import BaseDataElement
 from torch.utils.data import DataLoader
 
-from ge2ae.data.splits import held_out_indices
+from ge2ae.data.folds import tuning_mask
 from ge2ae.engine.attentive_training import AttentiveTraining
+from ge2ae.engine.cross_validation import OutOfFoldScores, folds_of
 from ge2ae.engine.features import offer_features
 from ge2ae.engine.frozen import FrozenEncoder, in_batches
 from ge2ae.engine.probe_loop import FrozenLoop, classified
 from ge2ae.engine.tokens import SCORED, TRAINING, Tokens
+from ge2ae.models.attentive import AttentiveHead
 from ge2ae.utils.console import log
-from ge2ae.utils.errors import Diverged, UserError
+from ge2ae.utils.errors import Diverged
 
 
 class AttentiveLoop(FrozenLoop):
@@ -33,33 +37,50 @@ class AttentiveLoop(FrozenLoop):
         self.seed = seed
 
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
-        head, tokens = model.head, self._tokens(model)
-        training, everything, rate = (
-            AttentiveTraining(head, tokens, self.seed),
-            range(self.train_size),
-            head.candidates[0],
-        )
-        if len(head.candidates) > 1:
-            if not (held := sorted(held_out_indices(tokens.features[TRAINING].labels.tolist()))):
-                raise UserError("The learning rate is chosen on held-out images, which needs a class with two images.")
-            probes = training.train(sorted(set(everything) - set(held)), head.candidates)
-            head.candidate_scores = training.accuracies(probes, held)
-            if all(score is None for score in head.candidate_scores):
-                raise Diverged("Every learning rate diverged. Lower model.head.rates with --cfg-options.")
-            log(f"The learning rate {(rate := head.chosen):g} does best on {len(held)} held-out training images.")
-        probe = training.train(everything, [rate])
-        if not all(tensor.isfinite().all() for tensor in probe):
-            raise Diverged(f"The probe diverged at the learning rate {rate:g}. Lower model.head.rates.")
-        head.restore({"mean": tokens.mean, "std": tokens.std, **probe._asdict()})
-
+        tokens, everything = self._tokens(model), np.arange(self.train_size)
+        if self.fitted.folds is not None:
+            scores = self._cross_validate(model, tokens)
+            self._fit_head(model.head, tokens, everything)
+            return scores.predictions(list(self.dataloader.sampler))
+        self._fit_head(model.head, tokens, everything)
         share, labels = tokens.shares[SCORED], tokens.features[SCORED].labels
         batches = in_batches(range(len(share)), self.dataloader.batch_size)
         pairs = zip(tokens.batches(SCORED, batches), batches, strict=True)
         return (classified(model, batch, labels[[share[place] for place in places]]) for batch, places in pairs)
 
+    def _cross_validate(self, model: BaseModel, tokens: Tokens) -> OutOfFoldScores:
+        """Each rank scores the images whose tokens it holds."""
+        split, (rank, ranks) = SCORED if self.scored_among_fitted is None else TRAINING, get_dist_info()
+        rows = np.array(self.scored_among_fitted or range(len(self.scored.groups)))
+        scores = OutOfFoldScores(tokens.features[split].labels[rows], self.scored.folds, model.head.num_classes)
+        for training, scored in folds_of(self.fitted, self.scored):
+            self._fit_head(model.head, tokens, training)
+            batches = in_batches(scored[rows[scored] % ranks == rank].tolist(), self.dataloader.batch_size)
+            places = [rows[batch] // ranks for batch in batches]
+            for batch, own in zip(batches, tokens.batches(split, places), strict=True):
+                scores.add(batch, model.head((own,)))
+        scores.gather()
+        return scores
+
+    def _fit_head(self, head: AttentiveHead, tokens: Tokens, rows: np.ndarray) -> None:
+        training, rate = AttentiveTraining(head, tokens, self.seed), head.candidates[len(head.candidates) // 2]
+        is_held = tuning_mask(self.fitted.groups[rows], tokens.features[TRAINING].labels[rows].tolist())
+        head.candidate_scores = ()
+        if len(head.candidates) > 1 and is_held.any():
+            probes = training.train(rows[~is_held].tolist(), head.candidates)
+            head.candidate_scores = training.accuracies(probes, rows[is_held].tolist())
+            if all(score is None for score in head.candidate_scores):
+                raise Diverged("Every learning rate diverged. Lower model.head.rates with --cfg-options.")
+            log(f"The learning rate {(rate := head.chosen):g} does best on {is_held.sum()} held-out training images.")
+        probe = training.train(rows.tolist(), [rate])
+        if not all(tensor.isfinite().all() for tensor in probe):
+            raise Diverged(f"The probe diverged at the learning rate {rate:g}. Lower model.head.rates.")
+        head.restore({"mean": tokens.mean, "std": tokens.std, **probe._asdict()})
+
     def _tokens(self, model: BaseModel) -> Tokens:
-        files: tuple[Path, ...] = tuple(filter(None, map(self.cache, (TRAINING, SCORED))))
-        encoder, loaders = FrozenEncoder(model, self.precision), (self.fit_dataloader, self.dataloader)
+        loaders = (self.fit_dataloader, self.dataloader)[: 2 if self.scored_among_fitted is None else 1]
+        files: tuple[Path, ...] = tuple(filter(None, map(self.cache, range(len(loaders)))))
+        encoder = FrozenEncoder(model, self.precision)
         if tokens := self.shared.tokens.get(files):
             log("Using the tokens of the run before.")
             tokens.encoder, tokens.loaders = encoder, loaders

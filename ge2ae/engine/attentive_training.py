@@ -13,6 +13,7 @@ from ge2ae.engine.frozen import in_batches
 from ge2ae.engine.ranks import summed
 from ge2ae.engine.tokens import TRAINING, Tokens
 from ge2ae.models.attentive import AttentiveHead, Probes
+from ge2ae.models.probes import image_weights
 from ge2ae.utils.console import Progress
 
 WARMUP = 0.1
@@ -32,13 +33,13 @@ class AttentiveTraining:
         probes = [[tensor.to(mean.device, copy=True).requires_grad_() for tensor in start] for _ in rates]
         groups = [{"params": probe, "lr": rate} for probe, rate in zip(probes, rates, strict=True)]
         optimizer = torch.optim.AdamW(groups, weight_decay=head.weight_decay, fused=True)
-        batches = self._shuffled(rows)
+        batches, weights = self._shuffled(rows), self._class_weights(rows)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate_factor(step, len(batches)))
         progress = Progress(f"{len(rates)} probes, step" if len(rates) > 1 else "the probe, step", len(batches))
         for step, (tokens, labels) in enumerate(self._own_part(batches)):
             optimizer.zero_grad()
             logits = _together(probes).logits(tokens, mean, std)
-            loss = F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(rates)), reduction="sum")
+            loss = F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(rates)), weights, reduction="sum")
             (loss / len(batches[step])).backward()
             all_reduce_params([tensor.grad for probe in probes for tensor in probe])
             optimizer.step()
@@ -50,10 +51,18 @@ class AttentiveTraining:
     def accuracies(self, probes: Probes, rows: Sequence[int]) -> list[float | None]:
         """`None` for a probe that has diverged."""
         correct = self.tokens.mean.new_zeros(len(probes.bias), dtype=torch.float64)
+        weights = self._class_weights(rows).double()
         for tokens, labels in self._own_part(in_batches(rows, self.head.batch_size)):
             logits = probes.logits(tokens, self.tokens.mean, self.tokens.std)
-            correct += torch.where(logits.isfinite().all(2), logits.argmax(2) == labels, math.nan).sum(1)
-        return [None if math.isnan(count) else 100 * count / len(rows) for count in summed(correct).tolist()]
+            correct += torch.where(
+                logits.isfinite().all(2), (logits.argmax(2) == labels) * weights[labels], math.nan
+            ).sum(1)
+        return [None if math.isnan(count) else round(100 * count / len(rows), 4) for count in summed(correct).tolist()]
+
+    def _class_weights(self, rows: Sequence[int]) -> Tensor:
+        labels = self.tokens.features[TRAINING].labels[list(rows)]
+        weights = self.tokens.mean.new_zeros(self.head.num_classes)
+        return weights.scatter_(0, labels, image_weights(labels, self.head.balanced))
 
     def _shuffled(self, rows: Sequence[int]) -> list[Sequence[int]]:
         """Whole batches from one stream of shuffled epochs."""

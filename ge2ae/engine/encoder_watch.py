@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.group_notes import split_refusal
 from ge2ae.data.images import Decoding, sample_image
 from ge2ae.data.reading import read_dataset
 from ge2ae.data.samples import Sample
@@ -23,7 +24,7 @@ from ge2ae.engine.devices import DTYPES, default_workers
 from ge2ae.engine.sections import Watch
 from ge2ae.engine.stopping import start_worker
 from ge2ae.models.architecture import Normalization
-from ge2ae.models.encoder import Encoder, normalised_crop
+from ge2ae.models.encoder import Encoder, normalised_square
 from ge2ae.models.probes import KNNHead
 from ge2ae.utils.console import log, optional, tracked
 from ge2ae.utils.errors import UnreadableImage, UserError
@@ -60,6 +61,8 @@ class WatchHook(Hook):
             labelled = read_dataset("classes", watch.data, watch.data_options)
             if not labelled.train.samples or labelled.eval is None:
                 raise UserError(f"{labelled.root} has no training images, and kNN needs some. Watch another folder.")
+            if refusal := split_refusal(labelled):
+                raise UserError(refusal)
             log(f"Watching kNN on {labelled.root}: {labelled.summary}; at most {watch.images} images of each split.")
             splits, self.classes = (
                 [*splits, (labelled.train, labelled), (labelled.eval, labelled)],
@@ -124,6 +127,6 @@ def _batch(
     crops, labels = [torch.empty(0, 3, side, side)], []
     for sample in samples:
         with suppress(UnreadableImage):
-            crops.append(normalised_crop(sample_image({**sample, "decoding": decoding}), side, normalization)[None])
+            crops.append(normalised_square(sample_image({**sample, "decoding": decoding}), side, normalization)[None])
             labels.append(sample.get("gt_label", -1))
     return torch.cat(crops), labels

@@ -25,6 +25,10 @@ class Features(NamedTuple):
     #: What those of them that another run had computed took.
     seconds_saved: float = 0.0
 
+    def of(self, rows: list[int]) -> "Features":
+        """Return those rows, which rise. All of them need no copy."""
+        return self if len(rows) == len(self.labels) else Features(self.vectors[rows], self.labels[rows])
+
 
 def compute_features(
     model: BaseModel, dataloader: DataLoader[object], rows: Sequence[int] | None = None, precision: str = "fp32"

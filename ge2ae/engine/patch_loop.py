@@ -6,8 +6,8 @@ import torch
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 
+from ge2ae.data.folds import tuning_mask
 from ge2ae.data.masks import ignored_label
-from ge2ae.data.splits import held_out_indices
 from ge2ae.engine.frozen import FrozenEncoder
 from ge2ae.engine.patch_regression import Patches, PatchRegression
 from ge2ae.engine.probe_loop import FrozenLoop
@@ -22,9 +22,9 @@ class PatchLoop(FrozenLoop):
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         head, encoder = model.decode_head, FrozenEncoder(model, self.precision)
         self.shared.tokens.clear()  # The bounds of `token_cache` are for the whole process.
-        held = set(held_out_indices([None] * self.train_size))
-        patches, penalty, start = self._patches(encoder, head, held), head.candidates[0], None
-        if len(head.candidates) > 1:
+        held = set(tuning_mask(self.fitted.groups, [None] * self.train_size).nonzero()[0].tolist())
+        patches, penalty, start = self._patches(encoder, head, held), head.candidates[len(head.candidates) // 2], None
+        if len(head.candidates) > 1 and held:
             regression, fits = PatchRegression(patches, head, with_held_out=False), {}
             for candidate in tracked(head.candidates[::-1], "penalties", len(head.candidates)):
                 fits[candidate] = start = regression.fit(candidate, start)

@@ -8,6 +8,7 @@ from typing import Any
 
 import ge2ae.compat  # noqa: F401
 
+import numpy as np
 import torch
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
@@ -16,13 +17,14 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.data.splits import drawn_indices, held_out_indices
+from ge2ae.data.folds import tuning_mask
+from ge2ae.data.splits import drawn_indices
+from ge2ae.engine.cross_validation import ROWS_AT_ONCE, OutOfFoldScores, Placement, folds_of
 from ge2ae.engine.features import Features, cached_features, compute_features
-from ge2ae.engine.frozen import image_count, safe_precision
+from ge2ae.engine.frozen import image_count, in_batches, safe_precision
+from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.sections import CacheLimits
 from ge2ae.engine.tokens import Tokens
-
-ROWS_AT_ONCE = 256
 
 
 @dataclass
@@ -48,6 +50,13 @@ class FrozenLoop(ValLoop, ABC):
         self.caches: tuple[Path, Path] | tuple[None, None] = (None, None)
         #: For the record: what the features that other runs left had taken, how they came about, and how many train.
         self.seconds_saved, self.precision, self.train_size = 0.0, "fp32", image_count(self.fit_dataloader)
+        inputs = getattr(runner, "inputs", OpenInputs())
+        self.fitted, self.scored = (Placement.of(loader, inputs) for loader in (self.fit_dataloader, self.dataloader))
+        #: In cross-validation, the fitted images' features serve the scored ones, if both loaders see the same pixels.
+        self.scored_among_fitted = None
+        is_cross_validated = self.fitted.folds is not None
+        if is_cross_validated and fit_dataloader["dataset"]["pipeline"] == runner.cfg.val_dataloader.dataset.pipeline:
+            self.scored_among_fitted = self.fitted.rows_of(self.scored)
 
     @abstractmethod
     def fit(self, model: BaseModel) -> Iterable[Sequence[BaseDataElement]]:
@@ -98,6 +107,7 @@ class ProbeLoop(FrozenLoop):
         seed: int = 0,
     ) -> None:
         super().__init__(runner, dataloader, evaluator, fit_dataloader)
+        self.shots, self.seed = shots, seed
         self.rows = None
         if shots:
             labels = (self.fit_dataloader.dataset.get_data_info(row)["gt_label"] for row in range(self.train_size))
@@ -105,10 +115,33 @@ class ProbeLoop(FrozenLoop):
             self.train_size = len(self.rows)
 
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
-        fit_head(model, self._features(model, self.fit_dataloader, self.cache(0), self.rows))
+        if self.fitted.folds is not None:
+            return self._cross_validate(model).predictions(list(self.dataloader.sampler))
+        groups = self.fitted.groups if self.rows is None else self.fitted.groups[self.rows]
+        fit_head(model, self._features(model, self.fit_dataloader, self.cache(0), self.rows), groups)
         scored = self._features(model, self.dataloader, self.cache(1), None)
         batches = torch.tensor(list(self.dataloader.sampler)).split(ROWS_AT_ONCE)
         return (classified(model, scored.vectors[rows], scored.labels[rows]) for rows in batches)
+
+    def _cross_validate(self, model: BaseModel) -> OutOfFoldScores:
+        """Score each fold, and leave the head fitted to all images."""
+        features = self._features(model, self.fit_dataloader, self.cache(0), None)
+        if self.scored_among_fitted is None:
+            scored = self._features(model, self.dataloader, self.cache(1), None)
+        else:
+            scored = features.of(self.scored_among_fitted)
+        scores = OutOfFoldScores(scored.labels, self.scored.folds, model.head.num_classes)
+        for training, rows in folds_of(self.fitted, self.scored):
+            self._fit_to(model, features, training)
+            for batch in in_batches(rows.tolist(), ROWS_AT_ONCE):
+                scores.add(batch, model.head((scored.vectors[list(batch)],)))
+        self._fit_to(model, features, np.arange(len(features.labels)))
+        return scores
+
+    def _fit_to(self, model: BaseModel, features: Features, rows: np.ndarray) -> None:
+        if self.shots:
+            rows = rows[drawn_indices(features.labels[rows].tolist(), self.shots, self.seed)]
+        fit_head(model, features.of(rows.tolist()), self.fitted.groups[rows])
 
     def _features(
         self, model: BaseModel, loader: DataLoader[object], cache: Path | None, rows: list[int] | None
@@ -126,9 +159,9 @@ def classified(model: BaseModel, features: Tensor, labels: Tensor) -> list[BaseD
 
 
 @torch.no_grad()
-def fit_head(model: BaseModel, features: Features) -> None:
+def fit_head(model: BaseModel, features: Features, groups: np.ndarray | None = None) -> None:
+    """`groups` stay whole where a penalty is chosen. Without them, each image is one."""
     if model.head.candidates:
-        held = torch.zeros_like(features.labels, dtype=torch.bool)
-        held[held_out_indices(features.labels.tolist())] = True
-        model.head.choose(features.vectors, features.labels, held)
+        held = tuning_mask(np.arange(len(features.labels)) if groups is None else groups, features.labels.tolist())
+        model.head.choose(features.vectors, features.labels, torch.from_numpy(held).to(features.labels.device))
     model.head.fit(features.vectors, features.labels)

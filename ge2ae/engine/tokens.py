@@ -27,13 +27,13 @@ class Tokens:
     def __init__(
         self, encoder: FrozenEncoder, loaders: Sequence[DataLoader[object]], limits: CacheLimits, folder: Path
     ) -> None:
-        """Passes once over the training split, and then over the scored one."""
+        """Passes once over the training split, and then over the scored one if it has a loader of its own."""
         self.encoder, self.loaders, self.limits, self.folder = encoder, loaders, limits, folder
         self.shares = [own_share(range(image_count(loader))) for loader in loaders]
         #: For each split: the embeddings and labels of all ranks, and what the pass took.
         self.features: list[Features] = []
         self.seconds: list[float] = []
-        for split in (TRAINING, SCORED):
+        for split in range(len(loaders)):
             self._first_pass(split)
 
     def batches(self, split: int, batches: Sequence[Sequence[int]]) -> Iterator[Tensor]:

@@ -69,12 +69,12 @@ def run_benchmark(suite: Suite, out: Path, launch: Launch) -> Leaderboard:
     if devices:
         ended = LocalRunner(jobs, out, devices, launch.standby).run()
     elif jobs and launch.cluster:
-        ids = slurm.submit(jobs, out, launch.cluster, suite.baseline)
+        ids = slurm.submit(jobs, out, launch.cluster, suite.baseline, suite.metric)
         if not launch.wait:
             log(f"Each job updates {out / 'leaderboard'}.{{md,html,json}} as it ends.")
             return Leaderboard()
         ended = slurm.follow(jobs, out, ids)
-    board = _publish(out, suite.baseline, launch.print_tables)
+    board = _publish(out, suite, launch.print_tables)
     _check_all_finished(planned, ended, out)
     states = [(each.job.cell, each.finished or ended.get(each.job.name)) for each in planned]
     return Leaderboard(board, {state.run_key: cell.encoder for cell, state in states if cell and state})
@@ -116,10 +116,12 @@ def _list(planned: Sequence[Planned], out: Path) -> None:
     print(f"All encoders and data sets fit. {counts['done']} done, {len(planned) - counts['done']} to run.")
 
 
-def _publish(out: Path, baseline: str | None, print_tables: bool) -> Board | None:
+def _publish(out: Path, suite: Suite, print_tables: bool) -> Board | None:
     for folder in sorted(out.glob(f"runs/{PRETRAIN}_*/encoder.safetensors")):
         log(f"Pre-trained: {folder}")
-    if board := write_leaderboards(out, baseline):
+    if board := write_leaderboards(out, suite.baseline, suite.metric):
+        if suite.metric and not any(suite.metric in table.metrics for table in board.tables):
+            log(f"No run has recorded {suite.metric}, so each table is ranked by its own first metric.")
         log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
         if print_tables:
             print(markdown.render(board), flush=True)

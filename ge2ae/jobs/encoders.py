@@ -11,11 +11,11 @@ from mmengine.registry import MODELS, DefaultScope
 
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.names import RANDOM
-from ge2ae.encoders.options import identity, with_options
+from ge2ae.encoders.options import with_options
 from ge2ae.encoders.sources import open_encoder, twin_provenance
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.jobs.suite import NamedEncoder, name_and_source
-from ge2ae.models.architecture import ModuleArchitecture, is_pickle
+from ge2ae.models.architecture import ModuleArchitecture, is_pickle, native_size
 from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.keys import refused_keys_named
 from ge2ae.recipes.plan import Plan
@@ -65,7 +65,8 @@ def _have_equal_tensors(first: BenchmarkEncoder, second: BenchmarkEncoder) -> bo
 
 def _reading(encoder: StoredEncoder) -> dict[str, object]:
     """As a run reads it."""
-    return asdict(encoder.resampling(antialias_rule(encoder)).architecture) | asdict(encoder.normalization)
+    architecture = encoder.resampling(antialias_rule(encoder)).architecture
+    return asdict(architecture) | asdict(encoder.normalization) | {"input_size": native_size(architecture)}
 
 
 def pretrained(name: str, plan: Plan, job: str, folder: Path, finished: bool) -> BenchmarkEncoder:
@@ -93,7 +94,7 @@ def named(argument: str | NamedEncoder, made: list[BenchmarkEncoder]) -> list[Be
     encoder = open_encoder(source)
     if isinstance(encoder.architecture, ModuleArchitecture) and not is_pickle(encoder.architecture.function):
         _check_workers_would_agree(source, encoder)
-    return [BenchmarkEncoder(name, source, encoder, identity(encoder.content_hash, encoder.given))]
+    return [BenchmarkEncoder(name, source, encoder, encoder.identity)]
 
 
 def _check_workers_would_agree(source: str, encoder: StoredEncoder) -> None:

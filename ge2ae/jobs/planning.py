@@ -12,8 +12,10 @@ from mmengine import Config
 
 from ge2ae.data.audit import audit
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.dividing import held_out
+from ge2ae.data.group_notes import split_refusal
 from ge2ae.data.options import dataset_name
-from ge2ae.data.reading import held_out, read_dataset
+from ge2ae.data.reading import read_dataset
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.engine.launch_config import batches_on
@@ -27,6 +29,7 @@ from ge2ae.recipes.configs import as_literal
 from ge2ae.recipes.keys import check_keys
 from ge2ae.recipes.plan import Plan, plan_run, uses_seed
 from ge2ae.recipes.pretraining import fit_defaults
+from ge2ae.recipes.task_options import usual_folds
 from ge2ae.records.job_files import Cell, Job, JobFolder, State
 from ge2ae.records.result import Record
 from ge2ae.tasks import find_task
@@ -84,10 +87,12 @@ class _Planner:
     def transfer(self, step: Step, recipe: Config, everyone: list[BenchmarkEncoder]) -> None:
         dataset, rates = self._dataset(recipe), recipe.get("swept_rates", [])
         for_trials = held_out(dataset) if rates else dataset
+        if rates and (refusal := split_refusal(for_trials)):
+            raise UserError(f"A sweep chooses on held-out training images. {refusal}")
         for encoder in everyone:
             applied, grid = _changed(recipe, {"encoder": encoder.source, "encoder_name": encoder.name}), None
             if rates:
-                first = plan_run(sweep.trial(applied, rates[0]), encoder.encoder, for_trials)
+                first = plan_run(sweep.trial(applied, rates[0], dataset), encoder.encoder, for_trials)
                 trials = [self._transfer(step, first.with_tuning(sweep.trial_of(rate)), encoder) for rate in rates]
                 grid = self._widening(first, trials)
                 applied = sweep.tuned(applied, [0.0] * len(rates))  # A stand-in, until the trials have their scores.
@@ -176,12 +181,16 @@ class _Planner:
         return Planned(job, state if diverged else None)
 
     def _dataset(self, recipe: Config) -> Dataset:
-        request = (find_task(recipe.task).labels, recipe.data_root, dict(recipe.data_options))
+        request = (find_task(recipe.task).labels, recipe.data_root, dict(recipe.data_options), usual_folds(recipe))
+        if given := self.datasets.get(repr(request[:-1])):
+            return given
         if repr(request) not in self.datasets:
             self.datasets[repr(request)] = dataset = read_dataset(*request)
             found = audit(dataset)
-            log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *found.notes]))
+            log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *found.lines]))
             found.check()
+            if dataset.whole is None or dataset.options.hold_out:  # Then tasks that cross-validate read it alike.
+                self.datasets[repr(request[:-1])] = dataset
         return self.datasets[repr(request)]
 
 

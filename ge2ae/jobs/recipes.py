@@ -7,7 +7,7 @@ from mmengine import Config
 from ge2ae.jobs.suite import Pretraining, Suite, Transfer
 from ge2ae.recipes.configs import load_config, override
 from ge2ae.recipes.pretraining import load_method
-from ge2ae.recipes.shots import move_shots
+from ge2ae.recipes.task_options import assign_task_options
 from ge2ae.tasks import PRETRAIN, find_task
 from ge2ae.tasks.methods import USUAL_METHOD, Method, find_method
 from ge2ae.utils.errors import UserError
@@ -22,7 +22,7 @@ def load_recipes(suite: Suite, overrides: Mapping[str, object]) -> tuple[list[Co
     pretrainings = [_recipe(suite, step) for step in suite.pretrain]
     tasks = [_recipe(suite, step) for step in suite.tasks]
     override([*pretrainings, *tasks], overrides)
-    move_shots([*pretrainings, *tasks])
+    assign_task_options([*pretrainings, *tasks])
     return pretrainings, tasks
 
 

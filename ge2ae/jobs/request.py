@@ -100,6 +100,9 @@ def check_request(suite: Suite, overrides: Mapping[str, object]) -> None:
         task = find_task(step.kind)
         configs += [step.config or task.preset(suite.preset)] if task.presets else []
         configs += [task.preset("smoke")] if task.presets and suite.preset == "smoke" else []
+    metrics = dict.fromkeys(name for step in suite.tasks for name in find_task(step.kind).metrics)
+    if suite.metric and suite.metric not in metrics:
+        raise UserError(f"No task here has the metric {suite.metric!r}. Choose from: {some_of(metrics, 20)}.")
     check_overrides(configs, overrides)
     for each in (*suite.pretrain, *suite.tasks):
         check_data(suite.root(each), each.data_options)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ge2ae.compat.distributed import join_process_group, patience_of
 
+from ge2ae.data.reading import read_dataset
 from ge2ae.engine.probe_loop import SharedFeatures
 from ge2ae.engine.ranks import on_main
 from ge2ae.jobs.run_index import FEATURES, RunIndex
@@ -14,6 +15,7 @@ from ge2ae.recipes.configs import from_literal
 from ge2ae.recipes.plan import Plan, plan_run
 from ge2ae.records.job_files import Job, JobFolder, State
 from ge2ae.runs import run
+from ge2ae.tasks import find_task
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import Diverged, UserError
 from ge2ae.utils.grid_search import widened
@@ -49,7 +51,8 @@ class JobRunner:
             return handover.take_over(config, job.plan, self.earlier)
         # An older release has queued it, with its recipe alone.
         if job.widens:
-            return plan_run(sweep.trial(config, config.swept_rates[0]))
+            dataset = read_dataset(find_task(config.task).labels, config.data_root, config.data_options)
+            return plan_run(sweep.trial(config, config.swept_rates[0], dataset))
         return plan_run(sweep.tuned(config, [0.0] * len(config.swept_rates)) if job.trials else config)
 
     def _train(self, plan: Plan) -> State:

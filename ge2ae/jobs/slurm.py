@@ -89,9 +89,12 @@ class SlurmTask:
 
     #: The jobs that follow in the same process. A task that an older release queued has none.
     others: Sequence[JobFolder] = ()
+    metric: str | None = None
 
-    def __init__(self, folder: JobFolder, baseline: str | None, others: Sequence[JobFolder] = ()) -> None:
-        self.folder, self.baseline, self.others = folder, baseline, others
+    def __init__(
+        self, folder: JobFolder, baseline: str | None, others: Sequence[JobFolder] = (), metric: str | None = None
+    ) -> None:
+        self.folder, self.baseline, self.others, self.metric = folder, baseline, others, metric
 
     def __call__(self) -> None:
         slurm, devices = JobEnvironment(), self.folder.job().devices
@@ -110,7 +113,7 @@ class SlurmTask:
         """On pre-emption or at the time limit: wait for the run to save, and then be requeued."""
         self.attempt.stop.set()
         self.outcome.result()
-        return DelayedSubmission(SlurmTask(self.folder, self.baseline, self.others))
+        return DelayedSubmission(SlurmTask(self.folder, self.baseline, self.others, self.metric))
 
     def _run(self) -> bool:
         attempts = [replace(self.attempt, folder=folder) for folder in (self.folder, *self.others)]
@@ -118,7 +121,7 @@ class SlurmTask:
             for attempt in attempts:
                 locks.enter_context(lock(attempt.folder.path / "lock", wait=True))
             finished = all(state.status == "finished" for state in run_together(attempts))
-        write_leaderboards(self.folder.out, self.baseline)
+        write_leaderboards(self.folder.out, self.baseline, self.metric)
         return finished
 
     def _assist(self) -> bool:
@@ -127,7 +130,9 @@ class SlurmTask:
         return status == 0 or status > 128
 
 
-def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | None) -> dict[str, str]:
+def submit(
+    jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | None, metric: str | None = None
+) -> dict[str, str]:
     """The Slurm id of each job. One that is in the queue already is not submitted again."""
     ids: dict[str, str] = {}
     cluster = cluster.with_users_variables()
@@ -147,7 +152,7 @@ def submit(jobs: Sequence[Job], out: Path, cluster: Cluster, baseline: str | Non
         for group in in_groups(missing):
             first, *others = folders = [JobFolder(out.absolute(), job.name) for job in group]
             awaited = [ids[name] for name in group[0].after if name in ids]
-            number = _submit(group[0], SlurmTask(first, baseline, others), cluster, awaited)
+            number = _submit(group[0], SlurmTask(first, baseline, others, metric), cluster, awaited)
             for job, folder in zip(group, folders, strict=True):
                 ids[job.name] = number
                 write_text(folder.path / ID_NAME, number)

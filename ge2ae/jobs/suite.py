@@ -56,6 +56,8 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     seeds: Count = 1
     sweep: Annotated[int, msgspec.Meta(ge=2, le=100)] | None = None
     baseline: str | None = None
+    #: Ranks each table that has it.
+    metric: Text | None = None
 
     def root(self, step: Step) -> Path:
         return Path(self.data.get(step.data, step.data)).expanduser()

@@ -7,12 +7,13 @@ from functools import cached_property
 from statistics import fmean, median
 
 from ge2ae.leaderboard.collecting import Gap, Run
-from ge2ae.leaderboard.evidence import read_evidence
+from ge2ae.leaderboard.evidence import groups_of, read_evidence
 from ge2ae.leaderboard.naming import name_variants
 from ge2ae.leaderboard.overall import Group, rank_groups
 from ge2ae.leaderboard.statistics import Summary
 from ge2ae.leaderboard.superseding import Superseded, find_superseded
 from ge2ae.leaderboard.tables import Entry, Table
+from ge2ae.leaderboard.validity import fault_of, mark_corrected
 from ge2ae.records.result import Record
 from ge2ae.tasks import Task, all_tasks
 
@@ -41,10 +42,15 @@ class Board:
         return rank_groups(self.tables)
 
 
-def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | None = None) -> Board:
-    """Tests of existing weights are left out, since nothing vouches for their training, and so are a sweep's trials."""
-    # Where two records fill one cell, the one with a digest of its own is from the later, corrected recipe.
-    trained = sorted((run for run in runs if run.record.mode == "train"), key=lambda r: bool(r.record.dataset.digest))
+def build_board(
+    runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | None = None, metric: str | None = None
+) -> Board:
+    """Tests of existing weights are left out, since nothing vouches for their training, and so are a sweep's trials.
+
+    `metric` ranks each table that has it.
+    """
+    # Where two records fill one cell, the later one is from the corrected recipe.
+    trained = sorted((run for run in runs if run.record.mode == "train"), key=_age)
     superseded = find_superseded([run for run in trained if run.record.metrics], gaps)
     gaps = [gap for gap in gaps if (gap.cell.group, gap.cell.encoder) not in superseded.names]
     digests = defaultdict(set)
@@ -87,7 +93,8 @@ def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | N
 
     tasks = all_tasks()
     for table in tables.values():
-        _score(table, tasks.get(table.task))
+        _score(table, tasks.get(table.task), metric)
+    mark_corrected(tables.values())
     _add_costs([entry for table in tables.values() for entry in table.scored], [r.record for r in unique.values()])
     name_variants(tables.values())
     rank = {kind: task.rank for kind, task in tasks.items()}
@@ -96,6 +103,10 @@ def build_board(runs: Iterable[Run], gaps: Sequence[Gap] = (), baseline: str | N
         key=lambda t: (t.superseded, rank.get(t.task, len(rank)), t.task, t.dataset, t.protocol, t.variant),
     )
     return Board(ordered, list(dict.fromkeys(name for table in ordered for name in table.entries)), baseline)
+
+
+def _age(run: Run) -> tuple[bool, bool]:
+    return bool(run.record.dataset.digest), bool(run.record.dataset.folder)
 
 
 def _seeds(run: Run) -> tuple[int | None, int | None]:
@@ -129,9 +140,12 @@ def _names(
     return {row: marked(name, *row) for row, name in names.items()}
 
 
-def _score(table: Table, task: Task | None) -> None:
+def _score(table: Table, task: Task | None, first_metric: str | None) -> None:
     records = [run.record for entry in table.scored for run in entry.runs]
     table.metrics = [name for name in records[0].metrics if all(name in r.metrics for r in records)] if records else []
+    table.metrics.sort(key=lambda name: name != first_metric)
+    images = records[0].dataset.eval_size if records else 0
+    groups = groups_of([run for entry in table.scored for run in entry.runs], images)
     for entry in table.scored:
         by_seeds = {_seeds(run): run for run in entry.runs}
         entry.runs = [by_seeds[seeds] for seeds in sorted(by_seeds, key=str)]
@@ -140,7 +154,8 @@ def _score(table: Table, task: Task | None) -> None:
             m: Summary.of([fmean([run.record.metrics[m] for run in sample]) for sample in samples])
             for m in table.metrics
         }
-        entry.evidence = read_evidence(samples, task, table.metrics, records[0].dataset.eval_size)
+        entry.evidence = read_evidence(samples, task, table.metrics, images, groups)
+    table.fault = fault_of(table)
     table.judge()
 
 

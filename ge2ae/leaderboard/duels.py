@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge2ae.leaderboard.statistics import ALPHA
 from ge2ae.leaderboard.tables import Table
 
 #: Below this, a sum of wins and losses is a tie.
@@ -34,10 +35,13 @@ class Duels(NamedTuple):
     """Of some encoders, in the rows, against all of their group."""
 
     tables: np.ndarray
-    #: Less the losses.
+    #: How many of those can decide: both have their seeds, and the better one beats the floor.
+    deciding: np.ndarray
+    #: Less the losses: in those tables, or where there are none, in the others.
     wins: np.ndarray
-    #: How much of that may be noise.
-    doubt: np.ndarray
+    #: Whether that is shown, by more than all of it that may be noise.
+    is_better: np.ndarray
+    is_worse: np.ndarray
 
 
 class _ImagePart(NamedTuple):
@@ -46,47 +50,63 @@ class _ImagePart(NamedTuple):
     table: Table
     #: (rows, encoders): from a change of the gain to one of the win.
     weights: np.ndarray
-    #: (encoders, images)
+    #: (encoders, groups)
     influences: np.ndarray
 
 
-def duels(seats: Sequence[Seats], rows: range, count: int) -> Duels:
+def duels(seats: Sequence[Seats], rows: range, count: int, alphas: np.ndarray | float = ALPHA) -> Duels:
     """A gain outside its interval is a whole win, and a smaller one counts in proportion.
 
-    So no unit or range of scores outweighs another, and a chance lead cannot cancel a real one.
+    So no unit or range of scores outweighs another, and a chance lead cannot cancel a real one. `alphas` may give
+    each row a level of its own.
     """
-    shared, wins, unknown, own, lucky_ours, lucky_theirs, together = np.zeros((7, len(rows), count))
+    shared, deciding, wins, undecided, unknown, unknown_wins = np.zeros((6, len(rows), count))
+    own, lucky_ours, lucky_theirs, together, wins_at_floor, losses_at_floor = np.zeros((6, len(rows), count))
     image_parts = []
     for table, members, places, luck in seats:
         if not (is_row := (members >= rows.start) & (members < rows.stop)).any():
             continue
-        contest, pairs = table.contest(table.metrics[0]), np.ix_(members[is_row] - rows.start, members)
+        own_rows, contest = members[is_row] - rows.start, table.contest(table.metrics[0])
+        pairs, merits = np.ix_(own_rows, members), contest.sign * contest.means[places]
+        signs = np.sign(merits[is_row, None] - merits)
+        has_one_seed, beats_floor = contest.has_one_seed[places], contest.beats_floor[places]
+        is_fair = ~(has_one_seed[is_row, None] | has_one_seed | contest.is_one_group)
+        decides = is_fair & (beats_floor[is_row, None] & (signs >= 0) | beats_floor & (signs <= 0))
         shared[pairs] += 1
+        deciding[pairs] += decides
+        undecided[pairs] += signs * ~decides
         if not contest.has_intervals:  # The same as below, and far quicker for a thousand older records.
-            merits = contest.sign * contest.means[places]
-            wins[pairs] += (signs := np.sign(merits[is_row, None] - merits))
-            unknown[pairs] += 1 + signs
+            unknown[pairs] += decides
+            unknown_wins[pairs] += signs * decides
             continue
-        gains, margins, variances = (each[:, places] for each in contest.gains(places[is_row]))
+        found = contest.gains(places[is_row], np.broadcast_to(alphas, len(rows))[own_rows])
+        gains, margins, variances = (each[:, places] for each in found)
         is_unknown = np.isnan(margins)
-        in_margins = np.where(is_unknown, np.sign(gains), gains / margins.clip(ROUNDING))
+        is_unused = is_unknown | ~decides
+        wins_at_floor[pairs] += is_fair & ~decides & (gains > margins)
+        losses_at_floor[pairs] += is_fair & ~decides & (-gains > margins)
+        in_margins = np.where(is_unused, 0, gains / margins.clip(ROUNDING))
         # How far a shift by one margin could move this win. Past two margins, it cannot.
-        reach = np.where(is_unknown, 0, (2 - abs(in_margins)).clip(0, 1))
-        weights = np.where(is_unknown, 0, reach / np.sqrt(variances).clip(ROUNDING))
+        reach = np.where(is_unused, 0, (2 - abs(in_margins)).clip(0, 1))
+        weights = np.where(is_unused, 0, reach / np.sqrt(variances).clip(ROUNDING))
         ours, theirs = weights * luck[is_row, None], weights * luck
         wins[pairs] += in_margins.clip(-1, 1)
-        unknown[pairs] += is_unknown * (1 + in_margins)  # Without an interval, it may have been a loss.
+        unknown[pairs] += is_unknown & decides  # Without an interval, it may have gone either way.
+        unknown_wins[pairs] += signs * (is_unknown & decides)
         own[pairs] += reach**2
         together[pairs] += 2 * (ours * lucky_ours[pairs] + theirs * lucky_theirs[pairs])
         lucky_ours[pairs] += ours
         lucky_theirs[pairs] += theirs
-        if contest.image_count:
-            part = _ImagePart(table, np.zeros_like(wins), np.zeros((count, contest.image_count)))
+        if contest.group_count:
+            part = _ImagePart(table, np.zeros_like(wins), np.zeros((count, contest.group_count)))
             part.weights[pairs] = weights * (contest.has_images[places[is_row], None] & contest.has_images[places])
             part.influences[members] = contest.influences[places]
             image_parts.append(part)
     together += 2 * _covariance(image_parts, rows)
-    return Duels(shared, wins, unknown + np.sqrt(own + together.clip(0)))
+    doubt = unknown + np.sqrt(own + together.clip(0))
+    # A score at the floor wins nothing, but to be shown to lie below it is still a loss.
+    is_better, is_worse = wins - losses_at_floor - doubt > ROUNDING, -wins - wins_at_floor - doubt > ROUNDING
+    return Duels(shared, deciding, np.where(deciding, wins + unknown_wins, undecided), is_better, is_worse)
 
 
 def _covariance(parts: Sequence[_ImagePart], rows: range) -> np.ndarray | float:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ge2ae.data.splits import is_cross_validation
 from ge2ae.leaderboard.classes import ClassReport, class_report
 from ge2ae.leaderboard.collecting import Run
 from ge2ae.leaderboard.contest import ImageNoise
@@ -31,15 +33,20 @@ class Evidence:
 NO_EVIDENCE = Evidence()
 
 
-def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str], images: int) -> Evidence:
-    """Outcomes count only if every run has them for all `images`, and if they give its recorded score again."""
+def read_evidence(
+    seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Sequence[str], images: int, groups: np.ndarray | None
+) -> Evidence:
+    """Outcomes count only if every run has them for all `images`, and if they give its recorded score again.
+
+    `groups` are the table's, so that gains are paired also with a run that was stored without any.
+    """
     runs = [run for sample in seeds for run in sample]
     if not all(run.has(OUTCOMES_NAME) for run in runs) or images < 2:
         return _from_records([run.record for run in runs])
     try:
         if task is None or (rescore := task.load_rescoring()) is None:
             raise UserError("No installed task knows how to score them.")
-        rescored, names = zip(*(_rescored(run, rescore, images) for run in runs), strict=True)
+        rescored, names = zip(*(_rescored(run, rescore, images, groups) for run in runs), strict=True)
     except Exception as error:  # It may be a plug-in's code, and raise anything.
         cause = str(error) if isinstance(error, UserError) else f"Scoring them raised {error!r}."
         return Evidence(fault=f"the outcomes of its images are not used. {cause}")
@@ -48,14 +55,28 @@ def read_evidence(seeds: Sequence[Sequence[Run]], task: Task | None, metrics: Se
     known = [metric for metric in metrics if all(metric in each.metrics for each in rescored)]
     unlike = [m for m in known if not all(_agrees(each.metrics[m], run.record, m) for run, each in pairs)]
     by_folder = {run.folder: each for run, each in pairs}
+    groups = np.arange(images) if groups is None else groups
+    has_folds = is_cross_validation(runs[0].record.dataset.eval_split or "")
     noise = {
-        metric: ImageNoise.of([[by_folder[run.folder].metrics[metric] for run in sample] for sample in seeds])
+        metric: ImageNoise.of(
+            [[by_folder[run.folder].metrics[metric] for run in each] for each in seeds], groups, has_folds
+        )
         for metric in known
         if metric not in unlike
     }
     fault = f"the outcomes of its images do not give the recorded {', '.join(unlike)}, so they are not used for that."
-    is_trusted = bool(metrics) and metrics[0] in noise
+    is_trusted = bool(metrics) and metrics[0] in known and metrics[0] not in unlike
     return Evidence(noise, class_report(rescored, names[0]) if is_trusted else None, fault if unlike else None)
+
+
+def groups_of(runs: Sequence[Run], images: int) -> np.ndarray | None:
+    """Return each scored image's group, by the run that found the fewest. `None` if each image is one."""
+    grouped = [run for run in runs if (run.record.dataset.groups or images) < images and run.has(OUTCOMES_NAME)]
+    for run in sorted(grouped, key=lambda run: (run.record.dataset.groups, run.record.run_key)):
+        with suppress(UserError):
+            if (outcomes := read_joined_outcomes(run.folder / OUTCOMES_NAME)).image_count == images:
+                return outcomes.groups
+    return None
 
 
 def _from_records(records: Sequence[Record]) -> Evidence:
@@ -67,11 +88,13 @@ def _from_records(records: Sequence[Record]) -> Evidence:
     return Evidence(classes=class_report(runs, stated[0].names))
 
 
-def _rescored(run: Run, rescore: Callable[[Outcomes], Rescored], images: int) -> tuple[Rescored, Sequence[str]]:
+def _rescored(
+    run: Run, rescore: Callable[[Outcomes], Rescored], images: int, groups: np.ndarray | None
+) -> tuple[Rescored, Sequence[str]]:
     outcomes = read_joined_outcomes(run.folder / OUTCOMES_NAME)
     if outcomes.image_count != images:
         raise UserError(f"{OUTCOMES_NAME} has {outcomes.image_count} images, and the table has {images}.")
-    return rescore(outcomes), outcomes.classes
+    return rescore(replace(outcomes, groups=groups)), outcomes.classes
 
 
 def _agrees(estimate: Estimate, record: Record, metric: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from ge2ae.data.splits import HELD_OUT
+from ge2ae.data.splits import HELD_OUT, is_cross_validation
 from ge2ae.leaderboard.tables import Table
 
 Facet = Callable[[Table], list[str]]
@@ -63,6 +63,8 @@ def _input_size(table: Table) -> list[str]:
 
 def _split(table: Table) -> list[str]:
     split = table.first and table.first.dataset.eval_split
+    if split and is_cross_validation(split):
+        return [split.partition(" of ")[0]]
     return [f"{'held-out' if split.startswith(HELD_OUT) else split} split"] if split else []
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge2ae.leaderboard.duels import ROUNDING, Seats, duels
+from ge2ae.leaderboard.duels import ROUNDING, Duels, Seats, duels
+from ge2ae.leaderboard.statistics import ALPHA
 from ge2ae.leaderboard.tables import Table
 
 #: Bounds the memory, however many encoders there are.
@@ -41,7 +42,7 @@ class Group:
 def rank_groups(tables: Sequence[Table]) -> list[Group]:
     """The largest first. Smoke recipes only prove that a run works, so they count only if there is nothing else."""
     current = [table for table in tables if not table.superseded]
-    contests = [table for table in current if len(table.rivals) > 1]
+    contests = [table for table in current if len(table.rivals) > 1 and table.is_ranked]
     contests = [table for table in contests if not table.protocol.startswith("smoke")] or contests
     members = {entry.name: {entry.name} for table in current for entry in table.rivals}
     for table in contests:
@@ -58,25 +59,42 @@ def rank_groups(tables: Sequence[Table]) -> list[Group]:
 def _ranked(names: list[str], tables: list[Table]) -> Group:
     count, index = len(names), {name: number for number, name in enumerate(names)}
     seats = [Seats.of(table, index) for table in tables]
-    met, ahead, shown = np.zeros((3, count, count), bool)
+    met, ahead, shown, above, below = np.zeros((5, count, count), bool)
     form = np.zeros(count)
     for start in range(0, count, ENCODERS_AT_ONCE):
         rows = range(start, min(start + ENCODERS_AT_ONCE, count))
-        shared, wins, doubt = duels(seats, rows, count)
-        met[rows], ahead[rows], shown[rows] = shared > 0, wins > ROUNDING, wins - doubt > ROUNDING
-        form[rows] = wins.sum(1) / shared.sum(1).clip(1)
+        found = duels(seats, rows, count)
+        met[rows], ahead[rows], shown[rows] = found.tables > 0, found.wins > ROUNDING, found.is_better
+        above[rows], below[rows] = _by_holm(seats, rows, found)
+        form[rows] = found.wins.sum(1) / np.where(found.deciding, found.deciding, found.tables).sum(1).clip(1)
     if not met.all():  # Two that share no table are ordered through others, if those agree.
         chained = _through_others(ahead)
         ahead |= ~met & chained & ~chained.T
     losses = ahead.sum(0)
     ranks = 1 + np.searchsorted(np.sort(losses), losses)
-    lows, highs = np.minimum(1 + shown.sum(0), ranks), np.maximum(count - shown.sum(1), ranks)
+    is_leader = shown.sum(1) == count - 1  # All of its tests have passed, so their number needs no correction.
+    lows = np.minimum(1 + (below | is_leader & shown.T).sum(1), ranks)
+    highs = np.maximum(np.where(is_leader, 1, count - above.sum(1)), ranks)
     counts = np.bincount(np.concatenate([np.zeros(0, int), *(each.members for each in seats)]), minlength=count)
     order = np.lexsort((-form, ranks)).tolist()
     standings = [Standing(names[n], int(ranks[n]), int(lows[n]), int(highs[n]), int(counts[n])) for n in order]
     first, *others = order
     kinds = (met[first] & ~ahead[first], met[first] & ahead[first] & ~shown[first], ~met[first])
     return Group(standings, tables, *([names[other] for other in others if kind[other]] for kind in kinds))
+
+
+def _by_holm(seats: Sequence[Seats], rows: range, uncorrected: Duels) -> tuple[np.ndarray, np.ndarray]:
+    """Mark those that each encoder is shown to be above, and below, so that all of its comparisons hold together."""
+    above, below = np.zeros((2, *uncorrected.tables.shape), bool)
+    rivals = (uncorrected.deciding > 0).sum(1) - (uncorrected.deciding[range(len(rows)), rows] > 0)
+    while (uncorrected.is_better & ~above | uncorrected.is_worse & ~below).any():
+        rejected = (above | below).sum(1)
+        found = duels(seats, rows, above.shape[1], ALPHA / (rivals - rejected).clip(1))
+        above |= found.is_better & uncorrected.is_better
+        below |= found.is_worse & uncorrected.is_worse
+        if (above | below).sum() == rejected.sum():
+            break
+    return above, below
 
 
 def _through_others(ahead: np.ndarray) -> np.ndarray:

@@ -32,10 +32,10 @@ def check_can_publish(out: Path) -> None:
         check_may_overwrite(out / f"leaderboard.{suffix}")
 
 
-def write_leaderboards(out: Path, baseline: str | None) -> Board | None:
+def write_leaderboards(out: Path, baseline: str | None, metric: str | None = None) -> Board | None:
     """Under a lock, so that of two writers the one who has seen more runs writes last."""
     with lock(out / ".publishing", wait=True):
-        board = build_board(*collect([out]), baseline)
+        board = build_board(*collect([out]), baseline, metric)
         if baseline and board.tables and baseline not in board.encoders:
             log(f"Several encoders are named {baseline!r}. For gains, choose one by `ge2ae leaderboard --baseline`.")
         for suffix in PUBLISHED if board.tables else ():

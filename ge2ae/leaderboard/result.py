@@ -22,7 +22,7 @@ class Leaderboard:
     Attributes:
         rows: As in `leaderboard.json`, one for each encoder, task, data set and metric. A table's best comes first.
         overall: Each encoder's `rank` across the tables, from `rank_low` to `rank_high`. The best comes first.
-        verdict: One sentence on who has the best scores, and whether the lead is more than noise.
+        verdict: Who has the best scores, and whether the lead is more than noise.
     """
 
     rows: list[dict[str, Any]]

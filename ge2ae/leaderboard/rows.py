@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from ge2ae.leaderboard.board import Board, Entry, Table
-from ge2ae.leaderboard.cautions import Cautions
+from ge2ae.leaderboard.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.contest import Covers, Interval
 from ge2ae.leaderboard.naming import title
 
-ONE_SEED = "it has one seed, so its interval leaves seed noise out."
+ONE_SEED = "it has one seed, so its interval leaves seed noise out, and it wins nothing."
 
 
 def score_rows(board: Board) -> Iterator[dict[str, Any]]:
     cautions = Cautions(board)
     for table in board.tables:
         baseline, name = table.entries.get(board.baseline or ""), title(table)
+        shared, groups = data_cautions(table), table.group_count
         for entry in table.scored:
-            facts, notes = _facts(table, entry), cautions.of(table, entry)
+            facts, notes = _facts(table, entry), [*shared, *cautions.of(table, entry)]
             later = {"table": name, "superseded": table.superseded or entry.superseded}
             later |= {"images_per_second": entry.images_per_second, "licence": entry.licence}
             for metric, score in entry.scores.items():
@@ -32,6 +33,7 @@ def score_rows(board: Board) -> Iterator[dict[str, Any]]:
                     **{"notes": " ".join([*notes, *[ONE_SEED] * (covers == Covers.ONE_SEED)])},
                     **{"unit": info.unit, "higher_is_better": info.higher_is_better},
                     **{"low": low, "high": high, "interval": covers, "gain_interval": gain_covers, **later},
+                    **{"scored_images": entry.first.dataset.eval_size, "groups": groups, "floor": table.floor(metric)},
                 }
 
 

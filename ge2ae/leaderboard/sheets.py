@@ -11,10 +11,11 @@ from ge2ae.leaderboard.contest import Covers, Interval
 from ge2ae.leaderboard.naming import title as title
 from ge2ae.leaderboard.overall import Group, Standing
 from ge2ae.leaderboard.tables import Entry, Table
+from ge2ae.tasks import BALANCED_METRIC
 
 LEGEND = (
     "Scores are percentages, unless a column names its unit: the mean ± the standard deviation over seeds. "
-    "Brackets hold the 95% interval, which covers the test images and the seeds unless it is marked. "
+    "Brackets hold the 95% interval, which covers the groups of test images and the seeds unless it is marked. "
     "Bold marks a lead over every other encoder that is outside that noise. "
     "Cost is the measured device time of one run."
 )
@@ -24,7 +25,10 @@ RANK_LEGEND = (
 #: The sign of an interval that leaves some noise out, and what it means.
 MARKS = {
     Covers.SEEDS: ("†", "it is Welch's, over the seeds alone, since the outcome of each image is not at hand."),
-    Covers.ONE_SEED: ("‡", "it covers the test images and leaves seed noise out, since there is one seed."),
+    Covers.ONE_SEED: (
+        "‡",
+        "it covers the test images and leaves seed noise out, since there is one seed. Such a score wins nothing.",
+    ),
 }
 NOTHING = "–"
 #: The title, by which a file is known as ours and may be written again.
@@ -121,7 +125,7 @@ def _overview(name: str, group: Group, tables: Sequence[Table], unranked: Iterab
     is_ranked = bool(group.tables)
     header, metrics = ["encoder", *["rank"] * is_ranked], [next(iter(table.metrics), "") for table in tables]
     for table, metric in zip(tables, metrics, strict=True):
-        is_usual = table.first is None or table.label(metric) == next(iter(table.first.metrics))
+        is_usual = table.first is None or table.label(metric) == next(iter(table.first.metrics)) != BALANCED_METRIC
         header.append(title(table) + ("" if is_usual else f", {table.label(metric)}"))
     ranks = {each.encoder: rank_cell(each) for each in group.standings} | dict.fromkeys(unranked, Cell(NOTHING))
     lines = []
@@ -129,7 +133,8 @@ def _overview(name: str, group: Group, tables: Sequence[Table], unranked: Iterab
         scores = (score_cell(t, encoder, m, with_spread=False) for t, m in zip(tables, metrics, strict=True))
         lines.append([Cell(encoder), *[rank] * is_ranked, *scores])
     caption = "Each task's first metric, unless another is named." + f" {RANK_LEGEND}" * is_ranked
-    return Sheet(name, caption, header, lines, mark_notes(lines), column_tables=[*[None] * (1 + is_ranked), *tables])
+    notes = [*mark_notes(lines), *(f"{title(table)}: {note}" for table in tables for note in data_cautions(table))]
+    return Sheet(name, caption, header, lines, notes, column_tables=[*[None] * (1 + is_ranked), *tables])
 
 
 def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) -> Sheet:
@@ -156,6 +161,10 @@ def _table_sheet(table: Table, baseline_name: str | None, cautions: Cautions) ->
         devices = ", ".join(sorted({entry.device for entry in scored}))
         data = scored[0].first.dataset
         caption += f", {data.eval_size} images scored ({data.eval_split}), on {devices}"
+        if (groups := table.group_count) and groups < data.eval_size:
+            caption += f". They form {groups} groups"
+        if table.metrics and (floor := table.floor(table.metrics[0])) is not None:
+            caption += f". The floor, which always giving the commonest answer scores, is {floor:.1f}"
     return Sheet(title(table), caption + ".", header, lines, mark_notes(lines) + notes, table)
 
 

@@ -34,6 +34,11 @@ class Entry:
     def first(self) -> Record:
         return self.runs[0].record
 
+    @property
+    def has_one_seed(self) -> bool:
+        """Whether its task is random, and has run once."""
+        return len(self.runs) == 1 and self.first.transfer_seed is not None
+
     def merit(self, metric: str) -> Summary:
         """Its score, turned so that higher is better."""
         return oriented(self.scores[metric], self.first.info(metric).higher_is_better)
@@ -67,8 +72,11 @@ class Table:
     dataset_digest: str | None = None
     #: What tells it from the other tables of its task and data set.
     variant: list[str] = field(default_factory=list)
-    #: Its data set has since changed.
+    #: Its data set has since changed, or the board has a corrected version of it.
     superseded: bool = False
+    is_corrected: bool = False
+    #: Why its scores say nothing of new images.
+    fault: str | None = None
     _contests: dict[str, Contest] = field(default_factory=dict, init=False, repr=False, compare=False)
     _places: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -96,6 +104,27 @@ class Table:
     @property
     def is_synthetic(self) -> bool:
         return bool(self.first and self.first.dataset.synthetic)
+
+    @property
+    def is_ranked(self) -> bool:
+        return not (self.superseded or self.fault)
+
+    @property
+    def is_leaky(self) -> bool:
+        """Whether the user's own split has one item on both sides."""
+        return any(entry.first.dataset.leaked_images for entry in self.scored)
+
+    @property
+    def group_count(self) -> int | None:
+        """Of the scored images. `None` if every record is without groups."""
+        return min(filter(None, (entry.first.dataset.groups for entry in self.scored)), default=None)
+
+    def floor(self, metric: str) -> float | None:
+        """What always giving the commonest answer scores."""
+        return self.contest(metric).floor
+
+    def beats_floor(self, entry: Entry) -> bool:
+        return bool(self.contest(self.metrics[0]).beats_floor[self.place(entry)])
 
     def info(self, metric: str) -> MetricInfo:
         return first.info(metric) if (first := self.first) else MetricInfo()
@@ -141,7 +170,7 @@ class Table:
 
         self.entries = {entry.name: entry for entry in sorted(self.entries.values(), key=standing)}
         self._contests, self._places = {}, {}
-        rivals = list(map(self.place, self.rivals))
+        rivals = [] if self.fault else list(map(self.place, self.rivals))
         leaders = {metric: self.contest(metric).leader(rivals) for metric in self.metrics}
         for place, entry in enumerate(self.scored):
             entry.leads = {metric for metric, leader in leaders.items() if leader == place}

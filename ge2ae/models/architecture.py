@@ -15,8 +15,10 @@ PICKLE_SUFFIX = ".pkl"
 #: What dense heads get from every encoder.
 STRIDES = (4, 8, 16, 32)
 
-#: An encoder's native input size is its own, up to this.
-LARGEST_NATIVE_SIZE = 224
+#: The input size of an encoder that states none.
+USUAL_SIZE = 224
+#: DINOv2's positions are for its last, short stage of training. Its authors evaluate at 224 pixels.
+DINOV2_SIZE = 518
 
 #: Marks a field that is left out of files and fingerprints while it has its default, so that older ones stay the same.
 OPTIONAL = {"optional": True}
@@ -72,6 +74,8 @@ class ViTArchitecture:
     class_token: bool = field(default=True, metadata=OPTIONAL)
     #: The MLP is gated, as in DINOv2's ViT-g. `mlp_ratio` then counts the gates and the values together.
     swiglu: bool = field(default=False, metadata=OPTIONAL)
+    #: The side at which its publisher runs it, or that the user asks for, where `image_size` does not tell that.
+    input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, self.depth, self.heads, self.patch_size, self.registers + 1)
@@ -138,6 +142,7 @@ class GFNetArchitecture:
     image_size: Grid
     #: LayerScale's first value, or `None` for no LayerScale.
     layer_scale: float | None = None
+    input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         if not 0 < len(self.widths) == len(self.depths) <= MOST_STAGES:
@@ -197,6 +202,7 @@ class TimmArchitecture:
     map_widths: tuple[int, ...]
     #: Its positions or windows were made for `image_size`, and not for the size that goes with its name.
     is_resized: bool = field(default=False, metadata=OPTIONAL)
+    input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, *self.map_strides, *self.map_widths)
@@ -229,6 +235,7 @@ class TransformersArchitecture:
     resizing: str = "native"
     map_strides: tuple[int, ...] = ()
     map_widths: tuple[int, ...] = ()
+    input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, self.prefix_tokens + 1, *self.map_strides, *self.map_widths)
@@ -258,6 +265,7 @@ class ModuleArchitecture:
     operations: str
     #: Whether `train()` and `eval()` change its tensors, as with LoRA layers that merge themselves.
     merges_weights: bool = False
+    input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         check_sizes(self, self.width, *self.map_strides, *self.map_widths)
@@ -279,15 +287,31 @@ def stated_fields(architecture: Architecture) -> list[Field[Any]]:
 
 def check_sizes(architecture: Architecture, *sizes: int) -> None:
     if len(architecture.image_size) != 2 or not all(
-        type(size) is int and 0 < size <= LARGEST_DIMENSION for size in (*sizes, *architecture.image_size)
+        type(size) is int and 0 < size <= LARGEST_DIMENSION
+        for size in (*sizes, *architecture.image_size, architecture.input_size or 1)
     ):
         raise UserError(f"Every size must be a whole number from 1 to {LARGEST_DIMENSION} in {architecture}.")
 
 
 def native_size(architecture: Architecture) -> int:
-    if isinstance(architecture, ModuleArchitecture):  # No other size is known to work.
-        return min(architecture.image_size)
-    return min(*architecture.image_size, LARGEST_NATIVE_SIZE)
+    """Return the side at which the encoder is meant to run."""
+    side = min(architecture.image_size)
+    is_measured = isinstance(architecture, ModuleArchitecture) or is_fixed(architecture)
+    return architecture.input_size or (side if is_measured else evaluated_size(side))
+
+
+def native_grid(architecture: Architecture) -> Grid:
+    side = native_size(architecture)
+    return architecture.image_size if side == min(architecture.image_size) else (side, side)
+
+
+def evaluated_size(stated: int) -> int:
+    return USUAL_SIZE if stated == DINOV2_SIZE else stated
+
+
+def is_fixed(architecture: Architecture) -> bool:
+    """Tell whether it takes only its own `image_size`."""
+    return getattr(architecture, "resizing", None) == "fixed"
 
 
 def as_grid(size: int | Grid) -> Grid:

@@ -57,6 +57,7 @@ class AttentiveHead(FittedHead, ClsHead):
         min_steps: int = 300,
         batch_size: int = 128,
         weight_decay: float = 0.05,
+        balanced: bool = False,
     ) -> None:
         """`batch_size` is over all devices. A small training set gets more epochs, to reach `min_steps`."""
         super().__init__()
@@ -66,6 +67,7 @@ class AttentiveHead(FittedHead, ClsHead):
         if weight_decay != 0:
             check_positive("weight_decay", weight_decay)
         self.num_classes, self.candidates, self.num_queries = num_classes, checked_grid("rates", rates), num_queries
+        self.balanced = balanced
         self.epochs, self.min_steps, self.batch_size, self.weight_decay = epochs, min_steps, batch_size, weight_decay
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchvision.transforms.v2 import functional as F
 
 from ge2ae.data.images import ImageInput, ImageTypes, as_image_list, read_image
+from ge2ae.data.resizing import USUAL_RESIZE, checked_resize, resized
 from ge2ae.models.architecture import Architecture, Normalization, native_size
 
 
@@ -41,12 +42,16 @@ class Encoder(nn.Module, ABC):
     def forward(self, images: Tensor, **options: str) -> Tensor:
         return self.embedding(self.forward_features(images), **options)
 
-    def preprocess(self, images: ImageInput | Iterable[ImageInput], size: int | None = None) -> Tensor:
+    def preprocess(
+        self, images: ImageInput | Iterable[ImageInput], size: int | None = None, resize: str = USUAL_RESIZE
+    ) -> Tensor:
         """A path or Pillow image as the quick `knn` and `linear` tasks see it, (3, H, W). A list gives a batch."""
-        side = size or native_size(self.architecture)
+        side, mode = size or native_size(self.architecture), checked_resize(resize)
         if isinstance(images, ImageTypes):
-            return normalised_crop(read_image(images), side, self.normalization)
-        crops = [normalised_crop(read_image(image), side, self.normalization) for image in as_image_list(images)]
+            return normalised_square(read_image(images), side, self.normalization, mode)
+        crops = [
+            normalised_square(read_image(image), side, self.normalization, mode) for image in as_image_list(images)
+        ]
         return torch.stack(crops) if crops else torch.empty(0, 3, side, side)
 
     @abstractmethod
@@ -54,8 +59,8 @@ class Encoder(nn.Module, ABC):
         """The power of the layer-wise decay for a parameter: 0 at the top."""
 
 
-def normalised_crop(image: Image.Image, side: int, normalization: Normalization) -> Tensor:
-    """The shorter edge is resized to `side`, and the centre is cut out."""
-    cropped = F.center_crop(F.resize(image, [side], F.InterpolationMode.BICUBIC), [side])
+def normalised_square(image: Image.Image, side: int, normalization: Normalization, mode: str = USUAL_RESIZE) -> Tensor:
+    fill = [round(255 * value) for value in normalization.mean]
+    square = F.center_crop(resized(image, side, mode, fill), [side])
     mean, std = (255 * torch.tensor(values)[:, None, None] for values in (normalization.mean, normalization.std))
-    return (F.pil_to_tensor(cropped) - mean) / std
+    return (F.pil_to_tensor(square) - mean) / std

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ge2ae.models.architecture import STRIDES, Architecture, Grid, ModuleArchitecture
+from ge2ae.models.architecture import STRIDES, Architecture, Grid, ModuleArchitecture, is_fixed
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.pyramid import FeaturePyramid, cropped
 from ge2ae.models.vit import ViT
@@ -51,9 +51,24 @@ class LastMap(nn.Module):
         """Images are stretched to whole patches. Padded, their masks would not line up with the map."""
         stride = encoder.architecture.map_strides[-1]
         size = [math.ceil(side / stride) * stride for side in images.shape[2:]]
-        if size != list(images.shape[2:]) and getattr(encoder.architecture, "resizing", None) != "fixed":
+        if size != list(images.shape[2:]) and not is_fixed(encoder.architecture):
             images = F.interpolate(images, size, mode="bilinear")
-        return (encoder.last_map(images),)
+        return (self.read(encoder, images),)
+
+    def read(self, encoder: Encoder, images: Tensor) -> Tensor:
+        return encoder.last_map(images)
+
+
+class LateMaps(LastMap):
+    """The last map of each stage from stride 16 on, stacked on the finest of their grids. A plain ViT has one."""
+
+    def read(self, encoder: Encoder, images: Tensor) -> Tensor:
+        last_at = {stride: index for index, stride in enumerate(encoder.architecture.map_strides) if stride >= 16}
+        if len(last_at) < 2:
+            return encoder.last_map(images)
+        maps = encoder.forward_maps(images)
+        grid = maps[last_at[min(last_at)]].shape[2:]
+        return torch.cat([F.interpolate(maps[index], grid, mode="bilinear") for index in last_at.values()], dim=1)
 
 
 class MeanThenNorm(nn.Module):
@@ -145,11 +160,10 @@ def blocks_at(fractions: Sequence[float], depth: int) -> list[int]:
 
 def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
     """The width and stride of an encoder whose maps are all alike, or `None` for a hierarchical one."""
-    is_fixed = getattr(architecture, "resizing", None) == "fixed"
     kinds = set(zip(architecture.map_widths, architecture.map_strides, strict=True))
     if isinstance(architecture, ModuleArchitecture) and not kinds:
         raise UserError(f"py:{architecture.function} gives a vector, and a dense task needs a map or a list of maps.")
-    if is_fixed or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
+    if is_fixed(architecture) or not (len(kinds) == 1 or set(STRIDES) <= set(architecture.map_strides)):
         raise UserError(
             f"{getattr(architecture, 'name', None) or architecture} cannot feed a dense head, which needs any "
             f"input size and maps at one stride or at {STRIDES}. Use it for classification only."
@@ -159,7 +173,7 @@ def plain_maps(architecture: Architecture) -> tuple[int, int] | None:
 
 def check_can_give(output: str, architecture: Architecture) -> None:
     is_module = isinstance(architecture, ModuleArchitecture)
-    if not architecture.map_strides and (output == "map" or (output == "tokens" and is_module)):
+    if not architecture.map_strides and (output in ("map", "late_maps") or (output == "tokens" and is_module)):
         name = f"py:{architecture.function}" if isinstance(architecture, ModuleArchitecture) else architecture.name  # type: ignore[union-attr]
         raise UserError(f"{name} gives no feature map, and this task needs one. Use knn, linear or few-shot.")
 

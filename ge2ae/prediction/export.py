@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ge2ae.data.options import CROP
 from ge2ae.encoders import exporters
 from ge2ae.encoders.exporters import to_onnx
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
@@ -61,11 +62,12 @@ def _export_run(folder: Path, record: Record, kind: str, path: Path) -> str:
         raise UserError(f"In our own format the whole model is {folder} itself, for ge2ae.load_model. Copy the folder.")
     run, behaviour = load_run(folder), find_task(record.task).load_behaviour()
     model, crop_ratio = getattr(run.model, "module", run.model).cpu(), run.config.get("eval_crop_ratio")
+    resize = run.config.get("resize", CROP)
     if kind != "onnx":
         encoder = _at_size(behaviour.with_classifier(model, run.classes), record.image_size)
-        return exporters.export(encoder, kind, path, crop_ratio or 1)
+        return exporters.export(encoder, kind, path, crop_ratio or 1, resize)
     graph, size = behaviour.graph(model, run.config), (record.image_size, record.image_size)
-    facts = {"classes": list(run.classes), **({"crop_ratio": crop_ratio} if crop_ratio else {})}
+    facts = {"classes": list(run.classes), **({"crop_ratio": crop_ratio, "resize": resize} if crop_ratio else {})}
     write = partial(to_onnx.write_graph, graph.module, graph.outputs, size, model.backbone.encoder.normalization, facts)
     log(f"The graph takes normalised images of {size[0]}×{size[1]}. Decoding and normalising them is left out.")
     return exporters.write_whole(write, path)
@@ -81,11 +83,13 @@ def _at_size(encoder: StoredEncoder, side: int) -> StoredEncoder:
     """A ViT gets the very positions that the run used, since each library resamples them in its own way."""
     if not isinstance(vit := encoder.architecture, ViTArchitecture):
         return (
-            encoder if vit.family == "gfnet" else replace(encoder, architecture=replace(vit, image_size=(side, side)))
+            encoder
+            if vit.family == "gfnet"
+            else replace(encoder, architecture=replace(vit, image_size=(side, side), input_size=None))
         )
     if side % vit.patch_size:
         raise UserError(f"This run pads its images of {side} pixels to whole patches, which only --format onnx keeps.")
-    resized, model = replace(vit, image_size=(side, side)), encoder.build()
+    resized, model = replace(vit, image_size=(side, side), input_size=None), encoder.build()
     assert isinstance(model, ViT)
     positions = model.positions(resized.grid).detach()
     return replace(encoder, architecture=resized, tensors={**encoder.tensors, "pos_embed": positions})

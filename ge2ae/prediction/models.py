@@ -18,6 +18,7 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 
 from ge2ae.data.images import USUAL_DECODING, Decoding, ImageInput, read_rgb
+from ge2ae.data.reading import read_without_groups
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.keys import take
 from ge2ae.encoders.stored import check_tensors
@@ -86,7 +87,8 @@ def _from_config(folder: Path) -> tuple[Config, BaseModel, Sequence[str]]:
     model = _build(config, OpenInputs()).to(get_device())
     if fit_dataloader := config.val_cfg.get("fit_dataloader"):
         with DefaultScope.overwrite_default_scope(config.default_scope):
-            loader = Runner.build_dataloader({"num_workers": default_workers(), **fit_dataloader})
+            dataset = {**fit_dataloader.dataset, "read": read_without_groups}
+            loader = Runner.build_dataloader({"num_workers": default_workers(), **fit_dataloader, "dataset": dataset})
         fit_head(model, compute_features(model, loader))
         return config, model, loader.dataset.metainfo["classes"]
     if (path := last_checkpoint(folder)) is None:

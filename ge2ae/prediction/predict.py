@@ -8,6 +8,7 @@ import numpy as np
 
 from ge2ae.data.images import read_rgb
 from ge2ae.data.listing import MARK_OF_PREDICTIONS, list_images
+from ge2ae.data.resizing import checked_resize
 from ge2ae.prediction.decoding import decoding_for, options_of_run
 from ge2ae.prediction.embedding import embed
 from ge2ae.prediction.models import load_run
@@ -32,14 +33,18 @@ def predict(
     present = sorted(out.iterdir()) if out.is_dir() else []
     check_may_replace(present, out / MARKER, "", writer="predict", cure="Give a new --out.")
     record = read_record(Path(model, RECORD_NAME)) if Path(model, RECORD_NAME).is_file() else None
-    decoding = decoding_for(list(images.values()), {**(options_of_run(record) if record else {}), **(options or {})})
+    given = {**(options_of_run(record) if record else {}), **(options or {})}
+    resize = given.pop("resize", None)
+    decoding = decoding_for(list(images.values()), given)
     if record is None or find_task(record.task).makes_encoder:
-        embeddings = embed(model, list(images.values()), decoding)
+        embeddings = embed(model, list(images.values()), decoding, checked_resize(resize))
         write_text(out / MARKER, "")
         with atomic_path(out / "embeddings.npy") as partial, partial.open("wb") as file:
             np.save(file, embeddings)
         return _written(out / "embeddings.json", encoder=model, images=list(images.values()))
 
+    if resize:
+        raise UserError(f"{model} predicts as it was scored. Leave out the data option resize.")
     run, results = load_run(Path(model), decoding), []
     write_text(out / MARKER, "")
     behaviour, progress = find_task(record.task).load_behaviour(), Progress("images", len(images))

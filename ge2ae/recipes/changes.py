@@ -7,22 +7,22 @@ from typing import Any
 
 from mmengine import Config
 
-from ge2ae.recipes import shots
 from ge2ae.recipes.configs import load_config
-from ge2ae.recipes.protocol import protocol_of
+from ge2ae.recipes.protocol import DIVISION, protocol_of
 from ge2ae.recipes.shipped import shipped_configs
 from ge2ae.recipes.sweep import with_sweep
+from ge2ae.recipes.task_options import SHOTS
 from ge2ae.tasks import Task
 
 
 def recipe_changes(protocol: dict[str, Any], task: Task) -> list[str]:
     """Against the nearest shipped recipe of that task and name. Data options, `shots` among them, are left out."""
-    own = {key: value for key, value in protocol.items() if not key.startswith("data_options.")}
+    own = {key: value for key, value in protocol.items() if not key.startswith(("data_options.", DIVISION))}
     grid = own.get("swept_rates") or own.get("model.head.l2")
     nearest: list[str] | None = None
     for recipe in _namesakes(task, own.get("protocol_name")):
         shipped = protocol_of((with_sweep(recipe, len(grid)) if isinstance(grid, list) else recipe).to_dict())
-        changes = [f"{key}={value}" for key, value in own.items() if value != shipped.get(key) and key != shots.KEY]
+        changes = [f"{key}={value}" for key, value in own.items() if value != shipped.get(key) and key != SHOTS]
         changes += [f"no {key}" for key in shipped if key not in own and not _is_replaced(key, own)]
         if not changes:
             return []

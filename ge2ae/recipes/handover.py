@@ -5,6 +5,7 @@ from mmengine import Config
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.recipes.plan import Plan
+from ge2ae.recipes.protocol import DIVISION
 from ge2ae.records.job_files import StoredPlan
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import UserError
@@ -23,7 +24,7 @@ def take_over(config: Config, stored: StoredPlan, earlier: Plan | None = None) -
     inputs = earlier.inputs if earlier else OpenInputs()
     task, settings = find_task(config.task), stored.settings
     dataset = inputs.read(task.labels, config.data_root, config.data_options)
-    if dataset.digest != stored.data_digest:
+    if (dataset.digest, dataset.division) != (stored.data_digest, stored.protocol.get(DIVISION)):
         raise UserError(f"{dataset.root} has changed since this job was planned. Run the benchmark again.")
     encoder = inputs.encoder if config.encoder == inputs.source else config.encoder and open_encoder(config.encoder)
     if encoder and stored.awaits_encoder:

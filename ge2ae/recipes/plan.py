@@ -19,15 +19,16 @@ from ge2ae.encoders.names import absolute_source, split_name
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
-from ge2ae.models.architecture import is_pickle
-from ge2ae.recipes import placeholders, shots
+from ge2ae.models.architecture import is_pickle, native_size
+from ge2ae.recipes import placeholders
 from ge2ae.recipes.adjustments import LEVELS, adjustments_for
 from ge2ae.recipes.changes import recipe_changes
 from ge2ae.recipes.configs import unresolved
 from ge2ae.recipes.ignored_label import ignored_label_keys
-from ge2ae.recipes.protocol import ADJUSTED, INPUTS, OPERATIONAL_ENDINGS, OPERATIONAL_SECTIONS, protocol_of
-from ge2ae.recipes.values import run_values
-from ge2ae.tasks import Task, find_task
+from ge2ae.recipes.protocol import ADJUSTED, DIVISION, INPUTS, OPERATIONAL_ENDINGS, OPERATIONAL_SECTIONS, protocol_of
+from ge2ae.recipes.task_options import SHOTS, assign_task_options, small_class_notes, usual_folds
+from ge2ae.recipes.values import run_values, weighs_classes
+from ge2ae.tasks import BALANCED_METRIC, Task, find_task
 from ge2ae.utils.errors import UserError, some_of
 from ge2ae.utils.storage import fingerprint
 
@@ -61,9 +62,10 @@ class Plan:
 
     @property
     def protocol_name(self) -> str:
+        # A sweep's grid is a list, and a recipe's own is a tuple.
         swept = "swept_rates" in self.config or isinstance(self.config.model.get("head", {}).get("l2"), list)
         name = self.config.get("protocol_name", "custom") + (", tuned" if swept else "")
-        if count := self.protocol.get(shots.KEY):
+        if count := self.protocol.get(SHOTS):
             name += f", {count} shot{'s' if count > 1 else ''}"
         return f"{name} (changed: {some_of(self.changes, 4)})" if self.changes else name
 
@@ -78,12 +80,33 @@ class Plan:
     @cached_property
     def notes(self) -> list[str]:
         """About the data, as this recipe uses it."""
-        count = self.protocol.get(shots.KEY)
-        return [*self.audit.notes, *(shots.small_class_notes(self.dataset, count) if count else ())]
+        notes = list(self.audit.notes)
+        if count := self.protocol.get(SHOTS):
+            notes += small_class_notes(self.dataset, count)
+        if weighs_classes(self.config, self.dataset):
+            notes.append(f"The classes are unbalanced, so each weighs the same, and {BALANCED_METRIC} ranks.")
+        return notes
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The one that ranks comes first."""
+        first = BALANCED_METRIC if weighs_classes(self.config, self.dataset) else None
+        return sorted(self.task.metrics, key=lambda name: name != first)
 
     @property
     def cautions(self) -> list[str]:
         """About this encoder on this data."""
+        return [*self._size_cautions(), *self._pretraining_cautions()]
+
+    def _size_cautions(self) -> list[str]:
+        if not (
+            self.encoder and self.task.labels == "classes" and self.encoder.provenance.method.startswith("imported")
+        ):
+            return []
+        own = native_size(self.encoder.architecture)
+        return [f"it ran at {self.image_size} px, and is published at {own} px."] * (own != self.image_size)
+
+    def _pretraining_cautions(self) -> list[str]:
         scored, origin = self.dataset.eval, self.encoder and self.encoder.provenance
         if not (origin and origin.data == dataset_name(self.dataset.root) and scored and is_held_out(scored)):
             return []
@@ -158,6 +181,7 @@ class Plan:
         network = {**model, "backbone": backbone, "head": None}
         origin = [self.settings["seed"] if has_weights else None, self.settings.get(START_DIGEST)]
         shared = [self.settings["encoder"], self.dataset.digest, network, *origin]
+        shared += filter(None, [self.dataset.division])
         train, evaluation = (
             fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
             for loader in (self.config.val_cfg.fit_dataloader, self.config.val_dataloader)
@@ -179,7 +203,7 @@ def plan_run(
 ) -> Plan:
     """`encoder` and `dataset`, if given, are those that the recipe names, already read."""
     task, config = find_task(recipe.task), unresolved(copy.deepcopy(recipe.to_dict()))
-    shots.move_shots([config])
+    assign_task_options([config])
     protocol = protocol_of(config)
     inputs = {key: config.pop(key, None) for key in INPUTS}
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
@@ -191,7 +215,11 @@ def plan_run(
     if source is not None:
         encoder = encoder or open_encoder(source)
         _check_use_of_encoder(config, source, encoder)
-    dataset = dataset or read_dataset(task.labels, inputs["data_root"], options)
+    dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, usual_folds(config))
+    if dataset.division:
+        protocol[DIVISION] = dataset.division
+    if dataset.is_cross_validated:
+        options = {**options, "folds": dataset.options.folds}
 
     located = {
         "encoder": source and absolute_source(source),

@@ -18,8 +18,10 @@ OPERATIONAL_ENDINGS = (
     *("_dataloader.batch_size", ".num_workers", ".persistent_workers", ".pin_memory", ".prefetch_factor"),
     *(".checkpointing", ".fused", ".val_interval", ".val_begin"),
 )
-#: A sweep is known by the grid that it starts from, and a limit on duplicates changes no score.
-ALSO_LEFT_OUT = ("model.head.widen_by", "data_options.max_duplicates")
+#: A sweep is known by the grid that it starts from, a limit on duplicates changes no score, and `DIVISION` has folds.
+ALSO_LEFT_OUT = ("model.head.widen_by", "data_options.max_duplicates", "data_options.folds")
+#: Where we made the scored split, the protocol says under this key which image went where.
+DIVISION = "division"
 #: Where a resolved config lists the keys that were added for its encoder. See `adjustments.py`.
 ADJUSTED = "adjusted_keys"
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from mmengine import Config
 
-from ge2ae.data.options import DataOptions
+from ge2ae.data.dataset import Dataset
+from ge2ae.data.reading import times_held_out
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.grid_search import best_candidate
@@ -22,14 +23,15 @@ def with_sweep(recipe: Config, size: int) -> Config:
         swept.swept_rates = _grid(centre, RATE_STEP, size)
         swept.optim_wrapper.optimizer.lr = "$rate"
     elif "l2" in swept.model.get("head", {}):  # One run fits them all, to features that it computes once.
-        swept.model.head.l2 = _grid(swept.model.head.l2, PENALTY_STEP, size)
+        own = swept.model.head.l2
+        swept.model.head.l2 = _grid(own[len(own) // 2] if isinstance(own, tuple | list) else own, PENALTY_STEP, size)
         swept.model.head.widen_by = PENALTY_STEP
     return swept
 
 
-def trial(recipe: Config, rate: float) -> Config:
+def trial(recipe: Config, rate: float, dataset: Dataset) -> Config:
     """A run that is itself scored on held-out images has its trials hold out others."""
-    tried, held = copy.deepcopy(recipe), DataOptions.parse(recipe.data_options).hold_out
+    tried, held = copy.deepcopy(recipe), times_held_out(dataset)
     tried.update(
         tuning=trial_of(rate),
         data_options={**tried.data_options, "hold_out": str(held + 1) if held else "true"},

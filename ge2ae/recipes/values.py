@@ -1,10 +1,20 @@
 """What a recipe's placeholders stand for, paths aside. `docs/recipes.md` lists them."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from ge2ae.data.balance import class_weights, is_unbalanced
 from ge2ae.data.dataset import Dataset
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, Normalization, ViTArchitecture, native_size
+from ge2ae.models.architecture import (
+    USUAL_SIZE,
+    Architecture,
+    Normalization,
+    ViTArchitecture,
+    as_grid,
+    is_fixed,
+    native_size,
+)
 from ge2ae.models.readouts import check_can_give, pyramid_widths
 from ge2ae.models.sizes import SIZE_CLASSES, size_class
 from ge2ae.recipes.placeholders import find
@@ -26,6 +36,13 @@ def run_values(
         "topk": (1, 5) if len(dataset.classes) > 5 else (1,),
         **encoder_values(recipe, encoder, corrected),
     }
+    if "resize" in recipe:
+        values["resize"] = recipe["resize"]
+    if "balance_classes" in recipe:
+        balanced = weighs_classes(recipe, dataset)
+        values |= {"balanced": balanced, "class_weights": class_weights(dataset) if balanced else None}
+    if encoder and task.has_one_input_size:
+        _check_size(encoder.architecture, values["image_size"])
     backbone = recipe["model"].get("backbone") or {}
     if encoder and backbone.get("type") == "Ge2AEBackbone":
         check_can_give(backbone.get("output", "pyramid"), encoder.architecture)
@@ -38,6 +55,19 @@ def run_values(
     return values
 
 
+def weighs_classes(recipe: Mapping[str, Any], dataset: Dataset) -> bool:
+    return bool(recipe.get("balance_classes")) and is_unbalanced(dataset)
+
+
+def _check_size(architecture: Architecture, size: int) -> None:
+    if is_fixed(architecture) and as_grid(size) != architecture.image_size:
+        height, width = architecture.image_size
+        raise UserError(
+            f"{getattr(architecture, 'name', 'The encoder')} takes only images of {height}×{width}, and this run has "
+            f"{size}×{size}. Give it no other size, and add --cfg-options image_size=native to a recipe that sets one."
+        )
+
+
 def _vit_values(vit: ViTArchitecture) -> dict[str, int]:
     """For a pre-training method that builds a ViT of its own, in the size that the config's section `vit` names."""
     sizes = {"width": vit.width, "depth": vit.depth, "heads": vit.heads, "mlp_width": int(vit.mlp_ratio * vit.width)}
@@ -47,7 +77,7 @@ def _vit_values(vit: ViTArchitecture) -> dict[str, int]:
 def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None, corrected: bool = True) -> dict[str, Any]:
     size = recipe["image_size"]
     if size == "native":
-        size = native_size(encoder.architecture) if encoder else LARGEST_NATIVE_SIZE
+        size = native_size(encoder.architecture) if encoder else USUAL_SIZE
     if type(size) is not int or size < 1:
         raise UserError(f"image_size is {size!r}. Give a number of pixels, or 'native'.")
     normalization = encoder.normalization if encoder else Normalization()

@@ -69,6 +69,13 @@ class DatasetEntry:
     options: dict[str, str] = field(default_factory=dict)
     #: A fingerprint of its path and options. It tells a data set that has changed from another of the same name.
     origin: str | None = None
+    #: Of the scored images: how many groups they form, and how many show an item that is also trained on.
+    groups: Count | None = None
+    leaked_images: Count | None = None
+    #: What goes beside every score on this data.
+    cautions: list[str] = field(default_factory=list)
+    #: A fingerprint of its path alone. Tables on one folder may be corrections of each other.
+    folder: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ge2ae.engine.checkpoint_files import read_checkpoint
 from ge2ae.engine.ranks import on_main
+from ge2ae.recipes.earlier import earlier_plans, on_data_of
 from ge2ae.recipes.plan import Plan
 from ge2ae.records.result import CONFIG_NAME
 from ge2ae.utils.console import log
@@ -16,15 +17,20 @@ INPUTS = ("encoder", "encoder_name", "data_root", "data_options")
 
 def details_to_store(plan: Plan) -> dict[str, Any]:
     keys = {"run_key": plan.run_key, "data_digest": plan.dataset.digest, "corrected": plan.is_corrected}
+    keys["division"] = plan.dataset.division
     return {**keys, **_what_weights_assume(plan), **{key: plan.config[key] for key in INPUTS}}
 
 
 def as_trained(plan: Plan, checkpoint: Path) -> Plan:
     """A model is scored and continued with the recipe that it began with, even one that has been corrected since."""
     details = on_main(lambda: _details(checkpoint))
-    if "run_key" not in details or details.get("corrected") or plan.uncorrected is None:
+    if "run_key" not in details or details["run_key"] == plan.run_key:
         return plan
-    if (earlier := plan.uncorrected()).run_key != plan.run_key:
+    earlier = next((each for each in earlier_plans(plan) if each.run_key == details["run_key"]), None)
+    if earlier is None:  # Another config scores it. The images that it was trained on must still not be scored.
+        earlier = on_data_of(plan, details.get("data_digest"))
+        earlier = earlier.uncorrected() if earlier.uncorrected and not details.get("corrected") else earlier
+    if earlier.run_key != plan.run_key:
         log(f"{checkpoint} is from before a correction of its recipe, and keeps the recipe that it began with.")
     return earlier
 
@@ -50,6 +56,12 @@ def _what_weights_assume(plan: Plan) -> dict[str, str]:
 
 def check_fit(plan: Plan, checkpoint: Path) -> None:
     details, cures = _details(checkpoint), {"classes": "data_root", "kind_of_encoder": "encoder"}
+    is_same_data = details.get("data_digest") == plan.dataset.digest
+    if is_same_data and details.get("division") not in (None, plan.dataset.division):
+        raise UserError(
+            f"{checkpoint} was trained with other images held out, so it may have seen those that would be scored. "
+            f"Give the data options that it was trained with: {details['data_options'] or 'none'}."
+        )
     for key, value in _what_weights_assume(plan).items():
         if details.get(key, value) != value:
             raise UserError(

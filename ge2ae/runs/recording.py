@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from mmengine.dist import all_reduce
 
+from ge2ae.data.group_notes import leaked_images
 from ge2ae.data.options import dataset_name
 from ge2ae.data.synthetic import is_synthetic
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.engine.cross_validation import Placement
 from ge2ae.engine.devices import device_name
 from ge2ae.engine.probe_loop import FrozenLoop
 from ge2ae.engine.runner import Ge2AERunner
@@ -104,6 +106,10 @@ def make_record(
             background=dataset.decoding.background,
             options={key: _as_typed(value) for key, value in (plan.config.get("data_options") or {}).items()},
             origin=plan.data_origin,
+            groups=int(Placement.of(runner.val_dataloader, plan.inputs).groups.max()) + 1 if scores else None,
+            leaked_images=leaked_images(dataset) if dataset.eval else None,
+            cautions=plan.audit.cautions,
+            folder=fingerprint(str(dataset.root)),
         ),
         protocol_name=plan.protocol_name,
         protocol_fingerprint=fingerprint(plan.protocol),
@@ -111,7 +117,7 @@ def make_record(
         image_size=plan.image_size,
         pretrain_seed=encoder.provenance.seed,
         transfer_seed=plan.transfer_seed if trains or probe else None,
-        metrics=(metrics := _metrics(task, scores)),
+        metrics=(metrics := _metrics(task, plan.metric_names, scores)),
         metric_info={name: MetricInfo(task.metric(name).unit, task.metric(name).higher_is_better) for name in metrics},
         trained_steps=runner.iter // runner.accumulation if trains else 0,
         wall_seconds=round(runner.seconds + (probe.seconds_saved if probe else 0), 1),
@@ -143,8 +149,8 @@ def _as_typed(option: object) -> str:
     return ",".join(map(str, option)) if isinstance(option, list | tuple) else str(option)
 
 
-def _metrics(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:
-    keys = {name: task.metric(name).key for name in task.metrics}
+def _metrics(task: Task, names: Sequence[str], scores: Mapping[str, Any]) -> dict[str, float]:
+    keys = {name: task.metric(name).key for name in names}
     metrics = {name: task.in_unit(name, float(scores[key])) for name, key in keys.items() if key in scores}
     if scores and not metrics:
         log(f"Warning: the task records {some_of(keys.values())}, and the evaluator gives {some_of(scores, 20)}.")

@@ -4,6 +4,7 @@ import copy
 import uuid
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ge2ae.encoders.file import FILE_NAME as ENCODER_NAME
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.checkpoint_files import newest_whole_checkpoint
+from ge2ae.engine.cross_validation import Placement
 from ge2ae.engine.encoder_watch import WatchHook
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.launch_config import for_this_launch
@@ -29,9 +31,10 @@ from ge2ae.engine.throughput import Throughput
 from ge2ae.engine.watching import OutcomesHook, SamplesHook
 from ge2ae.recipes.adjustments import antialias_rule
 from ge2ae.recipes.configs import write_config
+from ge2ae.recipes.earlier import earlier_plans
 from ge2ae.recipes.keys import check_keys, refused_keys_named
 from ge2ae.recipes.plan import START_DIGEST, Plan
-from ge2ae.records.outcomes import write_outcomes
+from ge2ae.records.outcomes import Outcomes, write_outcomes
 from ge2ae.records.result import CONFIG_NAME, OUTCOMES_NAME, Record, write_record
 from ge2ae.runs import checkpoints
 from ge2ae.runs.folder import TEST_SETTINGS, RunFolder
@@ -88,11 +91,13 @@ def _as_begun(plan: Plan, folder: RunFolder) -> Plan:
     start = on_main(lambda: folder.setting(START_DIGEST))
     if start and plan.config.get("load_from") and START_DIGEST not in plan.settings:
         plan = replace(plan, settings=plan.settings | {START_DIGEST: start})
-    if plan.uncorrected and on_main(lambda: folder.holds_work() and not folder.holds(plan.settings)):
-        earlier = plan.uncorrected()
-        if on_main(lambda: folder.holds(earlier.settings)):
-            log(f"{folder.path} is from before a correction of its recipe, and keeps the recipe that it began with.")
-            return earlier
+    if on_main(lambda: folder.holds_work() and not folder.holds(plan.settings)):
+        for earlier in earlier_plans(plan):
+            if on_main(partial(folder.holds, earlier.settings)):
+                log(
+                    f"{folder.path} is from before a correction of its recipe, and keeps the recipe that it began with."
+                )
+                return earlier
     return plan
 
 
@@ -120,7 +125,9 @@ def _finish(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -
             write_model(model, plan, path)
         if per_image:
             with optional(OUTCOMES_NAME):
-                write_outcomes(per_image, path / OUTCOMES_NAME, plan.dataset.classes)
+                groups, folds, _ = Placement.of(runner.val_dataloader, plan.inputs)
+                joined = replace(Outcomes.of(per_image, plan.dataset.classes), groups=groups, folds=folds)
+                write_outcomes(joined, path / OUTCOMES_NAME)
         write_visualizations(plan, runner, samples.predictions, path)
         write_record(record, path)  # Last, since it marks the run as finished.
 
@@ -191,6 +198,8 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: st
     log(f"{plan.task.kind} on {dataset_name(dataset.root)} at {plan.image_size} px: {dataset.summary}.")
     for note in plan.notes:
         log(note)
+    for caution in plan.audit.cautions:
+        log(f"Caution: {caution}")
     for caution in plan.cautions:
         log(f"About the encoder: {caution}")
     if plan.adjustments:

@@ -23,7 +23,7 @@ from ge2ae.encoders.names import HF, absolute_source
 from ge2ae.encoders.sources import open_encoder
 from ge2ae.engine.devices import choose_precision, default_workers
 from ge2ae.models.architecture import native_size
-from ge2ae.records.result import FILE_NAME, read_record
+from ge2ae.records.result import FILE_NAME, Record, read_record
 from ge2ae.speed.timing import FORMAT_VERSION, Action, hardware, time_in_turns
 from ge2ae.utils.errors import UserError
 
@@ -54,7 +54,11 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
             found[name] = json.loads(_run("-P", str(Path(__file__).with_name("plain_script.py")), arguments))
 
         def ours() -> None:
-            found["ge2ae"] = _benchmark(source, root, precision, Path(tempfile.mkdtemp(dir=scratch)))
+            knn, linear = _benchmark(source, root, precision, Path(tempfile.mkdtemp(dir=scratch)))
+            found["ge2ae"] = {"precision": knn.hardware.precision}
+            found["ge2ae"] |= {record.task: record.metrics["top1"] for record in (knn, linear)}
+            if linear.tuning:  # Ours has the first turn. With its penalty, the script's score can be compared.
+                common["penalty"] = linear.tuning.chosen
 
         scripts = list(SCRIPTS) if choose_precision("auto") == "bf16" else ["script_fp32"]
         actions: dict[str, Action] = {"ge2ae": ours, **{name: partial(script, name) for name in scripts}}
@@ -89,12 +93,12 @@ def as_text(report: dict[str, Any]) -> str:
     )
 
 
-def _benchmark(source: str, root: Path, precision: str, out: Path) -> dict[str, object]:
-    """The scores, and the precision of the features. Positions are resampled as transformers does it."""
+def _benchmark(source: str, root: Path, precision: str, out: Path) -> list[Record]:
+    """Return the record of each kind. Positions are resampled as transformers does it."""
     flags = [f"--encoder={source}", "--encoder-option=antialias=false", f"--precision={precision}", f"--out={out}"]
     _run("-m", "ge2ae", "benchmark", *flags, *(f"--task={kind}:{root}" for kind in KINDS))
-    records = list(map(read_record, sorted(out.glob(f"runs/*/{FILE_NAME}"))))
-    return {"precision": records[0].hardware.precision, **{each.task: each.metrics["top1"] for each in records}}
+    records = map(read_record, out.glob(f"runs/*/{FILE_NAME}"))
+    return sorted(records, key=lambda record: KINDS.index(record.task))
 
 
 def _run(*arguments: str) -> str:

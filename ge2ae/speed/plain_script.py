@@ -18,14 +18,22 @@ from transformers import AutoModel
 
 @torch.inference_mode()
 def main(
-    name: str, root: str, dtype: str, size: int, mean: list[float], std: list[float], pooling: str, workers: int
+    name: str,
+    root: str,
+    dtype: str,
+    size: int,
+    mean: list[float],
+    std: list[float],
+    pooling: str,
+    workers: int,
+    penalty: float = 1.0,
 ) -> dict[str, float]:
     device, number_type = "cuda" if torch.cuda.is_available() else "cpu", getattr(torch, dtype)
     model = AutoModel.from_pretrained(name, dtype=number_type).to(device).eval()
     if model.config.model_type == "vit_mae":
         model.config.mask_ratio = 0.0
-    resize = transforms.Resize(size, transforms.InterpolationMode.BICUBIC)
-    steps = [resize, transforms.CenterCrop(size), transforms.ToTensor(), transforms.Normalize(mean, std)]
+    resize = transforms.Resize((size, size), transforms.InterpolationMode.BICUBIC)
+    steps = [resize, transforms.ToTensor(), transforms.Normalize(mean, std)]
 
     def pool(tokens: torch.Tensor) -> torch.Tensor:
         patches = tokens[:, 1 + getattr(model.config, "num_register_tokens", 0) :]
@@ -40,7 +48,7 @@ def main(
     neighbours = min(20, len(train[1]))
     classifiers = {
         "knn": KNeighborsClassifier(neighbours, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07)),
-        "linear": make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)),
+        "linear": make_pipeline(StandardScaler(), LogisticRegression(C=1 / penalty, max_iter=500)),
     }
     return {kind: 100 * classifier.fit(*train).score(*val) for kind, classifier in classifiers.items()}
 

@@ -35,7 +35,11 @@ CLASSIFICATION_METRICS = {
     "top1": "accuracy/top1",
     "top5": "accuracy/top5",
     "mean_class_accuracy": "accuracy/mean_class",
+    "macro_f1": "accuracy/macro_f1",
+    "auroc": "accuracy/auroc",
 }
+#: Ranks in place of the first metric, where a recipe weighs the classes of unbalanced data alike.
+BALANCED_METRIC = "mean_class_accuracy"
 PLAIN_BEHAVIOUR = "ge2ae.tasks.behaviours.base:Behaviour"
 
 

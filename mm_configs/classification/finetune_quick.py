@@ -4,13 +4,16 @@ _base_ = "finetune_vit-base_100e_in1k.py"
 protocol_name = "quick"
 image_size = "native"
 eval_crop_ratio = 1
-model = dict(train_cfg=None)
+resize = "squash"
+balance_classes = True
+model = dict(train_cfg=None, head=dict(loss=dict(type="Ge2AEBalancedLoss", class_weights="$class_weights")))
 
 effective_batch_size = 64
 train_dataloader = dict(
     dataset=dict(
         pipeline=[
             dict(type="Ge2AELoadImage"),
+            dict(type="Ge2AEResize", mode="$resize", fill="$bgr_mean"),  # Or the crops would miss a wide image's ends.
             dict(
                 type="RandomResizedCrop",
                 scale="$image_size",
@@ -19,6 +22,16 @@ train_dataloader = dict(
                 interpolation="bicubic",
             ),
             dict(type="RandomFlip", prob=0.5),
+            dict(type="PackInputs"),
+        ]
+    )
+)
+val_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type="Ge2AELoadImage"),
+            dict(type="Ge2AEResize", scale="$size_before_crop", mode="$resize", fill="$bgr_mean"),
+            dict(type="CenterCrop", crop_size="$image_size"),
             dict(type="PackInputs"),
         ]
     )

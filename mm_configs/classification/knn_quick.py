@@ -1,5 +1,4 @@
-_base_ = "knn_224px.py"
+_base_ = "../_base_/quick-probe.py"
 
-protocol_name = "quick"
-image_size = "native"
-eval_crop_ratio = 1
+task = "knn"
+model = dict(head=dict(type="Ge2AEKNNHead", k=20, temperature=0.07))

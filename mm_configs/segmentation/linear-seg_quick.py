@@ -2,4 +2,5 @@
 _base_ = "linear-seg_224px.py"
 
 protocol_name = "quick"
-model = dict(decode_head=dict(max_patches=2**18))
+# A CNN's last map is coarser than a ViT's, so its map at stride 16 is read too.
+model = dict(backbone=dict(output="late_maps"), decode_head=dict(max_patches=2**18))

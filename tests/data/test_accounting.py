@@ -278,8 +278,8 @@ def test_an_area_of_zero_drops_nothing(tmp_path):
     ("folders", "labels", "scored"),
     [
         (["all/train"] * 4 + ["all/test"] * 2, "ababab", "test"),
-        (["old/test/x"] * 6, "ababab", "20% held out of labels with seed 0"),
-        (["train", "bus"] * 3, ["train", "bus"] * 3, "20% held out of labels with seed 0"),
+        (["old/test/x"] * 6, "ababab", "20% held out of labels"),
+        (["train", "bus"] * 3, ["train", "bus"] * 3, "20% held out of labels"),
     ],
 )
 def test_one_table_takes_its_splits_from_folders_only_where_they_are_splits(folders, labels, scored, tmp_path):

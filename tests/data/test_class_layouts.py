@@ -9,7 +9,7 @@ from scipy.io import savemat
 from ge2ae.data.options import check_dataset_names, options_for
 from ge2ae.data.reading import read_dataset
 from ge2ae.utils.errors import UserError
-from tests.support import save_image
+from tests.support import save_distinct, save_image
 
 
 def make(root, *names):
@@ -46,7 +46,7 @@ def test_val_is_preferred_and_another_split_can_be_named(tmp_path):
 
 
 def test_without_splits_a_fifth_of_each_class_is_held_out_and_train_may_be_a_class(tmp_path):
-    make(tmp_path, *(f"bus/{i}.png" for i in range(10)), *(f"train/{i}.png" for i in range(20)))
+    save_distinct(tmp_path, *(f"bus/{i}.png" for i in range(10)), *(f"train/{i}.png" for i in range(20)))
     dataset, again = read_dataset("classes", tmp_path), read_dataset("classes", tmp_path)
     assert dataset.classes == ("bus", "train")
     assert Counter(sample["gt_label"] for sample in dataset.eval.samples) == {0: 2, 1: 4}

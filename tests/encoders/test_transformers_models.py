@@ -217,7 +217,8 @@ def test_what_cannot_be_built_here_is_refused_with_the_cause(tmp_path, monkeypat
 def test_fine_tuning_writes_an_encoder_file_of_the_same_family(shapes, tmp_path):
     saved("SiglipModel", tmp_path / "hf")
     flags = ["--encoder", f"hf:{tmp_path / 'hf'}", "--data-root", shapes["classes"], "--work-dir", tmp_path / "run"]
-    assert ge2ae("train", "classification/finetune_smoke.py", *flags) == 0
+    side = open_encoder(f"hf:{tmp_path / 'hf'}").architecture.image_size[0]  # At another, positions are resampled.
+    assert ge2ae("train", "classification/finetune_smoke.py", *flags, "--cfg-options", f"image_size={side}") == 0
     before, after = open_encoder(f"hf:{tmp_path / 'hf'}"), open_encoder(tmp_path / "run")
     assert after.architecture == before.architecture
     assert not torch.equal(after.tensors["model.head.probe"], before.tensors["model.head.probe"])

@@ -10,7 +10,7 @@ from ge2ae.engine.accuracy import Accuracy
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
 @pytest.mark.parametrize("seed", range(5))
-def test_it_agrees_with_mmpretrain_and_scikit_learn_and_keeps_two_numbers_for_an_image(seed):
+def test_it_agrees_with_mmpretrain_and_scikit_learn(seed):
     """As from kNN, most scores are zero. The last class has no image."""
     torch.manual_seed(seed)
     labels = torch.randint(11, (200,)) ** 2 // 10
@@ -20,6 +20,14 @@ def test_it_agrees_with_mmpretrain_and_scikit_learn_and_keeps_two_numbers_for_an
     ours, stock = Accuracy((1, 5)), StockAccuracy((1, 5))
     for metric in (ours, stock):
         metric.process(None, samples)
-    assert all(type(label) is type(place) is int for label, place in ours.results)
-    by_class = {"accuracy/mean_class": pytest.approx(100 * balanced_accuracy_score(labels, scores.argmax(1)))}
-    assert ours.evaluate(200) == stock.evaluate(200) | by_class
+    by_class = pytest.approx(100 * balanced_accuracy_score(labels, scores.argmax(1)))
+    found = ours.evaluate(200)
+    assert found.items() >= stock.evaluate(200).items()
+    assert found["accuracy/mean_class"] == by_class
+
+
+def test_with_many_classes_it_keeps_four_numbers_for_an_image_and_has_no_auroc():
+    metric = Accuracy()
+    metric.process(None, [{"pred_score": torch.rand(51), "gt_label": torch.tensor([label])} for label in range(51)])
+    assert {tuple(map(type, result)) for result in metric.results} == {(int, int, int, int, type(None))}
+    assert "accuracy/auroc" not in metric.evaluate(51)

@@ -45,5 +45,7 @@ def test_the_demo_ends_with_the_gain_over_the_twin_in_each_task(tmp_path, monkey
     rows = json.loads((tmp_path / "leaderboard.json").read_text())["rows"]
     assert {(row["encoder"], row["task"]) for row in rows} == {(e, t) for e in ("ge2ae", "untrained") for t in TASKS}
     knn = next(row for row in rows if (row["encoder"], row["task"]) == ("ge2ae", "knn"))
-    assert re.search(rf"\n  knn +top1 +{re.escape(format(knn['gain'], '+.1f'))} \[", printed.out)
+    assert re.search(rf"\n  knn +{knn['metric']} +{re.escape(format(knn['gain'], '+.1f'))} \[", printed.out)
+    assert not any(row["leads"] for row in rows if row["task"] in ("mask-rcnn", "upernet"))
+    assert re.search(r"mask-rcnn .* undecided .*`ge2ae demo --seeds 3`", printed.out)
     assert all((tmp_path / f"leaderboard.{suffix}").stat().st_size for suffix in ("md", "html"))

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from ge2ae.data.reading import read_dataset
+from ge2ae.data.splits import drawn_indices
 from ge2ae.utils.cores import usable_cores
 from tests.support import ge2ae, python, record
 
@@ -28,7 +30,7 @@ def build():
 
 @pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.thorough
-def test_four_tasks_and_their_seeds_embed_each_image_once(devices, shapes, tmp_path, monkeypatch):
+def test_four_tasks_and_their_seeds_embed_each_view_of_an_image_once(devices, shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (tmp_path / "counting.py").write_text(COUNTING)
     tasks = [f"--task={kind}:{shapes['classes']}" for kind in ("knn", "few-shot", "linear", "attentive")]
@@ -39,7 +41,11 @@ def test_four_tasks_and_their_seeds_embed_each_image_once(devices, shapes, tmp_p
     assert ge2ae("benchmark", "--encoder", encoder, *tasks, "--out", out, *flags, *options) == 0
     passes = [line.split() for line in (tmp_path / "passes").read_text().splitlines()]
     assert len({process for process, _ in passes}) == devices
-    assert sum(int(images) for _, images in passes) == 16 + 9 + (devices - 1)  # Ranks even out by a repeat.
+    labels = [sample["gt_label"] for sample in read_dataset("classes", shapes["classes"]).train.samples]
+    first, second = (set(drawn_indices(labels, 2, seed)) for seed in (0, 1))
+    whole, cropped = [16, 9], [len(first), len(second - first), 9]  # Few-shot has a crop of its own.
+    expected = sum(count + count % devices for count in whole + cropped)  # Ranks even out by a repeat.
+    assert sum(int(images) for _, images in passes) == expected
     records = list(map(record, out.glob("runs/*")))
     assert Counter(each["task"] for each in records) == {"knn": 1, "linear": 1, "few-shot": 2, "attentive": 2}
     for job in out.glob("jobs/*"):

@@ -75,7 +75,11 @@ def test_tables_on_the_same_images_are_no_further_evidence(tmp_path):
 
     def high(where):
         return ranks(
-            [with_outcomes(tmp_path, right_on(is_right[name]), name, **{where: v}) for name in "ab" for v in "wxyz"]
+            [
+                with_outcomes(tmp_path, right_on(is_right[name]), name, transfer_seed=None, **{where: v})
+                for name in "ab"
+                for v in "wxyz"
+            ]
         )["a"][2]
 
     assert (high("protocol_fingerprint"), high("data")) == (2, 1)
@@ -85,14 +89,17 @@ def test_neither_are_tables_on_more_or_fewer_of_the_same_images(tmp_path):
     images = np.arange(1000)
     is_right = {"a": images >= 45, "b": (images < 45) | (images >= 105)}
     parts = [(name, is_right[name][:count], f"p{count}") for name in "ab" for count in (1000, 900, 800, 700)]
-    runs = [with_outcomes(tmp_path, right_on(each), name, protocol_fingerprint=p) for name, each, p in parts]
+    runs = [
+        with_outcomes(tmp_path, right_on(each), name, transfer_seed=None, protocol_fingerprint=p)
+        for name, each, p in parts
+    ]
     assert ranks(runs)["a"] == (1, 1, 2)
 
 
 def test_the_verdict_claims_no_lead_over_one_that_is_ahead():
     grid = {"x": (20, 81, 92, 73, 74), "y": (80, 41, 42, 93, 24), "z": (70, 81, 32, 43, 94)}
     runs = [run for data, scores in grid.items() for run in table(data, **dict(zip("abcde", scores, strict=True)))]
-    assert verdict(build_board(runs)).endswith("but it is not ahead of c on the tables that they share.")
+    assert "but it is not ahead of c on the tables that they share." in verdict(build_board(runs))
 
 
 def test_a_small_lead_does_not_read_as_zero(tmp_path):
@@ -122,7 +129,9 @@ def test_any_board_has_ranks_within_their_intervals_in_any_block_size(seed, monk
     for number in range(5):
         for name in generator.choice(list("abcdefg"), generator.integers(1, 6), replace=False).tolist():
             outcomes = right_on(generator.random(60) < generator.uniform(0.2, 0.9))
-            run = with_outcomes(tmp_path, outcomes, name, protocol_fingerprint=f"p{number}")
+            run = with_outcomes(
+                tmp_path, outcomes, name, transfer_seed=None if number else 0, protocol_fingerprint=f"p{number}"
+            )
             runs.append(run if generator.random() < 0.8 else replace(run, folder=tmp_path))
     found = ranks(runs)
     assert all(1 <= low <= rank <= high <= len(found) for rank, low, high in found.values())

@@ -10,7 +10,7 @@ import transformers
 from torchvision.transforms.functional import normalize, to_tensor
 
 from tests import references
-from tests.support import ge2ae, noise, python, record, save_image
+from tests.support import ge2ae, noise, probed, python, record, save_image
 
 pytestmark = pytest.mark.long
 
@@ -105,3 +105,13 @@ def test_the_memory_of_knn_does_not_grow_with_images_times_classes(tmp_path):
         )
     print(peaks)
     assert peaks[1] - peaks[0] < 0.1  # One score for each image and class would be 0.4 GB.
+
+
+def test_a_resnet_gains_from_its_map_at_stride_16(pack, hub, tmp_path):
+    source, options = f"timm:{hub('timm/resnet18.a1_in1k').removeprefix('timm/')}", {"ignore_index": 11}
+    late, last = (
+        probed("linear-seg", source, pack("camvid"), tmp_path, options, **changes)["miou"]["mean"]
+        for changes in ({}, {"model.backbone.output": "map"})
+    )
+    print(f"mIoU of ResNet-18: {late:.1f} with both maps, and {last:.1f} with the last alone")
+    assert late > last + 5

@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from ge2ae.data.masks import IGNORED, count_values
+from ge2ae.data.mask_values import survey_masks
+from ge2ae.data.masks import IGNORED
 from ge2ae.data.reading import read_dataset
 from tests.processes import wait_until
 from tests.support import ge2ae, record, tool
@@ -91,7 +92,8 @@ def test_a_segmenter_is_far_above_the_majority_class_on_camvid(task, arch, pack,
     options = ["--cfg-options", "image_size=128", "train_cfg.max_iters=200", "optim_wrapper.optimizer.lr=2e-3"]
     assert ge2ae("train", f"segmentation/{task}_quick.py", *inputs, "--work-dir", tmp_path, *options) == 0
     camvid = read_dataset("masks", pack("camvid"), {"ignore_index": 11})
-    pixels = [n for value, n in count_values(camvid.eval.samples).items() if camvid.mask_classes[value] != IGNORED]
+    counts = survey_masks(camvid.eval.samples).pixels
+    pixels = [n for value, n in counts.items() if camvid.mask_classes[value] != IGNORED]
     majority_miou = 100 * max(pixels) / sum(pixels) / len(pixels)
     print(f"The majority class alone scores an mIoU of {majority_miou:.2f}.")
     assert record(tmp_path)["metrics"]["miou"] > 5 * majority_miou

@@ -10,6 +10,7 @@ import pytest
 from ge2ae.records.result import write_record
 from tests.long.figures import keep
 from tests.results import result, stored
+from tests.scenes import write_clips
 from tests.simulations import Objects, classified, with_outcomes
 from tests.support import python, save_image
 
@@ -120,3 +121,33 @@ def test_twenty_encoders_on_ten_tables_of_imagenets_size_and_one_of_cocos_take_u
     keep("leaderboard-time", row if seeds == 1 else "The same, with 3 seeds", {"Seconds": f"{max(seconds):.0f}"})
     assert max(seconds) < 60
     assert all(row["interval"].startswith("images") for row in json.loads(done.stdout)["rows"])
+
+
+#: Reads a data set without a scored split, as a benchmark does. The files are hashed beforehand.
+GROUPS = """
+import json, re, sys, time
+from pathlib import Path
+from ge2ae.data.reading import read_dataset
+
+read_dataset("none", sys.argv[1]).digest
+started = time.process_time()
+dataset = read_dataset("classes", sys.argv[1], folds=5)
+seconds = time.process_time() - started
+peak = int(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+print(json.dumps([seconds, peak / 1e3, dataset.train.groups.count]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_finding_groups_grows_about_linearly(tmp_path):
+    """Two classes of clips under random names, which only likeness can find."""
+    figures = []
+    for count in (10_000, 100_000):
+        write_clips(root := tmp_path / str(count), "{label}/{random}.jpg", range(count // 5), 5)
+        (first, memory, groups), (later, *_) = (json.loads(python("-c", GROUPS, root).stdout) for _ in range(2))
+        cells = {"First start": f"{first:.1f} s", "Later starts": f"{later:.1f} s", "Peak memory": f"{memory:.0f} MB"}
+        keep("groups-time", f"{count:,} images in {count // 5:,} clips", cells | {"Groups found": f"{groups:,}"})
+        assert groups == pytest.approx(count / 5, rel=0.2)
+        assert later < first / 2
+        figures.append((first, memory))
+    assert (np.divide(*figures[::-1]) < 14).all()

@@ -282,7 +282,7 @@ def test_edited_data_runs_anew_in_a_table_of_its_own_and_the_record_accounts_for
     (folder,) = out.glob("runs/*")
     stored = record(folder)
     assert (stored["dataset"]["unused_files"], stored["dataset"]["duplicate_images"]) == (1, 1)
-    assert "val/loose.bmp" in stored["dataset"]["notes"][0]
+    assert "val/loose.bmp" in " ".join(stored["dataset"]["notes"])
 
     del stored["dataset"]["digest"]  # As a release without digests left it.
     (folder / "result.json").write_text(json.dumps(stored))

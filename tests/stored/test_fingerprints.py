@@ -1,9 +1,11 @@
 """A changed fingerprint takes stored results out of their tables, and a changed run key has finished runs done again.
 
 `fingerprints.json` has the released values, and `fingerprints_added.json` those of new and of corrected recipes.
+`fingerprints_whole_image.json` has those of the quick recipes since they see the whole image, and of what runs them.
 """
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,8 @@ RECIPES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.py"
 SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml"))
 RELEASED = json.loads((HERE / "fingerprints.json").read_text())
 ADDED = json.loads((HERE / "fingerprints_added.json").read_text())
-#: The only recipes that may differ from a release, and why.
+WHOLE_IMAGE = json.loads((HERE / "fingerprints_whole_image.json").read_text())
+#: Beside those, the only recipes that may differ from a release, and why.
 CORRECTED = {
     "classification/gfnet/finetune_384px_30e_in1k.py": "its authors resize to 438 before they crop",
     **dict.fromkeys(
@@ -87,15 +90,20 @@ def current(name, data):
 
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
-    pinned = RELEASED | ADDED
+    pinned = RELEASED | ADDED | WHOLE_IMAGE
     assert current(name, data) == {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
 
 
 def test_a_swept_recipe_keeps_its_protocol(data):
     recipe = with_sweep(load_config("classification/finetune_quick.py"), 3)
     recipe.tuning = {"rate": 2e-3}
-    assert keys(recipe, data) == RELEASED["finetune_quick.py with --sweep 3"]
+    assert keys(recipe, data) == WHOLE_IMAGE["finetune_quick.py with --sweep 3"]
 
 
 def test_only_a_corrected_recipe_has_new_values():
     assert RELEASED.keys() & ADDED.keys() == CORRECTED.keys()
+
+
+def test_published_protocols_stay_as_they_are():
+    assert [name for name in WHOLE_IMAGE if re.search(r"few-shot|published|paper|224px|table|_vit-", name)] == []
+    assert WHOLE_IMAGE["pinned/linear.py"] == RELEASED["classification/linear_quick.py"]

@@ -115,3 +115,49 @@ def test_resuming_runs_nothing_that_a_checkpoint_holds(tmp_path):
     torch.save(checkpoint, folder / "epoch_1.pth")
     assert command(*resume) == 0
     assert not (tmp_path / "ran").exists()
+
+
+def write_class_folders(root):
+    """As BMP too. There is no scored split."""
+    for index in range(30):
+        pixels = (np.arange(16 * 16 * 3) * (index + 1) % 251).astype(np.uint8)
+        (root / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.reshape(16, 16, 3)).save(root / "ab"[index % 2] / f"{index}.bmp")
+    return root
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_held_out_single_images_resumes_and_is_scored_on_those(tmp_path):
+    stored, root = V1.with_name("held_out_v1"), write_class_folders(tmp_path / "images")
+    folder = shutil.copytree(stored, tmp_path / "run", ignore=shutil.ignore_patterns("result.json", "outcomes.npz"))
+    config = shutil.copy(stored / "config.txt", tmp_path / "config.py")
+    inputs = ["--encoder", V1 / "encoder.safetensors", "--data-root", root]
+    assert command("train", config, *inputs, "--resume", "--work-dir", folder) == 0
+    assert command("test", "classification/finetune_quick.py", folder, *inputs) == 0
+    for found in (record(folder), record(folder / "test")):
+        assert found["dataset"]["digest"] == record(stored)["dataset"]["digest"]
+    assert record(folder)["run_key"] == record(stored)["run_key"]
+    unbroken = open_encoder(stored / "trained.safetensors").all_tensors()
+    torch.testing.assert_close(open_encoder(folder).all_tensors(), unbroken, atol=1e-4, rtol=0)
+
+
+def test_a_record_that_held_out_single_images_keeps_its_table_and_gets_a_caution(capsys):
+    assert command("leaderboard", V1.with_name("held_out_v1"), "--format", "json") == 0
+    row = json.loads(capsys.readouterr().out)["rows"][0]
+    assert (row["mean"], row["scored_images"], row["groups"], row["floor"]) == (50, 6, None, 50)
+    assert "held out without regard to groups" in row["notes"]
+
+
+def test_a_stored_model_still_crops_a_wide_image(tmp_path):
+    square = Image.open(write_images(tmp_path / "images") / "1.bmp")
+    wide = Image.new("RGB", (48, 16), "white")
+    wide.paste(square, (16, 0))
+    first, second = ge2ae.load_model(V1.with_name("probe_v1"))([square, wide])
+    assert first == second
+
+
+def test_a_cross_validated_record_and_its_groups(capsys):
+    assert command("leaderboard", V1.with_name("cross_validated_v1"), "--format", "json") == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [(row["scored_images"], row["groups"], row["interval"]) for row in rows] == [(120, 20, "images")] * 4
+    assert rows[0]["mean"] == 60.8333

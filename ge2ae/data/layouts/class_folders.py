@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.grouping.keys import names_an_item
 from ge2ae.data.listing import itself_or_inside, label_files_in, list_tables, subfolders
 from ge2ae.data.options import FOLDERS, DataOptions
 from ge2ae.data.photographs import Photographs
@@ -19,7 +20,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if options.train_split == "all":
         splits = {"all": root}
     elif not has_splits(splits, options):
-        _refuse_other_data(root, folders)
+        _refuse_other_data(root, folders, options)
         splits = {"all": root}
     train, evaluation = read_splits(splits, options, lambda split: _samples(split, photographs))
     if not train.samples and not evaluation.samples:
@@ -43,12 +44,14 @@ def _samples(split: Path, photographs: Photographs) -> list[Sample]:
     ]
 
 
-def _refuse_other_data(root: Path, folders: list[Path]) -> None:
+def _refuse_other_data(root: Path, folders: list[Path], options: DataOptions) -> None:
     """Any folders could pass for classes, and would then train and score without complaint."""
     names = [folder.name for folder in folders]
     telling = [n for n in names if bare_name(n) in EVAL_NAMES or n.lower() in ("annotations", "images", "masks")]
     insides = {tuple(inner.name for inner in subfolders(folder)) for folder in folders}
-    if telling or (len(insides) == 1 and len(insides.pop()) > 1):
+    shared = insides.pop() if len(insides) == 1 else ()  # The same folders in each are more likely the classes.
+    are_items = options.group_by or all(map(names_an_item, shared))
+    if telling or (len(shared) > 1 and not are_items):
         unread = (
             f" These files give no labels that this task reads: {some_of(files)}."
             if (files := label_files_in(root))

@@ -64,6 +64,7 @@ def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labe
             f"{tables[0].path} has no column {options.split_column!r}. Set split_column to one that it has."
         )
     splits, used = _rows_by_split(tables, root), dict[Path, Table]()
+    columns: dict[str, dict[str, str]] = defaultdict(dict)
     withheld = [] if options.eval_split else _withheld(splits)
     splits = {name: rows for name, rows in splits.items() if name not in withheld}
 
@@ -75,7 +76,11 @@ def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labe
                 "Remove all but one, or name the tables to read with --data-option labels_from=FILE,FILE."
             )
         used.update(sources)
-        return _samples(splits[name], name, root)
+        found = _samples(splits[name], name, root)
+        for (table, (number, _)), sample in zip(splits[name], found, strict=True):
+            for header, cells in table.others.items():
+                columns[header][sample["img_path"]] = cells.get(number, "")
+        return found
 
     train, evaluation = read_splits({name: name for name in splits}, options, samples)
     if checks_labels:
@@ -92,7 +97,7 @@ def read_tables(root: Path, files: list[Path], options: DataOptions, checks_labe
         notes.append(f"These labels differ only in case or in zeros, and count as different classes: {alike}.")
     if folders:
         notes += _compare_with_folders(Dataset(root, classes, train, evaluation), folders, list(used.values()))
-    return Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(used))
+    return Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=tuple(used), columns=dict(columns))
 
 
 def _rows_by_split(tables: list[Table], root: Path) -> dict[str, list[tuple[Table, Row]]]:

@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ge2ae.data.grouping.keys import plain_header
 from ge2ae.data.members import image_bytes
 from ge2ae.data.options import DataOptions
-from ge2ae.data.shard_index import Entry, ShardIndex, as_label
+from ge2ae.data.samples import FILE_NAME_COLUMN
+from ge2ae.data.shard_index import Entry, ShardIndex, as_cell, as_label
 from ge2ae.data.shards import ShardFormat
-from ge2ae.data.tables import COLUMNS, plain_header
+from ge2ae.data.tables import COLUMNS
 from ge2ae.utils.errors import UserError, some_of
 
 
@@ -53,7 +55,22 @@ def _index(file: Any, path: Path, options: DataOptions) -> ShardIndex:
         ):
             entry = Entry.of(f"row {len(index.entries)}", as_label(label), group, row, image.as_py() or b"")
             index.entries.append(entry)
+    index.columns = _other_columns(file, column, label_column)
     return index
+
+
+def _other_columns(file: Any, image_column: str, label_column: str | None) -> dict[str, list[str]]:
+    """Hugging Face keeps the name of an image's file beside its bytes."""
+    import pyarrow as pa
+
+    schema, columns = file.schema_arrow, {}
+    for field in schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if field.name != label_column and (pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())):
+            columns[field.name] = file.read([field.name], use_threads=False).column(0)
+    if pa.types.is_struct(kind := schema.field(image_column).type) and kind.get_field_index("path") >= 0:
+        columns[FILE_NAME_COLUMN] = file.read([f"{image_column}.path"], use_threads=False).flatten().column(0)
+    return {name: list(map(as_cell, cells.to_pylist())) for name, cells in columns.items()}
 
 
 def _image_column(schema: Any, path: Path, options: DataOptions) -> str | None:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ge2ae.data.listing import IMAGE_SUFFIXES, is_clutter
 from ge2ae.data.options import DataOptions
-from ge2ae.data.shard_index import Entry, Label, ShardIndex, as_label
+from ge2ae.data.samples import FILE_NAME_COLUMN
+from ge2ae.data.shard_index import Entry, Label, ShardIndex, as_cell, as_label
 from ge2ae.data.shards import ShardFormat
 from ge2ae.data.tables import COLUMNS
 from ge2ae.utils.errors import UserError, some_of
@@ -41,6 +42,7 @@ def scan(path: Path, options: DataOptions) -> ShardIndex:
 def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardIndex:
     index, sources, unused = ShardIndex([]), set[str](), set[str]()
     block, start, count, without_image = 0, 0, 0, list[str]()
+    rows: list[dict[str, object]] = []
     for key, members in _samples(archive, path, unused):
         label, source = _label(archive, members, options)
         if not (image := _image(members, f"{path}/{key}", options)):
@@ -50,9 +52,12 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
         if count == BLOCK_IMAGES or image.offset_data - start >= BLOCK_BYTES:
             block, start, count = block + 1, image.offset_data, 0
         index.entries.append(Entry.of(image.name, label, block, image.offset_data, _content(archive, image)))
+        rows.append({**_json(archive, members), FILE_NAME_COLUMN: image.name})
         count += 1
         sources.update(filter(None, [source]))
         unused.update(f".{name}" for name, each in members.items() if each is not image and not source.endswith(name))
+    keys = dict.fromkeys(key for row in rows for key, value in row.items() if as_cell(value) and key not in LABEL_NAMES)
+    index.columns = {key: [as_cell(row.get(key)) for row in rows] for key in keys}
     index.label_source, index.unused = some_of(sorted(sources)), sorted(unused)[:100]
     if without_image and index.entries:
         index.label_problem = (
@@ -108,12 +113,17 @@ def _label(archive: tarfile.TarFile, members: Members, options: DataOptions) -> 
     for name in [*names, *(dotted if len(dotted) == 1 else ())]:
         if extension := next((each for each in (name, f"{name}.cls", f"{name}.txt") if each in small), None):
             return as_label(_content(archive, small[extension]).decode("utf-8-sig", "replace")), f"each .{extension}"
-    if "json" in small:
-        with suppress(ValueError, RecursionError):
-            content = json.loads(_content(archive, small["json"]))
-            if isinstance(content, dict) and (name := next((each for each in names if each in content), "")):
-                return as_label(content[name]), f"{name!r} in each .json"
+    content = _json(archive, members)
+    if name := next((each for each in names if each in content), ""):
+        return as_label(content[name]), f"{name!r} in each .json"
     return None, ""
+
+
+def _json(archive: tarfile.TarFile, members: Members) -> dict[str, object]:
+    with suppress(KeyError, ValueError, RecursionError):
+        content = json.loads(_content(archive, members["json"])) if members["json"].size <= MOST_LABEL_BYTES else None
+        return content if isinstance(content, dict) else {}
+    return {}
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ge2ae.data.options import CROP
 from ge2ae.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,10 +19,12 @@ MODULES = {"timm": "to_timm", "hf": "to_huggingface", "onnx": "to_onnx", "ge2ae"
 USUAL_CROP_RATIO = 224 / 256
 
 
-def export(encoder: "StoredEncoder", kind: str, path: Path, crop_ratio: float | None = None) -> str:
+def export(encoder: "StoredEncoder", kind: str, path: Path, crop_ratio: float | None = None, resize: str = CROP) -> str:
     """With a `crop_ratio` the classifier is kept, which must read the encoder's own embedding."""
     module = importlib.import_module(f"{__name__}.{MODULES[kind]}")
-    write = module.write if crop_ratio is None else partial(module.write_classifier, crop_ratio=crop_ratio)
+    write = (
+        module.write if crop_ratio is None else partial(module.write_classifier, crop_ratio=crop_ratio, resize=resize)
+    )
     return write_whole(partial(write, encoder), path)
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import torch
 
+from ge2ae.data.options import CROP, PAD
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, renamed, with_split_qkv
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
+from ge2ae.models.architecture import Architecture, TransformersArchitecture, ViTArchitecture, native_grid
 from ge2ae.models.transformers_model import TransformersEncoder, accepted_by
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
@@ -32,18 +33,21 @@ def write(encoder: StoredEncoder, path: Path) -> str:
             "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
             "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
         )
-    size = dict(zip(("height", "width"), vit.image_size, strict=True))
+    size = _processor_size(vit)
     _write_files(encoder, config, tensors, {"image_processor_type": "ViTImageProcessor", "size": size}, path)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_plain else ''})"
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
     """ViT's classifier reads the class token, DINOv2's that and the patches' mean, and BEiT's the mean's norm."""
     vit, classifier = encoder.architecture, encoder.parts[CLASSIFIER]
     if isinstance(vit, TransformersArchitecture):
         raise UserError(f"ge2ae writes transformers' {vit.name} only without a classifier. Try --format onnx.")
     if not isinstance(vit, ViTArchitecture):
         raise UserError(NO_SUCH_MODEL)
+    if resize == PAD:
+        raise UserError("This run pads its images, which transformers' processors do not. Use --format timm or onnx.")
+    side = round(max(vit.image_size) / crop_ratio)
     tensors, weight = with_split_qkv(encoder.tensors), classifier.tensors["head.weight"]
     if vit.pooling == "mean" and vit.norm_after_pooling:
         config, tensors = _as_beit(vit, tensors)
@@ -57,8 +61,8 @@ def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> s
     labels = dict(enumerate(classifier.settings["classes"]))
     config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
     processor: Settings = {
-        "image_processor_type": "BitImageProcessor",  # It resizes the shorter edge and crops, as evaluation does.
-        "size": {"shortest_edge": round(max(vit.image_size) / crop_ratio)},
+        "image_processor_type": "BitImageProcessor",  # It resizes and crops, as evaluation does.
+        "size": {"shortest_edge": side} if resize == CROP else {"height": side, "width": side},
         "crop_size": dict(zip(("height", "width"), vit.image_size, strict=True)),
     }
     _write_files(encoder, config, tensors, processor, path)
@@ -72,7 +76,7 @@ def _write_wrapped(encoder: StoredEncoder, path: Path) -> str:
     wrapper.model.save_pretrained(path)
     processor = {
         "image_processor_type": "ViTImageProcessor",
-        "size": dict(zip(("height", "width"), architecture.image_size, strict=True)),
+        "size": _processor_size(architecture),
         "image_mean": normalization.mean,
         "image_std": normalization.std,
     }
@@ -80,6 +84,10 @@ def _write_wrapped(encoder: StoredEncoder, path: Path) -> str:
     log(f"The folder does not say that this encoder's pooling is {architecture.pooling!r}.")
     is_bare = not architecture.has_pooler and accepted_by(type(wrapper.model).__init__, add_pooling_layer=False)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_bare else ''})"
+
+
+def _processor_size(architecture: Architecture) -> Settings:
+    return dict(zip(("height", "width"), native_grid(architecture), strict=True))
 
 
 def _as_vit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:

@@ -30,12 +30,12 @@ def write(encoder: StoredEncoder, path: Path) -> str:
     return write_graph(graph, outputs, encoder.architecture.image_size, encoder.normalization, {}, path)
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
     classifier = encoder.parts[CLASSIFIER]
     head = nn.Linear(encoder.architecture.width, len(classifier.settings["classes"]))
     head.load_state_dict(take(dict(classifier.tensors), "head."))
     graph = nn.Sequential(encoder.build(), head, nn.Softmax(1))
-    facts = {"classes": classifier.settings["classes"], "crop_ratio": crop_ratio}
+    facts = {"classes": classifier.settings["classes"], "crop_ratio": crop_ratio, "resize": resize}
     return write_graph(graph, ["scores"], encoder.architecture.image_size, encoder.normalization, facts, path)
 
 

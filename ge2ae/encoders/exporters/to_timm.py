@@ -6,28 +6,30 @@ from typing import Any
 import timm
 import torch
 
+from ge2ae.data.options import CROP, PAD, SQUASH
 from ge2ae.encoders.exporters import USUAL_CROP_RATIO
 from ge2ae.encoders.keys import Tensors, renamed, take
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture
+from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture, native_grid
 from ge2ae.utils.console import log
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import write_json
 from ge2ae.utils.torch_files import as_safetensors
 
 TIMM_NORM_EPS = 1e-6
+CROP_MODES = {CROP: "center", SQUASH: "squash", PAD: "border"}
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
-    return _write(encoder, path, USUAL_CROP_RATIO, [], {})
+    return _write(encoder, path, USUAL_CROP_RATIO, CROP, [], {})
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
     classifier = encoder.parts[CLASSIFIER]
     classes, head = list(classifier.settings["classes"]), dict(classifier.tensors)
     if isinstance(encoder.architecture, TimmArchitecture):
         head = renamed(head, {"head": _classifier_name(encoder.architecture, len(classes))})
-    return _write(encoder, path, crop_ratio, classes, head)
+    return _write(encoder, path, crop_ratio, resize, classes, head)
 
 
 def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
@@ -41,7 +43,9 @@ def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
     return layer
 
 
-def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[str], head: Tensors) -> str:
+def _write(
+    encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str, classes: list[str], head: Tensors
+) -> str:
     architecture, tensors, extra = encoder.architecture, dict(encoder.tensors), ""
     if not isinstance(architecture, ViTArchitecture | TimmArchitecture):
         raise UserError("timm has no GFNet, and no model of your own or of transformers. Use --format onnx or ge2ae.")
@@ -55,8 +59,13 @@ def _write(encoder: StoredEncoder, path: Path, crop_ratio: float, classes: list[
     else:
         name, arguments, tensors = architecture.name, architecture.arguments, take(tensors, "model.")
     name, _, tag = name.partition(".")
-    inputs = {"input_size": [3, *architecture.image_size], "interpolation": "bicubic", "crop_pct": crop_ratio}
-    inputs |= {"mean": encoder.normalization.mean, "std": encoder.normalization.std, "tag": tag}
+    inputs = {"input_size": [3, *native_grid(architecture)], "interpolation": "bicubic", "crop_pct": crop_ratio}
+    inputs |= {
+        "mean": encoder.normalization.mean,
+        "std": encoder.normalization.std,
+        "tag": tag,
+        "crop_mode": CROP_MODES[resize],
+    }
     labels = {"num_classes": len(classes), **({"label_names": classes} if classes else {})}
     config = {"architecture": name, **labels, "model_args": arguments, "pretrained_cfg": inputs | labels}
     write_json(path / "config.json", config)

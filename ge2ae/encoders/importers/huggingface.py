@@ -18,7 +18,7 @@ from ge2ae.encoders.importers.searching import without_wrappers
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, grouped, renamed, take, with_fused_qkv
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
+from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid, is_fixed
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.torch_files import load_checkpoint
 
@@ -49,6 +49,8 @@ def read(name: str, options: Options | None = None) -> StoredEncoder:
         encoder = transformers_models.read(f"hf:{name}", config, tensors, normalization, size, classes)
     else:
         encoder = _as_our_vit(f"hf:{name}", config, tensors, architecture, normalization, classes)
+    if size and not is_fixed(encoder.architecture):
+        encoder = encoder.at_size(size)
     return encoder.under_licence(_licence(name))
 
 

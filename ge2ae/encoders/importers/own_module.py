@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from ge2ae.encoders.importers.assembly import guessing
 from ge2ae.encoders.options import Options
 from ge2ae.encoders.stored import Provenance, StoredEncoder
-from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, Grid, ModuleArchitecture, Normalization, as_grid
+from ge2ae.models.architecture import USUAL_SIZE, Grid, ModuleArchitecture, Normalization, as_grid, evaluated_size
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.own_module import build_module, outputs_of
 from ge2ae.models.vit import ViT
@@ -42,7 +42,7 @@ def _read(function: str, options: Options) -> tuple[StoredEncoder, nn.Module]:
     if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
         raise UserError(f"The state dict of py:{function} holds more than tensors, as a quantised model's does.")
     tensors = {name: tensor.clone() for name, tensor in tensors.items()}  # The function may hand out one module.
-    usual_size = as_grid(int(options.get("size", 0)) or min([*(stated_size or ()), LARGEST_NATIVE_SIZE]))
+    usual_size = as_grid(int(options.get("size", 0)) or evaluated_size(min(stated_size or [USUAL_SIZE])))
     try:
         architecture = _measure(module, function, usual_size)
     except UserError:
@@ -50,7 +50,7 @@ def _read(function: str, options: Options) -> tuple[StoredEncoder, nn.Module]:
             raise
         architecture = _measure(module, function, stated_size)
     encoder = StoredEncoder(architecture, normalization or Normalization(), tensors, Provenance("py"))
-    unstated_size = {} if stated_size else {"size": str(LARGEST_NATIVE_SIZE)}
+    unstated_size = {} if stated_size else {"size": str(USUAL_SIZE)}
     return guessing(encoder, *(() if normalization else ("mean", "std")), **unstated_size), module
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, is_same, measure_vit
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
-from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid
+from ge2ae.models.architecture import Normalization, TimmArchitecture, as_grid, evaluated_size
 from ge2ae.models.wrapped import TimmEncoder
 from ge2ae.utils.errors import UserError
 
@@ -37,7 +37,9 @@ def from_model(model: Any, name: str, source: object) -> StoredEncoder:
             raise UserError(f"timm:{name} does not take RGB images.")
         normalization = Normalization(tuple(data["mean"]), tuple(data["std"]))
         vit = _as_our_vit(model, normalization, name) if isinstance(model, VisionTransformer) else None
-        return vit or _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
+        if vit:
+            return vit.at_size(evaluated_size(min(data["input_size"][1:])))
+        return _wrapped(model, torch.randn(1, *data["input_size"]), normalization, name)
 
 
 def _as_our_vit(model: Any, normalization: Normalization, name: str) -> StoredEncoder | None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ge2ae.encoders.importers.assembly import classifier, is_same
 from ge2ae.encoders.keys import Tensors, grouped, starts_of, take
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder, check_finite, refuse_faults
-from ge2ae.models.architecture import LARGEST_NATIVE_SIZE, STRIDES, Normalization, TransformersArchitecture, as_grid
+from ge2ae.models.architecture import STRIDES, USUAL_SIZE, Normalization, TransformersArchitecture, as_grid
 from ge2ae.models.transformers_model import (
     TransformersEncoder,
     accepted_by,
@@ -51,7 +51,7 @@ def read(
             config = _vision_config(settings, source)
             model, has_pooler, others = _loaded(config, tensors, source)
             check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
-            side = getattr(config, "image_size", None) or _naflex_size(config) or size or LARGEST_NATIVE_SIZE
+            side = getattr(config, "image_size", None) or _naflex_size(config) or size or USUAL_SIZE
             images = torch.randn(2, 3, *as_grid(side))
             encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
             parts, is_as_trained = _with_classifier(settings, tensors, images, encoder, classes)

@@ -9,6 +9,7 @@ from string import Template
 from typing import Any
 
 from ge2ae.leaderboard.board import Board, Entry, Table
+from ge2ae.leaderboard.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.details import Details
 from ge2ae.leaderboard.reported import HEADING, reported_sheets
 from ge2ae.leaderboard.sheets import LEGEND, MARKS, SIGNATURE, Cell, Sheet, measured_sheets, title
@@ -26,13 +27,18 @@ def render(board: Board) -> str:
     entries = [(number, table, entry) for number, table in enumerate(board.tables) for entry in table.entries.values()]
     numbers = {id(entry): number for number, (_, _, entry) in enumerate(entries)}
     numbers |= {id(table): number for number, table in enumerate(board.tables)}
+    cautions, shared = Cautions(board), list(map(data_cautions, board.tables))
     details, sheets = Details(board.pictures), measured_sheets(board)
     all_pairs = sum(len(table.entries) ** 2 for table in board.tables) <= MOST_PAIRS
     data = {
         "baseline": board.baseline,
         "marks": {covers: mark for covers, (mark, _) in MARKS.items()},
         "tables": [_table(table, board.baseline, all_pairs) for table in board.tables],
-        "cells": [{"table": number, **_point(table, entry), **details.of(entry)} for number, table, entry in entries],
+        "cells": [
+            {"table": number, **_point(table, entry), **details.of(entry)}
+            | {"cautions": " ".join([*shared[number], *cautions.warnings(table, entry)])}
+            for number, table, entry in entries
+        ],
     }
     return Template(_asset("page.html")).substitute(
         title=SIGNATURE,

@@ -1,12 +1,15 @@
 """One LaTeX `table` to paste into a paper: encoders in the rows, and a score of each table in the columns."""
 
 import re
+from collections import defaultdict
 from itertools import groupby
 
-from ge2ae.data.splits import HELD_OUT
+from ge2ae.data.splits import is_cross_validation, is_our_split
 from ge2ae.leaderboard import sheets
 from ge2ae.leaderboard.board import Board, Table
+from ge2ae.leaderboard.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.formats.latex import as_latex
+from ge2ae.leaderboard.naming import title
 from ge2ae.leaderboard.sheets import NOTHING, SIGNATURE, Cell, mark_notes, rank_cell, score_cell
 from ge2ae.leaderboard.verdict import verdict
 from ge2ae.utils.console import log
@@ -36,7 +39,7 @@ def render(board: Board) -> str:
     lines = [[Cell(name), *(score_cell(table, name, m, with_spread=False) for table, m in columns)] for name in names]
     for line, name in zip(lines, names, strict=True) if is_ranked else ():
         line.append(rank_cell(standings[name]) if name in standings else Cell(NOTHING))
-    notes = [f"For {note}" for note in mark_notes(lines)]
+    notes = [f"For {note}" for note in (*mark_notes(lines), *_cautions(board, [table for table, _ in columns], names))]
     return "\n".join(
         [
             rf"% {SIGNATURE}. It needs \usepackage{{booktabs,graphicx}}.",
@@ -55,6 +58,18 @@ def render(board: Board) -> str:
             "",
         ]
     )
+
+
+def _cautions(board: Board, tables: list[Table], names: list[str]) -> list[str]:
+    """Each once, with the tables and encoders that it is about."""
+    cautions, subjects = Cautions(board), defaultdict[str, dict[str, None]](dict)
+    for table in tables:
+        for note in data_cautions(table):
+            subjects[note][title(table)] = None
+        for entry in (entry for entry in table.scored if entry.name in names):
+            for note in cautions.warnings(table, entry):
+                subjects[note][f"{entry.name} in {title(table)}"] = None
+    return [f"{', '.join(about)}: {note}" for note, about in subjects.items()]
 
 
 def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
@@ -77,8 +92,9 @@ def _header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
 
 def _data(table: Table) -> str:
     """A reader takes a bare name for the data set's own test split."""
-    is_held_out = bool(table.first and (table.first.dataset.eval_split or "").startswith(HELD_OUT))
-    return table.dataset + " (synthetic data)" * table.is_synthetic + " (held-out training images)" * is_held_out
+    split = (table.first and table.first.dataset.eval_split) or ""
+    kind = "cross-validated" if is_cross_validation(split) else "held-out training images"
+    return table.dataset + " (synthetic data)" * table.is_synthetic + f" ({kind})" * is_our_split(split)
 
 
 def _cell(cell: Cell) -> str:

@@ -16,6 +16,7 @@ from ge2ae.data.drawing import Drawing
 from ge2ae.encoders.layout import EncoderLayout
 from ge2ae.encoders.overriding import as_trained
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
+from ge2ae.engine.accuracy import MOST_CLASSES_FOR_AUROC
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, RunInputs, Target
 from ge2ae.tasks.rescoring.classification import NO_CLASS
 from ge2ae.utils.console import log
@@ -30,7 +31,10 @@ class Classification(Behaviour):
         """Its true class, and the five likeliest in order. One with no score at all has no place among them."""
         scores, likeliest = sample.pred_score.topk(min(TOP, len(sample.pred_score)))
         likeliest = likeliest.masked_fill(~(scores > 0), NO_CLASS)
-        return {"label": sample.gt_label.int().numpy(), "predicted": likeliest[None].int().numpy()}
+        outcome = {"label": sample.gt_label.int().numpy(), "predicted": likeliest[None].int().numpy()}
+        if len(sample.pred_score) <= MOST_CLASSES_FOR_AUROC:
+            outcome["scores"] = sample.pred_score[None].float().nan_to_num().numpy()
+        return outcome
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

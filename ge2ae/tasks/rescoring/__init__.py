@@ -1,1 +1,1 @@
-"""How tasks score their stored outcomes again, with each image left out in turn. Nothing here imports torch."""
+"""How tasks score their stored outcomes again, with each group left out in turn. Nothing here imports torch."""

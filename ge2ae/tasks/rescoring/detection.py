@@ -1,6 +1,6 @@
 """COCO's AP, from how pycocotools matched each detection.
 
-The score is exact. Leaving an image out is worked out to first order, on the area under each class's curve, since
+The score is exact. Leaving a group out is worked out to first order, on the area under each class's curve, since
 scoring COCO 5,000 times over would take minutes for each run.
 """
 
@@ -21,8 +21,11 @@ def rescore(outcomes: Outcomes) -> Rescored:
     order = np.lexsort((ids, -outcomes["score"], outcomes["label"]))
     labels, objects = outcomes["label"][order], np.bincount(true_labels)
     starts = np.searchsorted(labels, np.arange(len(objects) + 1))
-    rows = np.concatenate([image[order], outcomes.image_of("object_label")]), np.concatenate([labels, true_labels])
-    tally, is_object = Tally(*rows, outcomes.image_count), np.arange(len(rows[0])) >= len(labels)
+    rows = (
+        np.concatenate([outcomes.group_of("label")[order], outcomes.group_of("object_label")]),
+        np.concatenate([labels, true_labels]),
+    )
+    tally, is_object = Tally(*rows, outcomes.group_count), np.arange(len(rows[0])) >= len(labels)
 
     metrics, classes = {}, {}
     for kind in ("box", "mask"):

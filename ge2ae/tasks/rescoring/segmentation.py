@@ -1,5 +1,7 @@
 """mmseg's mIoU and pixel accuracy, from each image's confusion matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ge2ae.records.outcomes import Outcomes
@@ -8,12 +10,17 @@ from ge2ae.tasks.rescoring.estimates import Confusions, Estimate, Rescored, Tall
 
 def rescore(outcomes: Outcomes) -> Rescored:
     labels, predicted, pixels = outcomes["label"], outcomes["predicted"], outcomes["pixels"]
-    image, right = outcomes.image_of("label"), pixels * (labels == predicted)
+    group, right = outcomes.group_of("label"), pixels * (labels == predicted)
     # A wrong pixel lies in the union of its true class, and in that of the predicted one.
-    tally = Tally(np.tile(image, 2), np.concatenate([labels, predicted]), outcomes.image_count)
+    tally = Tally(np.tile(group, 2), np.concatenate([labels, predicted]), outcomes.group_count)
     by_class, without = tally.mean_of_ratios(
         np.concatenate([right, 0 * right]), np.concatenate([pixels, pixels - right])
     )
-    right_in_image, all_in_image = (np.bincount(image, each, outcomes.image_count) for each in (right, pixels))
-    metrics = {"miou": Estimate(np.nanmean(by_class), without), "pixel_accuracy": ratio(right_in_image, all_in_image)}
+    accuracy = ratio(np.bincount(group, right, outcomes.group_count), np.bincount(group, pixels, outcomes.group_count))
+    # The commonest class's IoU is then its share, and that of the others 0.
+    shares = 100 * np.bincount(labels, pixels) / pixels.sum()
+    metrics = {
+        "miou": Estimate(np.nanmean(by_class), without, floor=shares.max() / np.count_nonzero(shares)),
+        "pixel_accuracy": replace(accuracy, floor=shares.max()),
+    }
     return Rescored(metrics, {"IoU": by_class}, Confusions(labels, predicted, pixels, "pixels"))

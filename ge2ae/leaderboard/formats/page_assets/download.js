@@ -1,7 +1,7 @@
 // The measured scores in view as CSV, in the order in which they are shown.
 const CSV_HEADER = [
   ...["encoder", "task", "dataset", "table", "metric", "mean", "std", "seeds", "low", "high", "interval"],
-  ...["baseline", "gain", "gain_low", "gain_high"],
+  ...["baseline", "gain", "gain_low", "gain_high", "cautions"],
 ];
 
 function csvField(value) {
@@ -16,7 +16,7 @@ function csvRows(cell) {
     const [gain, bounds] = (index === 0 && gainOf(cell, baseline)) || [];
     const score = [metric, mean, std, seeds, ...(interval ?? [null, null, null])];
     const gained = [gain === undefined ? null : baseline, gain, bounds?.[0], bounds?.[1]];
-    return [cell.name, task, dataset, title, ...score, ...gained];
+    return [cell.name, task, dataset, title, ...score, ...gained, cell.cautions];
   });
 }
 

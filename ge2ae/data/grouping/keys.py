@@ -1,0 +1,142 @@
+"""What the columns, folders and names of a data set's images may say of their groups."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ge2ae.data.grouping.partitions import groups_in_class, intersected, joined, numbered
+from ge2ae.data.options import BY_FOLDER, BY_REGEX, NO_GROUPS
+from ge2ae.utils.errors import UserError, some_of
+
+ENDING = r"(s?(u?id|no|nr|num|number|name|key|code|index|idx))?"
+#: Headers that name an item, however few there are.
+ITEM = re.compile(rf"(patient|participant|video|clip){ENDING}")
+#: Headers that do so only if they have many values. Else they may be a kind of class, a site or a kind of scan.
+LIKELY_ITEM = re.compile(
+    r"(group|subject|person|individual|case|study|exam|series|scan|slide|specimen|sample|session|scene|item|product"
+    rf"|part|serial|object|animal|plant|writer|lesion|track|sequence|seq|burst){ENDING}"
+)
+#: Any other identifier may too, unless it counts the images within an item, or names their class.
+IDENTIFIER = re.compile(r"([\W_](?i:u?id)|[a-z]I[dD])$")
+COUNTER = re.compile(
+    r"frame|slice|tile|patch|crop|view|angle|instance|page|image|img|photo|file|class|label|categ|fold"
+)
+#: Before a number in the name of a folder.
+SHORT_ITEMS = ("p", "pat", "v", "vid", "id", "take", "shot", "run", "batch")
+LEAST_ITEMS, NESTED_SHARE = 10, 0.8
+NO_VALUE = {"", "-", "-1", "na", "n/a", "nan", "none", "null", "unknown", "?"}
+WORD = re.compile(r"\d+|[^\W\d_]+")
+SEPARATOR = re.compile(r"[\W_]+")
+
+Columns = Mapping[str, Sequence[str]]
+
+
+class Rule(NamedTuple):
+    #: Completes "found by".
+    evidence: str
+    keys: np.ndarray
+
+
+def plain_header(header: str) -> str:
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+def may_name_items(header: str, group_by: str | None) -> bool:
+    plain = plain_header(header)
+    if group_by:
+        return plain == plain_header(group_by)
+    return _sureness(header) > 0
+
+
+def names_an_item(folder: str) -> bool:
+    """Tell a folder such as `clip3` or `patient_07` from a class."""
+    word = re.fullmatch(r"(\D+)\d+", plain_header(folder))
+    return bool(word and (word[1] in SHORT_ITEMS or may_name_items(word[1], None)))
+
+
+def given_rule(group_by: str, names: Sequence[str], columns: Columns) -> Rule:
+    """Read the data option `group_by`. An image that it gives no key is a group of its own."""
+    evidence = f"group_by={group_by}"
+    if group_by == NO_GROUPS:
+        return Rule(evidence, np.arange(len(names)))
+    if group_by == BY_FOLDER:
+        return Rule(evidence, numbered(name.rpartition("/")[0] for name in names))
+    if group_by.startswith(BY_REGEX):
+        matches = list(map(re.compile(group_by.removeprefix(BY_REGEX)).search, names))
+        if not any(matches):
+            raise UserError(f"{evidence} matches no image's path, such as {names[0]}. Change the pattern.")
+        return Rule(evidence, numbered(match and (match.groups() or match[0]) for match in matches))
+    for header, cells in columns.items():
+        if plain_header(header) == plain_header(group_by):
+            return Rule(evidence, _column_keys(cells))
+    choices = some_of([*columns, BY_FOLDER, f"{BY_REGEX}PATTERN", NO_GROUPS], 20)
+    raise UserError(f"The data has no column {group_by!r}. Set group_by to one of: {choices}.")
+
+
+def item_rules(columns: Columns, classes: np.ndarray) -> Iterator[Rule]:
+    """Yield the columns that name an item. They need no likeness, since one patient's images may look unlike."""
+    found = []
+    for header in filter(_sureness, columns):
+        keys = _column_keys(columns[header])
+        count = int(keys.max()) + 1
+        has_many = count >= LEAST_ITEMS and np.median(groups_in_class(keys, classes)) > 1
+        is_flag = count <= 2 and not IDENTIFIER.search(header)  # As `patient` is beside healthy controls.
+        if count < len(keys) and (has_many or (ITEM.fullmatch(plain_header(header)) and not is_flag)):
+            found.append((_sureness(header), count, header, keys))
+    groups = np.arange(len(classes))
+    for place, (sureness, count, header, keys) in enumerate(sorted(found, key=lambda each: each[:3], reverse=True)):
+        merged = joined(groups, keys)
+        # One that cuts across the groups so far, as a number within each patient does, would join them all.
+        is_nested = merged.max() + 1 >= NESTED_SHARE * min(groups.max() + 1, count)
+        if place == 0 or (sureness > 1 and is_nested):
+            groups = merged
+            yield Rule(f"the column {header!r}", keys)
+
+
+def candidate_rules(names: Sequence[str], columns: Columns, classes: np.ndarray) -> Iterator[Rule]:
+    """Yield each way to read groups, both within a class and across classes. Likeness must confirm it."""
+    folders = [name.rpartition("/")[0] for name in names]
+    stems = [name.rpartition("/")[2].rsplit(".", 1)[0] for name in names]
+    in_folder = numbered(folders)
+    for header, cells in columns.items():
+        yield from _with_and_without(f"the column {header!r}", _column_keys(cells), classes)
+    paths = {folder: folder.split("/") for folder in folders}
+    for depth in range(1, 5):
+        yield Rule("folders", numbered(tuple(paths[folder][:depth]) for folder in folders))
+        yield from _with_and_without("folders", numbered(paths[each][-depth:][0] for each in folders), classes)
+    for part in _name_parts():
+        keys = numbered(part(stem) or None for stem in stems)
+        yield from _with_and_without("file names", keys, intersected(in_folder, classes))
+
+
+def places_in_order(names: Sequence[str], classes: np.ndarray) -> np.ndarray:
+    """Return each image's place once they are sorted by class and then by name, with `9` before `10`."""
+    padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in names]
+    by_name = np.argsort(sorted(range(len(names)), key=padded.__getitem__))
+    return np.lexsort((by_name, classes)).argsort()
+
+
+def _sureness(header: str) -> int:
+    plain = plain_header(header)
+    is_identifier = IDENTIFIER.search(header) and not COUNTER.search(plain)
+    return 3 if ITEM.fullmatch(plain) else 2 if LIKELY_ITEM.fullmatch(plain) else 1 if is_identifier else 0
+
+
+def _with_and_without(evidence: str, keys: np.ndarray, scope: np.ndarray) -> Iterator[Rule]:
+    """Numbers often start again in each class, and one patient may have images in several."""
+    yield Rule(evidence, intersected(keys, scope))
+    yield Rule(evidence, keys)
+
+
+def _name_parts() -> Iterator[Callable[[str], tuple[str, ...]]]:
+    for words in (slice(1), slice(2), slice(3), slice(4), slice(-1), slice(1, 2), slice(2, 3), slice(-1, None)):
+        yield lambda stem, words=words: tuple(WORD.findall(stem)[words])  # type: ignore[misc]
+    for words in (slice(1), slice(-1), slice(-2), slice(-3), slice(None)):  # A hash is one word here.
+        yield lambda stem, words=words: tuple(SEPARATOR.split(stem)[words])  # type: ignore[misc]
+
+
+def _column_keys(cells: Sequence[str]) -> np.ndarray:
+    values = (cell.strip().casefold().removesuffix(".0") for cell in cells)
+    return numbered(None if value in NO_VALUE else value for value in values)

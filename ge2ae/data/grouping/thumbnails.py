@@ -1,0 +1,77 @@
+"""A colour thumbnail of each image, by which likeness is judged. An image is decoded for it once, and then cached."""
+
+import os
+import zipfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ge2ae.data.contents import cache_folder, digest_of
+from ge2ae.data.images import Decoding, sample_image
+from ge2ae.data.samples import Sample
+from ge2ae.utils.console import tracked
+from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.errors import UnreadableImage, UserError
+from ge2ae.utils.storage import atomic_path
+
+SIDE = 16
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+#: A thumbnail is 8×8 pixels, and then the quantiles of each channel, which a shift of the camera leaves alone.
+PIXEL_VALUES = 3 * (SIDE // 2) ** 2
+WIDTH = PIXEL_VALUES + 3 * len(QUANTILES)
+#: From the logarithm of RGB to brightness and two opponent colours, which exposure does not move.
+OPPONENTS = np.array([[1 / 3, 3, -1.5], [1 / 3, 0, 3], [1 / 3, -3, -1.5]], np.float32)
+#: Added before the logarithm, which would else make much of the noise in black.
+BLACK_LEVEL = 8
+IMAGES_AT_ONCE, IMAGES_BETWEEN_SAVES = 64, 100_000
+CACHED = np.dtype([("digest", "<u8"), ("thumbnail", "<f2", WIDTH)])
+
+
+def thumbnails_of(root: Path, samples: Sequence[Sample], digests: np.ndarray, decoding: Decoding) -> np.ndarray:
+    """Return (images, `WIDTH`), with NaN for an image that cannot be read."""
+    cache = cache_folder() / "thumbnails-v1" / f"{digest_of(os.fsencode(f'{root} {decoding}')):016x}.npz"
+    known = _load(cache)
+    distinct, first = np.unique(digests, return_index=True)
+    missing = np.sort(first[~np.isin(distinct, known["digest"])])
+    for start in range(0, len(missing), IMAGES_BETWEEN_SAVES):
+        rows = missing[start : start + IMAGES_BETWEEN_SAVES]
+        added = np.empty(len(rows), CACHED)
+        added["digest"] = digests[rows]
+        added["thumbnail"] = _decode([samples[row] for row in rows], decoding)
+        known = np.concatenate([known, added])
+        with suppress(OSError, UserError), atomic_path(cache) as path, path.open("wb") as file:
+            np.savez(file, thumbnails=known)
+    order = known["digest"].argsort()
+    return known["thumbnail"][order[np.searchsorted(known["digest"][order], digests)]]
+
+
+def _decode(samples: Sequence[Sample], decoding: Decoding) -> np.ndarray:
+    batches = [samples[start : start + IMAGES_AT_ONCE] for start in range(0, len(samples), IMAGES_AT_ONCE)]
+    threads = 1 if "member" in samples[0] else usable_cores()  # Threads would take turns to reread a row group.
+    with ThreadPoolExecutor(threads) as pool:
+        found = pool.map(partial(_batch, decoding=decoding), batches)
+        return np.concatenate(list(tracked(found, "thumbnails for finding groups, batches", len(batches))))
+
+
+def _batch(samples: Sequence[Sample], decoding: Decoding) -> np.ndarray:
+    pixels = np.full((len(samples), SIDE, SIDE, 3), np.nan, np.float32)
+    for row, sample in enumerate(samples):
+        with suppress(UnreadableImage):
+            image = sample_image({**sample, "decoding": decoding}, least_side=4 * SIDE)
+            pixels[row] = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BOX))
+    colours = np.log(pixels + BLACK_LEVEL) @ OPPONENTS
+    halved = colours.reshape(-1, SIDE // 2, 2, SIDE // 2, 2, 3).mean((2, 4))
+    ranks = [round(quantile * (SIDE**2 - 1)) for quantile in QUANTILES]
+    quantiles = np.sort(colours.reshape(-1, SIDE**2, 3), axis=1)[:, ranks]
+    return np.hstack([halved.reshape(len(samples), -1), quantiles.reshape(len(samples), -1)])
+
+
+def _load(cache: Path) -> np.ndarray:
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
+        return stored["thumbnails"]
+    return np.empty(0, CACHED)

@@ -1,0 +1,25 @@
+"""The one way in which an image of any shape becomes the square that an encoder takes."""
+
+from collections.abc import Sequence
+
+from PIL import Image, ImageOps
+
+from ge2ae.data.options import CROP, PAD, SQUASH, DataOptions
+
+#: That of the quick recipes too. `docs/frozen.md` has the measurement behind it.
+USUAL_RESIZE = SQUASH
+BICUBIC = Image.Resampling.BICUBIC
+
+
+def checked_resize(mode: object) -> str:
+    return DataOptions.parse({"resize": mode}).resize or USUAL_RESIZE
+
+
+def resized(image: Image.Image, side: int, mode: str, fill: Sequence[int]) -> Image.Image:
+    """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, and nothing is cut yet."""
+    if mode == SQUASH:
+        return image.resize((side, side), BICUBIC)
+    reference = max(image.size) if mode == PAD else min(image.size)
+    width, height = (max(int(side * edge / reference), 1) for edge in image.size)
+    scaled = image.resize((width, height), BICUBIC)
+    return scaled if mode == CROP else ImageOps.pad(scaled, (side, side), color=tuple(fill))
