@@ -160,6 +160,9 @@ Models:
   - Name: linear_smoke
     In Collection: Ge2-AE
     Config: mm_configs/classification/linear_smoke.py
+  - Name: linear_pinned
+    In Collection: Ge2-AE
+    Config: mm_configs/pinned/linear.py
   - Name: linear_vit-base_90e_in1k
     In Collection: Ge2-AE
     Config: mm_configs/classification/linear_vit-base_90e_in1k.py

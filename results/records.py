@@ -10,6 +10,7 @@ from typing import Any
 from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.collecting import Run, collect
 from ge2ae.leaderboard.rows import score_rows
+from ge2ae.records.result import OUTCOMES_NAME
 
 RESULTS = Path(__file__).resolve().parent
 #: The leaderboard's rows, made beside the runs. Their intervals need the data's labels, which we do not publish.
@@ -35,6 +36,15 @@ def copy_demo(out: Path) -> None:
     for seed in {run.record.pretrain_seed for run in runs}:
         of_seed = [run for run in runs if run.record.pretrain_seed == seed]
         _copy(of_seed, out, RESULTS / "demo" / f"seed-{seed}", "untrained")
+
+
+def copy_signs(out: Path) -> None:
+    """With the outcomes, so that `ge2ae leaderboard results/signs` gives the intervals too."""
+    runs, _ = collect([out])
+    _copy(runs, out, RESULTS / "signs", None)
+    (RESULTS / "signs" / ROWS).unlink()
+    for run in runs:
+        shutil.copy(run.folder / OUTCOMES_NAME, RESULTS / "signs" / run.folder.name)
 
 
 def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import mean
 
+from ge2ae.leaderboard.contest import Covers
 from ge2ae.leaderboard.statistics import Summary, gain_interval
 from results.records import RESULTS, Row, headlines, rows_of, runs_in
 
@@ -26,6 +27,12 @@ SCALE_PROBES = {
     "linear-seg on CamVid": "Linear segmentation",
 }
 HELD_OUT = {"linear on cifar10 (held-out split)": "Linear probe, held out"}
+SIGNS = {
+    "knn on train": "kNN, from `train/` alone",
+    "knn on gtsrb": "kNN, on the test images",
+    "linear on train": "Linear probe, from `train/` alone",
+    "linear on gtsrb": "Linear probe, on the test images",
+}
 #: Of each GPU, for the estimate of the paper's hours.
 ASSUMED_FLOPS = 100e12
 #: The key of each ratio in `ge2ae speed`, what ours is compared with, and the target.
@@ -57,6 +64,8 @@ def difference(value: float, low: float, high: float, digits: int = 1) -> str:
 
 
 def gain(row: Row) -> str:
+    if row["gain_interval"] == Covers.ONE_SEED.value:
+        return f"{row['gain']:+.1f}, undecided by one seed"
     if row["gain_low"] is None:
         return "" if row["gain"] is None else f"{row['gain']:+.1f}"
     return difference(row["gain"], row["gain_low"], row["gain_high"])
@@ -136,7 +145,7 @@ def demo() -> Table:
 def demo_seeds() -> Table:
     seeds = {seed: headlines(rows_of(f"demo/seed-{seed}")) for seed in (1, 2, 3)}
     return [
-        {"Seed": str(seed)} | {heading: gain(rows["ge2ae", title]) for title, heading in DEMO.items()}
+        {"Seed": str(seed)} | {DEMO[title]: f"{rows['ge2ae', title]['gain']:+.1f}" for title in DEMO}
         for seed, rows in seeds.items()
     ]
 
@@ -241,6 +250,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "resnet-and-twin": resnet_and_twin,
     "paper-scale": paper_scale,
     "published": published,
+    "signs": partial(scores, "signs", SIGNS),
     "speed": speed,
     **{path.stem: partial(check, path.stem) for path in RESULTS.glob("checks/*.json")},
 }

@@ -3,13 +3,14 @@
 python -m results.update             only writes the tables
 python -m results.update SUITE OUT   first copies the records of a suite that has run into OUT
 python -m results.update demo OUT    first copies those of `ge2ae demo --seeds 4 --out OUT`
+python -m results.update signs OUT   first copies those of the README's command on GTSRB
 """
 
 import argparse
 import re
 from pathlib import Path
 
-from results.records import RESULTS, copy_demo, copy_suite
+from results.records import RESULTS, copy_demo, copy_signs, copy_suite
 from results.tables import TABLES, markdown
 
 PAGES = [RESULTS.parent / "README.md", *sorted(RESULTS.parent.glob("docs/*.md"))]
@@ -26,6 +27,8 @@ if __name__ == "__main__":
     parser.add_argument("out", nargs="?", type=Path, default=Path("work_dirs/study"))
     if (args := parser.parse_args()).suite == "demo":
         copy_demo(args.out)
+    elif args.suite == "signs":
+        copy_signs(args.out)
     elif args.suite:
         copy_suite(args.suite, args.out)
     for path in PAGES:
