@@ -17,6 +17,7 @@ nav:
       - tutorials/run-the-paper.md
   - Guides:
       - data.md
+      - groups.md
       - pretraining.md
       - Encoders: encoders.md
       - frozen.md
@@ -41,3 +42,4 @@ nav:
       - formats.md
       - architecture.md
       - repository/CONTRIBUTING.md
+      - repository/CHANGELOG.md
