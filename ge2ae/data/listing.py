@@ -11,7 +11,6 @@ from urllib.parse import unquote
 
 from ge2ae.data.options import DataOptions
 from ge2ae.utils.errors import DataError, format_list
-from ge2ae.utils.limits import read_annotations
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
@@ -125,15 +124,6 @@ def list_label_files(root: Path) -> list[str]:
     paths = (path for folder in (root, *subfolders(root)) for path in sorted(folder.iterdir()))
     found = (path for path in paths if path.suffix.lower() in LABEL_SUFFIXES and not is_ignored(path.name))
     return [str(path.relative_to(root)) for path in found]
-
-
-def read_lines(path: Path) -> list[str]:
-    """Read a UTF-8 file's lines, stripped. Empty lines stay, so that the others keep their numbers."""
-    try:
-        text = read_annotations(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save it as that.") from error
-    return [line.strip() for line in text.splitlines()]
 
 
 class ImageFinder:

@@ -11,13 +11,13 @@ from xml.etree.ElementTree import ParseError
 from defusedxml import ElementTree
 
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.labels.text import read_lines
 from ge2ae.data.listing import (
     IMAGE_FOLDERS,
     IMAGE_SUFFIXES,
     ImageFinder,
     is_image_name,
     list_images,
-    read_lines,
     subfolder,
     subfolders,
     walk,

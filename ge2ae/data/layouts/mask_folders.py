@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.masks import pair_with_masks
 from ge2ae.data.labels.segmentation import segmentation_dataset
-from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, ImageLister, list_images, read_lines, subfolder, subfolders
+from ge2ae.data.labels.text import read_lines
+from ge2ae.data.listing import IMAGE_FOLDERS, MASK_FOLDERS, ImageLister, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import TRAIN_NAMES, choose_split, has_splits, read_splits, unlabelled_split
 from ge2ae.utils.errors import DataError, format_list

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
-from ge2ae.data.listing import ImageLister, is_file, read_lines, subfolders
+from ge2ae.data.labels.text import read_lines
+from ge2ae.data.listing import ImageLister, is_file, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, check_labels_follow_folders, folders_of_split, read_splits
 from ge2ae.utils.errors import DataError, format_list

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.labels.text import read_lines
 from ge2ae.data.layouts import class_folders
-from ge2ae.data.listing import list_images, read_lines, subfolders
+from ge2ae.data.listing import list_images, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import index_classes, read_splits
 from ge2ae.utils.errors import DataError, format_list

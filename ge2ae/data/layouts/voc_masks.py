@@ -10,7 +10,8 @@ from ge2ae.data.labels import voc
 from ge2ae.data.labels.masks import pair_with_masks
 from ge2ae.data.labels.palette import ColourTable, Entry, table_in
 from ge2ae.data.labels.segmentation import segmentation_dataset
-from ge2ae.data.listing import ImageFinder, list_images, read_lines, subfolder, subfolders
+from ge2ae.data.labels.text import read_lines
+from ge2ae.data.listing import ImageFinder, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
 from ge2ae.utils.errors import DataError, UnreadableImage

@@ -13,7 +13,8 @@ import yaml
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.images import upright_size
 from ge2ae.data.labels.boxes import detection_dataset, instances_of
-from ge2ae.data.listing import ImageFinder, is_ignored, is_image_name, list_images, read_lines, subfolder, walk
+from ge2ae.data.labels.text import read_lines
+from ge2ae.data.listing import ImageFinder, is_ignored, is_image_name, list_images, subfolder, walk
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
     SPLIT_NAMES,

@@ -9,7 +9,8 @@ import msgspec
 
 from ge2ae.data.cache import CacheFile, hash_name
 from ge2ae.data.hash_cache import content_stats
-from ge2ae.data.listing import IMAGE_SUFFIXES, read_lines, walk
+from ge2ae.data.labels.text import read_lines
+from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES
 from ge2ae.utils.errors import DataError, format_list
