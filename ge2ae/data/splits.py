@@ -13,7 +13,8 @@ from ge2ae.data.types import Sample, Split
 from ge2ae.utils.errors import DataError, format_list
 
 TRAIN_NAMES = ("train", "training")
-EVAL_NAMES = ("val", "valid", "validation", "test", "testing")
+#: In order of preference. These are the names that Hugging Face `datasets` takes for splits.
+EVAL_NAMES = ("val", "valid", "validation", "dev", "test", "testing", "eval", "evaluation")
 SPLIT_NAMES = (*TRAIN_NAMES, *EVAL_NAMES)
 #: What a split's name may have beside the above, as in `training_set`. `bullet_train` is no split.
 FILLER_WORDS = ("", "set", "data", "dataset", "images", "img", "seg", "labels", "split", "ilsvrc")

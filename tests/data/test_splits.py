@@ -1,7 +1,8 @@
 import pytest
 
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.splits import is_held_out
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import is_held_out, read_splits
 from tests.helpers.layouts import class_folders
 
 
@@ -20,3 +21,12 @@ def test_a_given_split_is_scored_whatever_its_name(tmp_path):
     dataset = read_dataset("classes", tmp_path, {"eval_split": name})
     assert not is_held_out(dataset.eval)
     assert all(f"/{name}/" in sample["img_path"] for sample in dataset.eval.samples)
+
+
+@pytest.mark.parametrize(
+    ("others", "scored"),
+    [("eval", "eval"), ("Evaluation", "Evaluation"), ("dev test", "dev"), ("dev eval", "dev"), ("dev val", "val")],
+)
+def test_dev_and_eval_are_splits_to_score(others, scored):
+    found = {name: [] for name in ("train", *others.split())}
+    assert read_splits(found, DataOptions(), list)[1].name == scored
