@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -57,7 +58,9 @@ def read_image(
         least_side: If given, a JPEG's sides are divided by as much as leaves this many pixels.
     """
     with _opened(path) as opened:
-        if reduction > 1:
+        if opened.format == "HEIF":
+            pass  # Its draft is an embedded thumbnail, which an editor may have left stale.
+        elif reduction > 1:
             opened.draft(None, (opened.width // reduction, opened.height // reduction))
         elif least_side:
             opened.draft(None, (least_side, least_side))
@@ -185,13 +188,28 @@ def _opened(path: Source) -> Iterator[Image.Image]:
             yield path.copy()
             return
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tag turns.
-        with _binary(path) as file, Image.open(file) as image:
+        with _binary(path) as file, _open_with_pillow(file) as image:
             if image.width * image.height > MAX_PIXELS:  # Some libraries switch Pillow's own limit off.
                 raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
             yield image
     except Exception as error:  # Pillow's decoders raise errors of a dozen kinds on a damaged file.
         cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise unreadable_image(path, cause) from error
+
+
+def _open_with_pillow(file: BinaryIO) -> Image.Image:
+    if file.read(8).endswith(b"ftyp"):
+        _register_heif()
+    return Image.open(file)
+
+
+@cache
+def _register_heif() -> None:
+    """Teach Pillow HEIF, in whichever process first meets such a file."""
+    import pillow_heif
+
+    Image.init()  # AVIF may bear HEIF's brand, so Pillow's own plug-in must come first.
+    pillow_heif.register_heif_opener()
 
 
 def _binary(path: str | os.PathLike[str] | ImageBytes) -> BinaryIO:

@@ -12,7 +12,11 @@ from urllib.parse import unquote
 from ge2ae.data.options import DataOptions
 from ge2ae.utils.errors import DataError, format_list
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+#: Where a name without a suffix fits several files, the earlier suffix wins.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
+    *(".heic", ".heif", ".hif", ".avif", ".jpe", ".pbm", ".pnm", ".tga"),
+)
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
 TABLE_SUFFIXES = (".csv", ".tsv")

@@ -125,4 +125,4 @@ def _images_in(folder: Path, lister: ImageLister) -> list[str]:
     return lister.list(images if images and subfolder(folder, MASK_FOLDERS) else folder)
 
 
-LAYOUT = Layout("none", "images (JPEG, PNG, WebP, TIFF, BMP), at any depth", read, general=True)
+LAYOUT = Layout("none", "images (JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP), at any depth", read, general=True)
