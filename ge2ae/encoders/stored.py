@@ -64,7 +64,7 @@ class Provenance:
     parent: str | None = None
     #: The licence of the weights, as the source that they were imported from states it.
     licence: str | None = None
-    #: A hash of the images that it was trained on, if a part of its data was held out.
+    #: A hash of the images that it was trained on, if it was with labels or a part of its data was held out.
     training_images: str | None = None
 
 

@@ -20,13 +20,13 @@ from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import dataset_name
-from ge2ae.data.splits import is_held_out
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.spec import absolute_source, split_name
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
+from ge2ae.runs.seen_images import check_labels_are_unseen, may_have_seen_scored_images, training_images
 from ge2ae.tasks import BALANCED_METRIC, Task, find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError, format_list
 from ge2ae.utils.storage import fingerprint
@@ -114,21 +114,9 @@ class Plan:
         is_imported = self.encoder.provenance.method.startswith("imported")
         if is_imported and self.task.label_kind.annotates == "images" and published_size != self.image_size:
             cautions.append(f"it ran at {self.image_size} px, and is published at {published_size} px.")
-        if self._may_have_seen_scored_images(self.encoder.provenance):
+        if may_have_seen_scored_images(self.encoder.provenance, self.dataset):
             cautions.append("it was trained on a dataset of this name, and so may have seen the held-out images.")
         return cautions
-
-    def _may_have_seen_scored_images(self, origin: Provenance) -> bool:
-        scored = self.dataset.eval
-        if not (origin.data == dataset_name(self.dataset.root) and scored and is_held_out(scored)):
-            return False
-        return origin.parent is not None or origin.training_images != self._training_images
-
-    @cached_property
-    def _training_images(self) -> str:
-        """A fingerprint of the training images' bytes, in any order."""
-        digests = self.dataset.image_stats["digest"][: len(self.dataset.train.samples)]
-        return fingerprint(sorted(digests.tolist()))
 
     @property
     def metric_names(self) -> list[str]:
@@ -155,6 +143,7 @@ class Plan:
     @property
     def provenance(self) -> Provenance:
         """The provenance of the encoder that this run trains."""
+        has_scored_split = self.dataset.options.hold_out or self.dataset.eval
         return Provenance(
             method=self.task.kind,
             data=dataset_name(self.dataset.root),
@@ -162,7 +151,7 @@ class Plan:
             seed=self.settings["seed"],
             group=fingerprint([self.protocol, self.settings["data"], self.settings["encoder"]]),
             parent=self.settings["encoder"],
-            training_images=self._training_images if self.dataset.options.hold_out else None,
+            training_images=training_images(self.dataset) if has_scored_split else None,
         )
 
     @property
@@ -290,6 +279,8 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
 
     options = inputs["data_options"] or {}
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config))
+    if encoder and not (inputs["tuning"] or {}).get("trial"):
+        check_labels_are_unseen(encoder.provenance, str(source), dataset)
     if dataset.division:
         protocol[DIVISION] = dataset.division
     if dataset.is_cross_validated:
