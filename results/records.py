@@ -29,13 +29,13 @@ def copy_suite(name: str, out: Path) -> None:
     unfinished = [each.job.title for each in planned if each.run is None]
     if unfinished:
         sys.exit(f"{len(unfinished)} runs have not finished, such as {unfinished[0]}.")
-    runs, _ = collect_runs(each.run[0] for each in planned if each.run)
+    runs = collect_runs(each.run[0] for each in planned if each.run).runs
     _copy(runs, out, RESULTS / name.removeprefix("study-"), suite.baseline)
 
 
 def copy_demo(out: Path) -> None:
     """Copy the demo's records with a folder for each seed, whose rows are those that a demo with that seed prints."""
-    runs, _ = collect_runs([out])
+    runs = collect_runs([out]).runs
     for seed in {run.record.pretrain_seed for run in runs}:
         of_seed = [run for run in runs if run.record.pretrain_seed == seed]
         _copy(of_seed, out, RESULTS / "demo" / f"seed-{seed}", "untrained")
@@ -43,7 +43,7 @@ def copy_demo(out: Path) -> None:
 
 def copy_signs(out: Path) -> None:
     """Copy the GTSRB records with their outcomes, so that `ge2ae leaderboard results/signs` gives intervals too."""
-    runs, _ = collect_runs([out])
+    runs = collect_runs([out]).runs
     _copy(runs, out, RESULTS / "signs", None)
     (RESULTS / "signs" / ROWS).unlink()
     for run in runs:
@@ -62,7 +62,7 @@ def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> Non
 
 
 def runs_in(pattern: str) -> list[Run]:
-    return collect_runs(sorted(RESULTS.glob(pattern)))[0]
+    return collect_runs(sorted(RESULTS.glob(pattern))).runs
 
 
 def rows_from(runs: list[Run], baseline: str | None = None) -> list[Row]:

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from ge2ae.analysis import KINDS
 from ge2ae.analysis.request import AnalysisRequest, AnalysisResult
 from ge2ae.engine.devices import without_tf32
-from ge2ae.utils.ownership import check_may_replace
+from ge2ae.utils.ownership import check_may_replace, guarding_edits
 from ge2ae.utils.storage import atomic_path, write_json
 
 FORMAT_VERSION = 1
+OTHER_OUT = "Give another --out."
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -32,9 +33,11 @@ def analyze(kind: str, request: AnalysisRequest, out: Path) -> AnalysisResult:
     json_path = out / f"{kind}.json"
     figure_paths = [out / f"{kind}.png", out / f"{kind}.pdf"]
     mark = f'"analysis": "{kind}"'
-    check_may_replace([json_path, *figure_paths], json_path, mark, writer="analyze", cure="Give another --out.")
+    paths = [json_path, *figure_paths]
+    check_may_replace(paths, json_path, mark, writer="analyze", cure=OTHER_OUT)
     module_name, _ = KINDS[kind]
-    with matplotlib.rc_context(STYLE):
+    guard = guarding_edits(out / f".ge2ae-{kind}", *(path.name for path in paths), cure=OTHER_OUT)
+    with guard, matplotlib.rc_context(STYLE):
         result = importlib.import_module(f"ge2ae.analysis.{module_name}").analyze(request)
         write_json(json_path, {"format_version": FORMAT_VERSION, "analysis": kind, **result.numbers}, indent=None)
         for path in figure_paths:

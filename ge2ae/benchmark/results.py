@@ -3,15 +3,13 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ge2ae.leaderboard.board import Board, build_board
-from ge2ae.leaderboard.load import collect_runs
+from ge2ae.leaderboard.board import Board, read_board
 from ge2ae.utils.errors import ConfigError, UserError, format_list
 
 
 def load_board(folders: Sequence[Path], baseline: str | None, metric: str | None) -> Board:
     """Build the board of the runs in `folders`, which must have a score, this baseline and this metric."""
-    runs, missing = collect_runs(folders)
-    board = build_board(runs, missing, baseline, metric)
+    board = read_board(folders, baseline, metric)
     if not board.tables:
         raise UserError(f"No scored runs are in {format_list(folders)}. Run `ge2ae benchmark` first.")
     metrics = dict.fromkeys(name for table in board.tables for name in table.metrics)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import log
-from ge2ae.utils.storage import write_text
 
 if TYPE_CHECKING:
     from ge2ae.leaderboard.board import Board
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _write_leaderboard(args: argparse.Namespace) -> None:
-    from ge2ae.leaderboard.leaderboard import check_may_overwrite
+    from ge2ae.leaderboard.files import check_may_overwrite, write_leaderboard
     from ge2ae.leaderboard.render import FORMATS, latex
     from ge2ae.leaderboard.render.verdict import verdict
 
@@ -72,8 +71,7 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
     if args.out or args.format == "csv":
         log(verdict(board))
     if args.out:
-        # Without the byte order mark, Excel reads a CSV file in the system's own encoding.
-        write_text(args.out, f"\ufeff{text}" if suffix == "csv" and not text.isascii() else text)
+        write_leaderboard(args.out, text, args.format or suffix)
     else:
         print(text, end="")
 

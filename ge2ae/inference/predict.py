@@ -17,10 +17,11 @@ from ge2ae.tasks import find_task
 from ge2ae.tasks.behaviours.base import Target
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.logging import Progress, warn_on_error
-from ge2ae.utils.ownership import check_may_replace
-from ge2ae.utils.storage import atomic_path, write_json, write_text
+from ge2ae.utils.ownership import check_may_replace, guarding_edits
+from ge2ae.utils.storage import atomic_path, write_json
 
 FORMAT_VERSION = 1
+NEW_OUT = "Give a new --out."
 
 
 def predict(
@@ -40,22 +41,22 @@ def predict(
     """
     images = _named_images(inputs)
     present = sorted(out.iterdir()) if out.is_dir() else []
-    check_may_replace(present, out / PREDICTIONS_MARKER, "", writer="predict", cure="Give a new --out.")
+    check_may_replace(present, out / PREDICTIONS_MARKER, "", writer="predict", cure=NEW_OUT)
     record = read_record(Path(model, RECORD_NAME)) if Path(model, RECORD_NAME).is_file() else None
     given = options_of_run(record) if record else {}
     given.update(options or {})
     resize = given.pop("resize", None)
     decoding = decoding_for(list(images.values()), given)
-    if record is None or find_task(record.task).makes_encoder:
-        return _write_embeddings(model, list(images.values()), out, decoding, parse_resize_mode(resize))
-    if resize:
-        raise ConfigError(f"{model} predicts as it was scored. Leave out the data option resize.")
-    return _write_predictions(Path(model), images, out, decoding, threshold)
+    with guarding_edits(out / PREDICTIONS_MARKER, "embeddings.*", "predictions.json", "*/**/*", cure=NEW_OUT):
+        if record is None or find_task(record.task).makes_encoder:
+            return _write_embeddings(model, list(images.values()), out, decoding, parse_resize_mode(resize))
+        if resize:
+            raise ConfigError(f"{model} predicts as it was scored. Leave out the data option resize.")
+        return _write_predictions(Path(model), images, out, decoding, threshold)
 
 
 def _write_embeddings(encoder: str, paths: list[str], out: Path, decoding: Decoding, resize: str) -> Path:
     embeddings = embed_images(encoder, paths, decoding, resize)
-    write_text(out / PREDICTIONS_MARKER, "")
     with atomic_path(out / "embeddings.npy") as partial, partial.open("wb") as file:
         np.save(file, embeddings)
     return _write_index(out / "embeddings.json", encoder=encoder, images=paths)
@@ -63,7 +64,6 @@ def _write_embeddings(encoder: str, paths: list[str], out: Path, decoding: Decod
 
 def _write_predictions(folder: Path, images: dict[str, str], out: Path, decoding: Decoding, threshold: float) -> Path:
     run = load_run(folder, decoding)
-    write_text(out / PREDICTIONS_MARKER, "")
     behaviour = find_task(run.config.task).load_behaviour()
     progress = Progress("images", len(images))
     predictions = []

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
-from ge2ae.leaderboard.load import MissingRun, Run, Superseded, find_superseded
+from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
 from ge2ae.leaderboard.stats.intervals import SeedSummary
 from ge2ae.leaderboard.stats.per_image import read_image_groups, read_per_image_stats
 from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
@@ -28,6 +29,8 @@ class Board:
     encoders: list[str]
     #: The encoder that gains are shown over.
     baseline: str | None = None
+    #: The number of records that could not be read.
+    unread: int = 0
     #: Whether the papers' tables follow ours. The page always has them.
     reported: bool = False
     #: Whether the page embeds pictures from the data.
@@ -49,6 +52,12 @@ class _RowKey(NamedTuple):
     #: The encoder's group, or its identity where the group does not tell it from another.
     encoder: str
     is_superseded: bool
+
+
+def read_board(folders: Iterable[Path], baseline: str | None = None, metric: str | None = None) -> Board:
+    """Build the board of the runs in some folders, at any depth."""
+    runs, missing, unread = collect_runs(folders)
+    return replace(build_board(runs, missing, baseline, metric), unread=unread)
 
 
 def build_board(

@@ -4,24 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ge2ae.leaderboard.board import Board, build_board
-from ge2ae.leaderboard.load import collect_runs
+from ge2ae.leaderboard.board import Board, read_board
+from ge2ae.leaderboard.files import check_may_overwrite, write_leaderboard
 from ge2ae.leaderboard.render import FORMATS, html, markdown
-from ge2ae.leaderboard.render.data import FIRST_COLUMNS, RankRow, ScoreRow, overall_rows, score_rows
-from ge2ae.leaderboard.render.grid import SIGNATURE, measured_text_tables
+from ge2ae.leaderboard.render.data import RankRow, ScoreRow, overall_rows, score_rows
+from ge2ae.leaderboard.render.grid import measured_text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import warn
-from ge2ae.utils.ownership import check_may_replace
-from ge2ae.utils.storage import write_text
 
 if TYPE_CHECKING:
     import pandas
 
 #: The formats that a benchmark writes into its folder.
 PUBLISHED = ("md", "html", "json")
-CSV_HEADER = ",".join(FIRST_COLUMNS)
 
 
 class Leaderboard:
@@ -103,14 +100,6 @@ class Leaderboard:
         return html.render_for_notebook(self._board)
 
 
-def check_may_overwrite(path: Path) -> None:
-    """Refuse a path that holds anything but a leaderboard, which is known by its signature or its CSV header."""
-    if path.is_dir():
-        raise ConfigError(f"{path} is a folder. Give a file for the leaderboard.")
-    if path.is_file() and path.stat().st_size:
-        check_may_replace([path], path, SIGNATURE, CSV_HEADER, writer="ge2ae", cure="Move it, or give another --out.")
-
-
 def check_can_publish(out: Path) -> None:
     """Refuse a benchmark's folder in which `write_leaderboards` would overwrite a user's file."""
     if out.exists() and not out.is_dir():
@@ -125,12 +114,11 @@ def write_leaderboards(out: Path, baseline: str | None, metric: str | None = Non
     A lock makes sure that of two writers, the one who has seen more runs writes last.
     """
     with lock(out / ".publishing", wait=True):
-        runs, missing = collect_runs([out])
-        board = build_board(runs, missing, baseline, metric)
+        board = read_board([out], baseline, metric)
         if not board.tables:
             return None
         if baseline and baseline not in board.encoders:
             warn(f"Several encoders are named {baseline!r}. For gains, choose one by `ge2ae leaderboard --baseline`.")
         for suffix in PUBLISHED:
-            write_text(out / f"leaderboard.{suffix}", FORMATS[suffix](board))
+            write_leaderboard(out / f"leaderboard.{suffix}", FORMATS[suffix](board), suffix)
     return board

@@ -73,10 +73,19 @@ class _Job(NamedTuple):
         return RunRequest(self.out, time, self.cell.dataset_origin)
 
 
-def collect_runs(folders: Iterable[Path]) -> tuple[list[Run], list[MissingRun]]:
+class Collected(NamedTuple):
+    """What `collect_runs` finds. `unread` counts the records that are damaged, or too new to be read."""
+
+    runs: list[Run]
+    missing: list[MissingRun]
+    unread: int
+
+
+def collect_runs(folders: Iterable[Path]) -> Collected:
     """Find the finished and the missing runs in some folders, at any depth. A damaged file is named and left out."""
     runs = []
     jobs = []
+    unread = 0
     for folder in folders:
         if not folder.is_dir():
             raise ConfigError(f"The folder {folder} does not exist. Give one that holds finished runs.")
@@ -91,10 +100,11 @@ def collect_runs(folders: Iterable[Path]) -> tuple[list[Run], list[MissingRun]]:
                         jobs.append(_Job(job.cell, job.planned_at, job_folder.out, job_folder.state()))
             except UserError as error:
                 warn(f"Left out: {error}")
+                unread += result.RECORD_NAME in files
     if not jobs:
-        return runs, []
+        return Collected(runs, [], unread)
     jobs.sort(key=lambda job: job.planned_at)
-    return _with_requests(runs, jobs), _missing_runs(jobs)
+    return Collected(_with_requests(runs, jobs), _missing_runs(jobs), unread)
 
 
 def _read_run(folder: Path, files: list[str]) -> Run:

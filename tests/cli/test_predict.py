@@ -9,8 +9,9 @@ from pycocotools import mask as rle
 
 from ge2ae import load_encoder
 from ge2ae.encoders.factory import open_encoder
+from tests.helpers.advice import Advice
 from tests.helpers.layouts import yolo
-from tests.helpers.support import TINY_MULTI_SCALE, ge2ae, record, save_distinct
+from tests.helpers.support import TINY_MULTI_SCALE, ge2ae, record, save_distinct, save_image
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +88,16 @@ def test_an_encoder_gives_embeddings_and_no_folder_is_overwritten(encoder_file, 
     normalised = (pixels / 255 - encoder.normalization.mean) / encoder.normalization.std
     expected = encoder(torch.tensor(normalised).float().permute(2, 0, 1)[None])
     torch.testing.assert_close(torch.tensor(np.load(tmp_path / "out/embeddings.npy")), expected)
+
+
+def test_predictions_that_their_user_has_corrected_are_kept(encoder_file, tmp_path, capsys):
+    command = ("predict", encoder_file, save_image(tmp_path / "a.png"), "--out")
+    assert ge2ae(*command, tmp_path / "out") == 0
+    (tmp_path / "out/notes.txt").write_text("mine")
+    assert ge2ae(*command, tmp_path / "out") == 0
+    (tmp_path / "out/embeddings.json").write_text("corrected")
+    assert ge2ae(*command, tmp_path / "out") == 2
+    Advice("Give a new --out.").in_text(capsys.readouterr().err)
+    assert ge2ae(*command, tmp_path / "new") == 0
+    assert (tmp_path / "out/embeddings.json").read_text() == "corrected"
+    assert np.array_equal(np.load(tmp_path / "new/embeddings.npy"), np.load(tmp_path / "out/embeddings.npy"))

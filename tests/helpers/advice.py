@@ -62,7 +62,7 @@ def unfollowed():
     """Return the messages that no `Advice` picks out. Words that fit two different messages pick out neither."""
     messages = list(messages_with_advice())
     texts = {text for _, text in messages}
-    fits = ([text for text in texts if words in text] for words in followed_words())
+    fits = ([words] if words in texts else [text for text in texts if words in text] for words in followed_words())
     followed = {found[0] for found in fits if len(found) == 1}
     return [(place, text) for place, text in messages if text not in followed]
 

@@ -94,8 +94,7 @@ def save_distinct(root, *names):
 def probed(kind, encoder, root, out, data_options=None, **cfg_options):
     """Run a quick recipe in this process, and return its leaderboard's rows by metric, with the run's `folder`."""
     from ge2ae.config.loading import load_config
-    from ge2ae.leaderboard.board import build_board
-    from ge2ae.leaderboard.load import collect_runs
+    from ge2ae.leaderboard.board import read_board
     from ge2ae.leaderboard.render.data import score_rows
     from ge2ae.runs import run
     from ge2ae.runs.plan import plan_run
@@ -104,4 +103,4 @@ def probed(kind, encoder, root, out, data_options=None, **cfg_options):
     inputs = {"encoder": str(encoder), "data_root": str(root), "data_options": data_options or {}, "precision": "fp32"}
     plan = plan_run(load_config(find_task(kind).preset("quick"), inputs | cfg_options))
     run.train(plan, folder := out / "runs" / plan.run_key, resume=True, features=out / "features")
-    return {row["metric"]: row | {"folder": folder} for row in score_rows(build_board(*collect_runs([folder])))}
+    return {row["metric"]: row | {"folder": folder} for row in score_rows(read_board([folder]))}

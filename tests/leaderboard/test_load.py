@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ge2ae import load_results
 from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.load import Run, RunRequest
 from ge2ae.leaderboard.render.data import overall_rows, score_rows
@@ -24,6 +25,11 @@ def test_folders_merge_and_a_damaged_record_is_named_without_importing_torch(tmp
     assert done.returncode == 0
     assert [(row["mean"], row["seeds"]) for row in json.loads(done.stdout)["rows"]] == [(43, 2)]
     assert str(there / bad.run_key) in done.stderr
+
+
+def test_the_verdict_says_that_it_leaves_out_a_damaged_record(tmp_path):
+    stored(tmp_path, result(42), result(40, "b"), result("high", "c"))
+    assert load_results(tmp_path).verdict.endswith("This leaves out 1 of the records, which cannot be read.")
 
 
 def test_a_sweep_that_lacks_a_score_is_a_damaged_record(tmp_path, capsys):

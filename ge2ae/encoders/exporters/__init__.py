@@ -54,8 +54,11 @@ def write_atomically(write: Callable[[Path], str], path: Path) -> str:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
         usage = write(Path(scratch, path.name))
+        names = [written.name for written in Path(scratch).iterdir()]  # A large ONNX model is two files.
+        for name in names:
+            check_is_new(path.parent / name)
         if path.is_dir():
             path.rmdir()
-        for written in Path(scratch).iterdir():  # A large ONNX model has its weights beside it.
-            shutil.move(written, path.parent / written.name)
+        for name in names:
+            shutil.move(Path(scratch, name), path.parent / name)
     return usage.replace("PATH", repr(str(path)))

@@ -36,6 +36,8 @@ def verdict(board: Board) -> str:
         opening = f"The encoders form {len(board.groups)} groups with no table in common: {clauses}"
     tables = [table for group in described for table in group.tables]
     sentences = [f"{opening}.", *map(_largest_loss, described), _leak_warning(tables), _one_seed_advice(tables)]
+    if board.unread:
+        sentences.append(f"This leaves out {board.unread} of the records, which cannot be read.")
     return " ".join(filter(None, sentences))
 
 

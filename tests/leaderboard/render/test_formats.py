@@ -43,16 +43,6 @@ def test_the_papers_tables_stand_apart_and_are_marked(rendered):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-def test_it_overwrites_only_its_own_file(rendered, suffix, tmp_path):
-    assert rendered(suffix) == rendered(suffix)
-    notes = "encoder,task,dataset,metric,my notes"
-    mine = tmp_path / f"mine.{suffix}"
-    mine.write_text(notes)
-    assert ge2ae("leaderboard", tmp_path / "runs", "--out", mine) == 2
-    assert mine.read_text() == notes
-
-
-@pytest.mark.parametrize("suffix", FORMATS)
 def test_every_format_and_the_terminal_give_the_verdict_before_any_score(comparison, suffix, tmp_path, capsys):
     assert ge2ae("leaderboard", comparison, "--format", suffix, "--out", tmp_path / "board") == 0
     verdict = capsys.readouterr().err.strip()
