@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ge2ae.data.image_source import ImageArray, ImageBytes, image_source, unreadable_image
+from ge2ae.data.mask_numbers import class_numbers, stated_no_data
 from ge2ae.data.options import NO_BACKGROUND, DataOptions
 from ge2ae.data.types import Sample
 from ge2ae.utils.errors import ConfigError, DataError, UnreadableImage
@@ -146,13 +147,18 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
         if (channels != channels[..., :1]).any():
             raise DataError(f"The mask {path} is in colour. Save masks as grey or palette PNG of class numbers.")
         values = channels[..., 0]
-    if values.dtype.kind == "f" or values.min() < 0 or values.max() > 65_535:
-        raise DataError(f"The mask {path} does not hold class numbers. Save masks as grey or palette PNG.")
+    values = class_numbers(values, image, path)
     if values.dtype == bool:
         return values.astype(np.uint8), [(0, 0, 0), (255, 255, 255)]
     if not palette:
         return values, None
     return values, [tuple(palette[start : start + 3]) for start in range(0, len(palette), 3)]
+
+
+def read_no_data_value(path: str) -> float | None:
+    """Return the number that a mask in GeoTIFF declares to mean no data."""
+    with _opened(path) as image:
+        return stated_no_data(image)
 
 
 def is_in_colour(path: str) -> bool:
