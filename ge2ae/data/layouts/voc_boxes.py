@@ -33,15 +33,21 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     image_sets = _image_sets(root, options)
     loose = voc.LooseFiles(root, options)
     splits = image_sets or loose.splits()
-    if not splits:
-        return None
+    return read_files(splits, loose, options, are_image_sets=bool(image_sets)) if splits else None
+
+
+def read_files(
+    splits: dict[str, list[Path]], loose: voc.LooseFiles, options: DataOptions, are_image_sets: bool = False
+) -> Dataset:
+    """Read the XML files of each split, or those that its lists name."""
+    root = loose.root
     reader = _XmlReader(loose, options)
     label_files: list[Path] = []
 
     def read_split(files: list[Path]) -> list[Sample]:
         label_files.extend(files)
         if files[0].suffix.lower() == ".txt":
-            files = list(map(_listed_xml_file, voc.read_lists(files))) if image_sets else loose.listed(files[0])
+            files = list(map(_listed_xml_file, voc.read_lists(files))) if are_image_sets else loose.listed(files[0])
             label_files.extend(files)
         return [reader.sample(path, image_id) for image_id, path in enumerate(files)]
 
