@@ -294,6 +294,7 @@ def embed(
     resize: Literal["squash", "pad", "crop"] | None = None,
     bits: int | None = None,
     background: int | Literal["none"] | None = None,
+    bands: Sequence[int] | None = None,
     **options: Unpack[EncoderKeywords],
 ) -> np.ndarray:
     """Return a row of features for each image. They are what the quick `knn` and `linear` tasks score, in fp32.
@@ -302,8 +303,10 @@ def embed(
         encoder: A source, as for `load_encoder`, or a live module.
         images: Paths or Pillow images, or a single one.
         resize: How an image is made square. The default is `"squash"`.
-        bits: The bits that 16-bit images use, from 8 to 16. The default is found from the images.
+        bits: The bits that 16-bit images use, from 8 to 16. The default is that of the run, if `encoder` is
+            one that had such images. Otherwise each image gets the least depth that holds its own highest value.
         background: The grey behind transparent pixels, or `"none"` to ignore transparency.
+        bands: Of images with further bands, those to read as grey, as RGB or as RGBA, counting from 1.
         **options: The encoder options, as for `load_encoder`.
 
     Returns:
@@ -316,16 +319,17 @@ def embed(
     from ge2ae.data.images import as_image_list
     from ge2ae.data.pipeline.resize import parse_resize_mode
     from ge2ae.encoders.spec import EncoderSpec
-    from ge2ae.inference.decoding import decoding_for
+    from ge2ae.inference.decoding import decoding_for, record_of
     from ge2ae.inference.embed import embed_images
 
     listed = as_image_list(images)
     mode = parse_resize_mode(resize)
-    decoding = decoding_for(listed, drop_none({"bits": bits, "background": background}))
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(encoder, str | os.PathLike):
             encoder = live_source(encoder, Path(folder, f"{type(encoder).__name__}.pkl"))
-        return embed_images(str(EncoderSpec.parse(encoder, to_plain(options))), listed, decoding, mode)
+        source = str(EncoderSpec.parse(encoder, to_plain(options)))
+        decoding = decoding_for(record_of(source), {"bits": bits, "background": background, "bands": bands})
+        return embed_images(source, listed, decoding, mode)
 
 
 def load_model(run: PathLike) -> ge2ae.TrainedModel:

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--out", type=Path, required=True, help="a new folder, or one that predict wrote")
     parser.add_argument("--threshold", type=float, default=0.3, help="the least score of a detection (default: 0.3)")
-    add_data_option(parser, keys=("bits", "background"))
+    add_data_option(parser, keys=("bits", "background", "bands"))
     add_encoder_option(parser)
 
 

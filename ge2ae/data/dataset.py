@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ge2ae.data.decoding import Decoding, choose_decoding, fingerprint_parts
 from ge2ae.data.grouping.discovery import GroupingInput, Overlap, find_groups, find_overlap
 from ge2ae.data.grouping.partitions import Groups
-from ge2ae.data.hash_cache import sample_stats
-from ge2ae.data.images import Decoding, choose_decoding
+from ge2ae.data.hash_cache import sample_stats, stats_of_bands
 from ge2ae.data.options import DataOptions
 from ge2ae.data.types import Labels, Sample, Split
 from ge2ae.utils.plugins import collect
@@ -136,7 +136,9 @@ class Dataset:
 
     @cached_property
     def _decoding_and_notes(self) -> tuple[Decoding, list[str]]:
-        return choose_decoding(self.image_stats["peak"], self.image_stats["transparent"], self.options)
+        bands = self.options.bands
+        stats = stats_of_bands(self.samples, bands) if bands else self.image_stats
+        return choose_decoding(stats["peak"], stats["traits"], self.options)
 
     def decodable(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Yield copies of the samples with the dataset's `decoding`, as `sample_image` needs them."""
@@ -166,9 +168,8 @@ class Dataset:
                 if pixels is not None:
                     digest.update(pixels)
                 digest.update(encode(portable).encode())
-        shows_background = self.decoding.background is not None and self.image_stats["transparent"].any()
-        if shows_background or self.decoding.bits < 16:
-            digest.update(encode(astuple(self.decoding)).encode())
+        for part in fingerprint_parts(self.decoding, self.image_stats["traits"]):
+            digest.update(encode(part).encode())
         return digest.hexdigest()[:16]
 
     def _file_sizes_by_key(self) -> dict[str, Iterator[int]]:

@@ -4,26 +4,29 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from ge2ae.data.cache import CACHE_VARIABLE, CacheFile, digest_of, hash_name
 from ge2ae.data.image_source import ImageArray, ImageBytes, ShardImage, image_source, shard_records
-from ge2ae.data.images import peak_and_transparency
+from ge2ae.data.images import peak_and_traits
+from ge2ae.data.raster import Traits
 from ge2ae.data.types import Sample
-from ge2ae.utils.errors import DataError, format_list
+from ge2ae.utils.errors import DataError, UnreadableImage, format_list
 from ge2ae.utils.logging import Progress, track_progress, warn
 
 #: `path` is a hash. `ctime` notices an edit whose `mtime` was set back, as by `cp -p` or `rsync -t`.
 STAMP = np.dtype([("path", "<u8"), ("size", "<i8"), ("mtime", "<i8"), ("ctime", "<i8")])
-#: `digest` is `UNREAD` for a file that cannot be opened. See `peak_and_transparency` for the others.
-CONTENT = np.dtype([("digest", "<u8"), ("peak", "<i4"), ("transparent", "?")])
+#: `digest` is `UNREAD` for a file that cannot be opened. See `peak_and_traits` for the others.
+CONTENT = np.dtype([("digest", "<u8"), ("peak", "<i4"), ("traits", "u1")])
 FILE_STATS = np.dtype([*STAMP.descr, *CONTENT.descr])
 STAMP_FIELDS = [name for name, *_ in STAMP.descr]
 CONTENT_FIELDS = [name for name, *_ in CONTENT.descr]
 UNREAD = 0
 FILES_PER_TASK = 64
+IMAGES_FOR_BANDS = 256
 FILES_BETWEEN_SAVES = 100_000
 
 
@@ -40,7 +43,7 @@ def sample_stats(root: Path, samples: Sequence[Sample], paths: Sequence[str]) ->
 
 def file_stats(root: Path, paths: Sequence[str]) -> np.ndarray:
     """Return a row of `FILE_STATS` for each path, from the cache of `root` where possible. Every file must exist."""
-    cache = CacheFile("contents-v1", f"{hash_name(root)}.npz")
+    cache = CacheFile("contents-v2", f"{hash_name(root)}.npz")
     stamps = track_progress(_stamps(paths), "files checked", len(paths))
     stats = np.fromiter(stamps, FILE_STATS, len(paths))
     if not _fill_from_cache(stats, _load(cache)).size:
@@ -57,17 +60,28 @@ def file_stats(root: Path, paths: Sequence[str]) -> np.ndarray:
     return stats
 
 
-def content_stats(content: bytes) -> tuple[int, int, bool]:
+def content_stats(content: bytes) -> tuple[int, int, int]:
     """Return the row of `CONTENT` for a file's bytes."""
     is_jpeg = content.startswith(b"\xff\xd8")
-    peak, transparent = (0, False) if is_jpeg else peak_and_transparency(ImageBytes(content))
-    return digest_of(content), peak, transparent
+    peak, traits = (0, Traits.NONE) if is_jpeg else peak_and_traits(ImageBytes(content))
+    return digest_of(content), peak, int(traits)
+
+
+def stats_of_bands(samples: Sequence[Sample], bands: tuple[int, ...]) -> np.ndarray:
+    """Return `CONTENT` for the chosen bands of some evenly spaced images. The cache knows only the default bands."""
+    rows = []
+    for sample in samples[:: len(samples) // IMAGES_FOR_BANDS + 1]:
+        with suppress(UnreadableImage):
+            stored = image_source(sample).read()
+            if isinstance(stored, ImageBytes):
+                rows.append((UNREAD, *peak_and_traits(stored, bands)))
+    return np.array(rows, CONTENT)
 
 
 def _shard_stats(samples: Sequence[Sample]) -> np.ndarray:
     """Take the rows from the shards' indexes. An image's position stands for its path."""
     rows = (
-        (position, record.size, 0, 0, record.digest, record.peak, record.transparent)
+        (position, record.size, 0, 0, record.digest, record.peak, record.traits)
         for position, record in enumerate(shard_records(samples))
     )
     return np.fromiter(rows, FILE_STATS, len(samples))
@@ -84,7 +98,7 @@ def _stamps(paths: Sequence[str]) -> Iterator[tuple[int, ...]]:
             missing[path] = getattr(error, "strerror", error)
             continue
         key = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
-        yield key, status.st_size, status.st_mtime_ns, status.st_ctime_ns, UNREAD, 0, False
+        yield key, status.st_size, status.st_mtime_ns, status.st_ctime_ns, UNREAD, 0, 0
     if missing:
         first, *others = missing
         also = f" So are {format_list(others)}." if others else ""
@@ -130,12 +144,12 @@ def _read_in_batches(stats: np.ndarray, missing: np.ndarray, paths: Sequence[str
     stats[missing] = stats[missing[first][inverse]]
 
 
-def _read_content_stats(path: str) -> tuple[int, int, bool]:
+def _read_content_stats(path: str) -> tuple[int, int, int]:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (millions of calls)
             content = file.read()
     except OSError:  # Training may skip it, and evaluation names it.
-        return UNREAD, 0, False
+        return UNREAD, 0, Traits.UNREADABLE
     return content_stats(content)
 
 

@@ -1,10 +1,9 @@
-"""The one policy by which image and mask files become arrays. Pillow decides what a file is."""
+"""The one policy by which image and mask files become arrays. A file's content decides what it is."""
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,9 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ge2ae.data.decoding import DEFAULT_DECODING, Decoding
 from ge2ae.data.image_source import ImageArray, ImageBytes, image_source, unreadable_image
 from ge2ae.data.mask_numbers import class_numbers, stated_no_data
-from ge2ae.data.options import NO_BACKGROUND, DataOptions
+from ge2ae.data.raster import Raster, Traits, turned_upright
+from ge2ae.data.tiff import read_tiff
 from ge2ae.data.types import Sample
 from ge2ae.utils.errors import ConfigError, DataError, UnreadableImage
 from ge2ae.utils.limits import MAX_PIXELS
@@ -22,28 +23,10 @@ from ge2ae.utils.limits import MAX_PIXELS
 Colour = tuple[int, ...]
 ImageInput = str | os.PathLike[str] | Image.Image
 ImageTypes = (str, os.PathLike, Image.Image)
-#: An image whose brightest pixel decodes to less than this is as good as black.
-DARK = 16
+JPEG_FORMATS = ("JPEG", "MPO")
+LFS_POINTER = b"version https://git-lfs"
 #: The EXIF orientations that swap width and height.
 SIDEWAYS = (5, 6, 7, 8)
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """The decoding settings that no single file states. A dataset has one, so that its images stay comparable.
-
-    Attributes:
-        bits: How many bits of a 16-bit file hold data.
-        background: The grey behind transparent pixels, on which both dark and light ink show. `None` drops the alpha.
-    """
-
-    bits: int = 16
-    background: int | None = 128
-
-
-DEFAULT_DECODING = Decoding()
-
-
 Source = ImageInput | ImageBytes
 
 
@@ -54,24 +37,19 @@ def read_image(
 
     Args:
         path: A file, its bytes, or a Pillow image, which is read as its file would be and left as it is.
-        decoding: How 16-bit and transparent pixels are read.
+        decoding: How 16-bit values, transparent pixels and further bands are read.
         reduction: What a JPEG's sides are divided by, rounding up.
         least_side: If given, a JPEG's sides are divided by as much as leaves this many pixels.
     """
-    with _opened(path) as opened:
-        if opened.format == "HEIF":
-            pass  # Its draft is an embedded thumbnail, which an editor may have left stale.
-        elif reduction > 1:
+    with _opened_with_bands(path) as opened:
+        if isinstance(opened, Raster):
+            return opened.with_bands(decoding.bands).to_rgb(decoding.bits, decoding.background)
+        is_jpeg = opened.format in JPEG_FORMATS  # The draft of a HEIF is an embedded thumbnail, which may be stale.
+        if is_jpeg and reduction > 1:
             opened.draft(None, (opened.width // reduction, opened.height // reduction))
-        elif least_side:
+        elif is_jpeg and least_side:
             opened.draft(None, (least_side, least_side))
-        image = _eight_bits(opened, path, decoding.bits) if _is_deep(opened) else _upright(opened)
-        if image.mode in ("I", "F"):
-            raise ValueError("its 32-bit values have no fixed white, so save it with 8 or 16 bits")
-        if decoding.background is not None and _is_transparent(image):
-            grey = decoding.background
-            background = Image.new("RGBA", image.size, (grey, grey, grey, 255))
-            image = Image.alpha_composite(background, image.convert("RGBA"))
+        image = _upright(opened)
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -82,9 +60,11 @@ def read_rgb(path: ImageInput, decoding: Decoding = DEFAULT_DECODING) -> np.ndar
 
 def upright_size(path: ImageInput) -> tuple[int, int]:
     """Return the width and height that `read_image` gives. A JPEG needs no decoding."""
-    with _opened(path) as image:
+    with _opened_with_bands(path) as image:
+        if isinstance(image, Raster):
+            return image.values.shape[1], image.values.shape[0]
         with suppress(Exception):  # See `_upright`.
-            if image.format in ("JPEG", "MPO"):
+            if image.format in JPEG_FORMATS:
                 is_turned = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
                 return (image.height, image.width) if is_turned else image.size
         return _upright(image).size
@@ -117,15 +97,14 @@ def sample_rgb(sample: Sample) -> np.ndarray:
     return source.pixels if isinstance(source, ImageArray) else np.asarray(sample_image(sample))
 
 
-def peak_and_transparency(path: Source) -> tuple[int, bool]:
-    """Return the highest value of a 16-bit image, or else 0, and whether it is transparent. Most need no decoding."""
-    with suppress(UnreadableImage), _opened(path) as image:
-        if not _is_deep(image):
-            return 0, _is_transparent(image)
-        values = _deep_values(image, path)
-        peak = values.max() if values.ndim == 2 else values[..., :3].max()
-        return int(peak), _is_transparent(_eight_bits(image, path, 16))
-    return 0, False
+def peak_and_traits(path: Source, bands: tuple[int, ...] | None = None) -> tuple[int, Traits]:
+    """Return `Raster.peak` and `Raster.traits` of an image. Most images need no decoding for that."""
+    with suppress(UnreadableImage), _opened_with_bands(path) as opened:
+        if not isinstance(opened, Raster):
+            return 0, Traits.NONE
+        raster = opened.with_bands(bands)
+        return raster.peak, raster.traits
+    return 0, Traits.UNREADABLE
 
 
 def read_mask(path: str) -> np.ndarray:
@@ -187,26 +166,52 @@ def _lossy_mask(path: str) -> DataError:
 
 
 @contextmanager
-def _opened(path: Source) -> Iterator[Image.Image]:
-    """Open an image, and turn any error within the block into `UnreadableImage`."""
+def _naming_errors(path: Source) -> Iterator[None]:
+    """Turn any error within the block into `UnreadableImage`."""
     try:
+        yield
+    except Exception as error:  # Decoders raise errors of a dozen kinds on a damaged file.
+        raise unreadable_image(path, error) from error
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
+    """Open a file with Pillow."""
+    with _naming_errors(path), _binary(path) as file, _open_with_pillow(file) as image:
+        yield image
+
+
+@contextmanager
+def _opened_with_bands(path: Source) -> Iterator[Image.Image | Raster]:
+    """Open an image of plain 8-bit colour without decoding it, and decode any other to a `Raster`."""
+    with _naming_errors(path):
         if isinstance(path, Image.Image):
-            yield path.copy()
+            image = path.copy()
+            yield _as_raster(image) or image
             return
-        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tag turns.
-        with _binary(path) as file, _open_with_pillow(file) as image:
-            if image.width * image.height > MAX_PIXELS:  # Some libraries switch Pillow's own limit off.
-                raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
-            yield image
-    except Exception as error:  # Pillow's decoders raise errors of a dozen kinds on a damaged file.
-        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
-        raise unreadable_image(path, cause) from error
+        with _binary(path) as file:
+            if raster := read_tiff(file):
+                yield raster
+                return
+            with _open_with_pillow(file) as image:
+                yield _deep_colours(image, file) if _has_deep_colours(image) else _as_raster(image) or image
 
 
 def _open_with_pillow(file: BinaryIO) -> Image.Image:
-    if file.read(8).endswith(b"ftyp"):
+    """Open a file. Given its name instead, Pillow maps a TIFF into memory, and scrambles one that its tag turns."""
+    file.seek(0)
+    start = file.read(len(LFS_POINTER))
+    if start == LFS_POINTER:
+        raise ValueError("it is a Git LFS pointer, so run `git lfs pull`")
+    if start[4:8] == b"ftyp":
         _register_heif()
-    return Image.open(file)
+    try:
+        image = Image.open(file)
+    except UnidentifiedImageError:
+        raise ValueError("it is in no known format") from None
+    if image.width * image.height > MAX_PIXELS:  # Some libraries switch Pillow's own limit off.
+        raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+    return image
 
 
 @cache
@@ -229,50 +234,37 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _is_grey_16(image: Image.Image) -> bool:
-    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+def _as_raster(image: Image.Image) -> Raster | None:
+    """Decode an image that has alpha, or more than 8 bits of grey. Return `None` for any other."""
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(_upright(image))
+        if image.format == "HEIF":  # Its 10 or 12 bits are stretched to 16, so their white is known.
+            values = (values >> 8).astype(np.uint8)
+        return Raster.of(values)
+    if image.mode in ("RGBA", "LA"):
+        return Raster.of(np.asarray(_upright(image)))
+    if image.has_transparency_data:
+        return Raster.of(np.asarray(_upright(image).convert("RGBA")), is_alpha_certain=True)
+    return None
 
 
-def _is_deep(image: Any) -> bool:
-    """Tell whether an image has 16 bits. Ask before it is loaded, since Pillow loads 16-bit colour as 8-bit."""
-    if _is_grey_16(image):
-        return True
-    if image.mode not in ("RGB", "RGBA"):
+def _has_deep_colours(image: Any) -> bool:
+    """Tell whether an image has colours of 16 bits. Ask before it is loaded, since Pillow loads them as 8-bit."""
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "PPM"):
         return False
-    if image.format == "TIFF":
-        return set(image.tag_v2.get(ExifTags.Base.BitsPerSample, ())) == {16}
-    arguments = image.tile[0].args if image.format in ("PNG", "PPM") else None
-    return arguments in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65_535))
+    return image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65_535))
 
 
-def _deep_values(image: Image.Image, path: Source) -> np.ndarray:
-    """Return the 16-bit values as (H, W), or as (H, W, RGB) with or without alpha."""
-    if _is_grey_16(image):
-        return np.asarray(_upright(image))
-    import cv2  # Pillow would keep only the high byte of each colour.
+def _deep_colours(image: Image.Image, file: BinaryIO) -> Raster:
+    import cv2
 
-    assert not isinstance(path, Image.Image)
-    with _binary(path) as file:
-        stored: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    return stored[..., [2, 1, 0, 3][: stored.shape[2]]]
-
-
-def _eight_bits(image: Image.Image, path: Source, bits: int) -> Image.Image:
-    values = _deep_values(image, path)
-    shifts = bits - 8 if values.ndim == 2 else np.array([bits - 8] * 3 + [8], np.uint8)[: values.shape[2]]
-    reduced = Image.fromarray(np.minimum(values >> shifts, 255).astype(np.uint8))
-    if values.ndim == 3 and image.format == "PNG":  # OpenCV turns a TIFF itself.
-        image.load()
-        reduced.info["exif"] = image.info.get("exif", b"")
-    return _upright(reduced)
-
-
-def _is_transparent(image: Image.Image) -> bool:
-    """Tell whether a background shows through. An alpha of zeros alone is padding, as some programs write it."""
-    if not image.has_transparency_data:
-        return False
-    alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-    return bool(alpha.min() < 255 and alpha.max() > 0)
+    image.load()  # A PNG may have its EXIF block at the end.
+    orientation = None
+    with suppress(Exception):  # See `_upright`.
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    file.seek(0)
+    stored: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    return Raster.of(turned_upright(stored[..., [2, 1, 0, 3][: stored.shape[2]]], orientation))
 
 
 def _is_lossy(image: Image.Image, path: str) -> bool:
@@ -281,33 +273,4 @@ def _is_lossy(image: Image.Image, path: str) -> bool:
         lossy_chunk = content.find(b"VP8 ")
         lossless_chunk = content.find(b"VP8L")
         return lossy_chunk >= 0 and (lossless_chunk < 0 or lossy_chunk < lossless_chunk)
-    return image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
-
-
-def choose_decoding(peaks: np.ndarray, transparent: np.ndarray, options: DataOptions) -> tuple[Decoding, list[str]]:
-    """Return the decoding for some images, and notes that explain it. The arrays hold `peak_and_transparency`."""
-    bits = DEFAULT_DECODING.bits
-    background = DEFAULT_DECODING.background
-    notes = []
-    deep = peaks[peaks > 0]
-    if deep.size:
-        needed = int(deep.max()).bit_length()
-        bits = options.bits or max(needed + needed % 2, 8)  # Sensors have 10, 12, 14 or 16.
-        note = f"{deep.size} images have 16 bits and values up to {deep.max()}. They are read as {bits}-bit data"
-        if dark := np.count_nonzero(deep >> (bits - 8) < DARK):
-            note += f", which leaves {dark} of them nearly black"
-        if clipped := np.count_nonzero(deep >> bits):
-            note += f", which clips {clipped} of them"
-        notes.append(f"{note} (set by --data-option bits=N).")
-    if count := np.count_nonzero(transparent):
-        if options.background is not None:
-            background = None if options.background == NO_BACKGROUND else int(options.background)
-        fate = "Their alpha is dropped" if background is None else f"They are laid on a grey of {background}"
-        notes.append(f"{count} images are partly transparent. {fate} (set by --data-option background=0..255|none).")
-    return Decoding(bits, background), notes
-
-
-def decoding_of_files(paths: Sequence[ImageInput], options: DataOptions) -> tuple[Decoding, list[str]]:
-    """Choose the decoding for loose images, which are no dataset, as `choose_decoding` does."""
-    peaks, transparent = np.array([peak_and_transparency(path) for path in paths], int).reshape(-1, 2).T
-    return choose_decoding(peaks, transparent, options)
+    return image.format in JPEG_FORMATS or "jpeg" in str(image.info.get("compression"))

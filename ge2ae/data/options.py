@@ -54,6 +54,10 @@ _Bits = Annotated[Annotated[int, Meta(ge=8, le=16)] | None, Meta(description="a 
 _Grey = Annotated[
     Annotated[int, Meta(ge=0, le=255)] | Literal["none"] | None, Meta(description="a grey from 0 to 255, or 'none'")
 ]
+_Bands = Annotated[
+    tuple[Annotated[int, Meta(ge=1)], ...] | None,
+    Meta(description="one band for grey, three for RGB or four for RGBA, counting from 1"),
+]
 _Share = Annotated[Annotated[float, Meta(ge=0, le=1)] | None, Meta(description="a share from 0 to 1")]
 _Count = Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="a positive whole number")]
 _FirstPixel = Annotated[Literal[0, 1] | None, Meta(description="0 or 1")]
@@ -83,6 +87,8 @@ class DataOptions:
         mask_values: `"stored"` takes the masks' numbers as they are, without checking them against each other.
         bits: The bits that 16-bit images use.
         background: The grey that shows through transparent pixels, or `"none"` to ignore transparency.
+        bands: Of images with further bands, those to read as grey, as RGB or as RGBA, counting from 1.
+        ignore_other_files: Go on without the files among the images that are in no format that is read.
         max_duplicates: The share of the scored images that may be copies of training images.
         shots: For `few-shot`: the training images that are drawn from each class. It does not affect reading.
         first_pixel: The number that VOC's XML gives to the first pixel of a row.
@@ -107,6 +113,8 @@ class DataOptions:
     mask_values: _AsStored = None
     bits: _Bits = None
     background: _Grey = None
+    bands: _Bands = None
+    ignore_other_files: _Switch = None
     max_duplicates: _Share = None
     shots: _Count = None
     first_pixel: _FirstPixel = None
@@ -222,6 +230,8 @@ def _typed_value(name: str, given: object) -> object:
         return int(value[0])
     if name == "ignore_index":
         return tuple(sorted(value)) or "none"
+    if name == "bands" and len(value) not in (1, 3, 4):
+        raise ConfigError(f"bands is {given!r}. Give {get_args(kind)[1].description}.")
     if name == "group_by":
         return _checked_group_by(value)
     return value
@@ -237,6 +247,8 @@ def _expand_shorthand(name: str, value: object) -> object:
     if kind is _Names:
         names = map(_as_name, _as_list(value))
         return [each.strip() if isinstance(each, str) else each for each in names]
+    if kind is _Bands:
+        return [_read_scalar(item) for item in _as_list(value)]
     if kind is _MaskValues:
         values = [_read_scalar(item) for item in _as_list(value)]
         return [] if values == ["none"] else values

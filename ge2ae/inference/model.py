@@ -25,7 +25,7 @@ from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.devices import without_tf32
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.heads import FittedHead
-from ge2ae.inference.decoding import decoding_for, options_of_run
+from ge2ae.inference.decoding import decoding_for
 from ge2ae.inference.legacy import load_without_model_file
 from ge2ae.inference.types import Prediction
 from ge2ae.records.result import MODEL_NAME, RECORD_NAME, read_record
@@ -142,6 +142,7 @@ class TrainedModel:
         *,
         bits: int | None = None,
         background: int | str | None = None,
+        bands: Sequence[int] | None = None,
     ) -> list[Prediction]:
         """Predict, seeing each image exactly as the run's evaluation would.
 
@@ -150,6 +151,7 @@ class TrainedModel:
             threshold: The least score of a detection that is reported.
             bits: The data option of that name: how many bits of a 16-bit image are in use. By default, as in the run.
             background: The data option of that name: what transparent pixels become. By default, as in the run.
+            bands: The data option of that name: which of an image's bands are read. By default, as in the run.
 
         Returns:
             One prediction for each image, as in `predictions.json` but with arrays where that names files.
@@ -158,12 +160,7 @@ class TrainedModel:
             UserError: If an image cannot be read, or an option is not valid.
         """
         listed = as_image_list(images)
-        options = options_of_run(self._record)
-        if bits is not None:
-            options["bits"] = bits
-        if background is not None:
-            options["background"] = background
-        decoding = decoding_for(listed, options)
+        decoding = decoding_for(self._record, {"bits": bits, "background": background, "bands": bands})
 
         target = Target(out=None, name="", classes=self.classes, threshold=threshold)
         predictions = []

@@ -9,7 +9,7 @@ import numpy as np
 from ge2ae.data.images import Decoding, read_rgb
 from ge2ae.data.listing import PREDICTIONS_MARKER, list_images
 from ge2ae.data.pipeline.resize import parse_resize_mode
-from ge2ae.inference.decoding import decoding_for, options_of_run
+from ge2ae.inference.decoding import decoding_for, record_of
 from ge2ae.inference.embed import embed_images
 from ge2ae.inference.model import load_run
 from ge2ae.records.result import RECORD_NAME, read_record
@@ -34,7 +34,7 @@ def predict(
         inputs: Images, and folders of them.
         out: The folder for the results.
         threshold: The least score of a detection that is reported.
-        options: The data options `bits` and `background`, and for embeddings `resize`.
+        options: The data options `bits`, `background` and `bands`, and for embeddings `resize`.
 
     Returns:
         The JSON file that lists the results.
@@ -43,10 +43,9 @@ def predict(
     present = sorted(out.iterdir()) if out.is_dir() else []
     check_may_replace(present, out / PREDICTIONS_MARKER, "", writer="predict", cure=NEW_OUT)
     record = read_record(Path(model, RECORD_NAME)) if Path(model, RECORD_NAME).is_file() else None
-    given = options_of_run(record) if record else {}
-    given.update(options or {})
+    given = dict(options or {})
     resize = given.pop("resize", None)
-    decoding = decoding_for(list(images.values()), given)
+    decoding = decoding_for(record_of(model), given)
     with guarding_edits(out / PREDICTIONS_MARKER, "embeddings.*", "predictions.json", "*/**/*", cure=NEW_OUT):
         if record is None or find_task(record.task).makes_encoder:
             return _write_embeddings(model, list(images.values()), out, decoding, parse_resize_mode(resize))

@@ -11,6 +11,7 @@ from ge2ae.records.result import Record
 #: Changing one of these data options supersedes the earlier table. Any other option makes a separate table.
 CORRECTING_OPTIONS = {
     "background",
+    "bands",
     "bits",
     "classes",
     "colour_table",
@@ -23,7 +24,7 @@ CORRECTING_OPTIONS = {
     "split_column",
 }
 #: The data options that change nothing in what a table claims.
-INERT_OPTIONS = {"max_duplicates", "folds"}
+INERT_OPTIONS = {"ignore_other_files", "max_duplicates", "folds"}
 
 
 def invalid_reason(table: Table) -> str | None:

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from ge2ae.data.dataset import Dataset
+from ge2ae.data.options import NO_BACKGROUND
 from ge2ae.engine.checkpoint import read_checkpoint
 from ge2ae.records.result import CONFIG_NAME
 from ge2ae.runs.plan import START_DIGEST, Plan
 from ge2ae.utils.errors import CheckpointError, DataError
 from ge2ae.utils.storage import fingerprint
+from ge2ae.utils.values import drop_none
 
 INPUTS = ("encoder", "encoder_name", "data_root", "data_options")
 #: For each thing that the weights assume, the input that decides it.
@@ -20,10 +23,18 @@ def checkpoint_metadata(plan: Plan) -> dict[str, Any]:
         "run_key": plan.run_key,
         "data_digest": plan.dataset.digest,
         "division": plan.dataset.division,
+        "decoding": _found_in_images(plan.dataset),
         START_DIGEST: plan.settings.get(START_DIGEST),
         **_what_weights_assume(plan),
         **{key: plan.config[key] for key in INPUTS},
     }
+
+
+def _found_in_images(dataset: Dataset) -> dict[str, object]:
+    """Return the data options that decode other images as these images have decided."""
+    bits = dataset.decoding.bits if dataset.image_stats["peak"].any() else None
+    background = NO_BACKGROUND if dataset.decoding.background is None else None
+    return drop_none({"bits": bits, "background": background})
 
 
 def read_meta(checkpoint: Path) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from ge2ae.runs.pretrain import defaulted_keys
 from ge2ae.utils.errors import UserError, format_list
 from ge2ae.utils.logging import warn
 from ge2ae.utils.storage import fingerprint
+from ge2ae.utils.values import drop_none
 
 #: The placeholders that only pass on a part of the request.
 REQUESTED = ("$encoder", "$data_root", "$data_options", "$seed", "$rate")
@@ -83,6 +84,8 @@ def plan_for_scoring(plan: Plan, checkpoint: Path) -> Plan:
         return restored
 
     details = run_on_rank_zero(lambda: read_details(checkpoint))
+    if details.get("data_digest") != plan.dataset.digest:
+        plan = _decoded_as_in_training(plan, details.get("decoding", {}))
     scoring = plan
     if plan.dataset.whole is not None:
         ungrouped = _read_without_groups(plan)
@@ -99,6 +102,16 @@ def plan_for_scoring(plan: Plan, checkpoint: Path) -> Plan:
     scoring = _with_decisions(scoring, values, adjustments)
     _warn_of_kept_settings(checkpoint, plan, scoring)
     return scoring
+
+
+def _decoded_as_in_training(plan: Plan, decoding: Mapping[str, object]) -> Plan:
+    """Return the plan with the data options `decoding`, apart from those that the user has given."""
+    given = drop_none(plan.config.data_options)
+    if decoding.keys() <= given.keys():
+        return plan
+    recipe = copy.deepcopy(plan.config)
+    recipe.data_options = {**decoding, **given}
+    return replace(plan_run(recipe, plan.encoder), source=plan.source)
 
 
 def _read_folder(folder: RunFolder, run_key: str) -> _StoredRun | None:

@@ -15,7 +15,7 @@ def test_a_command_lists_only_what_it_takes(capsys):
     assert "--compile" in help_of("train", capsys)
     assert "--compile" not in help_of("test", capsys)
     assert "ignore_index" in help_of("check", capsys)
-    assert "The keys are bits, background --encoder-option" in help_of("predict", capsys)
+    assert "The keys are bits, background, bands --encoder-option" in help_of("predict", capsys)
 
 
 @pytest.mark.slow

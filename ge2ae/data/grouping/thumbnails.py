@@ -34,7 +34,7 @@ CACHED = np.dtype([("digest", "<u8"), ("thumbnail", "<f2", WIDTH)])
 def thumbnails_of(root: Path, samples: Sequence[Sample], digests: np.ndarray, decoding: Decoding) -> np.ndarray:
     """Return the thumbnails as (images, `WIDTH`), with NaN for an image that cannot be read."""
     name = hash_name(f"{root} {decoding}")
-    cache = CacheFile("thumbnails-v1", f"{name}.npz")
+    cache = CacheFile("thumbnails-v2", f"{name}.npz")
     (known,) = cache.load_arrays("thumbnails") or [np.empty(0, CACHED)]
     distinct, first = np.unique(digests, return_index=True)
     missing = np.sort(first[~np.isin(distinct, known["digest"])])

@@ -39,7 +39,7 @@ class IndexEntry(msgspec.Struct, array_like=True):
 
     name: str
     label: Label
-    location: tuple[int, int, int, int, int, bool]
+    location: tuple[int, int, int, int, int, int]
 
     @classmethod
     def of(cls, name: str, label: Label, *, block: int, offset: int, content: bytes) -> "IndexEntry":
@@ -91,7 +91,7 @@ def as_cell(value: object) -> str:
 
 def load_shard_index(shard: Path, scan: Scan, options: DataOptions) -> ShardIndex:
     """Return a shard's index from the cache, or scan the shard if it is new or has changed."""
-    cache = CacheFile("shards-v2", hash_name(repr([str(shard), options.image_column, options.label_column])))
+    cache = CacheFile("shards-v3", hash_name(repr([str(shard), options.image_column, options.label_column])))
     try:
         status = shard.stat()
     except OSError as error:

@@ -19,7 +19,7 @@ class ShardRecord(NamedTuple):
         size: The image's number of bytes.
         digest: The hash of those bytes.
         peak: The highest value of a 16-bit image, or else 0.
-        transparent: Whether a background shows through it.
+        traits: Its `Traits`.
     """
 
     shard: str
@@ -29,7 +29,7 @@ class ShardRecord(NamedTuple):
     size: int
     digest: int
     peak: int
-    transparent: bool
+    traits: int
 
 
 def read_shard_record(record: ShardRecord) -> bytes:

@@ -1,0 +1,36 @@
+"""Image files as cameras write them, and what a loader makes of a folder."""
+
+import numpy as np
+import pillow_heif
+from PIL import Image
+
+from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage
+
+
+def loaded(root, **options):
+    """Return the RGB pixels of a folder's images, as a run loads them."""
+    dataset = Ge2AEDataset("none", str(root), "train", [Ge2AELoadImage()], options)
+    return [dataset[index]["img"][..., ::-1] for index in range(len(dataset))]
+
+
+def blocks(seed):
+    """Six squares of random colours, (32, 48, RGB), which lossy compression keeps well."""
+    return np.random.default_rng(seed).integers(0, 256, (2, 3, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+
+
+def save_phone_photo(path, pixels, **keywords):
+    """Write HEIC or HEIF with pillow-heif, and AVIF or JPEG with Pillow, by the suffix."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() in (".heic", ".heif"):
+        pillow_heif.from_bytes("RGB", pixels.shape[1::-1], pixels.tobytes()).save(
+            path, quality=-1, chroma=444, **keywords
+        )
+    else:
+        Image.fromarray(pixels).save(path, quality=100, subsampling="4:4:4", **keywords)
+    return path
+
+
+def aerial(seed, is_lake=True):
+    """Red, green, blue and near infrared, (32, 32, 4). Water is dark in the last band, and woods are bright."""
+    base = (20, 60, 110, 8) if is_lake else (40, 110, 30, 190)
+    return (base + np.random.default_rng(seed).integers(0, (30, 30, 30, 10), (32, 32, 4))).astype(np.uint8)
