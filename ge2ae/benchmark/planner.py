@@ -238,12 +238,13 @@ class _Planner:
         labels = find_task(recipe.task).labels
         options = dict(recipe.data_options)
         folds = default_folds(recipe)
-        key = repr((labels, recipe.data_root, options))
+        keep_empty = bool(recipe.get("keep_empty"))
+        key = repr((labels, recipe.data_root, options, keep_empty))
         key_with_folds = repr((key, folds))
         known = self.datasets.get(key) or self.datasets.get(key_with_folds)
         if known:
             return known
-        dataset = read_dataset(labels, recipe.data_root, options, folds)
+        dataset = read_dataset(labels, recipe.data_root, options, folds, keep_empty)
         findings = audit(dataset)
         log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]))
         findings.check()

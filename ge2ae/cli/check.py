@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     folds = default_folds(recipe)
     if not folds:
         options.pop("folds", None)
-    dataset = read_dataset(task.labels, args.data, options, folds)
+    dataset = read_dataset(task.labels, args.data, options, folds, bool(recipe.get("keep_empty")))
     report = check_dataset(dataset, task.labels)
     print("\n".join(report.lines()), flush=True)
     draw_contact_sheet(report.dataset, sheet)

@@ -57,6 +57,7 @@ OPTIONAL_KEYS = (
     "min_batch_norm_images",
     "protocol_name",
     "keep_classifier",
+    "keep_empty",
     "by_size",
     "vit",
 )

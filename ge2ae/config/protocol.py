@@ -42,6 +42,7 @@ ALSO_LEFT_OUT = (
     "model.head.widen_by",  # The starting grid identifies a sweep.
     "data_options.max_duplicates",  # It changes no score.
     "data_options.folds",  # `DIVISION` records it.
+    "keep_empty",  # The data option of that name records it, on data where it matters.
 )
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"

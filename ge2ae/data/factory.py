@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset, Layout, all_layouts
+from ge2ae.data.empty_images import is_empty, split_for_detector, with_trainable_objects
 from ge2ae.data.grouping.metadata import with_metadata_tables
 from ge2ae.data.image_source import IMAGE_KEYS
 from ge2ae.data.label_kinds import BOXES, CLASSES, INSTANCES, MASKS, LabelKind, label_kind
-from ge2ae.data.labels.boxes import check_has_masks, with_trainable_objects, without_masks
+from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.options import DataOptions, check_data
 from ge2ae.data.splits import is_held_out
@@ -29,7 +30,11 @@ Splitter = Callable[[Dataset], Dataset]
 
 
 def read_dataset(
-    labels: Labels, root: str | Path, options: Mapping[str, object] | None = None, folds: int | None = None
+    labels: Labels,
+    root: str | Path,
+    options: Mapping[str, object] | None = None,
+    folds: int | None = None,
+    keep_empty: bool = False,
 ) -> Dataset:
     """Read a folder in whichever layout it has.
 
@@ -38,10 +43,12 @@ def read_dataset(
         root: The folder.
         options: The data options, by name.
         folds: If given, data without a scored split is cross-validated, as with the data option of that name.
+        keep_empty: The default of the data option of that name. The dataset has it only if it has such images.
     """
     parsed = check_data(root, options or {})
     splitter = partial(_split_by_group, default_folds=folds)
-    return _read(label_kind(labels), Path(root).expanduser().absolute(), parsed, splitter)
+    keep_empty = keep_empty and (options or {}).get("keep_empty") is None
+    return _read(label_kind(labels), Path(root).expanduser().absolute(), parsed, splitter, keep_empty)
 
 
 def read_without_groups(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
@@ -57,7 +64,7 @@ def times_held_out(dataset: Dataset) -> int:
     return 1 if dataset.eval and is_held_out(dataset.eval) else 0
 
 
-def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter) -> Dataset:
+def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter, keep_empty: bool = False) -> Dataset:
     if not kind.is_labelled and options.hold_out:
         remaining = _without_held_out_images(root, options, splitter)
         if remaining:
@@ -69,14 +76,17 @@ def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter)
     if dataset is None:
         raise _unknown_layout(layouts, root, options)
     if kind.has_instance_masks:
-        check_has_masks(dataset)
+        check_has_masks(with_trainable_objects(dataset))
     elif kind.annotates == "objects":
         dataset = without_masks(dataset)
+    if keep_empty and any(map(is_empty, dataset.train.samples)):
+        options = replace(options, keep_empty=True)
     dataset = replace(dataset, options=options)
     _check_labels(dataset, kind)
     if dataset.eval:
         dataset = with_metadata_tables(dataset)
-    return _with_notes(splitter(dataset), options)
+    divided = split_for_detector(dataset, splitter) if kind.annotates == "objects" else splitter(dataset)
+    return _with_notes(divided, options)
 
 
 def _layouts_for(kind: LabelKind) -> list[Layout]:

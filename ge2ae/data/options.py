@@ -61,6 +61,12 @@ _Bands = Annotated[
 _Share = Annotated[Annotated[float, Meta(ge=0, le=1)] | None, Meta(description="a share from 0 to 1")]
 _Count = Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="a positive whole number")]
 _FirstPixel = Annotated[Literal[0, 1] | None, Meta(description="0 or 1")]
+_BoxFormat = Annotated[
+    Literal["xywh", "xyxy", "cxcywh", "xywha", "xywhr", "cxcywha", "cxcywhr", "polygon"] | None,
+    Meta(description="xywh, xyxy, cxcywh, xywha, xywhr, cxcywha, cxcywhr or polygon"),
+]
+_Exif = Annotated[Literal["upright", "stored"] | None, Meta(description="upright or stored")]
+_Unlabelled = Annotated[Literal["empty", "skip"] | None, Meta(description="empty or skip")]
 _GroupBy = Annotated[str | None, Meta(description=f"a column, {BY_FOLDER}, {BY_REGEX}PATTERN or {NO_GROUPS}")]
 _Folds = Annotated[
     Annotated[int, Meta(ge=2, le=MAX_FOLDS)] | None, Meta(description=f"a whole number from 2 to {MAX_FOLDS}")
@@ -92,6 +98,10 @@ class DataOptions:
         max_duplicates: The share of the scored images that may be copies of training images.
         shots: For `few-shot`: the training images that are drawn from each class. It does not affect reading.
         first_pixel: The number that VOC's XML gives to the first pixel of a row.
+        box_format: What the numbers of a box are, in place of the layout's own order.
+        exif: Whether objects were drawn on photographs as their EXIF tag turns them, or as their pixels are stored.
+        unlabelled: Whether an image without any annotation shows no object, or is left out.
+        keep_empty: Train a detector on the images without objects too.
         colour_table: For masks in colour: the file that gives each class its colour.
         ignore_other_colours: Take a colour that the table lacks as unlabelled.
         image_column: Where a shard has several images for a sample: the column, or the members' extension.
@@ -118,6 +128,10 @@ class DataOptions:
     max_duplicates: _Share = None
     shots: _Count = None
     first_pixel: _FirstPixel = None
+    box_format: _BoxFormat = None
+    exif: _Exif = None
+    unlabelled: _Unlabelled = None
+    keep_empty: _Switch = None
     colour_table: _Name = None
     ignore_other_colours: _Switch = None
     image_column: _Name = None

@@ -13,15 +13,19 @@ CORRECTING_OPTIONS = {
     "background",
     "bands",
     "bits",
+    "box_format",
     "classes",
     "colour_table",
+    "exif",
     "first_pixel",
     "ignore_index",
     "ignore_other_colours",
+    "keep_empty",
     "keep_masks",
     "mask_values",
     "single_label",
     "split_column",
+    "unlabelled",
 }
 #: The data options that change nothing in what a table claims.
 INERT_OPTIONS = {"ignore_other_files", "max_duplicates", "folds"}

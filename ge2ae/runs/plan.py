@@ -278,13 +278,17 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
         _check_use_of_encoder(config, source, encoder)
 
     options = inputs["data_options"] or {}
-    dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config))
+    keep_empty = bool(config.get("keep_empty"))
+    dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
     if encoder and not (inputs["tuning"] or {}).get("trial"):
         check_labels_are_unseen(encoder.provenance, str(source), dataset)
     if dataset.division:
         protocol[DIVISION] = dataset.division
     if dataset.is_cross_validated:
         options = {**options, "folds": dataset.options.folds}
+    if dataset.options.keep_empty:
+        protocol["data_options.keep_empty"] = True
+        options = {**options, "keep_empty": True}
 
     # Locations fill placeholders too, but stay out of the run key.
     locations = {

@@ -22,7 +22,7 @@ from ge2ae.config.files import parse_resolved
 from ge2ae.config.protocol import ADJUSTED, DEFAULTED
 from ge2ae.config.resolve import NO_ADJUSTMENT
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.factory import read_without_groups
+from ge2ae.data.factory import read_dataset, read_without_groups
 from ge2ae.data.options import DEFAULT_FOLDS
 from ge2ae.encoders.spec import split_options
 from ge2ae.engine.checkpoint import newest_valid_checkpoint
@@ -185,18 +185,21 @@ def _encoder_options(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _datasets(plan: Plan) -> Iterator[Dataset]:
-    """Yield the plan's split, and then that of a run which held out single images and had no folds."""
+    """Yield the plan's split, that without background images, and that which held out single images with no folds."""
     yield plan.dataset
+    if plan.dataset.options.keep_empty:
+        yield read_dataset(plan.task.labels, plan.dataset.root, _options_without_defaults(plan))
     if not plan.dataset.is_cross_validated or plan.dataset.options.folds == DEFAULT_FOLDS:
         yield _read_without_groups(plan)
 
 
 def _read_without_groups(plan: Plan) -> Dataset:
-    return read_without_groups(plan.task.labels, plan.dataset.root, _options_without_folds(plan))
+    return read_without_groups(plan.task.labels, plan.dataset.root, _options_without_defaults(plan))
 
 
-def _options_without_folds(plan: Plan) -> dict[str, object]:
-    return {name: value for name, value in plan.config.data_options.items() if name != "folds"}
+def _options_without_defaults(plan: Plan) -> dict[str, object]:
+    """Return the data options but for those that a recipe may have filled in."""
+    return {name: value for name, value in plan.config.data_options.items() if name not in ("folds", "keep_empty")}
 
 
 def _replan(plan: Plan, dataset: Dataset, defaults: Mapping[str, Any] | None = None, size: int | None = None) -> Plan:
@@ -204,7 +207,7 @@ def _replan(plan: Plan, dataset: Dataset, defaults: Mapping[str, Any] | None = N
     recipe = copy.deepcopy(plan.config)
     recipe.merge_from_dict(dict(defaults or {}))
     if not dataset.is_cross_validated:
-        recipe.data_options = _options_without_folds(plan)
+        recipe.data_options = _options_without_defaults(plan)
     encoder = plan.encoder
     if encoder and size and recipe.image_size == "native":
         encoder = encoder.at_size(size)

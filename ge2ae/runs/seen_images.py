@@ -1,6 +1,7 @@
 """Finds out whether an encoder was trained on the images on which it is to be scored."""
 
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.empty_images import is_empty
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splits import is_held_out
 from ge2ae.data.splitting import hold_out_split
@@ -11,9 +12,9 @@ from ge2ae.utils.storage import fingerprint
 
 
 def training_images(dataset: Dataset) -> str:
-    """Return a fingerprint of the training images' bytes, in any order."""
-    digests = dataset.image_stats["digest"][: len(dataset.train.samples)]
-    return fingerprint(sorted(digests.tolist()))
+    """Return a fingerprint of the training images' bytes, in any order, without those that only some recipes use."""
+    digests = zip(dataset.train.samples, dataset.image_stats["digest"].tolist(), strict=False)
+    return fingerprint(sorted(digest for sample, digest in digests if not is_empty(sample)))
 
 
 def may_have_seen_scored_images(origin: Provenance, dataset: Dataset) -> bool:

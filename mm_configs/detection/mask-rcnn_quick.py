@@ -3,6 +3,7 @@ _base_ = "mask-rcnn_vit-base_lsj-100e_coco.py"
 
 protocol_name = "quick"
 image_size = 256
+keep_empty = True  # Background images train too. The published recipes leave them out, as mmdet does.
 
 width, norm = 64, dict(type="GN", num_groups=8)
 model = dict(

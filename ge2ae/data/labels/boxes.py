@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +15,12 @@ def detection_dataset(
 ) -> Dataset:
     """Build a dataset from splits whose samples have `instances`, with the layout's notes and label files."""
     notes = (*notes, *_describe_objects(train, evaluation, classes, root))
-    dataset = Dataset(root, classes, train, evaluation, notes=notes, label_files=tuple(dict.fromkeys(files)))
-    return dataset if is_held_out(evaluation) else with_trainable_objects(dataset)  # Empty images may be held out too.
+    return Dataset(root, classes, train, evaluation, notes=notes, label_files=tuple(dict.fromkeys(files)))
 
 
 def instances_of(samples: Iterable[Sample]) -> list[dict[str, Any]]:
     """Return the objects of all samples in one list."""
     return [instance for sample in samples for instance in sample["instances"]]
-
-
-def with_trainable_objects(dataset: Dataset) -> Dataset:
-    """Leave out of the training split what mmdet would not train on. Data without objects stays as it is."""
-    samples = dataset.train.samples
-    if not samples or "instances" not in samples[0]:
-        return dataset
-    train, notes = _trainable(dataset.train)
-    return replace(dataset, train=train, notes=(*dataset.notes, *notes))
 
 
 def without_masks(dataset: Dataset) -> Dataset:
@@ -99,33 +88,3 @@ def _describe_split(split: Split, classes: Sequence[str], root: Path, is_scored:
 
 def _used_classes(split: Split, classes: Sequence[str]) -> set[str]:
     return {classes[each["bbox_label"]] for each in instances_of(split.samples) if not each["ignore_flag"]}
-
-
-def _trainable(train: Split) -> tuple[Split, list[str]]:
-    """Drop the objects that mmdet would not train on, and the images that then have none. Return notes too."""
-    kept: list[Sample] = []
-    kept_rows = []
-    dropped_objects: Counter[str] = Counter()  # By image.
-    for row, sample in enumerate(train.samples):
-        usable = [instance for instance in sample["instances"] if _is_usable(instance, sample)]
-        if len(usable) < len(sample["instances"]):
-            dropped_objects[sample["img_path"]] += len(sample["instances"]) - len(usable)
-        if any(not instance["ignore_flag"] for instance in usable):
-            kept.append({**sample, "instances": usable})
-            kept_rows.append(row)
-    notes = []
-    if dropped_objects:
-        notes.append(
-            f"{dropped_objects.total()} training objects under a pixel wide or off their image are left out, in "
-            f"{format_list(dropped_objects, 3)}."
-        )
-    dropped_images = len(train.samples) - len(kept)
-    if dropped_images:
-        notes.append(f"{dropped_images} training images without a usable object are left out.")
-    return replace(train, samples=kept, groups=train.groups and train.groups.of(kept_rows)), notes
-
-
-def _is_usable(instance: dict[str, Any], sample: Sample) -> bool:
-    left, top, right, bottom = instance["bbox"]
-    is_on_image = right > 0 and bottom > 0 and left < sample["width"] and top < sample["height"]
-    return is_on_image and min(right - left, bottom - top) >= 1
