@@ -9,8 +9,10 @@ from typing import Any
 
 from ge2ae.config.placeholders import find, leaves
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
 from ge2ae.data.labels.masks import IGNORED, ignored_label
+from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import (
     DEFAULT_SIZE,
@@ -27,8 +29,9 @@ from ge2ae.utils.errors import ConfigError
 
 ANTIALIAS = "model.backbone.antialias"
 LEVELS = "optim_wrapper.paramwise_cfg.levels"
-#: Every key that `adjustments_for` may set, with the value that turns it off for a run that began without it.
-NO_ADJUSTMENT: dict[str, object] = {ANTIALIAS: None, LEVELS: 0}
+FULL_SHUFFLE = "train_dataloader.sampler.full_shuffle"
+#: Every key that `adjustments_for` or `shuffle_adjustment` may set, with its value in a run that began without it.
+NO_ADJUSTMENT: dict[str, object] = {ANTIALIAS: None, LEVELS: 0, FULL_SHUFFLE: False}
 
 #: The argument by which each component takes the label of ignored pixels.
 IGNORED_LABEL_ARGUMENTS = {
@@ -157,6 +160,27 @@ def adjustments_for(config: dict[str, Any], task: Task, encoder: StoredEncoder |
         if levels:
             adjustments[LEVELS] = levels
     return adjustments
+
+
+def shuffle_adjustment(config: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """Return the config key to add for shards that need a full shuffle. Unlike the others, it enters the protocol."""
+    blocks = _training_blocks(config, dataset)
+    is_needed = blocks and "full_shuffle" not in config["train_dataloader"]["sampler"] and blocks.needs_full_shuffle
+    return {FULL_SHUFFLE: True} if is_needed else {}
+
+
+def trains_in_sorted_order(config: Mapping[str, Any], dataset: Dataset) -> bool:
+    """Tell whether the full shuffle is turned off for shards that are sorted by class."""
+    blocks = _training_blocks(config, dataset)
+    return bool(blocks and config["train_dataloader"]["sampler"].get("full_shuffle") is False and blocks.is_sorted)
+
+
+def _training_blocks(config: Mapping[str, Any], dataset: Dataset) -> Blocks | None:
+    """Return the blocks of the training split, if it lies in shards and our sampler trains on it."""
+    sampler = (config.get("train_dataloader") or {}).get("sampler") or {}
+    is_ours = config.get("train_cfg") and str(sampler.get("type")).endswith("Ge2AEWholeBatchSampler")
+    records = shard_records(dataset.train.samples) if is_ours else []
+    return Blocks(records) if records else None
 
 
 def antialias_rule(encoder: StoredEncoder) -> bool | None:

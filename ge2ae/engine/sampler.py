@@ -15,6 +15,7 @@ from ge2ae.data.pipeline.dataset import SeededIndex
 from ge2ae.data.shards.reader import ShardRecord
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
+from ge2ae.data.shards.unpacked import SingleImage
 from ge2ae.utils.errors import ConfigError
 
 
@@ -57,15 +58,26 @@ class Ge2AEWholeBatchSampler(Sampler[SeededIndex]):
         effective_batch_size: The images in one optimizer step. Each epoch is topped up to a multiple of it.
         seed: The seed of the order and of the augmentation.
         endless: Whether epochs follow each other without an end or a top-up, for recipes that count steps.
+        full_shuffle: Whether shards are shuffled image by image, or block by block. By default, their labels decide.
     """
 
-    def __init__(self, dataset: Sized, effective_batch_size: int, seed: int, endless: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Sized,
+        effective_batch_size: int,
+        seed: int,
+        endless: bool = False,
+        full_shuffle: bool | None = None,
+    ) -> None:
         self.size = len(dataset)
         self.seed = seed
         self.endless = endless
         self.epoch_size = self.size if endless else math.ceil(self.size / effective_batch_size) * effective_batch_size
         self.dataset: Any = dataset
         self.blocks: Blocks | None = getattr(dataset, "blocks", None)
+        if full_shuffle is None:
+            full_shuffle = self.blocks is None or self.blocks.needs_full_shuffle
+        self.full_shuffle = full_shuffle
         self.batch_size = effective_batch_size
         self.rank, self.world_size = get_dist_info()
         self.epoch = 0
@@ -91,12 +103,16 @@ class Ge2AEWholeBatchSampler(Sampler[SeededIndex]):
 
     def _order(self, epoch: int) -> np.ndarray:
         generator = np.random.default_rng([self.seed, epoch])
-        return self.blocks.shuffled(generator, self.batch_size) if self.blocks else generator.permutation(self.size)
+        if self.blocks is None or self.full_shuffle:
+            return generator.permutation(self.size)
+        return self.blocks.shuffled(generator, self.batch_size)
 
-    def _contents(self, samples: np.ndarray) -> Iterator[BufferSlice | None]:
+    def _contents(self, samples: np.ndarray) -> Iterator[BufferSlice | SingleImage | None]:
         """Read shards' samples here, in the main process, since every worker would otherwise read every block."""
         if self.blocks is None:
             return repeat(None, len(samples))
+        if self.full_shuffle:
+            return self.blocks.scattered_contents(samples, self._shard_record, self.rank)
         return self.blocks.contents(samples, self._shard_record)
 
     def _shard_record(self, sample: int) -> ShardRecord:

@@ -6,7 +6,7 @@ from itertools import permutations
 
 from ge2ae.data.options import NO_GROUPS
 from ge2ae.leaderboard.table import Table, recipe_changes
-from ge2ae.records.result import Record
+from ge2ae.records.result import SORTED_SHARDS, Record
 
 #: Changing one of these data options supersedes the earlier table. Any other option makes a separate table.
 CORRECTING_OPTIONS = {
@@ -38,6 +38,8 @@ def invalid_reason(table: Table) -> str | None:
         return None
     if first.dataset.train_size and first.dataset.eval_split == first.dataset.train_split:
         return "the training images themselves are scored"
+    if first.trained_steps and any(note.startswith(SORTED_SHARDS) for note in first.dataset.notes):
+        return "its runs trained on shards that are sorted by class, without a full shuffle"
     noises = (entry.per_image.noise.get("top1") for entry in table.scored)
     if any(noise and noise.floor == 100 for noise in noises):
         return "every scored image has the same label"

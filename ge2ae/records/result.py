@@ -19,6 +19,8 @@ from ge2ae.utils.storage import read_json, write_json
 FORMAT_VERSION = 1
 SAMPLES_FORMAT_VERSION = 1
 
+#: How the note on a run that trained in the order of the classes begins. Stored records hold these words.
+SORTED_SHARDS = "The training shards are sorted by class"
 RECORD_NAME = "result.json"
 CONFIG_NAME = "config.py"
 CURVES_NAME = "curves.json"

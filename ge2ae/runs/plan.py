@@ -14,7 +14,14 @@ from ge2ae.config import placeholders
 from ge2ae.config.changes import recipe_changes
 from ge2ae.config.files import unresolve
 from ge2ae.config.protocol import ADJUSTED, DIVISION, INPUTS, protocol_of
-from ge2ae.config.resolve import adjustments_for, ignored_label_keys, run_values, weighs_classes
+from ge2ae.config.resolve import (
+    adjustments_for,
+    ignored_label_keys,
+    run_values,
+    shuffle_adjustment,
+    trains_in_sorted_order,
+    weighs_classes,
+)
 from ge2ae.config.task_options import SHOTS, assign_task_options, default_folds, small_class_notes
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
@@ -26,6 +33,7 @@ from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
+from ge2ae.records.result import SORTED_SHARDS
 from ge2ae.runs.seen_images import check_labels_are_unseen, may_have_seen_scored_images, training_images
 from ge2ae.tasks import BALANCED_METRIC, Task, find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError, format_list
@@ -87,7 +95,8 @@ class Plan:
     @cached_property
     def changes(self) -> list[str]:
         """How the recipe differs from the shipped one of its name."""
-        return recipe_changes(self.protocol, self.task)
+        asked = {key: value for key, value in self.protocol.items() if key not in self.adjustments}
+        return recipe_changes(asked, self.task)
 
     @cached_property
     def audit(self) -> Audit:
@@ -102,6 +111,8 @@ class Plan:
             notes += small_class_notes(self.dataset, shots)
         if weighs_classes(self.config, self.dataset):
             notes.append(f"The classes are unbalanced, so each weighs the same, and {BALANCED_METRIC} ranks.")
+        if trains_in_sorted_order(self.config, self.dataset):
+            notes.append(f"{SORTED_SHARDS}, and this run has no full shuffle, so its score counts towards no rank.")
         return notes
 
     @property
@@ -303,7 +314,9 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     filled = placeholders.values_for(unfilled, values | locations)
     placeholders.assign(config, copy.deepcopy(filled))
 
-    adjustments = adjustments_for(config, task, encoder, values["image_size"])
+    shuffle = shuffle_adjustment(config, dataset)
+    protocol |= shuffle
+    adjustments = adjustments_for(config, task, encoder, values["image_size"]) | shuffle
     added = dict(adjustments)
     if task.label_kind.annotates == "pixels":
         added |= ignored_label_keys(config, len(dataset.classes))

@@ -230,7 +230,8 @@ def _with_decisions(plan: Plan, values: Mapping[str, Any], adjustments: Mapping[
     settings = {key: value for key, value in plan.settings.items() if key not in plan.adjustments}
     if filled:
         settings |= dict(placeholders.leaves(filled))
-    return replace(plan, config=resolved, settings=settings | in_effect, adjustments=in_effect)
+    protocol = {key: value for key, value in plan.protocol.items() if key in in_effect or key not in plan.adjustments}
+    return replace(plan, config=resolved, protocol=protocol, settings=settings | in_effect, adjustments=in_effect)
 
 
 def _warn_of_kept_settings(path: Path, asked: Plan, kept: Plan) -> None:

@@ -182,7 +182,7 @@ def _log_plan(plan: Plan) -> None:
     for caution in plan.cautions:
         warn(f"About the encoder: {caution}")
     if adjustments := [f"{key}={value}" for key, value in plan.adjustments.items()]:
-        log(f"Set for this encoder: {', '.join(adjustments)}.")
+        log(f"Set for this encoder and data: {', '.join(adjustments)}.")
     if limits := [f"{key}={count}" for key, count in plan.protocol.items() if key.endswith("dataset.limit") and count]:
         log(f"This run uses at most: {', '.join(limits)}.")
 

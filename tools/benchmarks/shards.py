@@ -1,4 +1,4 @@
-"""Measure loading from Parquet and tar shards against loading from folders, on synthetic images."""
+"""Measure loading from Parquet and tar shards against loading from folders, and training on sorted shards."""
 
 import json
 import time
@@ -7,6 +7,7 @@ from statistics import median
 
 import ge2ae.plugin  # noqa: F401
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from mmengine.dataset import default_collate
@@ -14,14 +15,15 @@ from torch.utils.data import DataLoader
 
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
-from tests.helpers.sharding import write_tar
-from tests.helpers.support import noise, save_image
+from tests.helpers.sharding import each_split, write_tar
+from tests.helpers.support import noise, record, save_image
 from tools.benchmarks.baselines.input_pipeline import SIZE, write_images
-from tools.benchmarks.experiment import Experiment, run_experiments, run_python
+from tools.benchmarks.experiment import Experiment, run_experiments, run_ge2ae, run_python
 
 FORMATS = {"Parquet": "parquet", "Tars": "tar"}
 #: On a shared machine, single turns differ by a fifth.
 TURNS = 11
+SHORT_RUN = ["train_cfg.max_epochs=3", "image_size=32", "train_dataloader.num_workers=0"]
 #: The memory of a rank's main process: once the shards are listed, and at its highest over an epoch.
 EPOCH = """
 import json, re, sys
@@ -42,7 +44,8 @@ def private_mb():
 before, listed = private_mb(), read_dataset("none", sys.argv[1])
 dataset = Ge2AEDataset("none", sys.argv[1], "train", [], read=lambda *_: listed)
 indexed = private_mb()
-peak = max(private_mb() for place, _ in enumerate(Ge2AEWholeBatchSampler(dataset, 256, 0)) if place % 100 == 0)
+sampler = Ge2AEWholeBatchSampler(dataset, 256, 0, full_shuffle=False)
+peak = max(private_mb() for place, _ in enumerate(sampler) if place % 100 == 0)
 print(json.dumps({"images": len(dataset), "index_mb": indexed - before, "epoch_mb": peak - indexed}))
 """
 
@@ -62,7 +65,7 @@ def write_shards(root: Path, suffix: str, images: list[bytes], count: int) -> Pa
 def epoch_rate(root: Path) -> float:
     """Return the images a second over one epoch, with its start."""
     dataset = Ge2AEDataset("none", str(root), "train", [{"type": "Ge2AELoadRandomCrop", "scale": 224}])
-    sampler = Ge2AEWholeBatchSampler(dataset, 256, 0)
+    sampler = Ge2AEWholeBatchSampler(dataset, 256, 0, full_shuffle=False)
     started = time.monotonic()
     loader: DataLoader[dict] = DataLoader(dataset, 64, sampler=sampler, num_workers=2, collate_fn=default_collate)
     count = sum(len(batch["inputs"]) for batch in loader)
@@ -107,5 +110,34 @@ def memory(experiment: Experiment) -> None:
         experiment.expect(bytes_per_image["epoch_mb"] < 0.02 * len(images[0]), f"an epoch of {name} keeps no images")
 
 
+def sorted_by_class(experiment: Experiment) -> None:
+    """Fine-tune on CIFAR-10 from one shuffled Parquet file, and from six that are sorted by class."""
+    tables = {
+        split: pa.table({"image": [path.read_bytes() for path, _ in images], "label": [label for _, label in images]})
+        for split, _, images in each_split(experiment.pack("cifar10"))
+    }
+    shuffled, in_order = experiment.folder(), experiment.folder()
+    count = len(tables["train"])
+    pq.write_table(tables["train"].take(np.random.default_rng(0).permutation(count)), shuffled / "train.parquet")
+    for number, rows in enumerate(np.array_split(np.arange(count), 6)):
+        pq.write_table(tables["train"].take(rows), in_order / f"train-{number}.parquet")
+    for root in (shuffled, in_order):
+        pq.write_table(tables["test"], root / "test.parquet")
+
+    runs = {
+        "One shuffled file": (shuffled, []),
+        "Six sorted files": (in_order, []),
+        "Six sorted files, with `full_shuffle=False`": (in_order, ["train_dataloader.sampler.full_shuffle=False"]),
+    }
+    top1 = []
+    for row, (root, options) in runs.items():
+        out = experiment.folder()
+        inputs = ["--encoder=random:micro", f"--data-root={root}", f"--work-dir={out}"]
+        run_ge2ae("train", "classification/finetune_quick.py", *inputs, "--cfg-options", *SHORT_RUN, *options)
+        top1.append(record(out)["metrics"]["top1"])
+        experiment.keep("shards-sorted", row, {"Top-1": f"{top1[-1]:.1f}"})
+    experiment.expect(abs(top1[0] - top1[1]) < 3, "sorted shards train as well as a shuffled file")
+
+
 if __name__ == "__main__":
-    run_experiments(__doc__, loading, memory)
+    run_experiments(__doc__, loading, memory, sorted_by_class)

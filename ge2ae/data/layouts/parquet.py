@@ -10,7 +10,7 @@ from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.dataset import ShardFormat
 from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label
-from ge2ae.data.shards.reader import image_bytes
+from ge2ae.data.shards.reader import PIECE_BYTES, image_pieces, open_parquet
 from ge2ae.data.types import FILE_NAME_COLUMN
 from ge2ae.utils.errors import DataError, format_list
 
@@ -18,10 +18,9 @@ from ge2ae.utils.errors import DataError, format_list
 def scan(path: Path, options: DataOptions) -> ShardIndex:
     """List the images and labels of one Parquet file."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path, pre_buffer=False) as file:
+        with open_parquet(path) as file:
             return _index(file, path, options)
     except (OSError, ValueError, pa.ArrowException) as error:
         cure = "Download it again. After git clone, run git lfs pull."
@@ -60,17 +59,17 @@ def _label_columns(schema: Any, options: DataOptions, class_label_columns: list[
 
 
 def _entries(file: Any, path: Path, image_column: str, label_column: str | None) -> list[IndexEntry]:
+    labels = [None] * file.metadata.num_rows
+    if label_column:
+        labels = file.read([label_column], use_threads=False).column(0).to_pylist()
     entries: list[IndexEntry] = []
     for group in range(file.num_row_groups):
-        images = image_bytes(file, image_column, group)
-        if images.null_count == len(images) > 0:
-            raise DataError(f"{path} holds the paths of its images, and not their bytes. Write it with them embedded.")
-        labels = [None] * len(images)
-        if label_column:
-            labels = file.read_row_group(group, [label_column], use_threads=False).column(0).to_pylist()
-        for row, (image, label) in enumerate(zip(images, labels, strict=True)):
-            name = f"row {len(entries)}"
-            entries.append(IndexEntry.of(name, as_label(label), block=group, offset=row, content=image.as_py() or b""))
+        images = (image.as_py() for piece in image_pieces(file, image_column, group, PIECE_BYTES) for image in piece)
+        for row, image in enumerate(images):
+            label = as_label(labels[len(entries)])
+            entries.append(IndexEntry.of(f"row {len(entries)}", label, block=group, offset=row, content=image or b""))
+    if entries and not any(entry.size for entry in entries):
+        raise DataError(f"{path} holds the paths of its images, and not their bytes. Write it with them embedded.")
     return entries
 
 

@@ -13,7 +13,8 @@ from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.listing import IMAGE_SUFFIXES, is_ignored
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.dataset import ShardFormat
-from ge2ae.data.shards.index import IndexEntry, Label, ShardIndex, as_cell, as_label
+from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label
+from ge2ae.data.shards.reader import Label
 from ge2ae.data.types import FILE_NAME_COLUMN
 from ge2ae.utils.errors import DataError, format_list
 

@@ -22,6 +22,7 @@ from ge2ae.data.options import PAD
 from ge2ae.data.pipeline.resize import resize_image
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
+from ge2ae.data.shards.unpacked import SingleImage
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.utils.errors import ConfigError, DataError, UnreadableImage
 from ge2ae.utils.limits import max_skipped_images
@@ -41,7 +42,7 @@ class SeededIndex(NamedTuple):
     sample: int
     seed: int
     position: int
-    content: BufferSlice | None = None
+    content: BufferSlice | SingleImage | None = None
 
 
 def seed_host(*numbers: int) -> int:

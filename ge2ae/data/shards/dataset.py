@@ -1,11 +1,11 @@
 """Makes a dataset from shards of any format."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
@@ -15,7 +15,6 @@ from ge2ae.data.labels.text import read_lines
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.index import Scan, ShardIndex, find_shards, load_shard_index, missing_shards, shards_by_split
 from ge2ae.data.shards.reader import ShardRecord
-from ge2ae.data.shards.shuffle import SHUFFLE_BUFFER_SIZE
 from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, choose_split, has_splits, index_classes, read_splits
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import DataError, format_list
@@ -61,7 +60,7 @@ class ShardFormat:
             del splits[evaluation.name]
             train, evaluation = read_splits(splits, options, lambda read: read())
         classes = reader.index_labels(train, evaluation, root)
-        notes = dict.fromkeys([*reader.notes, reader.label_note(), *_order_notes(train)])
+        notes = dict.fromkeys([*reader.notes, reader.label_note()])
         return Dataset(
             root=root,
             classes=classes,
@@ -134,13 +133,14 @@ class _ShardSplitReader:
     def _take_samples(self, index: ShardIndex, path: Path) -> list[Sample]:
         """Turn an index's entries into samples, and free their memory."""
         shard = str(path)
+        starts = accumulate((entry.size for entry in index.entries), initial=0)
         samples: list[Sample] = [
             {
                 "img_path": f"{shard}/{entry.name}",
-                "member": ShardRecord(shard, index.column, *entry.location),
+                "member": ShardRecord(shard, index.column, *entry.location, start, entry.label),
                 "gt_label": entry.label,
             }
-            for entry in index.entries
+            for entry, start in zip(index.entries, starts, strict=False)
         ]
         for header, cells in index.columns.items():
             pairs = zip(samples, cells, strict=True)
@@ -235,18 +235,3 @@ class _ShardSplitReader:
             return ()
         self.files.append(path)
         return tuple(filter(None, read_lines(path)))
-
-
-def _order_notes(train: Split) -> list[str]:
-    """Return a note if the images are sorted by class, and too many for the shuffle buffer to mix."""
-    labels = [sample["gt_label"] for sample in train.samples]
-    if len(labels) <= SHUFFLE_BUFFER_SIZE:
-        return []
-    equal_neighbours = sum(label == following for label, following in pairwise(labels))
-    by_chance = sum(count**2 for count in Counter(labels).values()) / len(labels)
-    if equal_neighbours < (len(labels) + by_chance) / 2:
-        return []
-    return [
-        "The training shards are sorted by class, so a batch holds fewer classes than it would from folders. "
-        "That matters only to tasks that train. To avoid it, write the shards in a shuffled order."
-    ]

@@ -12,12 +12,11 @@ from ge2ae.data.hash_cache import content_stats
 from ge2ae.data.labels.text import read_lines
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.data.options import DataOptions
+from ge2ae.data.shards.reader import Label
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES
 from ge2ae.utils.errors import DataError, format_list
 
 MAX_CELL_LENGTH = 256
-#: `None` where a sample has no label, and a tuple where it has several.
-Label = int | str | tuple[str, ...] | None
 #: A README may show a few. Among more, an archive is just what they were unpacked from.
 MAX_LOOSE_IMAGES = 10
 #: What differs between the shards of one split: Spark's UUID, the Hub's hash, and the numbers.
@@ -34,12 +33,16 @@ class IndexEntry(msgspec.Struct, array_like=True):
     Attributes:
         name: Its name within the shard.
         label: Its label, as the shard has it.
-        location: The fields of `ShardRecord`, from `block` on.
+        location: The fields of `ShardRecord`, from `block` to `traits`.
     """
 
     name: str
     label: Label
     location: tuple[int, int, int, int, int, int]
+
+    @property
+    def size(self) -> int:
+        return self.location[2]
 
     @classmethod
     def of(cls, name: str, label: Label, *, block: int, offset: int, content: bytes) -> "IndexEntry":

@@ -2,17 +2,22 @@
 
 The shuffled blocks are laid end to end and cut into lanes. The epoch takes one image from each lane in turn, and
 ranks take images in turn too, so a rank meets only its own lanes wherever their number is a multiple of the ranks'.
+
+A batch then comes from few blocks, which does for shards that were written in a shuffled order. All others get the
+full shuffle that folders get, and `Blocks.scattered_contents` reads them.
 """
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 
-from ge2ae.data.shards.reader import ShardRecord, read_shard_records
+from ge2ae.data.shards.reader import Label, ShardRecord, read_shard_records
 from ge2ae.data.shards.shared_buffer import BufferAllocator, BufferSlice
+from ge2ae.data.shards.unpacked import SingleImage, unpack
 
 #: The first number of lanes that fits is used. Each is a multiple of many device counts.
 LANE_COUNTS = (48, 24, 16, 8, 4, 2, 1)
@@ -27,6 +32,13 @@ PREFETCH_BYTES = 2**26
 MIN_BLOCKS_PER_LANE = 4
 #: An epoch begins by filling the shuffle buffer, while the workers have nothing to do.
 READER_THREADS = 4
+#: In a full shuffle, a rank holds this much of Parquet files in memory. Larger ones are unpacked.
+WINDOW_BYTES = 2**29
+#: The length of the runs of images in which sorting is looked for, besides the blocks.
+RUN_LENGTH = 100
+#: Labels are sorted if they vary between blocks this much more than by chance, and by this many standard errors more.
+MAX_EXCESS_VARIANCE = 0.25
+STANDARD_ERRORS = 5
 
 #: The room for each image of one block, by the image's position in the epoch.
 Slices = dict[int, BufferSlice]
@@ -47,6 +59,27 @@ class Blocks:
         self.block_sizes = np.bincount(self.block_of, self.image_sizes)
         max_lanes = min(len(numbers) / MIN_BLOCKS_PER_LANE, MAX_OPEN_BYTES / max(self.block_sizes.max(), 1))
         self.lanes = next((count for count in LANE_COUNTS if count <= max_lanes), 1)
+        self.parquet_files = sorted({(record.shard, record.column) for record in records if record.column})
+        classes: dict[Label, int] = {}
+        self.labels = np.fromiter((classes.setdefault(record.label, len(classes)) for record in records), np.int32)
+
+    @property
+    def fits_buffer(self) -> bool:
+        """Whether all images are shuffled together in any case."""
+        return len(self.block_of) <= SHUFFLE_BUFFER_SIZE and self.block_sizes.sum() <= MAX_OPEN_BYTES
+
+    @cached_property
+    def is_sorted(self) -> bool:
+        """Whether neighbouring images have alike labels, so that shuffling blocks would give batches of few classes."""
+        runs = np.arange(len(self.labels)) // RUN_LENGTH
+        return not self.fits_buffer and any(_depend_on(self.labels, parts) for parts in (self.block_of, runs))
+
+    @property
+    def needs_full_shuffle(self) -> bool:
+        """Whether shuffling blocks will not do: no labels show them to be mixed, or one would fill the memory."""
+        has_classes = 1 < self.labels.max() + 1 <= len(self.labels) / 2
+        is_too_large = self.block_sizes.max() > MAX_OPEN_BYTES
+        return not self.fits_buffer and bool(not has_classes or is_too_large or self.is_sorted)
 
     def shuffled(self, generator: np.random.Generator, batch_size: int) -> np.ndarray:
         """Return the indices of all samples, in the order of one epoch."""
@@ -70,9 +103,11 @@ class Blocks:
         """Yield the bytes of `samples` in their order. Only those read along with an earlier one wait in memory."""
 
         def read(slices: Slices) -> Slices:
-            images = read_shard_records([record_of(sample) for sample in samples[list(slices)].tolist()])
-            for buffer_slice, image in zip(slices.values(), images, strict=True):
-                buffer_slice.write(image)
+            records = {position: record_of(int(samples[position])) for position in slices}
+            positions = sorted(records, key=lambda position: records[position].offset)
+            images = read_shard_records([records[position] for position in positions])
+            for position, image in zip(positions, images, strict=True):
+                slices[position].write(image)
             return slices
 
         visits = deque(self._positions_by_block(samples))
@@ -89,6 +124,22 @@ class Blocks:
                     ready |= reads.popleft().result()
                 yield ready.pop(position)
 
+    def scattered_contents(
+        self, samples: np.ndarray, record_of: Callable[[int], ShardRecord], rank: int
+    ) -> Iterator[BufferSlice | SingleImage]:
+        """Yield the bytes of `samples`, which may come in any order, in bounded memory."""
+        copies: dict[str, str] | None = {}
+        if self.parquet_files:
+            size = int(self.image_sizes.sum())
+            copies = unpack(self.parquet_files, size, rank) if size > WINDOW_BYTES else None
+        if copies is None:
+            windows = self.image_sizes[samples].cumsum() // WINDOW_BYTES
+            for window in np.split(samples, np.flatnonzero(np.diff(windows)) + 1):
+                yield from self.contents(window, record_of)
+        else:
+            records = map(record_of, samples.tolist())
+            yield from (SingleImage(record, copies.get(record.shard)) for record in records)
+
     def _positions_by_block(self, samples: np.ndarray) -> list[np.ndarray]:
         """Return the positions in `samples` that each block serves, in the order in which blocks are first needed."""
         if not samples.size:
@@ -96,3 +147,15 @@ class Blocks:
         positions = self.block_of[samples].argsort(kind="stable")
         starts = np.flatnonzero(np.diff(self.block_of[samples[positions]])) + 1
         return sorted(np.split(positions, starts), key=lambda of_block: of_block[0])
+
+
+def _depend_on(labels: np.ndarray, parts: np.ndarray) -> bool:
+    """Tell whether the labels' shares differ between the parts, by Pearson's χ² test. Both are numbered from 0."""
+    label_counts = np.bincount(labels)
+    part_counts = np.bincount(parts)
+    cells, counts = np.unique(parts.astype(np.int64) * len(label_counts) + labels, return_counts=True)
+    part, label = np.divmod(cells, len(label_counts))
+    chi_squared = len(labels) * ((counts**2 / (part_counts[part] * label_counts[label])).sum() - 1)
+    freedom = (len(part_counts) - 1) * (len(label_counts) - 1)
+    limit = freedom * (1 + MAX_EXCESS_VARIANCE) + STANDARD_ERRORS * math.sqrt(2 * freedom)
+    return bool(freedom and chi_squared > limit)
