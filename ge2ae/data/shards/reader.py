@@ -142,13 +142,13 @@ def _kept_row_group(shard: str, column: str, group: int, stamp: tuple[int, int])
 
 def _pieces(shard: str, column: str, group: int | None, piece_bytes: int) -> Iterator[Any]:
     """Yield the pieces of one row group, or of all."""
-    import pyarrow as pa
+    from pyarrow import ArrowException
 
     try:
         with open_parquet(shard) as file:
             for number in range(file.num_row_groups) if group is None else [group]:
                 yield from image_pieces(file, column, number, piece_bytes)
-    except (OSError, IndexError, pa.ArrowException) as error:
+    except (OSError, IndexError, ArrowException) as error:
         raise _changed(shard, error) from error
 
 

@@ -14,7 +14,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from ge2ae.data.factory import read_dataset
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.data.shards import shared_buffer, shuffle
 from ge2ae.engine.checkpoint import last_checkpoint
@@ -46,8 +45,8 @@ def dataset(request, roots):
     return Ge2AEDataset("none", str(roots[request.param]), "train", [])
 
 
-def sampler(dataset, rank=0, ranks=1, epoch=0, drawn=0):
-    own = Ge2AEWholeBatchSampler(dataset, BATCH, seed=3)
+def sampler(dataset, rank=0, ranks=1, epoch=0, drawn=0, full_shuffle=False):
+    own = Ge2AEWholeBatchSampler(dataset, BATCH, seed=3, full_shuffle=full_shuffle)
     own.rank, own.world_size, own.epoch, own.drawn = rank, ranks, epoch, drawn
     return own
 
@@ -108,8 +107,9 @@ def test_an_endless_stream_goes_through_one_epoch_after_another(dataset):
     assert sorted(stream[:IMAGES]) == sorted(stream[IMAGES:]) == list(range(IMAGES))
 
 
-def test_shards_that_are_sorted_by_class_get_a_note(roots):
-    assert "sorted by class" in read_dataset("classes", roots["parquet"]).notes[-1]
+def test_the_order_of_blocks_is_that_of_stored_runs(roots):
+    dataset = Ge2AEDataset("none", str(roots["parquet"]), "train", [])
+    assert [index.sample for index in islice(sampler(dataset), 8)] == [129, 9377, 4240, 2253, 6640, 993, 2969, 7458]
 
 
 @pytest.mark.slow
