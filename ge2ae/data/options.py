@@ -96,6 +96,7 @@ class DataOptions:
         bands: Of images with further bands, those to read as grey, as RGB or as RGBA, counting from 1.
         ignore_other_files: Go on without the files among the images that are in no format that is read.
         max_duplicates: The share of the scored images that may be copies of training images.
+        allow_incomplete: Use what there is of shards that lack files, images or labels. The scores get a caution.
         shots: For `few-shot`: the training images that are drawn from each class. It does not affect reading.
         first_pixel: The number that VOC's XML gives to the first pixel of a row.
         box_format: What the numbers of a box are, in place of the layout's own order.
@@ -126,6 +127,7 @@ class DataOptions:
     bands: _Bands = None
     ignore_other_files: _Switch = None
     max_duplicates: _Share = None
+    allow_incomplete: _Switch = None
     shots: _Count = None
     first_pixel: _FirstPixel = None
     box_format: _BoxFormat = None

@@ -28,7 +28,7 @@ CORRECTING_OPTIONS = {
     "unlabelled",
 }
 #: The data options that change nothing in what a table claims.
-INERT_OPTIONS = {"ignore_other_files", "max_duplicates", "folds"}
+INERT_OPTIONS = {"allow_incomplete", "ignore_other_files", "max_duplicates", "folds"}
 
 
 def invalid_reason(table: Table) -> str | None:
