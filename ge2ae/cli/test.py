@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_config_arguments(args)
+    from ge2ae.compat.distributed import dist_timeout, join_process_group
+
     from ge2ae.config.loading import load_config
     from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME, last_checkpoint
     from ge2ae.runs import checkpoints, run, stock
@@ -35,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
         if checkpoint and not cfg.get("encoder"):
             cfg.update(checkpoints.checkpoint_inputs(checkpoint))
         set_inputs(cfg, args)
+        join_process_group(args.launcher, dist_timeout(cfg))
         scores = run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics
     else:
         set_stock_inputs(cfg, args)

@@ -35,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_config_arguments(args)
+    from ge2ae.compat.distributed import dist_timeout, join_process_group
+
     from ge2ae.config.loading import load_config
     from ge2ae.runs import run, stock
     from ge2ae.runs.plan import plan_run
@@ -48,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
     validate = not args.no_validate
     if "task" in cfg:
         set_inputs(cfg, args)
+        join_process_group(args.launcher, dist_timeout(cfg))
         plan = plan_run(cfg)
         record = run.train(plan, folder, resume, launcher=args.launcher, validate=validate, checkpoint=checkpoint)
         scores = record.metrics

@@ -6,9 +6,19 @@ from pathlib import Path
 import torch
 
 from ge2ae.encoders.file import is_ge2ae_file, read_encoder
-from ge2ae.encoders.importers import huggingface, own_module, read_checkpoint_file, timm_models
+from ge2ae.encoders.importers import own_module, pretrained, read_checkpoint_file
 from ge2ae.encoders.overriding import apply_options, has_untrained_embedding
-from ge2ae.encoders.spec import HF, PY, RANDOM, TIMM, EncoderSource, EncoderSpec, format_options
+from ge2ae.encoders.spec import (
+    HF,
+    PY,
+    RANDOM,
+    TIMM,
+    EncoderSource,
+    EncoderSpec,
+    format_options,
+    is_pretrained,
+    split_options,
+)
 from ge2ae.encoders.stored import Provenance, StoredEncoder, check_finite, new_encoder
 from ge2ae.models.architecture import NAMED_ARCHITECTURES, Normalization, named_architecture
 from ge2ae.utils.errors import ConfigError
@@ -26,6 +36,7 @@ def open_encoder(source: EncoderSource) -> StoredEncoder:
     """
     spec = EncoderSpec.parse(source).absolute()
     spec.check_exists()
+    _check_pretrained_options(spec)
     encoder = _read(spec)
     if encoder.guesses:
         warn(
@@ -48,12 +59,32 @@ def as_stored_encoder(source: EncoderSource | StoredEncoder) -> StoredEncoder:
     return source if isinstance(source, StoredEncoder) else open_encoder(source)
 
 
+def pinned_source(source: str, encoder: StoredEncoder) -> str:
+    """Return the source that opens `encoder` again from any working directory, whatever is pushed to the Hub."""
+    bare, given = split_options(source)
+    spec = EncoderSpec(bare, "", given)
+    return str(spec.pinned(encoder.provenance.revision, encoder.provenance.base))
+
+
 def twin_provenance(original: StoredEncoder) -> Provenance:
     """Return the provenance of an encoder's untrained twin.
 
     A twin takes its original's seed, so the twins of several seeds are several seeds of one untrained encoder.
     """
-    return Provenance("untrained", seed=original.provenance.seed or 0, group=original.kind)
+    origin = original.provenance
+    return Provenance(
+        "untrained", seed=origin.seed or 0, group=original.kind, revision=origin.revision, base=origin.base
+    )
+
+
+def _check_pretrained_options(spec: EncoderSpec) -> None:
+    """Refuse the options of models on the Hub for other sources. `absolute` has taken in a revision that fits."""
+    names = ["revision"] if is_pretrained(spec.source) else ["revision", "subfolder", "base"]
+    if name := next((each for each in names if each in spec.given), None):
+        raise ConfigError(
+            f"{spec.source} is no model on the Hub, and has no {name}. "
+            f"Give that option to its own encoder, with --encoder-option NAME.{name}=VALUE."
+        )
 
 
 def _read(spec: EncoderSpec) -> StoredEncoder:
@@ -65,7 +96,7 @@ def _read(spec: EncoderSpec) -> StoredEncoder:
     if original in NAMED_ARCHITECTURES:
         blank = StoredEncoder(named_architecture(original), Normalization(), {}, Provenance("untrained"))
     elif original.startswith(TIMM):  # The twin of a timm model needs no download.
-        blank = timm_models.read(original.removeprefix(TIMM), pretrained=False)
+        blank = pretrained.read_untrained(original)
     else:
         return _twin(_read(replace(spec, source=original)))
     return _twin(apply_options(blank, spec))
@@ -84,10 +115,8 @@ def _read_trained(spec: EncoderSpec) -> StoredEncoder:
         )
     if source.startswith(PY):
         return own_module.read(source.removeprefix(PY), spec.options)
-    if source.startswith(HF):
-        return huggingface.read(source.removeprefix(HF), spec.options)
-    if source.startswith(TIMM):
-        return timm_models.read(source.removeprefix(TIMM))
+    if source.startswith((HF, TIMM)):
+        return pretrained.read(source, spec.options)
     return read_encoder(Path(source), spec.options.py)
 
 

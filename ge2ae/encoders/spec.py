@@ -24,10 +24,12 @@ ENCODER_NAME = "encoder.safetensors"
 RANDOM = "random:"
 HF = "hf:"
 TIMM = "timm:"
+TIMM_HUB = f"{TIMM}hf-hub:"
 TIMM_FOLDER = f"{TIMM}local-dir:"
 PY = "py:"
 
 _Name = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
+_Text = Annotated[str, Meta(min_length=1)]
 _Number = Annotated[float, Meta(ge=0)]
 _PerChannel = Annotated[
     tuple[_Number, _Number, _Number] | None, Meta(description="one number or three, for pixels from 0 to 1")
@@ -57,9 +59,17 @@ class EncoderOptions(msgspec.Struct, frozen=True, kw_only=True):
     size: Annotated[
         Annotated[int, Meta(gt=0, lt=10_000)] | None, Meta(description="the side of the encoder's input, in pixels")
     ] = None
-    py: Annotated[
-        Annotated[str, Meta(min_length=1)] | None,
-        Meta(description="the MODULE:FUNCTION that builds the encoder which a file holds"),
+    py: Annotated[_Text | None, Meta(description="the MODULE:FUNCTION that builds the encoder which a file holds")] = (
+        None
+    )
+    revision: Annotated[
+        Annotated[str, Meta(pattern=r"^[^\s@]+$")] | None, Meta(description="a branch, a tag or a commit on the Hub")
+    ] = None
+    subfolder: Annotated[_Text | None, Meta(description="the folder within hf:NAME that holds the model")] = None
+    adapter: Annotated[bool | None, Meta(description="true, or false for the model without its adapter")] = None
+    base: Annotated[_Text | None, Meta(description="the hf: or timm: model that an adapter was trained on")] = None
+    lora_alpha: Annotated[
+        Annotated[float, Meta(gt=0, lt=1e9)] | None, Meta(description="the lora_alpha of a checkpoint's LoRA layers")
     ] = None
 
 
@@ -68,6 +78,8 @@ OPTIONS: dict[str, str] = {
     each.name: get_args(each.type)[1].description for each in msgspec.structs.fields(EncoderOptions)
 }
 NO_OPTIONS = EncoderOptions()
+#: The options whose values are names, and so keep their case and their spaces.
+_VERBATIM = ("key", "prefix", "timm", "py", "revision", "subfolder", "base")
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class EncoderSpec:
     """An encoder's source with its options. `str()` gives the source string that configs and records store.
 
     Attributes:
-        source: A path, `hf:ORG/NAME`, `timm:NAME`, `py:MODULE:FUNCTION` or `random:SOURCE`, without options.
+        source: A path, `hf:ORG/NAME[@REVISION]`, `timm:NAME[@REVISION]`, `py:MODULE:FUNCTION` or `random:SOURCE`.
         name: The encoder's name on the leaderboard.
         given: The options as text, sorted by name. Numbers keep the user's spelling, as in stored sources.
     """
@@ -117,15 +129,23 @@ class EncoderSpec:
         return replace(self, given=dict(sorted(given.items())))
 
     def absolute(self) -> Self:
-        """Return a copy that names the same encoder from any working directory."""
+        """Return a copy that names the same encoder from any working directory, with any revision after an `@`."""
+        options = self.options
         located = replace(self, source=_absolute(self.source))
-        return located.with_options({"py": self.options.py and _absolute_function(self.options.py)})
+        if options.revision and is_on_hub(located.source):
+            others = {name: value for name, value in self.given.items() if name != "revision"}
+            located = replace(self, source=f"{self.source.partition('@')[0]}@{options.revision}", given=others)
+        function = options.py and _absolute_function(options.py)
+        return located.with_options({"py": function, "base": options.base and _absolute(as_pretrained(options.base))})
+
+    def pinned(self, revision: str | None, base: str | None) -> Self:
+        """Return an absolute copy that names the commit, and an adapter's base, which opening it has found."""
+        commit = revision if is_on_hub(self.source) else None
+        return self.with_options({"revision": commit, "base": base if is_pretrained(self.source) else None}).absolute()
 
     def check_exists(self) -> None:
         """Refuse a source that names a missing file, or the twin of one."""
-        source = _absolute(self.source)
-        while source.startswith(RANDOM):
-            source = source.removeprefix(RANDOM)
+        source = _original(_absolute(self.source))
         if not (source in NAMED_ARCHITECTURES or source.startswith((HF, TIMM, PY)) or Path(source).is_file()):
             raise ConfigError(
                 f"The encoder {source} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
@@ -180,7 +200,8 @@ def split_name(argument: str) -> tuple[str, str]:
 def split_options(source: str) -> tuple[str, dict[str, str]]:
     """Split a source string from its options. A path that exists may itself hold `?`."""
     bare, mark, query = source.rpartition("?")
-    if not mark or not re.fullmatch(r"\w+=[^&/]*(&\w+=[^&/]*)*", query) or Path(source).expanduser().exists():
+    option = r"(\w+=[^&/]*|(revision|subfolder|base)=[^&]*)"
+    if not mark or not re.fullmatch(rf"{option}(&{option})*", query) or Path(source).expanduser().exists():
         return source, {}
     return bare, _normalize(dict(parse_qsl(query, keep_blank_values=True)))
 
@@ -195,6 +216,24 @@ def absolute_source(source: str) -> str:
     """Return the source string that names the same encoder from any working directory."""
     bare, given = split_options(source)
     return str(EncoderSpec(bare, _default_name(bare), given).absolute())
+
+
+def is_pretrained(source: str) -> bool:
+    """Tell whether a source is a model of `transformers` or timm, or the twin of one."""
+    return _original(source).startswith((HF, TIMM))
+
+
+def is_on_hub(source: str) -> bool:
+    """Tell whether a source, or the original of a twin, is a name that leads to the Hub, and no folder."""
+    original = _original(source)
+    if original.startswith(HF):
+        return not Path(original.removeprefix(HF)).expanduser().is_dir()
+    return original.startswith(TIMM) and not original.startswith(TIMM_FOLDER)
+
+
+def as_pretrained(name: str) -> str:
+    """Return the source of an adapter's base, whose `hf:` may be left out."""
+    return name if name.startswith((HF, TIMM)) else HF + name
 
 
 def check_exists(argument: EncoderSource) -> None:
@@ -240,7 +279,7 @@ def _normalize(options: Mapping[str, object]) -> dict[str, str]:
         if value is None:
             continue
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        if name not in ("key", "prefix", "timm", "py"):
+        if name not in _VERBATIM:
             text = re.sub(r"[\s()\[\]]", "", text).lower()
         try:
             typed = _convert(name, text)
@@ -265,6 +304,10 @@ def _convert(name: str, text: str) -> Any:
 def _join(source: str, given: Mapping[str, str]) -> str:
     query = urlencode(sorted(given.items()), safe=",:", quote_via=quote)
     return f"{source}?{query}" if query else source
+
+
+def _original(source: str) -> str:
+    return re.sub(f"^({RANDOM})+", "", source)
 
 
 def _absolute(source: str) -> str:
@@ -293,6 +336,10 @@ def _default_name(source: str) -> str:
         return RANDOM + _default_name(source.removeprefix(RANDOM))
     if source.startswith(PY):
         return source.rpartition(":")[2]
+    if "@" in source and is_on_hub(source):
+        model, _, revision = source.partition("@")
+        short = re.sub(r"^([0-9a-f]{7})[0-9a-f]{33}$", r"\1", revision)
+        return f"{_default_name(model)}@{short.replace('/', '-')}"
     path = Path(source.removeprefix(HF).removeprefix(TIMM_FOLDER).removeprefix(TIMM)).expanduser().absolute()
     if path.name == ENCODER_NAME:
         return path.parent.name

@@ -66,6 +66,10 @@ class Provenance:
     licence: str | None = None
     #: A hash of the images that it was trained on, if it was with labels or a part of its data was held out.
     training_images: str | None = None
+    #: The commit that it was read from, if it was imported from the Hub.
+    revision: str | None = None
+    #: The source of the model that its adapter was merged into, unless that lay beside the adapter.
+    base: str | None = None
 
 
 @dataclass(frozen=True)

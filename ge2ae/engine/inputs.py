@@ -7,7 +7,10 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Labels
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import DataOptions
+from ge2ae.encoders.factory import open_encoder, pinned_source
+from ge2ae.encoders.spec import EncoderSpec, is_pretrained
 from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.engine.dist import run_on_rank_zero
 
 #: For each component that takes an open encoder, the key that names it.
 ENCODER_KEYS = {"Ge2AEBackbone": "encoder", "Ge2AEViT": "init"}
@@ -56,3 +59,18 @@ class OpenInputs:
         if own and (labels, Path(root), DataOptions.parse(options or {})) == (self.labels, own.root, own.options):
             return own
         return read_dataset(labels, root, options)
+
+
+def open_on_all_ranks(source: str) -> StoredEncoder:
+    """Open an encoder on every rank. Rank 0 resolves a name on the Hub, so that all read the same commit."""
+    spec = EncoderSpec.parse(source)
+    if not is_pretrained(spec.source):
+        return open_encoder(spec)
+    opened = []
+
+    def pin() -> str:
+        opened.append(open_encoder(spec))
+        return pinned_source(str(spec), opened[0])
+
+    pinned = run_on_rank_zero(pin)
+    return opened[0] if opened else open_encoder(pinned)

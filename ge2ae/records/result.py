@@ -107,6 +107,10 @@ class EncoderEntry:
     options: dict[str, str] = field(default_factory=dict)
     #: The licence that its source states.
     licence: str | None = None
+    #: The commit of the Hub that it was read from.
+    revision: str | None = None
+    #: The source of the model that its adapter was merged into.
+    base: str | None = None
 
     @property
     def identity(self) -> str:

@@ -155,6 +155,8 @@ def _encoder_entry(plan: Plan, encoder: StoredEncoder, path: Path) -> EncoderEnt
         guesses=dict(plan.encoder.resampling(antialias_rule(plan.encoder)).guesses) if plan.encoder else {},
         options=dict(plan.encoder.given) if plan.encoder else {},
         licence=encoder.provenance.licence,
+        revision=encoder.provenance.revision,
+        base=encoder.provenance.base,
     )
 
 

@@ -27,10 +27,10 @@ from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import dataset_name
-from ge2ae.encoders.factory import open_encoder
-from ge2ae.encoders.spec import absolute_source, split_name
+from ge2ae.encoders.factory import open_encoder, pinned_source
+from ge2ae.encoders.spec import split_name
 from ge2ae.encoders.stored import Provenance, StoredEncoder
-from ge2ae.engine.inputs import OpenInputs
+from ge2ae.engine.inputs import OpenInputs, open_on_all_ranks
 from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
 from ge2ae.records.result import SORTED_SHARDS
@@ -285,7 +285,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     if not inputs["data_root"]:
         raise ConfigError("No data is named. Add --data-root DIR.")
     if source is not None:
-        encoder = encoder or open_encoder(source)
+        encoder = encoder or open_on_all_ranks(source)
         _check_use_of_encoder(config, source, encoder)
 
     options = inputs["data_options"] or {}
@@ -303,7 +303,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
 
     # Locations fill placeholders too, but stay out of the run key.
     locations = {
-        "encoder": source and absolute_source(source),
+        "encoder": pinned_source(source, encoder) if source and encoder else None,
         "data_root": str(dataset.root),
         "data_options": options,
     }

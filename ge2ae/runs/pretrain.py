@@ -13,8 +13,8 @@ from ge2ae.config.protocol import DEFAULTED
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.label_kinds import UNLABELLED
-from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.stored import DECODERS, StoredEncoder
+from ge2ae.engine.inputs import open_on_all_ranks
 from ge2ae.models.architecture import named_architecture
 from ge2ae.runs.plan import Plan, plan_run
 from ge2ae.tasks import PRETRAIN
@@ -50,7 +50,7 @@ def plan_pretraining(flags: Mapping[str, object], cfg_options: Mapping[str, obje
     given = {**flags, **cfg_options}
     recipe = load_method(method, given)
     dataset = read_dataset(UNLABELLED.name, recipe.data_root, recipe.data_options)
-    encoder = open_encoder(recipe.encoder) if recipe.get("encoder") else None
+    encoder = open_on_all_ranks(recipe.encoder) if recipe.get("encoder") else None
     fit_defaults(recipe, given, dataset, encoder, get_world_size(), method)
     return plan_run(recipe, encoder, dataset)
 

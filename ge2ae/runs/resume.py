@@ -179,9 +179,9 @@ def _candidates(plan: Plan, stored: _StoredRun) -> Iterator[Plan]:
 
 
 def _encoder_options(config: Mapping[str, Any]) -> dict[str, str]:
-    """Return the encoder's options but for `py`, which is a location."""
+    """Return the encoder's options but for `py` and `base`, which are locations."""
     _, options = split_options(config.get("encoder") or "")
-    return {name: value for name, value in options.items() if name != "py"}
+    return {name: value for name, value in options.items() if name not in ("py", "base")}
 
 
 def _datasets(plan: Plan) -> Iterator[Dataset]:

@@ -1,14 +1,20 @@
 """The Hugging Face models that become our ViT, each against transformers."""
 
+import json
+import re
+import shutil
+
 import pytest
 import torch
 import transformers
 
 from ge2ae import load_encoder
 from ge2ae.encoders.factory import open_encoder
+from ge2ae.encoders.spec import EncoderSpec
 from ge2ae.models.architecture import Normalization
 from ge2ae.models.decoders import PixelDecoder
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.references import classify
 from tests.helpers.support import scrambled
 
@@ -108,3 +114,87 @@ def test_a_hugging_face_variant_is_refused_by_name(tmp_path):
     model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**HF_SIZES, hidden_act="quick_gelu"))
     with pytest.raises(UserError, match="hidden_act='quick_gelu'"):
         open_encoder(saved_for_hf(tmp_path, model))
+
+
+@pytest.fixture
+def vit(tmp_path):
+    """A ViT that is saved in `vit`."""
+    model = transformers.ViTModel(transformers.ViTConfig(**HF_SIZES, intermediate_size=48))
+    saved_for_hf(tmp_path / "vit", model)
+    return model
+
+
+def assert_is(stored, model):
+    images = torch.randn(2, 3, 32, 32)
+    torch.testing.assert_close(stored.build().forward_features(images), hf_tokens(model, images))
+    assert stored.normalization == Normalization((0.1, 0.2, 0.3), (0.5, 0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        (None, Advice("Save its image processor beside it")),
+        ({"image_mean": None}, Advice("states no mean and std")),
+        ({"do_rescale": False}, Advice("does not rescale, yet its std")),
+    ],
+)
+def test_a_normalisation_that_is_in_doubt_can_be_given(changes, advice, vit, tmp_path):
+    path = tmp_path / "vit/preprocessor_config.json"
+    processor = json.loads(path.read_text())
+    path.write_text(json.dumps(processor | changes)) if changes else path.unlink()
+    options = advice.refusing(open_encoder, f"hf:{path.parent}") or {"mean": "0.1,0.2,0.3", "std": 0.5}
+    assert_is(open_encoder(EncoderSpec.parse(f"hf:{path.parent}", options)), vit)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "is damaged.*git lfs pull"),
+        ("config.json", b"<html>", "is damaged.*Download it again"),
+        ("config.json", b'{"model_type": "vit"}', "has a damaged file.*Download it again"),
+        ("config.json", None, "has no config.json"),
+        ("model.safetensors", None, "has no model.safetensors"),
+        ("preprocessor_config.json", None, "Save its image processor beside it"),
+    ],
+)
+def test_a_file_that_is_lost_or_damaged_is_named(name, content, message, vit, tmp_path):
+    folder = shutil.copytree(tmp_path / "vit", tmp_path / "copy")
+    (folder / name).write_bytes(content) if content else (folder / name).unlink()
+    with pytest.raises(UserError, match=message):
+        open_encoder(f"hf:{folder}")
+    shutil.copy(tmp_path / "vit" / name, folder)
+    assert_is(open_encoder(f"hf:{folder}"), vit)
+
+
+def test_shards_of_pickles_under_the_names_of_today(vit, tmp_path):
+    folder = tmp_path / "vit"
+    (folder / "model.safetensors").unlink()
+    shards = {name: f"pytorch_model-{index % 2}.bin" for index, name in enumerate(vit.state_dict())}
+    for shard in set(shards.values()):
+        torch.save({name: each for name, each in vit.state_dict().items() if shards[name] == shard}, folder / shard)
+    (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}))
+    assert_is(open_encoder(f"hf:{folder}"), vit)
+
+
+def test_a_model_that_is_refused_runs_as_a_function(vit, tmp_path):
+    path = tmp_path / "vit/preprocessor_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"do_flip_channel_order": True}))
+    with pytest.raises(UserError, match=re.escape("a function that builds it, as py:MODULE:FUNCTION")):
+        open_encoder(f"hf:{path.parent}")
+    (tmp_path / "flipped.py").write_text(f"""
+import torch, transformers
+
+class Flipped(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vit = transformers.ViTModel.from_pretrained({str(path.parent)!r}, add_pooling_layer=False)
+
+    def forward(self, images):
+        return self.vit(images.flip(1)).last_hidden_state[:, 0]
+
+def build():
+    return Flipped()
+""")
+    images = torch.randn(2, 3, 32, 32)
+    ours = load_encoder(f"py:{tmp_path}/flipped.py:build", size=32)
+    torch.testing.assert_close(ours(images), hf_tokens(vit, images.flip(1))[:, 0])

@@ -4,6 +4,7 @@ import pytest
 
 from ge2ae.encoders.spec import EncoderOptions, EncoderSpec, assign_options, options_of_each, split_name
 from ge2ae.utils.errors import ConfigError
+from tests.helpers.advice import Advice
 
 
 @pytest.mark.parametrize(
@@ -75,3 +76,13 @@ def test_a_name_is_given_or_taken_from_the_path(tmp_path):
     assert split_name("mine=a/lr=1/e.safetensors") == ("mine", "a/lr=1/e.safetensors")
     assert split_name(f"{tmp_path}/lr=1.safetensors") == ("lr=1", f"{tmp_path}/lr=1.safetensors")
     assert split_name("random:runs/first/encoder.safetensors")[0] == "random:first"
+
+
+@pytest.mark.parametrize(
+    ("argument", "advice"),
+    [("heads", Advice("has no value. Write [NAME.]KEY")), ("mine.heads=2", Advice("names no encoder. They are"))],
+)
+def test_a_faulty_option_is_told_how_to_name_its_encoder(argument, advice):
+    encoders = ["a=random:micro", "b=random:tiny"]
+    advice.refusing(assign_options, encoders, [argument])
+    assert assign_options(encoders, ["a.heads=2"]) == ["a=random:micro?heads=2", "b=random:tiny"]

@@ -12,6 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 from safetensors.torch import load_file
 
 from ge2ae.encoders.importers.state_dicts import read_state_dict
+from ge2ae.encoders.importers.unmerged import with_merged_adapters
 from ge2ae.encoders.spec import NO_OPTIONS, EncoderOptions
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.utils.errors import CheckpointError
@@ -29,6 +30,7 @@ class Importer(Protocol):
 def read_checkpoint_file(path: Path, options: EncoderOptions = NO_OPTIONS) -> StoredEncoder:
     """Import the encoder from a checkpoint file, by the importer of its format or else by searching it."""
     checkpoint: dict[str, Any] = load_file(path) if path.suffix == ".safetensors" else load_checkpoint(path)
+    checkpoint = with_merged_adapters(checkpoint, path, options)
     if isinstance(checkpoint, dict):
         is_at_top = options.key is None or isinstance(checkpoint.get(options.key), dict)
         is_plain = is_at_top and options.prefix is None and options.timm is None

@@ -1,26 +1,23 @@
-"""A Hugging Face model, from the Hub or a folder. Those that become our ViT do not need `transformers`."""
+"""A model of `transformers`, as our ViT if that computes it, and else wrapped."""
 
-import json
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import yaml
-from huggingface_hub import hf_hub_download, metadata_load
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+import torch
 
 from ge2ae.encoders.importers import transformers_models
+from ge2ae.encoders.importers.adapted_models import merge_into_transformers
+from ge2ae.encoders.importers.adapters import Adapter
 from ge2ae.encoders.importers.assembly import assemble_vit, mlp_ratio
-from ge2ae.encoders.importers.searching import without_wrappers
+from ge2ae.encoders.importers.model_files import CONFIG, ModelFiles
+from ge2ae.encoders.importers.unmerged import is_unmerged, merge_state_dict
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, pop_prefix, rename_keys, summarize_keys, with_fused_qkv
-from ge2ae.encoders.spec import NO_OPTIONS, EncoderOptions
+from ge2ae.encoders.spec import EncoderOptions
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
 from ge2ae.utils.errors import CheckpointError
-from ge2ae.utils.torch_files import load_checkpoint
 
 #: The model types that our ViT computes.
 MODEL_TYPES = ("vit", "vit_mae", "dinov2", "dinov2_with_registers", "ijepa")
@@ -29,31 +26,58 @@ NOT_THE_ENCODER = ("pooler.", "embeddings.mask_token", "decoder.")
 #: transformers 4 saves the decoder's blocks under the first name, and 5 under the second.
 PART_NAMES = {"decoder_layers": "decoder_blocks", "decoder_encoder.layer": "decoder_blocks", "classifier": "head"}
 SWIGLU_NAMES = {"mlp.weights_in": "mlp.fc1", "mlp.weights_out": "mlp.fc2"}
+#: transformers 5 runs its layers under these names, which an adapter or a state dict then has.
+RUNNING_NAMES = {
+    "layers": "blocks",
+    "attention.q_proj": "attn.query",
+    "attention.k_proj": "attn.key",
+    "attention.v_proj": "attn.value",
+    "attention.o_proj": "attn.proj",
+    "mlp.down_proj": "mlp.fc2",
+}
 #: What an image processor may do to pixels, beyond a mean and a deviation.
 OTHER_STEPS = ("do_flip_channel_order", "rescale_offset", "include_top")
 
 
-def read(name: str, options: EncoderOptions = NO_OPTIONS) -> StoredEncoder:
-    """Import the model that `hf:name` names, as our ViT if that computes it, and else wrapped."""
+def read(
+    files: ModelFiles, options: EncoderOptions, adapter: Adapter | None = None, own: ModelFiles | None = None
+) -> StoredEncoder:
+    """Import a model.
+
+    Args:
+        files: Its files.
+        options: The user's encoder options.
+        adapter: An adapter to merge into it.
+        own: The adapter's files. An image processor or a config among them is the one that training used.
+    """
+    source = str(files)
+    places = [*(own.with_enclosing if own else ()), *files.with_enclosing]
+    left_out: tuple[str, ...] = ()
     try:
-        config = json.loads(_needed(name, "config.json").read_bytes())
-        architecture = _architecture(config, name)
-        is_given = bool(options.mean and options.std)
-        processor = _processor(name, is_needed=not is_given)
-        normalization = _normalization(processor | ({"do_normalize": False} if is_given else {}), name)
-        tensors = without_wrappers(_weights(name))
+        config = files.settings(CONFIG) or {}
+        architecture = _architecture(config, source)
+        processor = _processor(places)
+        normalization = _normalization(processor, places, options)
+        tensors = files.tensors()
+        if is_unmerged(tensors):
+            tensors = merge_state_dict(tensors, files, source, options)
+        elif adapter:
+            trained = next(filter(None, (each.settings(CONFIG) for each in places)))
+            config |= {"id2label": trained.get("id2label")}
+            config, tensors, left_out = merge_into_transformers(adapter, config, tensors, source)
+            architecture = _architecture(config, source)
         size = _size(processor)
         labels = config.get("id2label") or {}
         classes = [labels[key] for key in sorted(labels, key=int)] or None
-    except (ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
-        raise CheckpointError(f"hf:{name} has a damaged file ({error!r}). Download it again.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise CheckpointError(f"{source} has a damaged file ({error!r}). Download it again.") from error
     if architecture is None:
-        encoder = transformers_models.read(f"hf:{name}", config, tensors, normalization, size, classes)
+        encoder = transformers_models.read(source, config, tensors, normalization, size, classes)
     else:
-        encoder = _as_our_vit(f"hf:{name}", config, tensors, architecture, normalization, classes)
+        encoder = _as_our_vit(source, config, tensors, architecture, normalization, classes)
     if size and not encoder.architecture.has_fixed_size:
         encoder = encoder.at_size(size)
-    return encoder.under_licence(_licence(name))
+    return replace(encoder, left_out=(*encoder.left_out, *left_out)).under_licence(files.licence())
 
 
 def _as_our_vit(
@@ -73,9 +97,9 @@ def _as_our_vit(
     # DINOv2's classifier reads the class token and the patches' mean together, which ours cannot.
     others = (*NOT_THE_ENCODER, "classifier.") if is_dinov2 else NOT_THE_ENCODER
     own = {name: tensor for name, tensor in tensors.items() if not name.startswith(others)}
-    names = (HF_DINOV2 | SWIGLU_NAMES if is_dinov2 else HF_VIT) | PART_NAMES
+    names = (HF_DINOV2 | SWIGLU_NAMES if is_dinov2 else HF_VIT) | RUNNING_NAMES | PART_NAMES
     encoder = assemble_vit(
-        with_fused_qkv(rename_keys(own, names)),
+        with_fused_qkv(rename_keys(_with_fused_swiglu(own), names)),
         architecture,
         normalization,
         source,
@@ -89,18 +113,16 @@ def _as_our_vit(
     return replace(encoder, left_out=summarize_keys(tensors.keys() - own.keys(), tensors))
 
 
-def _licence(name: str) -> str | None:
-    """Read the licence from the model card. A card that is absent or cannot be read states none."""
-    try:
-        path = _find(name, "README.md")
-        card = (metadata_load(path) or {}) if path else {}
-    except (OSError, ValueError, yaml.YAMLError):
-        return None
-    stated = card.get("license_name") or card.get("license") or []
-    return ", ".join(map(str, stated if isinstance(stated, list) else [stated]))
+def _with_fused_swiglu(tensors: Tensors) -> Tensors:
+    fused = dict(tensors)
+    for gate in [name for name in tensors if ".mlp.gate_proj." in name]:
+        up = gate.replace("gate_proj", "up_proj")
+        if up in fused:
+            fused[gate.replace("gate_proj", "weights_in")] = torch.cat([fused.pop(gate), fused.pop(up)])
+    return fused
 
 
-def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
+def _architecture(config: dict[str, Any], source: str) -> ViTArchitecture | None:
     """Describe the model as our ViT, or return `None` if that does not compute it.
 
     A setting that the file leaves out has the default of `transformers`.
@@ -113,7 +135,7 @@ def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
             if kind != "vit_mae" and setting != "num_channels":  # transformers' MAE always drops and shuffles patches.
                 return None
             raise CheckpointError(
-                f"hf:{name} has {setting}={config[setting]!r}, which our ViT lacks. Try its timm:NAME."
+                f"{source} has {setting}={config[setting]!r}, which our ViT lacks. {transformers_models.OWN_CODE}"
             )
     is_dinov2 = kind.startswith("dinov2")
     width = config["hidden_size"]
@@ -140,18 +162,13 @@ def _architecture(config: dict[str, Any], name: str) -> ViTArchitecture | None:
     )
 
 
-def _processor(name: str, is_needed: bool) -> dict[str, Any]:
-    """Read the image processor's settings. A processor of both images and text may keep them within its own."""
-    if path := _find(name, "preprocessor_config.json"):
-        return json.loads(path.read_bytes())
-    path = _find(name, "processor_config.json")
-    processor = json.loads(path.read_bytes()).get("image_processor", {}) if path else {}
-    if is_needed and not processor:
-        raise CheckpointError(
-            f"hf:{name} has no preprocessor_config.json, which says how its images are normalised. "
-            "Save its image processor beside it, or give mean and std with --encoder-option."
-        )
-    return processor
+def _processor(places: Sequence[ModelFiles]) -> dict[str, Any]:
+    """Read the first image processor's settings. A processor of both images and text may keep them within its own."""
+    for files in places:
+        processor = files.settings("preprocessor_config.json")
+        if processor := processor or (files.settings("processor_config.json") or {}).get("image_processor"):
+            return processor
+    return {}
 
 
 def _size(processor: dict[str, Any]) -> int | None:
@@ -161,12 +178,25 @@ def _size(processor: dict[str, Any]) -> int | None:
     return size
 
 
-def _normalization(processor: dict[str, Any], name: str) -> Normalization:
+def _normalization(processor: dict[str, Any], places: Sequence[ModelFiles], options: EncoderOptions) -> Normalization:
+    source = places[0]
     if steps := [step for step in OTHER_STEPS if processor.get(step)]:
-        raise CheckpointError(f"The image processor of hf:{name} has {steps[0]}, which ge2ae lacks. Try its timm:NAME.")
-    if processor.get("do_normalize", True) and not processor.keys() >= {"image_mean", "image_std"}:
         raise CheckpointError(
-            f"The image processor of hf:{name} states no mean and std. Give them with --encoder-option."
+            f"The image processor of {source} has {steps[0]}, which ge2ae lacks. {transformers_models.OWN_CODE}"
+        )
+    if options.mean and options.std:
+        return Normalization(options.mean, options.std)
+    if not processor:
+        for files in places:
+            files.check_reached()
+        raise CheckpointError(
+            f"{source} has no preprocessor_config.json, which says how its images are normalised. "
+            "Save its image processor beside it, or give mean and std with --encoder-option."
+        )
+    normalises = processor.get("do_normalize", True)
+    if normalises and None in (processor.get("image_mean"), processor.get("image_std")):
+        raise CheckpointError(
+            f"The image processor of {source} states no mean and std. Give them with --encoder-option."
         )
     scale = 255 * processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 255
 
@@ -174,35 +204,14 @@ def _normalization(processor: dict[str, Any], name: str) -> Normalization:
         channels = [values] * 3 if isinstance(values, int | float) else values
         return tuple(round(value / scale, 8) for value in channels)
 
-    if not processor.get("do_normalize", True):
+    if not normalises:
         return Normalization(per_channel(0), per_channel(1))
-    return Normalization(per_channel(processor["image_mean"]), per_channel(processor["image_std"]))
-
-
-def _weights(name: str) -> Tensors:
-    if path := _find(name, "model.safetensors"):
-        return load_file(path)
-    if index := _find(name, "model.safetensors.index.json"):
-        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        return {key: tensor for shard in shards for key, tensor in load_file(_needed(name, shard)).items()}
-    return load_checkpoint(_find(name, "pytorch_model.bin") or _needed(name, "model.safetensors"))
-
-
-def _needed(name: str, file: str) -> Path:
-    path = _find(name, file)
-    if path is None:
+    stated = Normalization(per_channel(processor["image_mean"]), per_channel(processor["image_std"]))
+    if not processor.get("do_rescale", True) and max(stated.std) * 255 < 0.99:
+        mean, std = (",".join(f"{255 * value:.4g}" for value in values) for values in (stated.mean, stated.std))
         raise CheckpointError(
-            f"hf:{name} has no {file}, or the Hub cannot be reached. Give a model's name on huggingface.co, "
-            "or a folder into which both the model and its image processor were saved."
+            f"The image processor of {source} does not rescale, yet its std is for pixels from 0 to 1. If training "
+            f"gave it such pixels, add --encoder-option mean={mean} --encoder-option std={std}. "
+            "If it gave pixels up to 255, give these divided by 255."
         )
-    return path
-
-
-def _find(name: str, file: str) -> Path | None:
-    """Return the path of a file of the model, from its folder or the Hub, or `None` if it has no such file."""
-    if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).is_file() else None
-    try:
-        return Path(hf_hub_download(name, file))
-    except (EntryNotFoundError, HfHubHTTPError, HFValidationError):
-        return None
+    return stated

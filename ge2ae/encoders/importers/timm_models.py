@@ -19,16 +19,16 @@ from ge2ae.utils.errors import CheckpointError, UserError
 METHOD = "imported:timm"
 
 
-def read(name: str, pretrained: bool = True) -> StoredEncoder:
-    """Import the model that `timm:name` names."""
+def create(name: str, pretrained: bool = True, hub_id: str | None = None) -> Any:
+    """Create the model that `timm:name` names, in eval mode. `hub_id` is its repository at one commit."""
+    overlay = {"hf_hub_id": hub_id} if hub_id else None
     with torch.random.fork_rng(devices=[]):
         try:
-            model = timm.create_model(name, pretrained=pretrained).eval()
+            return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=overlay).eval()
         except Exception as error:  # timm raises anything from a bare assertion to an HTTP error.
             raise CheckpointError(
                 f"timm:{name} cannot be loaded ({error}). Check the name, and the network."
             ) from error
-    return from_model(model, name, f"timm:{name}").under_licence(model.pretrained_cfg.get("license"))
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -24,14 +24,14 @@ from ge2ae.models.transformers_model import (
     library,
     own_settings,
 )
-from ge2ae.utils.errors import CheckpointError, UserError, format_list
-from ge2ae.utils.logging import warn
+from ge2ae.utils.errors import CheckpointError, UserError
 
 #: Settings with which `transformers` would fetch or run something else.
 UNSAFE = re.compile(r"^_|implementation|auto_map|quantization")
 PREFIX_TOKENS = re.compile(r"^embeddings\.(cls_token|class_embedding|register_tokens|distillation_token)$")
 #: The dense layer that no classifier reads, and the token that only masked pre-training does.
 NOT_THE_ENCODER = re.compile(r"^pooler\.dense\.|mask_token$")
+OWN_CODE = "Give its timm:NAME if timm has it, or else a function that builds it, as py:MODULE:FUNCTION."
 
 
 @torch.no_grad()
@@ -67,11 +67,9 @@ def read(
         except UserError:
             raise
         except Exception as error:  # Each model fails in its own way.
-            raise CheckpointError(f"{source} cannot be an encoder ({error!r}). Try its timm:NAME, or py:.") from error
+            raise CheckpointError(f"{source} cannot be an encoder ({error!r}). {OWN_CODE}") from error
     unused = [name for name in others if not (parts and name.startswith("classifier."))]
     left_out = summarize_keys(unused, tensors)
-    if left_out:
-        warn(f"Left out of {source}: {format_list(left_out, 10)}.")
     stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
     guesses = {} if is_pooling_stated and is_as_trained else {"pooling": encoder.architecture.pooling}
     return replace(stored, guesses=guesses, left_out=left_out)
@@ -82,6 +80,34 @@ def is_masked(settings: dict[str, Any]) -> bool:
     return any("Masked" in name for name in settings.get("architectures") or ())
 
 
+def outline(settings: dict[str, Any], tensors: Tensors, source: str) -> tuple[Any, str, Callable[[str], str]]:
+    """Return the vision model without weights, its prefix in `tensors`, and what gives a tensor's name of today."""
+    transformers = library(source)
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    config = _vision_config(settings, source)
+    kind = transformers.MODEL_MAPPING[type(config)]
+    with torch.device("meta"):
+        model = kind(config)
+    renamings = [each for each in get_model_conversion_mapping(model) if type(each) is WeightRenaming]
+    return model, _prefix(kind, config, tensors), lambda name: rename_source_key(name, renamings, [])[0]
+
+
+def as_classifier(settings: dict[str, Any], count: int) -> dict[str, Any]:
+    """Return the settings of the same model with a classifier of `count` classes, whose names stay if they fit."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as CLASSIFIERS
+
+    labels = settings.get("id2label") or {}
+    if len(labels) != count:
+        labels = {str(index): str(index) for index in range(count)}
+    # MAE has no classifier of its own, so it is fine-tuned as a plain ViT.
+    kind = "vit" if settings["model_type"] == "vit_mae" else settings["model_type"]
+    names = CLASSIFIERS.get(kind, ())
+    changes = {"model_type": kind, "architectures": [names] if isinstance(names, str) else list(names)}
+    return settings | changes | {"id2label": labels, "label2id": None}
+
+
 def _vision_config(settings: dict[str, Any], source: str) -> Any:
     """Build the model's config, or that of its vision tower if it is a model of images and text."""
     transformers = library()
@@ -89,7 +115,7 @@ def _vision_config(settings: dict[str, Any], source: str) -> Any:
     if name not in transformers.CONFIG_MAPPING:
         raise CheckpointError(
             f"{source} is a {name!r} model, which transformers {transformers.__version__} lacks. No code from the Hub "
-            "is run, so upgrade transformers, or try timm:NAME or py:MODULE:FUNCTION."
+            f"is run, and a newer transformers may have it. {OWN_CODE}"
         )
     if settings.get("quantization_config"):
         raise CheckpointError(f"{source} is quantised. Give the model that it was made from.")
@@ -99,7 +125,7 @@ def _vision_config(settings: dict[str, Any], source: str) -> Any:
         config = getattr(whole, "vision_config", whole)
         if is_self_contained(type(config)):
             return config
-    raise CheckpointError(f"{source} is a {name!r} model, which is no image encoder by itself. Try timm:NAME, or py:.")
+    raise CheckpointError(f"{source} is a {name!r} model, which is no image encoder by itself. {OWN_CODE}")
 
 
 def _harmless(settings: dict[str, Any]) -> dict[str, Any]:

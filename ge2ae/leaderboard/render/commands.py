@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from ge2ae.encoders.spec import RANDOM, check_exists, split_options
+from ge2ae.encoders.spec import RANDOM, EncoderSpec, check_exists, split_options
 from ge2ae.leaderboard.load import Run
-from ge2ae.records.result import CONFIG_NAME, Record, parse_config_inputs
+from ge2ae.records.result import CONFIG_NAME, EncoderEntry, Record, parse_config_inputs
 from ge2ae.tasks import all_tasks
 from ge2ae.utils.errors import UserError
 
@@ -66,7 +66,7 @@ def _from_record(record: Record) -> RerunCommand:
     arguments = [task.preset(protocol.preset)]
     blanks = []
     if _encoder_exists(record.encoder.source):
-        arguments.append(f"--encoder={record.encoder.name}={record.encoder.source}")
+        arguments.append(f"--encoder={record.encoder.name}={_as_recorded(record.encoder)}")
     else:
         blanks.append(_encoder_blank(record, record.encoder.source))
     blanks.append(_data_blank(record))
@@ -89,6 +89,13 @@ def _command(record: Record, arguments: list[str]) -> str:
     digest = record.dataset.digest or ""
     name = re.sub(r"[^\w.-]", "_", f"{record.task}_{record.run_key}_{digest[:8]}").rstrip("_")
     return shlex.join(["ge2ae", "train", *arguments, "--resume", "--work-dir", f"work_dirs/repeat/{name}"])
+
+
+def _as_recorded(encoder: EncoderEntry) -> str:
+    """Return an encoder's source, at the commits of the Hub that the run read."""
+    if not (encoder.revision or encoder.base):
+        return encoder.source
+    return str(EncoderSpec.parse(encoder.source).pinned(encoder.revision, encoder.base))
 
 
 def _encoder_exists(source: str) -> bool:
