@@ -183,6 +183,28 @@ def voc_masks(root):
     return voc_lists(root, "Segmentation")
 
 
+def mask_lists(root):
+    for split, index, _ in each_image():
+        save_distinct(root, f"images/{split}{index}.jpg")
+        save_image(root / f"masks/{split}{index}.png", np.roll(stripes(0, 1, 2), index))
+    for split, count in COUNTS.items():
+        write(root / f"{split}.txt", "".join(f"{split}{index}\n" for index in range(count)))
+    return root
+
+
+def pets(root):
+    """Two breeds of Oxford Pets, with trimaps and no boxes."""
+    lines = {"train": "", "val": ""}
+    for number, (split, index, label) in enumerate(each_image()):
+        name = f"{('Maine_Coon', 'american_bulldog')[label]}_{number}"
+        save_distinct(root, f"images/{name}.jpg")
+        save_image(root / f"annotations/trimaps/{name}.png", np.roll(stripes(2, 3, 1), index))
+        lines[split] += f"{name} {2 - label} {1 + label} 1\n"
+    write(root / "annotations/trainval.txt", lines["train"])
+    write(root / "annotations/test.txt", lines["val"])
+    return root
+
+
 def cityscapes(root, values=(7, 26, 3)):
     for split, index, _ in each_image():
         save_distinct(root, f"leftImg8bit/{split}/ulm/ulm_{index:06}_leftImg8bit.png")
@@ -267,4 +289,7 @@ LAYOUTS = {
     "mask folders in splits": ("masks", lambda root: mask_folders(root, "{}/imgs/{}.png", "{}/masks/{}_mask.png")),
     "camvid": ("masks", lambda root: mask_folders(root, "{}/{}.png", "{}annot/{}.png")),
     "ade20k": ("masks", ade20k),
+    "mask lists": ("masks", mask_lists),
+    "pets": ("classes", pets),
+    "pets' trimaps": ("masks", pets),
 }

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.labels.masks import IGNORED, survey_masks
+from ge2ae.data.labels.mask_survey import survey_masks
+from ge2ae.data.labels.masks import IGNORED
 from tests.helpers.processes import wait_until
 from tests.helpers.support import record, tool
 from tools.benchmarks.experiment import Experiment, run_experiments, run_ge2ae

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.tabular import DELIMITERS
+from ge2ae.data.labels.text import read_text
 from ge2ae.data.listing import is_ignored
 from ge2ae.data.options import DataOptions
 from ge2ae.utils.errors import ConfigError, DataError, format_list
@@ -22,7 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".json")
 MAX_BYTES = 2**20
 #: A file with such a word in its name is meant as a colour table, so its fault is reported.
 TABLE_WORDS = re.compile("colou?r|class|label|palette")
-UNLABELLED_NAMES = ("void", "unlabeled", "unlabelled", "ignore", "ignored", "__ignore__")
+UNLABELLED_NAMES = ("void", "unlabeled", "unlabelled", "notlabeled", "notlabelled", "ignore", "ignored", "nodata")
 
 #: The headers or JSON keys of each column, in order of preference.
 NAME_KEYS = ("name", "readable", "title", "classname", "class", "label", "category")
@@ -66,7 +67,7 @@ class ColourTable:
     @property
     def unlabelled(self) -> list[str]:
         """The classes that are ignored by default."""
-        return [name for name in self.names if name.lower() in UNLABELLED_NAMES or name in self.unscored]
+        return [name for name in self.names if normalize_header(name) in UNLABELLED_NAMES or name in self.unscored]
 
 
 def format_colour(colour: int) -> str:
@@ -91,8 +92,10 @@ def table_in(root: Path) -> ColourTable | None:
     """
     tables, errors = _read_candidates(root)
     if not _agree(tables):
-        names = format_list(table.path.name for table in tables if table.path)
-        raise DataError(f"{root} has several colour tables: {names}. Choose with --data-option colour_table=FILE.")
+        names = [table.path.name for table in tables if table.path]
+        raise DataError(
+            f"{root} has several colour tables: {format_list(names)}. Choose with --data-option colour_table=FILE."
+        )
     if errors and not tables:
         raise errors[0]
     return tables[0] if tables else None
@@ -129,7 +132,7 @@ def _read_candidates(root: Path) -> tuple[list[ColourTable], list[DataError]]:
 def _read_table(path: Path) -> ColourTable:
     unscored: tuple[str, ...] = ()
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_text(path)
         if path.suffix.lower() == ".json":
             entries, unscored = _parse_json(json.loads(text))
         else:
@@ -137,7 +140,7 @@ def _read_table(path: Path) -> ColourTable:
         if not entries:
             raise ValueError("it lists no colour")
     except (ValueError, TypeError, OSError, RecursionError, csv.Error) as error:
-        cure = "Give each class a line in UTF-8, such as road,128,64,128."
+        cure = "Give each class a line, such as road,128,64,128."
         raise DataError(f"{path} is no colour table ({error}). {cure}") from error
     name_of: dict[int, str] = {}
     for name, colour in entries:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.labels.masks import IGNORED, read_labels
+from ge2ae.data.labels.mask_checks import refuse_placeholders
+from ge2ae.data.labels.masks import IGNORED
 from ge2ae.data.listing import candidate_roots, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import TRAIN_NAMES, choose_split, read_splits, unlabelled_split
@@ -39,10 +40,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         ]
 
     train, evaluation = read_splits({folder.name: folder for folder in subfolders(images)}, options, samples)
-    if evaluation.samples and all((read_labels(s, mask_classes) == IGNORED).all() for s in evaluation.samples):
-        raise DataError(f"The split {evaluation.name!r} of {root} has no public labels. Set eval_split to val.")
     note = f"Cityscapes: the {kind} masks give the benchmark's {len(SCORED_IDS)} classes, and the others are ignored."
-    return Dataset(root, _class_names(), train, evaluation, mask_classes=mask_classes, notes=(note,))
+    dataset = Dataset(root, _class_names(), train, evaluation, mask_classes=mask_classes, notes=(note,))
+    refuse_placeholders(dataset, options)
+    return dataset
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.images import read_mask_colours
 from ge2ae.data.labels import voc
-from ge2ae.data.labels.masks import pair_with_masks
+from ge2ae.data.labels.mask_pairs import pair_with_masks
 from ge2ae.data.labels.palette import ColourTable, Entry, table_in
 from ge2ae.data.labels.segmentation import segmentation_dataset
-from ge2ae.data.labels.text import read_lines
+from ge2ae.data.labels.text import read_class_names
 from ge2ae.data.listing import ImageFinder, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
@@ -72,7 +72,7 @@ def _default_table(root: Path, samples: list[Sample]) -> ColourTable | None:
     """Return an export's own classes, or VOC's where the files are VOC's."""
     names_file = root / "class_names.txt"
     if names_file.is_file():
-        names = [name for name in read_lines(names_file) if name and name != "__ignore__"]
+        names = [name for name in read_class_names(names_file) if name != "__ignore__"]
         return ColourTable(names_file, _with_voc_colours(names))
     if (root / "labelmap.txt").is_file():
         return table_in(root)

@@ -10,6 +10,7 @@ from ge2ae.data.labels.masks import read_labels
 from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AELoadMask
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.layouts import ade20k, each_image, mask_folders, mask_set, stripes
 from tests.helpers.readings import first_row, load_scored_row
 from tests.helpers.support import ge2ae, noise, record, save_image
@@ -98,7 +99,9 @@ def test_a_palette_mask_gives_its_indices_and_a_wrong_size_is_named(tmp_path):
 def test_the_advice_for_256_values_keeps_them_all(tmp_path):
     with pytest.raises(UserError, match="classes=256, or classes=255 if 255 means unlabelled"):
         read_dataset("masks", sixteen_bits(tmp_path, range(256)))
-    dataset = read_dataset("masks", tmp_path, {"classes": 256})
+    Advice("if 255 means unlabelled").refusing(read_dataset, "masks", tmp_path)
+    assert first_row(read_dataset("masks", tmp_path, {"classes": 255}))[-3::2] == [254, 255]
+    dataset = read_dataset("masks", tmp_path, Advice("as pictures do").refusing(read_dataset, "masks", tmp_path))
     assert len(dataset.classes) == 256
     assert first_row(dataset)[::2] == list(range(256))
     assert read_labels(dataset.eval.samples[0], dataset.mask_classes).dtype == np.uint16

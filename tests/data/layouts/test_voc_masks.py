@@ -7,6 +7,7 @@ from PIL import Image
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import DataError, UserError
+from tests.helpers.advice import Advice
 from tests.helpers.layouts import save_with_palette, stripes, voc_masks, write
 from tests.helpers.readings import first_row
 
@@ -37,6 +38,8 @@ def test_older_labelme_keeps_its_png_masks_beside_npy(tmp_path):
 
 @pytest.mark.parametrize("mode", ["P", "RGB"])
 def test_vocs_masks_have_its_classes_and_an_ignored_outline(mode, tmp_path):
+    import ge2ae.compat  # noqa: F401
+
     from mmseg.datasets import PascalVOCDataset
 
     year, official = voc_masks(tmp_path / "VOCdevkit/VOC2012"), PascalVOCDataset.METAINFO
@@ -52,7 +55,20 @@ def test_vocs_masks_have_its_classes_and_an_ignored_outline(mode, tmp_path):
 def test_an_export_in_vocs_folders_keeps_its_own_classes(tmp_path):
     assert read_dataset("masks", voc_masks(tmp_path)).classes == ("0", "1", "2")
     write(tmp_path / "class_names.txt", "_background_\nnut\nbolt\nwasher")
-    assert read_dataset("masks", tmp_path).classes == ("_background_", "nut", "bolt", "washer")
+    dataset = read_dataset("masks", tmp_path)
+    assert dataset.classes == ("_background_", "nut", "bolt", "washer")
+    options = Advice("The classes are taken to be").in_text(dataset.notes)
+    assert read_dataset("masks", tmp_path, {"classes": f"{options['classes']},C"}).classes == ("A", "B", "C")
+
+
+def test_an_unlabelled_class_or_a_blank_line_shifts_no_name(tmp_path):
+    write(voc_masks(tmp_path) / "class_names.txt", "unlabeled\nnut\nbolt\nwasher")
+    with pytest.raises(UserError, match="ignore_index=0,"):
+        read_dataset("masks", tmp_path)
+    assert first_row(read_dataset("masks", tmp_path, {"ignore_index": 0}))[::6] == [255, 0, 1]
+    write(tmp_path / "class_names.txt", "_background_\n\nbolt")
+    with pytest.raises(UserError, match=r"Line 2 .* is blank"):
+        read_dataset("masks", tmp_path)
 
 
 def test_a_bad_mask_in_vocs_own_folder_is_refused_by_its_cause(tmp_path):
