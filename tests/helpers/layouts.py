@@ -289,7 +289,6 @@ LAYOUTS = {
     "mask folders in splits": ("masks", lambda root: mask_folders(root, "{}/imgs/{}.png", "{}/masks/{}_mask.png")),
     "camvid": ("masks", lambda root: mask_folders(root, "{}/{}.png", "{}annot/{}.png")),
     "ade20k": ("masks", ade20k),
-    "mask lists": ("masks", mask_lists),
     "pets": ("classes", pets),
     "pets' trimaps": ("masks", pets),
 }

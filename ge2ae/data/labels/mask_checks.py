@@ -156,7 +156,7 @@ def placeholder_error(train: Split, scored: Split, problem: str, options: DataOp
     if options.eval_split:
         cures.append("or name another split in eval_split")
     if train.samples:
-        cures.append("or score a part of the training split with --data-option hold_out=true")
+        cures.append("or score a part of the training masks with --data-option hold_out=true")
     return DataError(
         f"Every pixel of the split {scored.name!r} {problem}, as in {scored.samples[0]['seg_map_path']}. Its masks "
         f"look like the placeholders of a split with no public labels. {', '.join(cures)}."

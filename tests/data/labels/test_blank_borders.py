@@ -75,6 +75,18 @@ def test_black_in_masks_of_colours_is_asked_about_too(tmp_path):
     assert read_dataset("masks", tmp_path, options).classes == ("town", "wood", "lake")
 
 
+def test_the_row_of_a_table_is_not_taken_for_a_palettes_number(tmp_path):
+    def with_palette(mask):
+        image = Image.fromarray(np.where(disc(50, 10, 4), np.uint8(4), mask))
+        image.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0, 0, 0, 200, 9, 9, 9])
+        return image
+
+    tiles(tmp_path, recode=with_palette)
+    write(tmp_path / "class_dict.csv", "void,9,9,9\ntown,200,0,0\nwood,0,200,0\nlake,0,0,200\nunknown,0,0,0")
+    options = Advice("with either").refusing(read_dataset, "masks", tmp_path)
+    assert read_dataset("masks", tmp_path, options).classes == ("town", "wood", "lake")
+
+
 def brain(number):
     return sum(disc(32, 32, radius - number // 4) for radius in (29, 20, 10)).astype(np.uint8)
 

@@ -12,10 +12,11 @@ from ge2ae.data.factory import read_dataset
 from ge2ae.data.labels.masks import read_labels
 from ge2ae.utils.errors import UserError
 from tests.helpers.advice import Advice
-from tests.helpers.layouts import LAYOUTS
+from tests.helpers.layouts import LAYOUTS, mask_lists
 from tests.helpers.masks import SIDE, disc, scene, write_pairs
 from tests.helpers.support import save_image
 
+WRITERS = {name: write for name, (labels, write) in LAYOUTS.items() if labels == "masks"} | {"mask lists": mask_lists}
 HOLE = disc(52, 10, 5)
 AS_STORED = Advice("If the stored numbers are the classes as they stand")
 
@@ -205,17 +206,17 @@ def test_classes_that_count_up_are_no_objects(make_mask, tmp_path):
     ],
 )
 def test_placeholders_are_refused_in_every_layout(layout, value, tmp_path):
-    true = read_dataset("masks", LAYOUTS[layout][1](tmp_path), {"hold_out": True})
+    true = read_dataset("masks", WRITERS[layout](tmp_path), {"hold_out": True})
     for sample in read_dataset("masks", tmp_path).eval.samples:
         save_image(tmp_path / sample["seg_map_path"], np.full((16, 16), value))
-    options = Advice("or score a part of the training split with").refusing(read_dataset, "masks", tmp_path)
+    options = Advice("or score a part of the training masks").refusing(read_dataset, "masks", tmp_path)
     dataset = read_dataset("masks", tmp_path, {"hold_out": options["hold_out"]})
     assert (dataset.splits, dataset.mask_classes) == (true.splits, true.mask_classes)
 
 
-@pytest.mark.parametrize("layout", [name for name, (labels, _) in LAYOUTS.items() if labels == "masks"])
+@pytest.mark.parametrize("layout", WRITERS)
 def test_an_image_without_a_mask_is_refused_in_every_layout(layout, tmp_path):
-    whole = read_dataset("masks", LAYOUTS[layout][1](tmp_path))
+    whole = read_dataset("masks", WRITERS[layout](tmp_path))
     mask = tmp_path / whole.eval.samples[1]["seg_map_path"]
     content = mask.read_bytes()
     mask.unlink()
