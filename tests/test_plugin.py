@@ -12,6 +12,7 @@ from mmengine import Config
 from mmengine.runner import Runner
 
 from ge2ae import load_encoder
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae as command
 from tests.helpers.support import python
 
@@ -130,3 +131,26 @@ def test_our_commands_run_such_a_config_too(shapes, encoder_file, tmp_path, caps
     assert command("test", tmp_path / "mine.py", tmp_path / "run/iter_1.pth", "--encoder", encoder_file) == 0
     assert "mIoU" in trained
     assert capsys.readouterr().out.splitlines()[-1] == trained
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_advice_on_such_a_config_works(shapes, encoder_file, tmp_path, capsys):
+    cfg = stock_upernet(shapes, "given by the flag", tmp_path / "run")
+    cfg.model.backbone.type = "ResNet"
+    cfg.dump(tmp_path / "mine.py")
+    train = ("train", tmp_path / "mine.py", "--encoder", encoder_file)
+    backbone = ("--cfg-options", "model.backbone.type=Ge2AEBackbone")
+    root = f"train_dataloader.dataset.data_root={shapes['masks']}"
+    for advice, flags in (
+        (Advice("--encoder needs a config"), ()),
+        (Advice("so it names its own data"), (*backbone, "--data-root", shapes["masks"])),
+        (Advice("The config does not fit"), (*backbone, "model.decode_head.chanels=8")),
+    ):
+        assert command(*train, *flags) == 2
+        advice.in_text(capsys.readouterr().err)
+    train += (*backbone, root, "model.decode_head.channels=8")
+    assert command(*train) == 0
+    assert command(*train) == 2
+    Advice("holds a run already").in_text(capsys.readouterr().err)
+    assert command(*train, "train_cfg.max_iters=2", "--resume") == 0
+    assert (tmp_path / "run/iter_2.pth").is_file()

@@ -5,6 +5,7 @@ import pytest
 
 from ge2ae import ConfigError
 from ge2ae.benchmark.options import LaunchOptions, SlurmOptions, TaskSpec
+from tests.helpers.advice import Advice
 
 
 @pytest.mark.parametrize("task", ["knn:C:/a:b", ("knn", "C:/a:b"), ["knn", Path("C:/a:b")], TaskSpec("knn", "C:/a:b")])
@@ -49,3 +50,26 @@ def test_a_wrong_slurm_option_is_named(options, message):
 def test_no_runs_at_once_is_refused():
     with pytest.raises(ConfigError, match="jobs is 0"):
         LaunchOptions(at_once=0)
+
+
+@pytest.mark.parametrize(
+    ("advice", "given", "mended", "expected"),
+    [
+        (
+            Advice("is not KEY=VALUE on one line"),
+            "comment=a\nb",
+            "comment=a b",
+            SlurmOptions(sbatch={"comment": "a b"}),
+        ),
+        (Advice("Use --devices, minutes or"), "time=5", "minutes=5", SlurmOptions(minutes=5)),
+        (Advice("Give a whole number"), "minutes=1:00", "minutes=60", SlurmOptions(minutes=60)),
+    ],
+)
+def test_the_advice_on_a_slurm_option_works(advice, given, mended, expected):
+    advice.refusing(SlurmOptions.parse, [given])
+    assert SlurmOptions.parse([mended]) == expected
+
+
+def test_devices_must_spread_evenly_over_nodes():
+    Advice("do not spread evenly").refusing(SlurmOptions(gpus_per_node=4).nodes, 5)
+    assert SlurmOptions(gpus_per_node=4).nodes(6) == 2

@@ -6,8 +6,10 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from ge2ae.records.outcomes import read_outcomes
+from tests.helpers.advice import Advice
 from tests.helpers.processes import TIMEOUT_SECONDS, free_port, run
 from tests.helpers.support import ROOT, TINY_MULTI_SCALE, ge2ae, record, tool
 from tests.simulated.commands import command, small_run
@@ -99,3 +101,14 @@ def test_a_users_error_exits_2_with_no_traceback(tmp_path):
     done = tool("dist_test.sh", tmp_path / "missing.py", "epoch_1.pth", 1, status=2)
     assert "missing.py does not exist" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the third message is for a machine without GPUs")
+def test_a_launcher_without_its_variables_names_the_script_that_sets_them(shapes, tmp_path, capsys):
+    line = command(*small("knn", shapes, 9), tmp_path / "two")
+    for launcher, advice in (("pytorch", Advice("needs torchrun's variables")), ("mpi", Advice("needs GPUs. Without"))):
+        assert ge2ae(*line, "--launcher", launcher) == 2
+        advice.in_text(capsys.readouterr().err)
+    tool("dist_train.sh", line[1], 2, *line[2:])
+    assert ge2ae(*command(*small("knn", shapes, 9), tmp_path / "one")) == 0
+    assert record(tmp_path / "two")["metrics"] == pytest.approx(record(tmp_path / "one")["metrics"], rel=1e-3)

@@ -9,9 +9,10 @@ from mmengine import Config
 from ge2ae.benchmark.planner import plan_jobs
 from ge2ae.benchmark.suite import Suite, TransferStep
 from ge2ae.config.loading import load_config
-from ge2ae.config.sweep import with_sweep
+from ge2ae.config.sweep import choice, with_sweep
 from ge2ae.runs.plan import plan_run
 from ge2ae.utils.grid_search import MAX_WIDENINGS, best_candidate, extend_grid
+from tests.helpers.advice import Advice
 
 
 def plans(suite, out, **overrides):
@@ -59,3 +60,10 @@ def test_a_rate_that_depends_on_the_size_can_be_swept():
 def test_a_sweep_of_an_error_takes_the_lowest():
     grid, scores = extend_grid([1, 3, 9], [3.0, 2.0, 1.0], 3, {27: 0.5, 81: 0.7}.get, higher_is_better=False)
     assert (grid, best_candidate(grid, scores, higher_is_better=False)) == ([1, 3, 9, 27, 81], 27)
+
+
+def test_a_lower_rate_lowers_the_grid_in_which_all_diverged():
+    recipe = with_sweep(load_config("classification/finetune_quick.py", {"optim_wrapper.optimizer.lr": 90}), 3)
+    Advice("Lower optim_wrapper.optimizer.lr with").refusing(choice, recipe, [None] * 3)
+    lower = with_sweep(load_config("classification/finetune_quick.py", {"optim_wrapper.optimizer.lr": 0.009}), 3)
+    assert choice(lower, [50.0, 60.0, None])["rate"] == 0.009

@@ -11,6 +11,7 @@ import pytest
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.data_folders import names, sizes
 from tests.helpers.layouts import LAYOUTS, class_folders, tables
 from tests.helpers.scenes import scene
@@ -124,8 +125,11 @@ def test_one_path_in_both_splits_or_with_two_labels_stops_every_command(table, r
 
 def test_flowers_cannot_score_a_split_that_it_trains_on(tmp_path):
     LAYOUTS["flowers"][1](tmp_path)
-    with pytest.raises(UserError, match="both trained on and scored"):
-        audit(read_dataset("classes", tmp_path, {"train_split": "trainval", "eval_split": "val"})).check()
+    splits = {"train_split": "trainval", "eval_split": "val"}
+    cure = Advice("both trained on and scored").refusing(audit(read_dataset("classes", tmp_path, splits)).check)
+    dataset = read_dataset("classes", tmp_path, splits | cure)
+    audit(dataset).check()
+    assert set(names(dataset, dataset.train)).isdisjoint(names(dataset, dataset.eval))
 
 
 def test_duplicates_are_counted_and_refused_past_a_share(tmp_path):
@@ -139,7 +143,11 @@ def test_duplicates_are_counted_and_refused_past_a_share(tmp_path):
         shutil.copy(tmp_path / f"train/a/{index}.png", tmp_path / f"val/a/{index + 5}.png")
     with pytest.raises(UserError, match=r"3 of the 40 scored images .* val/a/5\.png of train/a/0\.png.* limit of 5%"):
         audit(read_dataset("classes", tmp_path)).check()
-    audit(read_dataset("classes", tmp_path, {"max_duplicates": "0.1"})).check()
+    (option,) = Advice("That is over the limit of").refusing(audit(read_dataset("classes", tmp_path)).check)
+    audit(read_dataset("classes", tmp_path, {option: "0.1"})).check()
+    for copy, _ in audit(read_dataset("classes", tmp_path)).duplicates:
+        Path(copy).unlink()
+    assert audit(read_dataset("classes", tmp_path)).duplicates == []
 
 
 def change_one_file(root, generator):
@@ -218,8 +226,7 @@ def test_placeholder_test_labels_are_refused_and_both_cures_work(tmp_path):
     for name, numbers in (("train", range(30)), ("test", range(30, 60))):
         rows = (f"images/{n}.png,{n % 2 * (name == 'train')}\n" for n in numbers)
         (tmp_path / f"{name}.csv").write_text("id,label\n" + "".join(rows))
-    with pytest.raises(UserError, match=r"looks like a placeholder.*hold_out=true.*eval_split=test"):
-        audit(read_dataset("classes", tmp_path)).check()
-    for options, labels in (({"hold_out": "true"}, {0, 1}), ({"eval_split": "test"}, {0})):
-        audit(dataset := read_dataset("classes", tmp_path, options)).check()
+    cures = Advice("looks like a placeholder").refusing(audit(read_dataset("classes", tmp_path)).check)
+    for name, labels in (("hold_out", {0, 1}), ("eval_split", {0})):
+        audit(dataset := read_dataset("classes", tmp_path, {name: cures[name]})).check()
         assert {sample["gt_label"] for sample in dataset.eval.samples} == labels

@@ -1,10 +1,13 @@
 import pytest
+import timm
 import torch
 
+from ge2ae.encoders.exporters import write_atomically
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.models.architecture import Normalization
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, python, scrambled, small_vit
 
 VARIANTS = {
@@ -74,10 +77,62 @@ def test_an_export_imports_again_and_is_never_overwritten(kind, out, prefix, tmp
         open_encoder(f"{prefix}{tmp_path / out}").build()(images), open_encoder(source).build()(images)
     )
     assert ge2ae("export", source, "--format", kind, "--out", tmp_path / out) == 2
-    assert "exists already" in capsys.readouterr().err
+    Advice("exists already").in_text(capsys.readouterr().err)
 
 
 def test_what_a_format_cannot_hold_is_refused_and_leaves_nothing(tmp_path):
     source = stored_variant("fine-tuned-mae", tmp_path)
     assert ge2ae("export", source, "--format", "hf", "--out", tmp_path / "hf") == 2
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("advice", "changes", "asked", "mended"),
+    [
+        (Advice("no model that computes exactly this"), {"norm_after_pooling": True}, "hf", "timm"),
+        (Advice("needs a square input"), {"layer_scale": True, "image_size": (16, 24)}, "hf", "timm"),
+        (Advice("writes no ViT with SwiGLU"), {"swiglu": True}, "hf", "timm"),
+        (Advice("writes no ViT with SwiGLU"), {"class_token": False}, "hf", "timm"),
+        (Advice("name ends in .safetensors"), {}, "ge2ae", "ge2ae"),
+        (Advice("timm has no GFNet"), None, "timm", "ge2ae"),
+    ],
+)
+@torch.no_grad()
+def test_the_format_that_a_refusal_names_holds_the_encoder(advice, changes, asked, mended, tmp_path, capsys):
+    source = "random:gfnet-micro"
+    if changes is not None:
+        source = tmp_path / "source.safetensors"
+        write_encoder(StoredEncoder.of(scrambled(small_vit(depth=2, **changes)), Provenance("test")), source)
+    assert ge2ae("export", source, "--format", asked, "--out", tmp_path / "out") == 2
+    advice.in_text(capsys.readouterr().err)
+    path = tmp_path / "out.safetensors"
+    assert ge2ae("export", source, "--format", mended, "--out", path) == 0
+    found = timm.create_model(f"local-dir:{path}", pretrained=True) if mended == "timm" else open_encoder(path).build()
+    model = open_encoder(source).build().eval()
+    images = torch.randn(2, 3, *model.architecture.image_size)
+    torch.testing.assert_close(found.eval()(images), model(images), atol=1e-4, rtol=0)
+
+
+def test_an_export_of_two_files_overwrites_neither(tmp_path):
+    def write(path):
+        path.write_text("graph")
+        path.with_name("m.onnx.data").write_text("weights")
+        return "PATH"
+
+    (tmp_path / "m.onnx.data").write_text("mine")
+    Advice("exists already").refusing(write_atomically, write, tmp_path / "m.onnx")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    write_atomically(write, tmp_path / "new" / "m.onnx")
+    assert sorted(path.read_text() for path in (tmp_path / "new").iterdir()) == ["graph", "weights"]
+
+
+def test_what_pytorch_cannot_export_to_onnx_goes_into_another_format(tmp_path, monkeypatch, capsys):
+    def fail(*arguments, **options):
+        raise torch.onnx.OnnxExporterError("no such operator")
+
+    monkeypatch.setattr(torch.onnx, "export", fail)
+    source = stored_variant("plain", tmp_path)
+    assert ge2ae("export", source, "--format", "onnx", "--out", tmp_path / "out") == 2
+    Advice("Choose another --format").in_text(capsys.readouterr().err)
+    assert ge2ae("export", source, "--format", "timm", "--out", tmp_path / "out") == 0
+    assert open_encoder(f"timm:local-dir:{tmp_path / 'out'}").architecture.width == 32

@@ -1,5 +1,6 @@
 import copy
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch._dynamo.utils import counters
 from ge2ae.engine.checkpoint import last_checkpoint
 from ge2ae.engine.compiling import compile_training
 from ge2ae.models.ge2ae import Ge2AE
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, record, scrambled, small_vit
 from tests.simulated.commands import command, small_run
 
@@ -69,4 +71,20 @@ def test_a_run_compiles_once_and_resumes_without_the_flag(name, shapes, tmp_path
 def test_a_missing_compiler_is_named(shapes, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert ge2ae(*command(*small_run("pretrain", shapes), tmp_path), "--compile") == 2
-    assert "needs a C++ compiler, and no-such-compiler is not on the PATH" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "needs a C++ compiler, and no-such-compiler is not on the PATH" in message
+    Advice("Install one, name one in").in_text(message)
+    assert ge2ae(*command(*small_run("pretrain", shapes), tmp_path)) == 0
+    assert record(tmp_path)["trained_steps"]
+
+
+def test_what_cannot_be_compiled_runs_without_the_flag(shapes, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "sh")
+    Advice("needs a model with a backbone").refusing(compile_training, torch.nn.Linear(1, 1))
+    line = command(*small_run("pretrain", shapes), tmp_path)
+    with monkeypatch.context() as without_headers:
+        without_headers.setattr("ge2ae.engine.compiling.sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
+        assert ge2ae(*line, "--compile") == 2
+        Advice("needs Python.h").in_text(capsys.readouterr().err)
+        assert ge2ae(*line) == 0
+    assert record(tmp_path)["trained_steps"]

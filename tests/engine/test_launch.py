@@ -8,6 +8,7 @@ from mmengine import Config
 from ge2ae.engine import launch
 from ge2ae.engine.sampler import BatchPlan
 from ge2ae.utils.errors import ConfigError
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae
 
 BATCH_BYTES = 512 * 3 * 224**2
@@ -31,7 +32,9 @@ def test_a_nodes_loaders_take_at_most_half_of_its_shared_memory(free_gb, workers
     assert ("--shm-size" in capsys.readouterr().err) == (workers < 12)
 
 
-def test_the_users_count_stays(monkeypatch):
+def test_the_users_count_stays(monkeypatch, capsys):
+    loader_with(0.064, monkeypatch)
+    Advice("or set the loader's num_workers").in_text(capsys.readouterr().err)
     assert loader_with(0.064, monkeypatch, num_workers=5)["num_workers"] == 5
 
 

@@ -3,7 +3,7 @@ from itertools import chain, count, islice
 import pytest
 
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler, plan_batches
-from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 
 
 @pytest.mark.parametrize(("devices", "most", "expected"), [(8, 128, (128, 4)), (32, 500, (128, 1)), (2, 100, (64, 32))])
@@ -13,8 +13,9 @@ def test_the_effective_batch_is_kept(devices, most, expected):
 
 
 def test_a_batch_that_the_devices_do_not_divide_is_refused():
-    with pytest.raises(UserError, match="16 cannot be split over 3"):
-        plan_batches(16, 3, 2)
+    Advice("cannot be split over").refusing(plan_batches, 16, 3, 2)
+    assert plan_batches(16, 4, 2).effective == 16
+    assert plan_batches(18, 3, 2).effective == 18
 
 
 @pytest.mark.parametrize(("images", "expected"), [(3, 8), (16, 16), (17, 24)])

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, record
 
 pytestmark = pytest.mark.slow
@@ -12,4 +13,6 @@ def test_the_precision_is_the_fast_one_unless_it_blurs_the_features(command, mod
         assert ge2ae(*command("knn", name, encoder=encoder, precision=precision)) == 0
     recorded = [record(tmp_path / name)["hardware"]["precision"] for name in ("usual", "blurred", "forced")]
     assert recorded == ["bf16", "fp32", "bf16"]
-    assert "Features are computed in fp32: bf16 moves this encoder's features by" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "Features are computed in fp32: bf16 moves this encoder's features by" in printed
+    Advice("--precision overrides that").in_text(printed)

@@ -16,6 +16,7 @@ RUNS = {
     "attentive": ("classification/attentive_smoke.py", "classes"),
     "linear-seg": ("segmentation/linear-seg_quick.py", "masks"),
     "finetune": ("classification/finetune_smoke.py", "classes"),
+    "faster-rcnn": ("detection/faster-rcnn_smoke.py", "boxes"),
     "upernet": ("segmentation/upernet_smoke.py", "masks"),
     "semantic-fpn": ("segmentation/semantic-fpn_smoke.py", "masks"),
 }
@@ -26,19 +27,19 @@ def shipped(shapes, encoder_file, tmp_path_factory):
     """The record and the model file of a task's run. Its data, its encoder and the rest of its folder are gone."""
     folders = {}
 
-    def ship(task, encoder=encoder_file):
-        if (task, encoder) not in folders:
+    def ship(task, encoder=encoder_file, *flags):
+        if (task, encoder, flags) not in folders:
             config, labels = RUNS[task]
             home = tmp_path_factory.mktemp("home")
             source = encoder if isinstance(encoder, str) else shutil.copy(encoder, home)
             inputs = ["--encoder", source, "--data-root", shutil.copytree(shapes[labels], home / "data")]
             options = [f"image_size={SIDE}", *(["eval_crop_ratio=1"] if task == "few-shot" else [])]  # No graph crops.
-            assert ge2ae("train", config, *inputs, "--work-dir", home / "run", "--cfg-options", *options) == 0
-            folders[task, encoder] = tmp_path_factory.mktemp("shipped")
+            assert ge2ae("train", config, *inputs, "--work-dir", home / "run", "--cfg-options", *options, *flags) == 0
+            folders[task, encoder, flags] = tmp_path_factory.mktemp("shipped")
             for name in ("result.json", "model.safetensors"):
-                shutil.move(home / "run" / name, folders[task, encoder])
+                shutil.move(home / "run" / name, folders[task, encoder, flags])
             shutil.rmtree(home)
-        return folders[task, encoder]
+        return folders[task, encoder, flags]
 
     return ship
 

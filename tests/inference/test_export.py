@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from ge2ae import load_model
-from tests.helpers.support import ge2ae
+from tests.helpers.advice import Advice
+from tests.helpers.support import ge2ae, record
 
 pytestmark = pytest.mark.slow
 
@@ -72,13 +73,61 @@ def test_timm_and_transformers_keep_the_classifier(task, kind, encoder, shipped,
     np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-4)
 
 
-def test_an_export_says_what_it_leaves_out_or_cannot_hold(shipped, tmp_path, capsys):
-    for task, kind, flags, status, message in (
-        ("linear", "timm", [], 0, "is left out; see --keep-head"),
-        ("knn", "timm", ["--keep-head"], 2, "only a linear classifier"),
-        ("attentive", "timm", ["--keep-head"], 2, "only a linear classifier"),
-        ("upernet", "hf", ["--keep-head"], 2, "Try --format onnx"),
-    ):
-        assert ge2ae("export", shipped(task), "--format", kind, "--out", tmp_path / task, *flags) == status
-        assert message in capsys.readouterr().err
-        assert (tmp_path / task).exists() == (status == 0)
+@pytest.mark.parametrize(
+    ("advice", "run", "flags"),
+    [
+        (Advice("see --keep-head"), ["linear"], ["timm"]),
+        (Advice("keep only a linear classifier"), ["knn"], ["timm", "--keep-head"]),
+        (Advice("is exported as it was scored"), ["linear"], ["onnx", "--keep-head", "--encoder-option", "size=32"]),
+        (
+            Advice("This run pads its images, which"),
+            ["linear", None, "--data-option", "resize=pad"],
+            ["hf", "--keep-head"],
+        ),
+        (Advice("to whole patches"), ["linear", None, "image_size=60"], ["timm", "--keep-head"]),
+        (
+            Advice("is not one linear layer"),
+            ["linear", "random:timm:levit_128s", "image_size=224"],
+            ["timm", "--keep-head"],
+        ),
+    ],
+)
+def test_onnx_holds_the_classifier_that_another_export_leaves_out(
+    advice, run, flags, shipped, encoder_file, photographs, tmp_path, capsys
+):
+    folder = shipped(*(encoder_file if each is None else each for each in run))
+    status = ge2ae("export", folder, "--out", tmp_path / "asked", "--format", *flags)
+    advice.in_text(capsys.readouterr().err)
+    assert (tmp_path / "asked").exists() == (status == 0)
+    assert ge2ae("export", folder, "--format", "onnx", "--keep-head", "--out", tmp_path / "m.onnx") == 0
+    images = [image.resize([record(folder)["image_size"]] * 2) for image in photographs]
+    (scores,), _ = run_onnx(tmp_path / "m.onnx", images)
+    np.testing.assert_allclose(scores, probabilities(folder, images)[0], atol=1e-3)
+
+
+def test_a_segmenter_is_no_classifier_of_transformers(shipped, tmp_path, capsys):
+    assert ge2ae("export", shipped("upernet"), "--format", "hf", "--keep-head", "--out", tmp_path / "hf") == 2
+    assert "Try --format onnx" in capsys.readouterr().err
+
+
+def test_a_detectors_encoder_is_exported_without_its_head(shipped, tmp_path, capsys):
+    export = ("export", shipped("faster-rcnn"), "--format", "onnx", "--out", tmp_path / "m.onnx")
+    assert ge2ae(*export, "--keep-head") == 2
+    Advice("model cannot be exported").in_text(capsys.readouterr().err)
+    assert ge2ae(*export) == 0
+    assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()] == [
+        "features",
+        "embedding",
+    ]
+
+
+def test_a_wrapped_model_of_transformers_keeps_its_classifier_in_onnx(shipped, photographs, tmp_path, capsys):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 8, 16], depths=[1] * 4)
+    transformers.ResNetModel(config).save_pretrained(tmp_path / "resnet")
+    transformers.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path / "resnet")
+    export = ("export", shipped("linear", f"hf:{tmp_path / 'resnet'}"), "--keep-head", "--out", tmp_path / "m.onnx")
+    assert ge2ae(*export, "--format", "hf") == 2
+    Advice("only without a classifier").in_text(capsys.readouterr().err)
+    assert ge2ae(*export, "--format", "onnx") == 0
+    (scores,), _ = run_onnx(tmp_path / "m.onnx", photographs)
+    np.testing.assert_allclose(scores, probabilities(export[1], photographs)[0], atol=1e-3)

@@ -5,11 +5,13 @@ from typing import get_type_hints
 
 import msgspec
 
+from ge2ae import load_results
 from ge2ae.leaderboard.board import build_board
-from ge2ae.leaderboard.leaderboard import Leaderboard
+from ge2ae.leaderboard.leaderboard import Leaderboard, write_leaderboards
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.data import RankRow, ScoreRow
-from tests.helpers.results import ODD_NAMES, board_of, result, table_of_seeds
+from tests.helpers.advice import Advice
+from tests.helpers.results import ODD_NAMES, board_of, result, stored, table_of_seeds
 from tests.helpers.simulations import table_with_outcomes
 
 
@@ -35,3 +37,11 @@ def test_the_rows_have_the_keys_and_types_that_are_declared_and_documented(tmp_p
         assert rows
         assert msgspec.convert(rows, list[kind]) == rows
         assert re.findall(r"^ +(\w+): ", kind.__doc__, re.MULTILINE) == list(get_type_hints(kind))
+
+
+def test_a_baseline_whose_name_two_encoders_have_is_chosen_by_its_row(tmp_path, capsys):
+    stored(tmp_path, result(90, "m", group="one"), result(50, "m", group="two"), result(60, "b"))
+    names = write_leaderboards(tmp_path, "m").encoders
+    Advice("Several encoders are named").in_text(capsys.readouterr().err)
+    gains = [{row["encoder"]: row["gain"] for row in load_results(tmp_path, baseline=name).rows}["b"] for name in names]
+    assert sorted(filter(None, gains)) == [-30, 10]

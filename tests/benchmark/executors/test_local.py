@@ -4,7 +4,7 @@ import pytest
 
 from ge2ae.benchmark.executors.local import Devices
 from ge2ae.records.job import Job
-from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 
 
 def test_runs_fill_the_gpus_and_share_one_only_when_asked():
@@ -15,8 +15,8 @@ def test_runs_fill_the_gpus_and_share_one_only_when_asked():
     assert devices.take(2) == ["2", "3"]
     crowded = Devices(list("0123"), jobs, 3)
     assert [crowded.take(2) for _ in range(4)] == [["0", "1"], ["2", "3"], ["0", "1"], None]
-    with pytest.raises(UserError, match="wants 2 GPUs"):
-        Devices(["0"], jobs, None)
+    Advice("Lower --devices").refusing(Devices, ["0"], jobs, None)
+    assert Devices(["0"], [Job("name", "title", "{}", ".", 0, devices=1)], None).take(1) == ["0"]
 
 
 @pytest.mark.parametrize(

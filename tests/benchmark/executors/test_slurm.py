@@ -10,6 +10,7 @@ from ge2ae.benchmark.executors import slurm
 from ge2ae.benchmark.options import SlurmOptions
 from ge2ae.records.job import Job, JobFolder
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 
 SBATCH = """#!/bin/sh
 if grep -q -e "$REFUSED" "$1"; then echo 'sbatch: error: Memory specification can not be satisfied' >&2; exit 1; fi
@@ -64,9 +65,21 @@ def test_memory_is_requested_where_the_cluster_grants_it(submitted, monkeypatch,
     assert "#SBATCH --mem=256G" in submitted()
     monkeypatch.setenv("REFUSED", "--mem=")
     assert "#SBATCH --mem" not in submitted()
-    assert "Slurm refuses 256G" in capsys.readouterr().err
-    with pytest.raises(UserError, match="Memory specification"):
+    Advice("so the job takes its default").in_text(capsys.readouterr().err)
+    with pytest.raises(UserError, match="Memory specification") as refused:
         submitted("mem=1T")
+    Advice("Check --slurm-option").in_text(str(refused.value))
+    monkeypatch.setenv("REFUSED", "--mem=[12]")
+    assert "#SBATCH --mem=64G" in submitted("mem=64G")
+
+
+def test_submitting_needs_sbatch_and_a_path_without_patterns(submitted, tmp_path, monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("PATH", "")
+        Advice("--slurm needs sbatch").refusing(slurm.check, [], tmp_path, SlurmOptions())
+    Advice("in a path as patterns").refusing(slurm.check, [], tmp_path / "100%", SlurmOptions())
+    slurm.check([], tmp_path, SlurmOptions())
+    assert "#SBATCH" in submitted()
 
 
 @pytest.mark.slow

@@ -1,12 +1,11 @@
-import shlex
-
 import pytest
 
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.splitting import NEVER_SCORED
+from tests.helpers.advice import Advice
 from tests.helpers.scenes import frames, write_clips
-from tests.helpers.support import ge2ae, save_image
+from tests.helpers.support import ge2ae, save_distinct, save_image
 
 
 def test_a_class_with_one_group_is_named_and_only_trains(tmp_path):
@@ -28,7 +27,9 @@ def test_one_clip_for_each_class_is_refused_unless_the_split_is_given(tmp_path, 
     assert ge2ae(*check, tmp_path / "own") == 2
     message = capsys.readouterr().err
     assert "These classes have one group each: a, b." in message
-    assert ge2ae(*check, tmp_path / "own", *shlex.split(message.rpartition(" add ")[2].strip(".\n"))) == 0
+    cure = Advice("If each image shows an item of its own").in_text(message)
+    assert ge2ae(*check, tmp_path / "own", "--data-option", f"group_by={cure['group_by']}") == 0
+    assert "Groups: none among the 40 images" in capsys.readouterr().out
     write_clips(tmp_path / "given/train", clips=[0, 1], count=20)
     write_clips(tmp_path / "given/test", clips=[2, 3], count=20)
     assert ge2ae(*check, tmp_path / "given") == 0
@@ -47,3 +48,12 @@ def test_a_given_split_that_cuts_through_clips_is_pointed_out_and_a_clean_one_is
         for frame, pixels in enumerate(frames(100 + clip)):
             save_image(tmp_path / "clean/test" / "ab"[clip % 2] / f"{clip // 2}_{frame}.png", pixels)
     assert audit(read_dataset("classes", tmp_path / "clean")).cautions == []
+
+
+def test_the_line_on_groups_names_the_option_that_corrects_it(tmp_path):
+    save_distinct(
+        tmp_path, *(f"{label}/{item}{label}-{view}.png" for label in "ab" for item in "uvwxyz" for view in "lr")
+    )
+    (option,) = Advice("set by --data-option group_by=").in_text(audit(read_dataset("classes", tmp_path)).notes)
+    notes = audit(read_dataset("classes", tmp_path, {option: r"regex:/(\w+)-"})).notes
+    assert "Groups: 12 among the 24 images" in " ".join(notes)

@@ -2,6 +2,7 @@ import numpy as np
 
 from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.render.verdict import verdict
+from tests.helpers.advice import Advice
 from tests.helpers.results import leads, ranks, table_of_seeds
 from tests.helpers.simulations import right_on, table_with_outcomes, with_outcomes
 
@@ -13,6 +14,7 @@ def test_one_seed_of_a_trained_task_wins_nothing_and_three_do(tmp_path):
     text = verdict(build_board(runs))
     assert "30.0 ahead of b" in text
     assert "is not shown to be more than noise. One seed of finetune wins nothing" in text
+    Advice("wins nothing: to decide").in_text(text)
     assert text.endswith("run the same ge2ae benchmark command with --seeds 3.")
     assert leads(table_with_outcomes(tmp_path, "finetune", seeds=range(3), a=90, b=60)) == [("a", "finetune")]
 
