@@ -13,7 +13,8 @@ from safetensors.torch import load_file, save_file
 from timm.models._hub import save_for_hf
 
 from ge2ae.encoders.factory import open_encoder
-from ge2ae.encoders.spec import EncoderSpec, assign_options
+from ge2ae.encoders.importers.unmerged import with_merged_adapters
+from ge2ae.encoders.spec import NO_OPTIONS, EncoderSpec, assign_options
 from ge2ae.utils.errors import UserError
 from tests.helpers.adapters import IMAGES, TEXT, VIT, assert_gives, embedding, lora, saved_base, trained
 from tests.helpers.advice import Advice
@@ -353,3 +354,39 @@ def test_a_base_is_given_to_its_own_adapter(base, model, tmp_path):
     Advice("has no adapter, and so no base").refusing(opened, assign_options(sources, [f"base={sources[1]}"])[1])
     for source, expected in zip(assign_options(sources, [f"lora.base={sources[1]}"]), (model, base), strict=True):
         assert_gives(opened(source), embedding(expected))
+
+
+def test_a_checkpoint_whose_adapter_has_lost_its_name(vit, tmp_path):
+    model = trained(vit, lora(target_modules=["qkv"]))
+    save_file(
+        {name.replace(".default", ""): each for name, each in model.state_dict().items()}, tmp_path / "a.safetensors"
+    )
+    assert_gives(opened(tmp_path / "a.safetensors", lora_alpha=16, **UNSTATED), timm_embedding(model))
+
+
+def test_our_own_checkpoint_of_a_module_keeps_its_layers(model, tmp_path):
+    checkpoint = {"meta": {"ge2ae": {}}, "state_dict": model.state_dict()}
+    assert with_merged_adapters(checkpoint, tmp_path / "epoch_1.pth", NO_OPTIONS) is checkpoint
+
+
+@pytest.mark.parametrize(
+    ("head", "settings"),
+    [
+        (torch.nn.Sequential(torch.nn.Linear(16, 4), torch.nn.Linear(4, 5)), {"modules_to_save": ["classifier"]}),
+        (torch.nn.Linear(16, 5), {"target_modules": ["q_proj", "classifier"]}),
+    ],
+)
+def test_a_head_that_cannot_be_rebuilt_is_left_out_with_that_of_the_base(head, settings, tmp_path):
+    base = saved_base(tmp_path / "base", "ViTForImageClassification")
+    base.classifier = head
+    model = trained(base, lora(**settings))
+    model.save_pretrained(tmp_path / "lora")
+    encoder = opened(f"hf:{tmp_path}/lora")
+    assert_gives(encoder, embedding(model))
+    assert (encoder.parts, encoder.left_out) == ({}, ("classifier.*",))
+
+
+def test_an_adapter_that_transformers_saves_itself(base, tmp_path):
+    base.add_adapter(lora(init_lora_weights=False))
+    base.save_pretrained(tmp_path / "lora")
+    assert_gives(opened(f"hf:{tmp_path}/lora"), embedding(base))

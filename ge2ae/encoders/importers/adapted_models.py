@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ge2ae.encoders.importers import transformers_models
 from ge2ae.encoders.importers.adapters import Adapter, check_layers, merge
-from ge2ae.encoders.keys import Tensors, key_prefixes, pop_prefix, summarize_keys
+from ge2ae.encoders.keys import Tensors, key_prefixes, summarize_keys
 from ge2ae.utils.errors import CheckpointError, format_list
 
 #: A text model's layers may have the very names and shapes of the vision model's.
 TEXT_MODEL = re.compile(r"text|language")
 #: The heads that `transformers` puts on a model. A base may lack them, and they are no part of the encoder.
-HEAD = re.compile(r"(pooler\.dense|\w*(classifier|head|projection))\.")
+HEAD = re.compile(r"(pooler\.dense|\w*(classifier|head|projection)|fc)\.")
 CLASSIFIER = "classifier."
+#: The linear layer of a classifier, which in a ResNet follows an `nn.Flatten`.
+LINEAR_CLASSIFIERS = ({"classifier.weight", "classifier.bias"}, {"classifier.1.weight", "classifier.1.bias"})
 
 
 def merge_into_transformers(
@@ -37,18 +39,20 @@ def merge_into_transformers(
         is_inner = name.startswith(start)
         if place := inner.get(rename(name.removeprefix(start))) if is_inner else outer.get(rename(name)):
             places[name] = place
-    new_head = {name: name for name in adapter.replacements if name.startswith(CLASSIFIER)}
-    left_out = _left_out(adapter, places | new_head, start, source)
-    _check_shapes(adapter, {name: place for name, place in places.items() if name not in new_head}, tensors, source)
+    head = {name: name for name in adapter.names if name.startswith(CLASSIFIER)}
+    is_of_library = start in (f"{model.base_model_prefix}.", "vision_model.")
+    is_head_new = is_of_library and set(head) in LINEAR_CLASSIFIERS and head.keys() <= adapter.replacements.keys()
+    # Unless training kept the base's classifier, that no longer fits the embedding.
+    if is_head_new or start != prefix or head.keys() - places.keys() or _misfits(adapter, head, tensors):
+        tensors = {name: each for name, each in tensors.items() if not name.startswith(CLASSIFIER)}
+        places = {name: place for name, place in places.items() if name not in head}
+    _check_shapes(adapter, places, tensors, source)
+    if is_head_new:
+        places |= head
+        settings = transformers_models.as_classifier(settings, len(adapter.replacements[min(head)]))
+    left_out = _left_out(adapter, places, start, source)
     check_layers(adapter, model, [rename(layer.removeprefix(start)) for layer in adapter.layers])
-
-    merged = merge(adapter, tensors, places | new_head)
-    if f"{CLASSIFIER}weight" in new_head or f"{CLASSIFIER}1.weight" in new_head:
-        count = len(merged[min(new_head)])
-        settings = transformers_models.as_classifier(settings, count)
-    elif start != prefix:  # It was trained without the base's classifier, which no longer fits the embedding.
-        pop_prefix(merged, CLASSIFIER)
-    return settings, merged, left_out
+    return settings, merge(adapter, tensors, places), left_out
 
 
 def merge_into_timm(adapter: Adapter, model: Any, source: str) -> tuple[str, ...]:
@@ -64,12 +68,13 @@ def merge_into_timm(adapter: Adapter, model: Any, source: str) -> tuple[str, ...
     places = {name: place for name, place in inner.items() if place in tensors}
     left_out = _left_out(adapter, places, start, source)
     _check_shapes(adapter, places, tensors, source)
-    model.load_state_dict(merge(adapter, tensors, places, model))
+    check_layers(adapter, model, [layer.removeprefix(start) for layer in adapter.layers])
+    model.load_state_dict(merge(adapter, tensors, places))
     model.eval()
     return left_out
 
 
-def _start(adapter: Adapter, wanted: Collection[str], source: str, rename: Any = str) -> str:
+def _start(adapter: Adapter, wanted: Collection[str], source: str, rename: Callable[[str], str] = str) -> str:
     """Return the prefix under which the adapter has the encoder, whatever wrapped that in training."""
     votes: Counter[str] = Counter()
     for name in adapter.names:
@@ -97,12 +102,19 @@ def _left_out(adapter: Adapter, places: Collection[str], start: str, source: str
 
 def _check_shapes(adapter: Adapter, places: Mapping[str, str], tensors: Tensors, source: str) -> None:
     """Refuse an adapter that is for layers of other sizes."""
+    if misfits := _misfits(adapter, places, tensors):
+        raise _other_base(adapter, f"{misfits[0]} has another shape in {source}")
+
+
+def _misfits(adapter: Adapter, places: Mapping[str, str], tensors: Tensors) -> list[str]:
+    misfits = []
     for name, place in places.items():
         shape = tensors[place].shape
         whole = adapter.replacements.get(name)
         up = adapter.tensors.get(name.removesuffix("weight") + "lora_B.weight")
         if (whole is not None and whole.shape != shape) or (up is not None and len(up) != shape[0]):
-            raise _other_base(adapter, f"{place} has another shape in {source}")
+            misfits.append(place)
+    return misfits
 
 
 def _other_base(adapter: Adapter, evidence: str) -> CheckpointError:

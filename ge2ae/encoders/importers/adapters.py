@@ -54,7 +54,7 @@ CHOOSING = ("exclude_modules", "layers_to_transform", "layers_pattern", "modules
 PEFT_PREFIX = "base_model.model."
 #: `nn.MultiheadAttention` is adapted as a whole, and this is its inner layer.
 INNER_LAYER = ".base_layer.out_proj"
-CONVOLUTIONS = {3: nn.Conv1d, 4: nn.Conv2d, 5: nn.Conv3d}
+CONVOLUTIONS: dict[int, Any] = {3: nn.Conv1d, 4: nn.Conv2d, 5: nn.Conv3d}
 
 
 @dataclass(frozen=True)
@@ -122,20 +122,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"\.(base_layer|modules_to_save(\.(?!(weight|bias)$)[^.]+)?)(?=\.)", "", name)
 
 
-def merge(adapter: Adapter, base: Tensors, places: Mapping[str, str], model: nn.Module | None = None) -> Tensors:
+def merge(adapter: Adapter, base: Tensors, places: Mapping[str, str]) -> Tensors:
     """Return a model's tensors with an adapter merged in.
 
     Args:
         adapter: The adapter.
         base: The tensors of the model that it was trained on.
         places: The name in `base` of each of `adapter.names`. What this lacks is left out.
-        model: A module whose tensors have the names of `base`, to check the kinds of the adapted layers.
     """
     merged = base | {places[name]: each for name, each in adapter.replacements.items() if name in places}
     weights = {layer: places[name] for layer in adapter.layers if (name := adapter.weight_of(layer)) in places}
     owners = {layer: weight.rpartition(".")[0] for layer, weight in weights.items()}
-    if model is not None:
-        check_layers(adapter, model, owners.values())
     try:
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about the stand-ins, which the user does not know of.

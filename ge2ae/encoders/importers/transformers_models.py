@@ -86,7 +86,8 @@ def outline(settings: dict[str, Any], tensors: Tensors, source: str) -> tuple[An
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-    config = _vision_config(settings, source)
+    with _quiet(transformers):
+        config = _vision_config(settings, source)
     kind = transformers.MODEL_MAPPING[type(config)]
     with torch.device("meta"):
         model = kind(config)

@@ -14,8 +14,8 @@ from ge2ae.encoders.keys import Tensors
 from ge2ae.encoders.spec import HF, EncoderOptions
 from ge2ae.utils.errors import CheckpointError, format_list
 
-#: A tensor of an adapter: its layer and role, the adapter's name, and the rest.
-ADAPTED = re.compile(rf"(.+?\.(?:{'|'.join(METHODS.values())})\w+)\.(?!(?:weight|bias)$)([^.]+)(.*)")
+#: A tensor of an adapter: its layer and role, the adapter's name unless that was taken out, and the rest.
+ADAPTED = re.compile(rf"(.+?\.(?:{'|'.join(METHODS.values())})\w+)(\.(?!(?:weight|bias)$)[^.]+)?(.*)")
 #: What comes before the names of a model that `get_peft_model` has wrapped.
 WRAPPED = re.compile(rf"(.*?){re.escape(PEFT_PREFIX)}")
 
@@ -26,6 +26,8 @@ def with_merged_adapters(checkpoint: Any, path: Path, options: EncoderOptions, d
         raise CheckpointError(f"{path} holds an adapter without its base. Give its folder, as {HF}{path.parent}.")
     if not isinstance(checkpoint, Mapping) or depth > MAX_DEPTH:
         return checkpoint
+    if isinstance(meta := checkpoint.get("meta"), Mapping) and "ge2ae" in meta:
+        return checkpoint  # Such layers in our own checkpoint belong to the user's module, which runs them.
     tensors = {name: each for name, each in checkpoint.items() if isinstance(name, str) and isinstance(each, Tensor)}
     others = {name: each for name, each in checkpoint.items() if name not in tensors}
     inner = {name: with_merged_adapters(each, path, options, depth + 1) for name, each in others.items()}
@@ -36,7 +38,9 @@ def with_merged_adapters(checkpoint: Any, path: Path, options: EncoderOptions, d
 
 def is_unmerged(tensors: Tensors) -> bool:
     """Tell whether a state dict holds an adapter of `peft`."""
-    return any(map(ADAPTED.fullmatch, tensors))
+    matches = list(filter(None, map(ADAPTED.fullmatch, tensors)))
+    # Other libraries of LoRA have neither mark, and may have added their update to the weights already.
+    return any(match[2] for match in matches) or bool(matches and any(".base_layer." in name for name in tensors))
 
 
 def merge_state_dict(tensors: Tensors, beside: ModelFiles, source: object, options: EncoderOptions) -> Tensors:
@@ -48,7 +52,7 @@ def merge_state_dict(tensors: Tensors, beside: ModelFiles, source: object, optio
         originals = {name.replace(".original_module.", "."): each for name, each in tensors.items()}
         changed = (name.replace(".original_module.", ".") for name in tensors if ".original_module." in name)
         return base | {name.replace(PEFT_PREFIX, ""): originals[name] for name in changed}
-    if len(names := sorted({match[2] for match in adapted.values()})) > 1:
+    if len(names := sorted({match[2].lstrip(".") for match in adapted.values() if match[2]})) > 1:
         raise CheckpointError(
             f"{source} holds the adapters {format_list(names)}, and does not say which were active. "
             "Save the model with peft's save_pretrained, and give the folder of one adapter as hf:FOLDER."
