@@ -390,3 +390,9 @@ def test_an_adapter_that_transformers_saves_itself(base, tmp_path):
     base.add_adapter(lora(init_lora_weights=False))
     base.save_pretrained(tmp_path / "lora")
     assert_gives(opened(f"hf:{tmp_path}/lora"), embedding(base))
+
+
+def test_a_damaged_config_of_the_base_is_refused(model, tmp_path):
+    edit(tmp_path / "base/config.json", hidden_act=None)
+    with pytest.raises(UserError, match="hidden_act"):
+        opened(f"hf:{tmp_path}/lora")

@@ -54,20 +54,15 @@ def read(
         classes: The names of its classifier's classes, if it has any.
     """
     transformers = library(source)
-    with torch.random.fork_rng(devices=[]), _quiet(transformers):
+    with torch.random.fork_rng(devices=[]), _quiet(transformers), _refusing_on_error(source):
         torch.default_generator.manual_seed(0)
-        try:
-            config = _vision_config(settings, source)
-            model, has_pooler, others = _loaded(config, tensors, source)
-            check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
-            side = getattr(config, "image_size", None) or _naflex_size(config) or size or DEFAULT_SIZE
-            images = torch.randn(2, 3, *as_grid(side))
-            encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
-            parts, is_as_trained = _with_classifier(settings, tensors, images, encoder, classes)
-        except UserError:
-            raise
-        except Exception as error:  # Each model fails in its own way.
-            raise CheckpointError(f"{source} cannot be an encoder ({error!r}). {OWN_CODE}") from error
+        config = _vision_config(settings, source)
+        model, has_pooler, others = _loaded(config, tensors, source)
+        check_finite(model.state_dict(), source)  # Before the trials, which would fail for no clear reason.
+        side = getattr(config, "image_size", None) or _naflex_size(config) or size or DEFAULT_SIZE
+        images = torch.randn(2, 3, *as_grid(side))
+        encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
+        parts, is_as_trained = _with_classifier(settings, tensors, images, encoder, classes)
     unused = [name for name in others if not (parts and name.startswith("classifier."))]
     left_out = summarize_keys(unused, tensors)
     stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
@@ -86,11 +81,11 @@ def outline(settings: dict[str, Any], tensors: Tensors, source: str) -> tuple[An
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-    with _quiet(transformers):
+    with _quiet(transformers), _refusing_on_error(source):
         config = _vision_config(settings, source)
-    kind = transformers.MODEL_MAPPING[type(config)]
-    with torch.device("meta"):
-        model = kind(config)
+        kind = transformers.MODEL_MAPPING[type(config)]
+        with torch.device("meta"):
+            model = kind(config)
     renamings = [each for each in get_model_conversion_mapping(model) if type(each) is WeightRenaming]
     return model, _prefix(kind, config, tensors), lambda name: rename_source_key(name, renamings, [])[0]
 
@@ -279,6 +274,16 @@ def _with_classifier(
             encoder.architecture = replace(encoder.architecture, pooling=pooling)
             return {CLASSIFIER: classifier(head, classes)}, True
     return {}, False
+
+
+@contextmanager
+def _refusing_on_error(source: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Each model fails in its own way.
+        raise CheckpointError(f"{source} cannot be an encoder ({error!r}). {OWN_CODE}") from error
 
 
 @contextmanager

@@ -40,7 +40,8 @@ def is_unmerged(tensors: Tensors) -> bool:
     """Tell whether a state dict holds an adapter of `peft`."""
     matches = list(filter(None, map(ADAPTED.fullmatch, tensors)))
     # Other libraries of LoRA have neither mark, and may have added their update to the weights already.
-    return any(match[2] for match in matches) or bool(matches and any(".base_layer." in name for name in tensors))
+    is_named = any(match[1].endswith(".lora_A") and match[2] for match in matches)
+    return is_named or bool(matches and any(".base_layer." in name for name in tensors))
 
 
 def merge_state_dict(tensors: Tensors, beside: ModelFiles, source: object, options: EncoderOptions) -> Tensors:
