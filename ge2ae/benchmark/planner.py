@@ -23,6 +23,7 @@ from ge2ae.data.audit import audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.grouping.notes import invalid_split_reason
+from ge2ae.data.lost_images import check_scored_images_open
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splitting import hold_out_split
 from ge2ae.encoders.factory import open_encoder
@@ -63,7 +64,9 @@ class PlannedJob:
     run: FinishedRun | None = None
 
 
-def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int) -> list[PlannedJob]:
+def plan_jobs(
+    suite: Suite, out: Path, overrides: Mapping[str, object], devices: int, is_dry_run: bool = False
+) -> list[PlannedJob]:
     """Return the suite's jobs, each after those that it waits for. `devices` is for the steps that name no count."""
     suite.check()
     planner = _Planner(suite, out, devices, overrides)
@@ -77,6 +80,9 @@ def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices:
     compare_weights(encoders)
     for task, recipe in zip(suite.tasks, task_recipes, strict=True):
         planner.add_task(task, sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe, encoders)
+    if is_dry_run:  # A real start goes on with the other datasets, and reports the runs that fail.
+        for dataset in planner.datasets.values():
+            check_scored_images_open(dataset)
     return list(planner.jobs.values())
 
 

@@ -41,7 +41,7 @@ def run_benchmark(
     check_can_publish(out)
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob(f"{JOBS}/*") if JobFolder(out, path.name).state()}
-    planned = plan_jobs(suite, out, launch.overrides, launch.devices)
+    planned = plan_jobs(suite, out, launch.overrides, launch.devices, launch.dry_run)
     check_baseline(suite.baseline, dict.fromkeys(each.job.cell.encoder for each in planned if each.job.cell))
     jobs = [each.job for each in planned if not each.finished]
     devices = None

@@ -14,6 +14,7 @@ from ge2ae.data.grouping.notes import group_cautions, invalid_split_reason, summ
 from ge2ae.data.hash_cache import UNREAD
 from ge2ae.data.image_source import IMAGE_KEYS, ImageFile, image_source
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
+from ge2ae.data.lost_images import check_no_images_lost
 from ge2ae.utils.errors import DataError, format_list
 
 #: The share of the scored images that may be copies of training images. Public datasets have a few.
@@ -97,6 +98,7 @@ class Audit:
         """Refuse a dataset whose scores would mean nothing. With `duplicates`, too many of those count as well."""
         if self.conflicts:
             raise DataError(" ".join(self.conflicts))
+        check_no_images_lost(self.dataset, self.unused)
         reason = invalid_split_reason(self.dataset) or _placeholder_labels_reason(self.dataset)
         if reason:
             raise DataError(reason)

@@ -38,7 +38,8 @@ class Drawing:
         self.classes = classes
         self.scale = math.ceil(MIN_DRAWING / max(image.size))
         self.image = image.resize((image.width * self.scale, image.height * self.scale))
-        self.font = ImageFont.load_default(math.ceil(LABEL_HEIGHT * max(self.image.size)))
+        height = min(LABEL_HEIGHT * max(self.image.size), max(min(self.image.size), LABEL_HEIGHT * MIN_DRAWING))
+        self.font = ImageFont.load_default(math.ceil(height))  # On a strip, it is no higher than the image.
 
     def objects(
         self,

@@ -15,6 +15,7 @@ from ge2ae.data.image_source import IMAGE_KEYS
 from ge2ae.data.label_kinds import BOXES, CLASSES, INSTANCES, MASKS, LabelKind, label_kind
 from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
+from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions, check_data
 from ge2ae.data.splits import is_held_out
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
@@ -150,7 +151,8 @@ def _unknown_layout(layouts: list[Layout], root: Path, options: DataOptions) -> 
     if files := list_label_files(root):
         problem += f", and has no labels for it in {format_list(files)}"
     expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
-    return DataError(f"The data folder {root} {problem}.{broken_plugins()} Give a folder that holds:{expected}")
+    sentences = [f"The data folder {root} {problem}.{broken_plugins()}", *describe_other_files(root)]
+    return DataError(f"{' '.join(sentences)} Give a folder that holds:{expected}")
 
 
 def _without_held_out_images(root: Path, options: DataOptions, splitter: Splitter) -> Dataset | None:
@@ -218,11 +220,12 @@ def _check_labels(dataset: Dataset, kind: LabelKind) -> None:
     # Scoring a trained model needs no training images.
     split = dataset.eval if dataset.eval and not times_held_out(dataset) else dataset.train
     if not split.samples:
-        raise DataError(f"The split {split.name!r} of {dataset.root} has no usable images. Add some.")
+        problem = f"The split {split.name!r} of {dataset.root} has no usable images. Add some."
+        raise DataError(" ".join([problem, *describe_other_files(dataset.root)]))
     count = len(dataset.classes)
     if count < kind.min_classes:
         problem = f"{dataset.root} has only the class {list(dataset.classes)}. It needs at least two."
-        raise DataError(" ".join([problem, *dataset.notes]))
+        raise DataError(" ".join([problem, *dataset.notes, *describe_other_files(dataset.root)]))
     if count > MAX_CLASSES:
         raise DataError(f"{dataset.root} has {count} classes, and the limit is {MAX_CLASSES}. Check its labels.")
     if kind.annotates == "images":

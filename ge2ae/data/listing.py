@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from unicodedata import normalize
@@ -17,6 +18,12 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
     *(".heic", ".heif", ".hif", ".avif", ".jpe", ".pbm", ".pnm", ".tga"),
 )
+#: How JPEG, PNG, GIF, TIFF, WebP, HEIF and AVIF files begin.
+IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei[cx]|mif1|avif)", re.DOTALL
+)
+#: A name that ends so states its kind, or is an editor's backup. `photo`, `2019.03.01` and `a.jpg?w=800` do not.
+STATED_KIND = re.compile(r"(\.[a-z][a-z0-9]*|~)$", re.IGNORECASE)
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -41,6 +48,17 @@ def is_ignored(name: str) -> bool:
 def is_image_name(name: str) -> bool:
     """Tell whether a file name has an image's suffix, in any case."""
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_image_file(folder: str, name: str) -> bool:
+    """Tell whether a file is an image: by its suffix, or by its first bytes if it has none, as after a download."""
+    if is_image_name(name):
+        return True
+    if STATED_KIND.search(name) or not is_file(path := Path(folder, name)):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return bool(IMAGE_START.match(file.read(12)))
+    return False
 
 
 def is_file(path: Path) -> bool:
@@ -247,7 +265,7 @@ def _casefold(name: str) -> str:
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
+    return name.rpartition(".")[0] or name
 
 
 class ImageLister:
@@ -268,7 +286,9 @@ class ImageLister:
 
     def list(self, folder: Path) -> list[str]:
         """List the images at any depth, in an order that is the same on every machine."""
-        images = {parent: [name for name in names if is_image_name(name)] for parent, names in walk(str(folder))}
+        images = {
+            parent: [name for name in names if is_image_file(parent, name)] for parent, names in walk(str(folder))
+        }
         paths = []
         for parent, names in images.items():
             masks = set() if self.keep_masks else _masks_among(parent, images)

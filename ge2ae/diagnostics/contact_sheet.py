@@ -3,13 +3,15 @@
 import math
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.drawing import Drawing
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import read_labels
+from ge2ae.data.options import PAD
+from ge2ae.data.pipeline.resize import resize_image
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.diagnostics.dataset import Fault, check_sample
 from ge2ae.utils.ownership import check_may_replace
@@ -39,7 +41,7 @@ def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
     for number, sample in enumerate(dataset.decodable(samples)):
         faults = check_sample(dataset.mask_classes, sample).faults
         if all(fault in DRAWABLE_FAULTS for fault, _ in faults):
-            tile = ImageOps.pad(_labelled(sample, dataset), (TILE - GAP, TILE - GAP), color="white")
+            tile = resize_image(_labelled(sample, dataset), TILE - GAP, PAD, (255, 255, 255))
             row, column = divmod(number, COLUMNS)
             sheet.paste(tile, (column * TILE + GAP // 2, row * TILE + GAP // 2))
     info = PngInfo()

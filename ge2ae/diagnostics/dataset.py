@@ -18,10 +18,10 @@ from ge2ae.data.drawing import decode_mask
 from ge2ae.data.images import sample_image
 from ge2ae.data.label_kinds import LabelKind, label_kind
 from ge2ae.data.labels.masks import ignored_label, read_labels
+from ge2ae.data.skipping import SkipLimits, class_labels
 from ge2ae.data.types import Instance, Labels, Sample, SampleFields, Split, fields_of
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UserError, format_list
-from ge2ae.utils.limits import max_skipped_images
 from ge2ae.utils.logging import track_progress
 
 #: Annotation tools round, so a box may stick out by this many pixels unremarked.
@@ -66,8 +66,9 @@ def check_sample(mask_classes: dict[int, int], sample: Sample) -> SampleReport:
     except UserError as error:
         return SampleReport(faults=[(Fault.UNREADABLE, str(error))])
     fields = fields_of(sample)
-    digest = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).digest()
-    report = SampleReport(digest=digest, size=image.size)
+    digest = hashlib.sha256(f"{image.size}".encode())
+    digest.update(image.tobytes())
+    report = SampleReport(digest=digest.digest(), size=image.size)
     if image.getcolors(1):
         report.faults.append((Fault.BLANK, f"{fields['img_path']} shows nothing once it is decoded."))
     if "gt_label" in fields:
@@ -129,8 +130,10 @@ class SplitStats:
     faults: dict[Fault, list[str]] = field(default_factory=lambda: defaultdict(list))
     labels: Counter[int] = field(default_factory=Counter)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    is_unreadable: list[bool] = field(default_factory=list)
 
     def add(self, report: SampleReport) -> None:
+        self.is_unreadable.append(report.size is None)
         for fault, text in report.faults:
             self.faults[fault].append(text)
         self.labels.update(report.labels)
@@ -163,10 +166,12 @@ class Report:
 
     def obstacles(self) -> list[Fault]:
         """Return the faults that would stop a run. Training skips a few unreadable images, and evaluation none."""
-        training, *scored = (len(stats.faults[Fault.UNREADABLE]) for stats in self.splits)
-        max_skipped = 0 if self.dataset.is_cross_validated else max_skipped_images(len(self.dataset.train.samples))
+        training, *scored = (np.array(stats.is_unreadable, bool) for stats in self.splits)
+        if self.dataset.is_cross_validated:
+            scored = [training]
+        limits = SkipLimits(class_labels(self.dataset.train.samples), self.dataset.classes)
         fatal = [Fault.SIZE, Fault.MASK]
-        if any(scored) or training > max_skipped:
+        if any(map(np.any, scored)) or limits.excess(training):
             fatal.insert(0, Fault.UNREADABLE)
         return [fault for fault in fatal if self.messages(fault)]
 

@@ -20,6 +20,7 @@ from torch import nn
 
 from ge2ae.data.drawing import MIN_SHOWN_SCORE
 from ge2ae.data.images import DEFAULT_DECODING, Decoding, ImageInput, as_image_list, read_rgb
+from ge2ae.data.pipeline.resize import with_bounded_resize
 from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.devices import without_tf32
@@ -60,7 +61,7 @@ def load_run(folder: Path, decoding: Decoding = DEFAULT_DECODING) -> LoadedRun:
         config, model, classes = load(folder)
     model = find_task(config.task).load_behaviour().predictor(model, config)
     with DefaultScope.overwrite_default_scope(config.default_scope):
-        pipeline = Compose(_without_labels(config.val_dataloader.dataset.pipeline))
+        pipeline = Compose(with_bounded_resize(_without_labels(config.val_dataloader.dataset.pipeline)))
 
     @torch.no_grad()
     @without_tf32()

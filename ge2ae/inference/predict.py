@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ge2ae.data.images import Decoding, read_rgb
-from ge2ae.data.listing import PREDICTIONS_MARKER, list_images
+from ge2ae.data.listing import PREDICTIONS_MARKER, ImageLister
+from ge2ae.data.lost_images import describe_other_files
+from ge2ae.data.options import DataOptions
 from ge2ae.data.pipeline.resize import parse_resize_mode
 from ge2ae.inference.decoding import decoding_for, record_of
 from ge2ae.inference.embed import embed_images
@@ -16,7 +18,7 @@ from ge2ae.records.result import RECORD_NAME, read_record
 from ge2ae.tasks import find_task
 from ge2ae.tasks.behaviours.base import Target
 from ge2ae.utils.errors import ConfigError, DataError
-from ge2ae.utils.logging import Progress, warn_on_error
+from ge2ae.utils.logging import Progress, log, warn_on_error
 from ge2ae.utils.ownership import check_may_replace, guarding_edits
 from ge2ae.utils.storage import atomic_path, write_json
 
@@ -84,9 +86,12 @@ def _named_images(inputs: Sequence[Path]) -> dict[str, str]:
     for path in inputs:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
-        found = [str(path)] if path.is_file() else list_images(path)
+        found = [str(path)] if path.is_file() else ImageLister(DataOptions(keep_masks=True)).list(path)
+        others = describe_other_files(path) if path.is_dir() else []
         if not found:
-            raise DataError(f"{path} holds no images. Check the path.")
+            raise DataError(" ".join([f"{path} holds no images.", *(others or ["Check the path."])]))
+        for note in others:
+            log(note)
         paths += map(os.path.abspath, found)
     shared = os.path.commonpath([Path(image).parent for image in paths])
     return {os.path.relpath(image, shared): image for image in paths}

@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -18,15 +18,18 @@ from ge2ae.data.factory import read_dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
-from ge2ae.data.options import PAD
-from ge2ae.data.pipeline.resize import resize_image
+from ge2ae.data.options import CROP, PAD
+from ge2ae.data.pipeline.resize import resize_image, with_bounded_resize
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.data.shards.unpacked import SingleImage
+from ge2ae.data.skipping import SkipLimits, class_labels
 from ge2ae.data.splits import evenly_spaced
 from ge2ae.utils.errors import ConfigError, DataError, UnreadableImage
-from ge2ae.utils.limits import max_skipped_images
 from ge2ae.utils.logging import logger
+
+#: The greatest side of the square in which a long image lies. A panorama's own would take gigabytes.
+MAX_PADDED_STRIP = 2048
 
 
 class SeededIndex(NamedTuple):
@@ -85,7 +88,7 @@ class Ge2AEDataset(BaseDataset):
             raise ConfigError(f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels.")
         super().__init__(
             metainfo={"classes": dataset.classes},
-            pipeline=pipeline,
+            pipeline=with_bounded_resize(pipeline),
             test_mode=split == "eval",
             lazy_init=True,
         )
@@ -96,6 +99,7 @@ class Ge2AEDataset(BaseDataset):
         self.decoding = dataset.decoding
         self.ignored_label = ignored_label(len(dataset.classes))
         self.data_list = list(evenly_spaced(chosen.samples, limit))
+        self.skip_limits = SkipLimits(class_labels(self.data_list), dataset.classes, class_labels(chosen.samples))
         records = shard_records(self.data_list)
         #: The sampler shuffles and reads shards by their blocks.
         self.blocks = Blocks(records) if records else None
@@ -105,26 +109,30 @@ class Ge2AEDataset(BaseDataset):
         self.unreadable = torch.zeros(len(self), dtype=torch.bool).share_memory_()
 
     def __getitem__(self, index: int | SeededIndex) -> dict[str, object]:
-        """Load a sample. In training, the next one stands in for an unreadable image. Evaluation never skips."""
+        """Load a sample. In training, another stands in for an unreadable image. Evaluation never skips."""
         if isinstance(index, SeededIndex):
             seed_host(index.seed, index.position)
             self.read_ahead = {index.sample: index.content.read()} if index.content else {}
             index = index.sample
-        try:
-            return super().__getitem__(index)
-        except UnreadableImage as error:
-            if self.test_mode:
-                raise
-            self._skip(index, error)
-        return self[(index + 1) % len(self)]
+        for candidate in self._with_stand_ins(index):
+            try:
+                return super().__getitem__(candidate)
+            except UnreadableImage as error:
+                if self.test_mode:
+                    raise
+                self._skip(candidate, error)
+        raise AssertionError("The limits never let all images be skipped.")
+
+    def _with_stand_ins(self, index: int) -> Iterator[int]:
+        yield index
+        yield from self.skip_limits.stand_ins(index)
 
     def _skip(self, index: int, error: UnreadableImage) -> None:
         if not self.unreadable[index]:
             self.unreadable[index] = True
             logger.warning(f"Skipped in training: {error}")  # On any rank, since each meets its own images.
-        limit = max_skipped_images(len(self))
-        if self.unreadable.sum() > limit:
-            raise DataError(f"Over {limit} training images are unreadable, and `ge2ae check` lists them all. {error}")
+        if excess := self.skip_limits.excess(self.unreadable.numpy()):
+            raise DataError(f"{excess} {error}")
 
     def load_data_list(self) -> list[Sample]:
         return self.data_list
@@ -177,11 +185,18 @@ class Ge2AEResize(BaseTransform):
         self.fill = fill
 
     def transform(self, results: Sample) -> Sample:
+        if self.mode == CROP and not self.scale:  # The random crop may then fall anywhere.
+            return results
         image = Image.fromarray(results["img"])
-        side = self.scale or (max(image.size) if self.mode == PAD else min(image.size))
+        side = self.scale or self._own_side(*sorted(image.size))
         results["img"] = np.array(resize_image(image, side, self.mode, self.fill))
         results["img_shape"] = results["img"].shape[:2]
         return results
+
+    def _own_side(self, shorter: int, longer: int) -> int:
+        if self.mode != PAD:
+            return shorter
+        return longer if longer <= 2 * shorter else min(longer, MAX_PADDED_STRIP)
 
 
 class Ge2AELoadMask(BaseTransform):

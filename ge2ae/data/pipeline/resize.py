@@ -1,6 +1,9 @@
 """The one way in which an image of any shape becomes the square that an encoder takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import ceil, floor
+from typing import Any
 
 from PIL import Image, ImageOps
 
@@ -9,6 +12,10 @@ from ge2ae.data.options import CROP, PAD, SQUASH, DataOptions
 #: The quick recipes use it too. `docs/validation.md` has the measurement behind it.
 DEFAULT_RESIZE = SQUASH
 BICUBIC = Image.Resampling.BICUBIC
+#: Before a centre crop, only the middle of a longer image is scaled. A strip of 1×50,000 would else take 10 GB.
+MAX_ASPECT = 16
+#: How many pixels on either side the bicubic filter reads, before it is widened for a reduction.
+FILTER_REACH = 2
 
 
 def parse_resize_mode(mode: object) -> str:
@@ -17,10 +24,48 @@ def parse_resize_mode(mode: object) -> str:
 
 
 def resize_image(image: Image.Image, side: int, mode: str, fill: Sequence[int]) -> Image.Image:
-    """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, and nothing is cut yet."""
+    """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, for a centre crop."""
     if mode == SQUASH:
         return image.resize((side, side), BICUBIC)
     reference = max(image.size) if mode == PAD else min(image.size)
     width, height = (max(int(side * edge / reference), 1) for edge in image.size)
-    scaled = image.resize((width, height), BICUBIC)
-    return scaled if mode == CROP else ImageOps.pad(scaled, (side, side), color=tuple(fill))
+    if mode == CROP:
+        return _scaled_middle(image, width, height)
+    return ImageOps.pad(image.resize((width, height), BICUBIC), (side, side), color=tuple(fill))
+
+
+def with_bounded_resize(pipeline: Sequence[Any]) -> list[Any]:
+    """Put `Ge2AEResize` in place of a `ResizeEdge` before a centre crop, where it gives the same crop.
+
+    The recipes keep mmpretrain's transform, as they are published and as stored runs name it.
+    """
+    steps = list(pipeline)
+    for index, (step, following) in enumerate(pairwise(pipeline)):
+        if not (isinstance(step, Mapping) and isinstance(following, Mapping) and following["type"] == "CenterCrop"):
+            continue
+        scale = step.get("scale")
+        if step == {"type": "ResizeEdge", "scale": scale, "backend": "pillow", "interpolation": "bicubic"}:
+            steps[index] = {"type": "Ge2AEResize", "mode": CROP, "scale": scale}
+    return steps
+
+
+def _scaled_middle(image: Image.Image, width: int, height: int) -> Image.Image:
+    """Scale an image to this size, and compute none of what lies beyond `MAX_ASPECT`."""
+    kept = MAX_ASPECT * min(width, height)
+    if max(width, height) <= kept:
+        return image.resize((width, height), BICUBIC)
+    left, right, start_x, end_x, width = _middle(image.width, width, kept)
+    top, bottom, start_y, end_y, height = _middle(image.height, height, kept)
+    # Pillow's box has single precision, which is too coarse far from the origin. So the whole pixels are cut first.
+    return image.crop((left, top, right, bottom)).resize((width, height), BICUBIC, (start_x, start_y, end_x, end_y))
+
+
+def _middle(length: int, scaled: int, kept: int) -> tuple[int, int, float, float, int]:
+    """Along one axis, return the pixels to cut out, the span to scale within those, and its scaled length."""
+    margin = max(scaled - kept, 0) // 4 * 2  # An even one, so that the centre crop rounds as it would have.
+    step = length / scaled
+    start = margin * step
+    end = length - start
+    reach = FILTER_REACH * max(step, 1) + 1
+    first = max(floor(start - reach), 0)
+    return first, min(ceil(end + reach), length), start - first, end - first, scaled - 2 * margin
