@@ -8,9 +8,10 @@ from ge2ae.compat import opencv
 
 opencv.require()  # First, since every OpenMMLab package imports cv2.
 
-from ge2ae.compat import checkpoints, mmcv_ops, multimodal, spawn  # noqa: E402
+from ge2ae.compat import checkpoints, mmcv_ops, multimodal, spawn, strips  # noqa: E402
 
 mmcv_ops.install()
 multimodal.switch_off()
 checkpoints.install()
 spawn.install()
+strips.install()

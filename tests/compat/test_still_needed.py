@@ -1,12 +1,15 @@
 """Each test shows a defect of the unrepaired stack. When one fails, its repair can go."""
 
 import os
+import runpy
 import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
 
 from ge2ae.compat import opencv
 
+import mmcv
+import numpy as np
 import pytest
 import torch
 from mmengine.dist import init_dist
@@ -84,3 +87,9 @@ def test_sync_batch_norm_sends_an_empty_inputs_own_type(monkeypatch):
     group, empty = SimpleNamespace(_get_backend_name=lambda: "gloo"), torch.zeros(0, 3, 2, 2, dtype=torch.bfloat16)
     with pytest.raises(LookupError, match="bfloat16"):
         SyncBatchNorm.apply(empty, None, None, None, None, 1e-5, 0.1, group, 2)
+
+
+def test_mmcv_rescales_a_strip_to_nothing():
+    unrepaired = runpy.run_path(mmcv.image.geometric.__file__, run_name="mmcv.image.unrepaired")
+    assert unrepaired["rescale_size"]((50_000, 1), (1024, 1024)) == (1024, 0)
+    assert mmcv.imrescale(np.zeros((1, 50_000, 3), np.uint8), (1024, 1024)).shape == (1, 1024, 3)
