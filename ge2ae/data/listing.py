@@ -28,6 +28,13 @@ IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "annotations", "labels", "label", "ann", "ann_dir")
 TABLE_SUFFIXES = (".csv", ".tsv")
 LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".jsonl", ".txt", ".xml", ".yaml", ".mat", ".xls", ".xlsx", ".parquet")
+#: Files that stand for no image. Any other may, since there is no end to the formats of cameras and scanners.
+NO_IMAGE_SUFFIXES = (
+    *LABEL_SUFFIXES,
+    *(".md", ".rst", ".cff", ".bib", ".html", ".doc", ".docx", ".log", ".yml", ".toml", ".ini", ".cfg", ".names"),
+    *(".py", ".pyc", ".ipynb", ".sh", ".m", ".r", ".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".pkl"),
+    *(".db", ".cache", ".xmp", ".aae", ".cls", ".md5", ".sha256", ".url", ".lnk"),
+)
 #: A folder that has all of these is a run's.
 RUN_MARKERS = {".lock", "settings.json"}
 PREDICTIONS_MARKER = ".ge2ae-predictions"
@@ -59,6 +66,12 @@ def is_image_file(folder: str, name: str) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return bool(IMAGE_START.match(file.read(12)))
     return False
+
+
+def may_be_image(name: str) -> bool:
+    """Tell whether a file without an image's suffix may be an image in a format that is not read."""
+    lower = name.lower()
+    return not (lower.endswith((*IMAGE_SUFFIXES, *NO_IMAGE_SUFFIXES)) or lower.startswith(("readme", "licen")))
 
 
 def is_file(path: Path) -> bool:

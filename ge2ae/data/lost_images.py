@@ -10,20 +10,13 @@ import numpy as np
 
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.images import sample_image
-from ge2ae.data.listing import LABEL_SUFFIXES, is_image_file, is_image_name, walk
+from ge2ae.data.listing import is_image_file, may_be_image, walk
 from ge2ae.data.raster import Traits
 from ge2ae.data.skipping import SkipLimits, class_labels
 from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, normalize_split_name
 from ge2ae.utils.errors import DataError, UnreadableImage, format_list
 from ge2ae.utils.limits import max_skipped_images
 
-#: Files that stand for no image. Any other may, since there is no end to the formats of cameras and scanners.
-NO_IMAGE_SUFFIXES = (
-    *LABEL_SUFFIXES,
-    *(".md", ".rst", ".cff", ".bib", ".html", ".doc", ".docx", ".log", ".yml", ".toml", ".ini", ".cfg", ".names"),
-    *(".py", ".pyc", ".ipynb", ".sh", ".m", ".r", ".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".pkl"),
-    *(".db", ".cache", ".xmp", ".aae", ".md5", ".sha256", ".url", ".lnk"),
-)
 #: Beside class folders, these hold a paper and are no class.
 DOCUMENT_FOLDERS = ("doc", "docs", "documentation")
 #: The share of a class or a split that may be left out. A phone's folder has a video here and there.
@@ -45,7 +38,7 @@ def check_no_images_lost(dataset: Dataset, unused: Iterable[str]) -> None:
     if dataset.eval is None or dataset.options.ignore_other_files:
         return
     files = list(_files_in(dataset.root, unused))
-    others = [path for path in files if _may_be_image(path)]
+    others = [path for path in files if may_be_image(path.name)]
     if not others:
         return
     images = _by_folder(dataset.paths["img_path"])
@@ -68,11 +61,13 @@ def check_scored_images_open(dataset: Dataset) -> None:
 def describe_other_files(root: Path) -> list[str]:
     """Return a sentence on the files that may be images in a format that is not read, if there are any."""
     files = (Path(folder, name) for folder, names in walk(str(root), skip_errors=True) for name in names)
-    others = sorted(path for path in files if _may_be_image(path) and not is_image_file(str(path.parent), path.name))
+    others = sorted(
+        path for path in files if may_be_image(path.name) and not is_image_file(str(path.parent), path.name)
+    )
     if not others:
         return []
     example = others[0].relative_to(root)
-    return [f"{len(others)} files, such as {example}, are in no image format that is read. Convert any images to PNG."]
+    return [f"{len(others)} files, such as {example}, are in no format that is read. Convert any images to PNG."]
 
 
 def _check_unreadable(dataset: Dataset) -> None:
@@ -125,12 +120,6 @@ def _by_folder(paths: Iterable[str]) -> Listing:
 
 def _stems(names: Iterable[str]) -> set[str]:
     return {name.rpartition(".")[0].lower() for name in names}
-
-
-def _may_be_image(path: Path) -> bool:
-    """Tell whether an unused file may be an image in another format. One with an image's suffix was left on purpose."""
-    name = path.name.lower()
-    return not (is_image_name(name) or name.endswith(NO_IMAGE_SUFFIXES) or name.startswith(("readme", "licen")))
 
 
 def _check_links(others: Sequence[Path], images: Listing) -> None:

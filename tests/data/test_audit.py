@@ -79,7 +79,7 @@ def test_masks_among_photographs_are_left_out_and_named(labels, mask, tmp_path):
     assert len(dataset.samples) == 4
     assert sum(found.unused.values()) == 2
     assert f"a/{mask}" in " ".join(found.notes)
-    assert sum(sizes(tmp_path, labels, keep_masks=True)) == 6
+    assert sum(sizes(tmp_path, labels, **Advice("To read them as images").in_text(found.notes))) == 6
 
 
 def test_a_mask_that_no_image_uses_is_named(tmp_path, check):
@@ -94,10 +94,10 @@ def test_a_mask_that_no_image_uses_is_named(tmp_path, check):
 
 def test_unused_splits_and_formats_are_named_and_a_readme_is_not(tmp_path):
     save_distinct(class_folders(tmp_path), "test/oak/9.png", "test/elm/9.png", "train/loose.png")
-    for name in ("README.md", "train/oak/phone.heic", "train/oak/Thumbs.db"):
+    for name in ("README.md", "train/oak/camera.dng", "train/oak/Thumbs.db"):
         (tmp_path / name).write_text("text")
     unused = audit(read_dataset("classes", tmp_path)).unused
-    assert unused == {"test/": 2, "train/loose.png": 1, "train/oak/phone.heic": 1}
+    assert unused == {"test/": 2, "train/loose.png": 1, "train/oak/camera.dng": 1}
 
 
 @pytest.mark.parametrize(

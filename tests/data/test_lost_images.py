@@ -1,5 +1,7 @@
 """No class, and no large part of a class or a split, is left out because its files are not understood."""
 
+import tarfile
+
 import pytest
 
 from ge2ae.data.audit import audit
@@ -137,6 +139,25 @@ def test_a_dry_run_finds_a_scored_image_that_cannot_be_opened(tmp_path, capsys):
     arguments = ["--encoder", "random:micro", "--task", f"knn:{tmp_path / 'data'}", "--out", tmp_path / "out"]
     assert ge2ae("benchmark", *arguments, "--dry-run") == 2
     assert "val/moss/3.png cannot be read" in capsys.readouterr().err
+
+
+def test_a_shard_of_images_in_another_format_is_refused_until_they_are_converted(tmp_path):
+    files = herbarium(tmp_path / "files", [""])
+    (root := tmp_path / "shards").mkdir()
+
+    def pack(label, suffix):
+        (files / "label").write_text(str(label))
+        with tarfile.open(root / f"shard-{label}.tar", "w") as tar:
+            for path in sorted(files.glob(f"{CLASSES[label]}/*")):
+                tar.add(path, f"{label}-{path.stem}{suffix}")
+                tar.add(files / "label", f"{label}-{path.stem}.cls")
+
+    for label, suffix in enumerate((".png", ".png", ".jxl")):
+        pack(label, suffix)
+    with pytest.raises(DataError, match=r"2-0\.jxl has a label.*Convert"):
+        checked(root)
+    pack(2, ".png")
+    assert len(checked(root).samples) == 24
 
 
 def cut_short(root, pattern):

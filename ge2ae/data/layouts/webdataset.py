@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ge2ae.data.labels.tabular import COLUMNS
-from ge2ae.data.listing import IMAGE_SUFFIXES, is_ignored
+from ge2ae.data.listing import IMAGE_SUFFIXES, is_ignored, may_be_image
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.dataset import ShardFormat
 from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label
@@ -57,6 +57,7 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
     sources: set[str] = set()
     unused: set[str] = set()
     labels_without_image = []
+    in_other_formats = []
     rows: list[dict[str, object]] = []
     block = block_start = block_images = 0
     for key, members in _samples(archive, path, unused):
@@ -65,6 +66,9 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
         if not image:
             if label:
                 labels_without_image.append(key)
+                others = {each for each in members if each != label.extension and may_be_image(f".{each}")}
+                in_other_formats += [f"{key}.{extension}" for extension in sorted(others)]
+                sources.update([label.source] if others else [])
             unused.update(f".{extension}" for extension in members)
             continue
         if block_images == BLOCK_IMAGES or image.offset_data - block_start >= BLOCK_BYTES:
@@ -85,7 +89,12 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
     index.columns = _columns(rows)
     index.label_source = format_list(sorted(sources))
     index.unused = sorted(unused)[:MAX_UNUSED_KEPT]
-    if labels_without_image and index.entries:
+    if in_other_formats:
+        index.label_problem = (
+            f"In {path}, {in_other_formats[0]} has a label, and is in no image format that is read. "
+            "Convert such files to PNG or JPEG."
+        )
+    elif labels_without_image and index.entries:
         index.label_problem = (
             f"In {path}, the label of {labels_without_image[0]} has no image beside it. Keep each sample's files "
             "together, as tar --sort=name does."

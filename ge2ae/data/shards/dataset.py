@@ -147,7 +147,7 @@ class _ShardSplitReader:
             self.columns[header].update((sample["img_path"], cell) for sample, cell in pairs if cell)
         index.entries = []
         index.columns = {}
-        if samples:
+        if samples or index.label_source:  # Labels without an image that is read are a problem to report.
             self.files.append(path)
             self.indexes[shard] = index
         return samples
@@ -184,6 +184,9 @@ class _ShardSplitReader:
 
     def index_labels(self, train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:
         """Make each sample's label a class index, and return the names of the classes."""
+        for index in self.indexes.values():
+            if index.label_problem:
+                raise DataError(index.label_problem)
         samples = [*train.samples, *evaluation.samples]
         for sample in samples:
             self._check_label(sample)
@@ -218,8 +221,6 @@ class _ShardSplitReader:
     def _check_label(self, sample: Sample) -> None:
         index = self._index_of(sample)
         label = sample["gt_label"]
-        if index.label_problem:
-            raise DataError(index.label_problem)
         if isinstance(label, tuple):
             raise multi_label_error(f"{sample['img_path']} has the labels {list(label)}")
         if label is None or (index.classes and label not in range(len(index.classes))):
