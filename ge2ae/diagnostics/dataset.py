@@ -17,6 +17,7 @@ from ge2ae.data.dataset import Dataset
 from ge2ae.data.drawing import decode_mask
 from ge2ae.data.images import sample_image
 from ge2ae.data.label_kinds import LabelKind, label_kind
+from ge2ae.data.labels.geometry import sticks_out
 from ge2ae.data.labels.masks import ignored_label, read_labels
 from ge2ae.data.skipping import SkipLimits, class_labels
 from ge2ae.data.types import Instance, Labels, Sample, SampleFields, Split, fields_of
@@ -24,8 +25,6 @@ from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UserError, format_list
 from ge2ae.utils.logging import track_progress
 
-#: Annotation tools round, so a box may stick out by this many pixels unremarked.
-BOX_TOLERANCE = 2
 SAMPLES_PER_TASK = 32
 MAX_CLASSES_LISTED = 20
 
@@ -96,7 +95,7 @@ def _check_object(report: SampleReport, sample: SampleFields, instance: Instance
     where = f"In {sample['img_path']}, the object at [{left:g}, {top:g}, {right - left:g}, {bottom - top:g}]"
     if min(right - left, bottom - top) <= 0:
         report.faults.append((Fault.BOX, f"{where} has an empty box."))
-    elif min(left, top) < -BOX_TOLERANCE or right > width + BOX_TOLERANCE or bottom > height + BOX_TOLERANCE:
+    elif sticks_out(instance["bbox"], (width, height)):
         report.faults.append((Fault.BOX, f"{where} leaves the image. A COCO box is left, top, width and height."))
     if "mask" not in instance or report.size != (width, height):
         return

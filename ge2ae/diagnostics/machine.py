@@ -46,7 +46,9 @@ def examine_machine(work_dir: Path, launcher: Launcher = "none", kinds: Sequence
         raise ConfigError(f"The doctor has no trial of the task {unknown[0]!r}. Choose from: {', '.join(known)}.")
     yield from _versions()
     yield _free_space("shared memory", Path("/dev/shm"), MIN_SHARED_GB, SHARED_CURE)
-    yield _free_space("disk", work_dir, MIN_DISK_GB, "Checkpoints of large models need more. Write runs to another disk.")
+    yield _free_space(
+        "disk", work_dir, MIN_DISK_GB, "Checkpoints of large models need more. Write runs to another disk."
+    )
     try:
         import ge2ae.plugin  # noqa: F401
     except Exception as error:  # A broken installation may raise anything.

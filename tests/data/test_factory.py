@@ -145,7 +145,6 @@ def test_a_split_with_nothing_to_learn_or_score_is_refused(split, change, messag
 def test_an_area_of_zero_drops_nothing(tmp_path):
     dataset = read_dataset("instances", edit_objects(coco(tmp_path), ["train"], lambda each: each | {"area": 0}))
     assert sum(len(sample["instances"]) for sample in dataset.train.samples) == 16
-    assert "`area` of 0" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(

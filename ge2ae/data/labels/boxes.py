@@ -1,21 +1,62 @@
-"""Checks a detection dataset's objects, from any layout: which are used, and what a user must know of them."""
+"""Checks and mends a detection dataset's objects, so that every layout gives one fault the same treatment."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ge2ae.data.dataset import Dataset, Sample, Split
+from ge2ae.data.labels.geometry import Box, Size, area, clipped, is_far_outside, sticks_out
+from ge2ae.data.labels.image_sizes import match_image_sizes
+from ge2ae.data.labels.object_classes import settle_classes
+from ge2ae.data.labels.unlabelled_images import Convention, settle_unlabelled
 from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import DataError, format_list
 
+#: Boxes are taken to be misread if over this share of them, and this many, have over `MAX_LOSS` of their area outside.
+MAX_SHARE_OUTSIDE = 0.25
+MIN_BOXES_OUTSIDE = 3
+MAX_LOSS = 0.1
+#: Shares of an image reach no further than this, even if a width is taken for an edge.
+MAX_EDGE_OF_SHARES = 2
+MEANINGS = {"xyxy": "two corners", "xywh": "a corner and the sides", "cxcywh": "the centre and the sides"}
 
-def detection_dataset(
-    root: Path, classes: tuple[str, ...], train: Split, evaluation: Split, notes: Iterable[str], files: Iterable[Path]
+
+def check_objects(
+    dataset: Dataset,
+    box_format: str,
+    without_label_file: Convention = None,
+    declared_classes: Collection[str] | None = None,
+    is_published: bool = False,
 ) -> Dataset:
-    """Build a dataset from splits whose samples have `instances`, with the layout's notes and label files."""
-    notes = (*notes, *_describe_objects(train, evaluation, classes, root))
-    return Dataset(root, classes, train, evaluation, notes=notes, label_files=tuple(dict.fromkeys(files)))
+    """Check a dataset whose samples have `instances`, and mend in place what has only one reading.
+
+    Args:
+        dataset: What a layout has read, with its data options.
+        box_format: The format in which the layout has read the boxes.
+        without_label_file: What the layout takes an image without a label file for.
+        declared_classes: The classes that the training labels name, if they are not all of them.
+        is_published: Whether this is a benchmark whose objects must stay as they are, so that scores compare.
+    """
+    assert dataset.eval is not None
+    if dataset.options.hold_out and dataset.train.samples:  # The given split is not scored, so its faults stop nothing.
+        dataset = replace(dataset, eval=replace(dataset.eval, samples=[]))
+    dataset = match_image_sizes(settle_unlabelled(dataset, without_label_file))
+    for split in dataset.splits:
+        _check_units(split)
+        if not dataset.options.box_format:
+            _check_on_image(split, box_format)
+        _check_not_all_ignored(split, dataset)
+    dataset = settle_classes(dataset, dataset.classes if declared_classes is None else declared_classes)
+
+    assert dataset.eval is not None
+    scored = dataset.train if is_held_out(dataset.eval) else dataset.eval
+    notes = list(dataset.notes)
+    for split in dataset.splits:
+        if not is_published:
+            notes += _mend(split, is_scored=split is scored)
+        notes += _describe_ignored(split, dataset)
+    return replace(dataset, notes=tuple(notes), label_files=tuple(dict.fromkeys(dataset.label_files)))
 
 
 def instances_of(samples: Iterable[Sample]) -> list[dict[str, Any]]:
@@ -41,50 +82,93 @@ def check_has_masks(dataset: Dataset) -> None:
         )
 
 
-def _describe_objects(train: Split, evaluation: Split, classes: Sequence[str], root: Path) -> list[str]:
-    """Return notes on the objects of both splits. One that has images and nothing to learn or score is refused."""
-    scored = train if is_held_out(evaluation) else evaluation
-    notes = []
-    for split in (train, evaluation):
-        notes += _describe_split(split, classes, root, is_scored=split is scored)
-    spellings = Counter(name.casefold() for name in set(classes))
-    similar = [name for name in classes if spellings[name.casefold()] > 1]
-    if similar:
-        notes.append(f"These names differ only in case, and count as different classes: {format_list(similar)}.")
-    unseen = sorted(_used_classes(evaluation, classes) - _used_classes(train, classes))
-    if unseen and train.samples:
-        notes.append(f"These classes are scored, and have no training object: {format_list(unseen)}.")
-    return notes
+def _size(sample: Sample) -> Size:
+    return sample["width"], sample["height"]
 
 
-def _describe_split(split: Split, classes: Sequence[str], root: Path, is_scored: bool) -> list[str]:
-    instances = instances_of(split.samples)
-    difficult = Counter(classes[each["bbox_label"]] for each in instances if "difficult" in each)
-    crowds = Counter(classes[each["bbox_label"]] for each in instances if each["ignore_flag"]) - difficult
-    are_all_ignored = all(each["ignore_flag"] for each in instances)
-    where = f"the split {split.name!r} of {root}"
-    if crowds and are_all_ignored:
-        raise DataError(
-            f"All {crowds.total()} objects in {where} have iscrowd set, and crowd regions are neither learnt nor "
-            "scored. Some tools set it on every RLE mask. Set iscrowd to 0 for single objects."
-        )
-    if difficult and are_all_ignored:
-        raise DataError(f"All objects in {where} are marked difficult, and those are neither learnt nor scored.")
-    if is_scored and split.samples and not instances:
-        raise DataError(f"There is no object to score in {where}. Annotate it, or name another with eval_split.")
-
-    notes = []
-    for ignored, kind in ((crowds, "crowd regions (iscrowd), which"), (difficult, "marked difficult, and")):
-        if ignored:
-            counts = format_list(f"{name}: {count}" for name, count in ignored.most_common())
-            notes.append(
-                f"{ignored.total()} objects in {split.name!r} are {kind} are neither learnt nor scored: {counts}."
+def _check_units(split: Split) -> None:
+    for sample in split.samples:
+        boxes = [instance["bbox"] for instance in sample["instances"]]
+        are_tiny = all(max(box) <= MAX_EDGE_OF_SHARES for box in boxes)
+        if are_tiny and any(area(box) and (box[2] % 1 or box[3] % 1) for box in boxes):
+            raise DataError(
+                f"The boxes of {sample['img_path']} are in shares of its sides. Export them again in pixels."
             )
-    without_area = sum(each["area"] == 0 for each in instances)
-    if without_area:
-        notes.append(f"{without_area} objects in {split.name!r} state an `area` of 0. That field drops none.")
-    return notes
 
 
-def _used_classes(split: Split, classes: Sequence[str]) -> set[str]:
-    return {classes[each["bbox_label"]] for each in instances_of(split.samples) if not each["ignore_flag"]}
+def _boxes_sticking_out(split: Split) -> Iterator[tuple[Sample, Box]]:
+    for sample in split.samples:
+        yield from ((sample, each["bbox"]) for each in sample["instances"] if sticks_out(each["bbox"], _size(sample)))
+
+
+def _check_on_image(split: Split, box_format: str) -> None:
+    """Refuse boxes that leave their images further, or more often, than a hasty or a cut-off outline does."""
+    outside = list(_boxes_sticking_out(split))
+    much = [(sample, box) for sample, box in outside if area(clipped(box, _size(sample))) < (1 - MAX_LOSS) * area(box)]
+    total = sum(len(sample["instances"]) for sample in split.samples)
+    is_common = len(much) >= MIN_BOXES_OUTSIDE and len(much) > MAX_SHARE_OUTSIDE * total
+    refused = much if is_common else [(sample, box) for sample, box in outside if is_far_outside(box, _size(sample))]
+    if refused:
+        sample, box = refused[0]
+        edges = ", ".join(f"{edge:g}" for edge in box)
+        others = " or ".join(f"box_format={name} ({words})" for name, words in MEANINGS.items() if name != box_format)
+        raise DataError(
+            f"{len(refused)} of the {total} boxes in the split {split.name!r} lie well outside their images. One in "
+            f"{sample['img_path']}, of {sample['width']}×{sample['height']}, has the edges {edges}. If their numbers "
+            f"mean something else, add --data-option {others}. "
+            f"If the boxes are right, clip them with --data-option box_format={box_format}."
+        )
+
+
+def _check_not_all_ignored(split: Split, dataset: Dataset) -> None:
+    instances = instances_of(split.samples)
+    if not instances or not all(each["ignore_flag"] for each in instances):
+        return
+    where = f"the split {split.name!r} of {dataset.root}"
+    if all("difficult" in each for each in instances):
+        raise DataError(
+            f"All objects in {where} are marked difficult, and those are neither learnt nor scored. Remove the marks."
+        )
+    raise DataError(
+        f"All {len(instances)} objects in {where} have iscrowd set, and crowd regions are neither learnt nor "
+        "scored. Some tools set it on every RLE mask. Set iscrowd to 0 for single objects."
+    )
+
+
+def _mend(split: Split, is_scored: bool) -> list[str]:
+    """Clip boxes to their image, and drop the objects that no detector could find. Return notes on that."""
+    clips = 0
+    repeats = 0
+    empties = 0
+    for sample in split.samples:
+        kept: dict[tuple[float, ...], list[dict[str, Any]]] = {}
+        instances = []
+        for instance in sample["instances"]:
+            if sticks_out(instance["bbox"], _size(sample)):
+                instance["bbox"] = clipped(instance["bbox"], _size(sample))
+                clips += 1
+            alike = kept.setdefault((instance["bbox_label"], instance["ignore_flag"], *instance["bbox"]), [])
+            if any(other.get("mask") == instance.get("mask") for other in alike):
+                repeats += 1
+            elif is_scored and not area(instance["bbox"]):  # Training has a filter of its own.
+                empties += 1
+            else:
+                alike.append(instance)
+                instances.append(instance)
+        sample["instances"] = instances
+    fates = (
+        (clips, "leave their image, and are clipped to it"),
+        (repeats, "repeat another, and count once"),
+        (empties, "enclose nothing, and are left out"),
+    )
+    return [f"{count} boxes in {split.name!r} {fate}." for count, fate in fates if count]
+
+
+def _describe_ignored(split: Split, dataset: Dataset) -> Iterator[str]:
+    ignored = [each for each in instances_of(split.samples) if each["ignore_flag"]]
+    difficult = Counter(dataset.classes[each["bbox_label"]] for each in ignored if "difficult" in each)
+    crowds = Counter(dataset.classes[each["bbox_label"]] for each in ignored) - difficult
+    for classes, kind in ((crowds, "crowd regions (iscrowd), which"), (difficult, "marked difficult, and")):
+        if classes:
+            counts = format_list(f"{name}: {count}" for name, count in classes.most_common())
+            yield f"{classes.total()} objects in {split.name!r} are {kind} are neither learnt nor scored: {counts}."

@@ -1,6 +1,7 @@
 """Parses and checks a COCO instance file. pycocotools trusts its input, so nothing reaches it unchecked."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from ge2ae.utils.limits import MAX_COORDINATE, MAX_PIXELS, read_annotations
 
 #: A larger JSON file is taken for annotations without a look inside.
 MAX_OTHER_JSON_BYTES = 2**20
+OFFICIAL_HOST = re.compile(r"//(images\.cocodataset|mscoco)\.org/")
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_COORDINATE)]
@@ -31,6 +33,7 @@ class Image(msgspec.Struct):
     file_name: str
     width: Side | None = None
     height: Side | None = None
+    coco_url: Any = None
 
 
 class RunLengths(msgspec.Struct):
@@ -41,23 +44,35 @@ class RunLengths(msgspec.Struct):
 
 
 class Annotation(msgspec.Struct):
-    """An entry of `annotations`. `bbox` is the left and top edges, the width and the height."""
+    """An entry of `annotations`. `bbox` is the left and top edges, the width and the height.
+
+    Other tools add to it: an angle as a fifth number, detectron2's `bbox_mode`, the `rotation` that CVAT keeps among
+    its `attributes`, and `ignore` for VOC's difficult objects.
+    """
 
     image_id: Id
     category_id: Id
-    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+    bbox: Annotated[list[Coordinate], msgspec.Meta(min_length=4, max_length=5)]
     id: Id | None = None
     segmentation: list[list[Coordinate]] | RunLengths | None = None
     area: Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)] | None = None
     iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    bbox_mode: Any = None
+    attributes: Any = None
 
 
 class CocoFile(msgspec.Struct):
-    """The parts of an instance file that are used."""
+    """The parts of an instance file that are used. A test split may be published without annotations."""
 
     images: list[Image]
-    categories: list[Category]
-    annotations: list[Annotation]
+    categories: list[Category] = []
+    annotations: list[Annotation] = []
+
+    @property
+    def is_official(self) -> bool:
+        """Whether these are COCO's own images."""
+        return all(OFFICIAL_HOST.search(str(image.coco_url)) for image in self.images)
 
 
 class _ImagesOnly(msgspec.Struct):
@@ -108,13 +123,19 @@ def _decode_images(content: bytes) -> _ImagesOnly:
 
 
 def _normalize_segmentation(entry: dict[str, Any]) -> dict[str, Any]:
-    """Mend what tools write: no segmentation as `""` or `{}`, and one polygon without the list around it."""
+    """Mend what tools write: no segmentation as `""` or `{}`, and one polygon as a bare list or as points."""
     segmentation = entry.get("segmentation")
     if segmentation in ("", {}):
         entry["segmentation"] = None
     elif segmentation and isinstance(segmentation, list) and not isinstance(segmentation[0], list):
         entry["segmentation"] = [segmentation]
+    elif isinstance(segmentation, list) and len(segmentation) > 2 and all(map(_is_point, segmentation)):
+        entry["segmentation"] = [[number for point in segmentation for number in point]]
     return entry
+
+
+def _is_point(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2
 
 
 def _invalid_file(path: Path, error: Exception) -> DataError:

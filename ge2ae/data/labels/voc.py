@@ -16,6 +16,7 @@ from ge2ae.data.listing import (
     IMAGE_FOLDERS,
     IMAGE_SUFFIXES,
     ImageFinder,
+    is_ignored,
     is_image_name,
     list_images,
     subfolder,
@@ -208,16 +209,24 @@ class LooseFiles:
         return dict(by_image)
 
     def listed(self, list_file: Path) -> list[Path]:
-        """Return the XML file of each line of a list."""
+        """Return the XML file of each line of a list, or where it should be."""
         files = []
         for line in filter(None, read_lines(list_file)):
             name = Path(line.replace("\\", "/"))
             found = self._xml_files_by_stem.get(name.name) or self._xml_files_by_stem.get(name.stem, [])
-            if len(found) != 1:
-                problem = f"which may be any of {format_list(found)}. Keep one" if found else "which has no XML. Add it"
-                raise DataError(f"{list_file} lists {line!r}, {problem}, or remove the list.")
-            files += found
+            if len(found) > 1:
+                raise DataError(f"{list_file} lists {line!r}, which may be any of {format_list(found)}. Keep one.")
+            stem = name.stem if is_image_name(name.name) else name.name
+            files += found or [self._xml_files[0].parent / f"{stem}.xml"]
         return files
+
+    def images_beside(self, images: list[str], is_only_split: bool) -> list[str]:
+        """Return the other images in the folders of a split's, but for a folder that several splits may share."""
+        folders = {Path(image).parent: Path(image) for image in images}
+        own = [folder for folder, image in folders.items() if is_only_split or self._split_of(image) != "all"]
+        stems = {(Path(image).parent, Path(image).stem) for image in images}
+        paths = (path for folder in own for path in folder.iterdir() if (folder, path.stem) not in stems)
+        return sorted(str(path) for path in paths if is_image_name(path.name) and not is_ignored(path.name))
 
     def image_of(self, path: Path) -> Path | None:
         """Return the one image of an XML file's name that lies in no other split's folder."""

@@ -1,12 +1,12 @@
 """COCO JSON with any categories: the official folders, or one JSON file inside each split's folder."""
 
 from pathlib import Path
-from typing import Any
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.images import upright_size
-from ge2ae.data.labels.boxes import detection_dataset, instances_of
-from ge2ae.data.labels.coco import Annotation, CocoFile, Id, RunLengths, image_names, is_other_json, read_coco_file
+from ge2ae.data.labels.boxes import check_objects, instances_of
+from ge2ae.data.labels.coco import CocoFile, Id, image_names, is_other_json, read_coco_file
+from ge2ae.data.labels.coco_objects import EMPTY_POLYGON, XYWH, box_format_of, instance_of
+from ge2ae.data.labels.image_sizes import labelled_size
 from ge2ae.data.listing import ImageFinder, is_ignored, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
@@ -21,9 +21,6 @@ from ge2ae.data.splits import (
 )
 from ge2ae.utils.errors import DataError, format_list
 
-#: Stands for polygons of under three points, which enclose nothing.
-EMPTY_POLYGON = [[0.0] * 6]
-
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read one instance file for each split. The first that is read, the training split's, gives the classes."""
@@ -31,21 +28,35 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if all(is_other_json(path) for paths in files.values() for path in paths):
         return None
     categories: list[dict[Id, str]] = []
+    classes: list[str] = []
     label_files: list[Path] = []
     notes: list[str] = []
+    formats: list[str] = []
+    are_official: list[bool] = []
 
     def read_split(candidates: list[Path]) -> list[Sample]:
         path = _choose_file(candidates, root)
         label_files.append(path)
         content = read_coco_file(path)
         categories.append(_category_names(content, path))
+        formats.append(options.box_format or box_format_of(content, path))
+        are_official.append(content.is_official)
+        if formats[-1] != XYWH and not options.box_format:
+            notes.append(f"The boxes in {path} are {formats[-1]}, as their polygons, areas or modes show.")
+        if not classes:
+            classes.extend(categories[0].values())
+        labels = _labels(content, categories[-1], categories[0], classes)
         finder = _image_finder(path, root)
-        samples = _samples(content, _labels(categories[-1], categories[0]), path, finder)
+        samples = _samples(content, path, finder, options)
+        _add_objects(samples, content, labels, formats[-1], path)
         notes.extend(finder.notes())
-        return samples
+        return list(samples.values())
 
     train, evaluation = read_splits(files, options, read_split)
-    return detection_dataset(root, tuple(categories[0].values()), train, evaluation, notes=notes, files=label_files)
+    dataset = Dataset(
+        root, tuple(classes), train, evaluation, notes=tuple(notes), label_files=tuple(label_files), options=options
+    )
+    return check_objects(dataset, formats[0], declared_classes=categories[0].values(), is_published=all(are_official))
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:
@@ -122,65 +133,57 @@ def _category_names(content: CocoFile, path: Path) -> dict[Id, str]:
     return names
 
 
-def _labels(categories: dict[Id, str], training_categories: dict[Id, str]) -> dict[Id, int]:
-    """Return each category's place among the training split's. Splits exported apart may number them differently."""
+def _labels(
+    content: CocoFile, categories: dict[Id, str], training_categories: dict[Id, str], classes: list[str]
+) -> dict[Id, int]:
+    """Return the label of each category in use, and add those to `classes` that training lacks.
+
+    Splits that were exported apart may number their categories differently, so the name decides.
+    """
     by_id = {category: label for label, category in enumerate(training_categories)}
-    by_name = {name: by_id[category] for category, name in training_categories.items()}
-    return {
-        category: by_id[category] if training_categories.get(category) == name else by_name[name]
-        for category, name in categories.items()
-        if name in by_name
-    }
+    used = {annotation.category_id for annotation in content.annotations}
+    labels = {}
+    for category, name in categories.items():
+        if training_categories.get(category) == name:
+            labels[category] = by_id[category]
+        elif category in used:
+            if name not in classes:
+                classes.append(name)
+            # Roboflow's first category is a parent without objects, which may have the name of a later one.
+            labels[category] = max(label for label, known in enumerate(classes) if known == name)
+    return labels
 
 
-def _samples(content: CocoFile, labels: dict[Id, int], path: Path, finder: ImageFinder) -> list[Sample]:
+def _samples(content: CocoFile, path: Path, finder: ImageFinder, options: DataOptions) -> dict[Id, Sample]:
     samples: dict[Id, Sample] = {}
     are_numbered = all(isinstance(image.id, int) for image in content.images)  # pycocotools sorts the ids.
     for index, image in enumerate(content.images):
         file = finder.find(image.file_name, path)
-        width, height = (image.width, image.height) if image.width and image.height else upright_size(file)
+        width, height = (image.width, image.height) if image.width and image.height else labelled_size(file, options)
         image_id = image.id if are_numbered else index
         samples[image.id] = {"img_path": file, "img_id": image_id, "height": height, "width": width, "instances": []}
     if len(samples) != len(content.images):
         raise DataError(f"{path} gives the same id to several images. Give each its own.")
+    return samples
 
+
+def _add_objects(
+    samples: dict[Id, Sample], content: CocoFile, labels: dict[Id, int], box_format: str, path: Path
+) -> None:
     for annotation in content.annotations:
         where = f"Annotation {annotation.id} in {path}"
         if annotation.image_id not in samples:
             raise DataError(f"{where} belongs to image {annotation.image_id!r}, which is not listed. Add it.")
         if annotation.category_id not in labels:
-            name = next((each.name for each in content.categories if each.id == annotation.category_id), "unlisted")
-            raise DataError(f"{where} has category {annotation.category_id!r} ({name}), which training lacks. Add it.")
+            raise DataError(f"{where} has category {annotation.category_id!r}, which is not listed. Add it.")
         sample = samples[annotation.image_id]
-        sample["instances"].append(_instance(annotation, labels[annotation.category_id], sample, where))
+        size = (sample["width"], sample["height"])
+        sample["instances"].append(instance_of(annotation, labels[annotation.category_id], box_format, size, where))
 
     instances = instances_of(samples.values())
     if all(instance.get("mask", EMPTY_POLYGON) is EMPTY_POLYGON for instance in instances):  # Such as `[[]]`.
         for instance in instances:
             instance.pop("mask", None)
-    return list(samples.values())
-
-
-def _instance(annotation: Annotation, label: int, sample: Sample, where: str) -> dict[str, Any]:
-    left, top, width, height = annotation.bbox
-    instance: dict[str, Any] = {"bbox": [left, top, left + width, top + height], "bbox_label": label}
-    if annotation.segmentation:
-        instance["mask"] = _mask(annotation.segmentation, sample, where)
-    instance["area"] = width * height if annotation.area is None or annotation.area < 0 else annotation.area
-    instance["ignore_flag"] = int(bool(annotation.iscrowd))
-    return instance
-
-
-def _mask(segmentation: list[list[float]] | RunLengths, sample: Sample, where: str) -> Any:
-    """Return RLE as it is, or those polygons that have three points."""
-    if isinstance(segmentation, list):
-        return [polygon for polygon in segmentation if len(polygon) >= 6 and len(polygon) % 2 == 0] or EMPTY_POLYGON
-    height = sample["height"]
-    width = sample["width"]
-    counts = segmentation.counts
-    if segmentation.size != (height, width) or (isinstance(counts, list) and sum(counts) != height * width):
-        raise DataError(f"{where} has RLE that does not cover its image of {width}×{height}. Export it again.")
-    return {"size": [height, width], "counts": counts}
 
 
 def _image_finder(path: Path, root: Path) -> ImageFinder:

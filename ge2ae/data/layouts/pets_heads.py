@@ -22,6 +22,10 @@ class _HeadFiles(LooseFiles):
         image = self.images / f"{path.stem}.jpg"
         return image if image.is_file() else None
 
+    def images_beside(self, images: list[str], is_only_split: bool) -> list[str]:
+        """Return none, since the lists say which images a split has."""
+        return []
+
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read the listed images that have an XML file. The others show a head too, so they are no background."""

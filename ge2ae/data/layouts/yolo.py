@@ -3,17 +3,18 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import numpy as np
 import yaml
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.images import upright_size
-from ge2ae.data.labels.boxes import detection_dataset, instances_of
-from ge2ae.data.labels.text import read_lines
+from ge2ae.data.labels.boxes import check_objects
+from ge2ae.data.labels.image_sizes import labelled_size
+from ge2ae.data.labels.text import read_lines, read_text
+from ge2ae.data.labels.unlabelled_images import MISSING_LABEL_FILE
+from ge2ae.data.labels.yolo import BOX, instance_of, line_format, read_label_file
 from ge2ae.data.listing import ImageFinder, is_ignored, is_image_name, list_images, subfolder, walk
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
@@ -26,16 +27,16 @@ from ge2ae.data.splits import (
     unlabelled_split,
 )
 from ge2ae.utils.errors import DataError, format_list
-from ge2ae.utils.limits import MAX_CLASSES, read_annotations
+from ge2ae.utils.limits import MAX_CLASSES
 
 #: How `data.yaml` leaves a value out.
 YAML_NULLS = ("", "~", "null", "None")
-#: Tools round, and some let an object stick out of its image.
-MAX_OVERHANG = 0.5
-NAMES_FILES = ("classes.txt", "labels/classes.txt", "images/classes.txt", "*.names")
+CLASSES_FILE = "classes.txt"
+NAMES_FILES = (CLASSES_FILE, f"labels/{CLASSES_FILE}", f"images/{CLASSES_FILE}", "*.names")
+#: LabelImg keeps the names in each folder of labels.
+NAMES_BESIDE_LABELS = (f"*/{CLASSES_FILE}", f"*/*/{CLASSES_FILE}")
 #: Roboflow's `data.yaml` names these even where it exports none.
 OPTIONAL_ENTRIES = (["../valid/images"], ["../test/images"])
-KEYPOINTS_HINT = "If the lines hold keypoints, add kpt_shape to data.yaml."
 
 
 class DataYaml(msgspec.Struct):
@@ -45,58 +46,57 @@ class DataYaml(msgspec.Struct):
         names: The classes, as a list or by their numbers.
         nc: The number of classes.
         path: The folder at which the splits' paths start.
-        kpt_shape: If it is set, a line has keypoints after its box.
+        kpt_shape: The number of keypoints after each box, and of the numbers in each.
     """
 
     names: list[str] | dict[str, str] | None = None
     nc: str = ""
     path: str = ""
-    kpt_shape: list[str] | None = None
+    kpt_shape: list[str] | str = ""
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
-    """Read the label file of each image. An image without one holds no object."""
+    """Read the label file of each image. By YOLO's convention, an image without one holds no object."""
     index = _find_index(root, options)
     if index is None:
         return None
-    classes = index.classes(options)
-    has_keypoints = bool(index.settings.kpt_shape)
+    names = index.classes(options)
     label_files: list[Path] = []
-    unlabelled: list[str] = []
 
     def read_image(image: str) -> Sample:
-        width, height = upright_size(image)
-        path = _label_file(image)
-        instances = []
-        if path is None:
-            unlabelled.append(image)
-        else:
+        """Each of the sample's `instances` is still a line."""
+        width, height = labelled_size(image, options)
+        sample: Sample = {"img_path": image, "height": height, "width": width, "instances": []}
+        if path := _label_file(image):
             label_files.append(path)
-            instances = _read_instances(path, (width, height), len(classes), has_keypoints)
-        return {"img_path": image, "height": height, "width": width, "instances": instances}
+            sample["instances"] = read_label_file(path, len(names), (width, height))
+        else:
+            sample[MISSING_LABEL_FILE] = _usual_label_file(image)
+        return sample
 
     def read_split(name: str) -> list[Sample]:
-        images = index.images(name)
-        files_before = len(label_files)
         with ThreadPoolExecutor() as pool:
-            samples = list(pool.map(read_image, images))
-        if images and len(label_files) == files_before:
-            usual = _label_file_candidates(images[0])[0]
-            raise DataError(f"No image of the split {name!r} of {root} has a label file, such as {usual}. Add them.")
+            samples = list(pool.map(read_image, index.images(name)))
         for image_id, sample in enumerate(samples):
             sample["img_id"] = image_id
         return samples
 
     train, evaluation = read_splits({name: name for name in index.entries}, options, read_split)
+    samples = [*train.samples, *evaluation.samples]
+    _check_no_image_is_lost(samples, label_files, root)
+    _check_numbered_alike(label_files)
+    lines = [line for sample in samples for line in sample["instances"]]
+    box_format = options.box_format or line_format(lines, index.keypoints)
+    for sample in samples:
+        sample["instances"] = [instance_of(line, box_format) for line in sample["instances"]]
+
     notes = list(index.notes)
-    if unlabelled:
-        examples = format_list(sorted(unlabelled), 3)
-        notes.append(f"{len(unlabelled)} images have no label file, and so hold no object: {examples}.")
-    polygons = sum("mask" in instance for instance in instances_of([*train.samples, *evaluation.samples]))
-    if polygons:
-        notes.append(f"{polygons} lines are read as polygons. {KEYPOINTS_HINT}")
-    files = [index.source, *sorted(index.lists + label_files)]
-    return detection_dataset(root, classes, train, evaluation, notes=notes, files=files)
+    if box_format == BOX and (longer := sum(len(line.values) > 4 for line in lines)):
+        notes.append(f"{longer} lines go on after their box, as with keypoints. Only the box is read.")
+    classes = _without_blank_names(names, {line.label for line in lines})
+    files = (index.source, *sorted(index.lists + label_files))
+    dataset = Dataset(root, classes, train, evaluation, notes=tuple(notes), label_files=files, options=options)
+    return check_objects(dataset, box_format, without_label_file="empty")
 
 
 def training_images(root: Path, options: DataOptions) -> Dataset | None:
@@ -135,6 +135,11 @@ class _Index:
                 self.notes.append(f"{source.name} names the split {name!r}, which is not there.")
             else:
                 self.entries[name] = entry
+
+    @property
+    def keypoints(self) -> int | None:
+        shape = self.settings.kpt_shape
+        return int(shape[0]) if isinstance(shape, list) and shape and shape[0].isdecimal() else None
 
     def classes(self, options: DataOptions) -> tuple[str, ...]:
         names = self.settings.names
@@ -214,7 +219,7 @@ def _allowed_files(root: Path, pattern: str, options: DataOptions) -> list[Path]
 def _read_yaml(path: Path) -> _Index | None:
     """Read `data.yaml`, or return `None` for YAML that has no splits and classes."""
     try:
-        content = yaml.load(read_annotations(path), yaml.BaseLoader)
+        content = yaml.load(read_text(path), yaml.BaseLoader)
         if not isinstance(content, dict) or not content.keys() & {"names", "nc"}:
             return None
         splits = {key: value for key, value in content.items() if key.lower() in SPLIT_NAMES}
@@ -232,6 +237,9 @@ def _index_without_yaml(root: Path, options: DataOptions) -> _Index | None:
     """Take the classes from a text file, and the splits from lists or folders."""
     source = next((path for pattern in NAMES_FILES for path in _allowed_files(root, pattern, options)), None)
     if source is None:
+        beside_labels = (path for pattern in NAMES_BESIDE_LABELS for path in _allowed_files(root, pattern, options))
+        source = max(beside_labels, key=lambda path: len(read_lines(path)), default=None)
+    if source is None:
         return None
     text_files = {name for _, names in walk(str(root)) for name in names if name.endswith(".txt")}
     if not text_files - {source.name, *(f"{name}.txt" for name in SPLIT_NAMES)}:
@@ -242,7 +250,7 @@ def _index_without_yaml(root: Path, options: DataOptions) -> _Index | None:
     lists = {path.stem: [str(path)] for path in sorted(root.glob("*.txt")) if path.stem.lower() in SPLIT_NAMES}
     folders = by_split_folder(map(Path, images), root, options)
     entries = lists if len(lists) >= len(folders) else {name: list(map(str, own)) for name, own in folders.items()}
-    return _Index(root, source, DataYaml(names=list(filter(None, read_lines(source)))), entries)
+    return _Index(root, source, DataYaml(names=read_lines(source)), entries)
 
 
 def _label_file(image: str) -> Path | None:
@@ -258,47 +266,52 @@ def _label_file_candidates(image: str) -> list[Path]:
     return [*(Path(match["above"], name, match["below"]) for name in ("labels", "Labels")), beside]
 
 
-def _read_instances(path: Path, size: tuple[int, int], class_count: int, has_keypoints: bool) -> list[dict[str, Any]]:
-    instances = []
-    for number, line in enumerate(read_lines(path), 1):
-        if line:
-            label, values = _parse_line(line, class_count, has_keypoints, where=f"Line {number} of {path}")
-            instances.append(_instance(label, values, size))
-    return instances
+def _usual_label_file(image: str) -> Path:
+    """Return where an image's label file would be: in the first of its possible folders that has one."""
+    candidates = _label_file_candidates(image)
+    return next((path for path in candidates if any(path.parent.glob("*.txt"))), candidates[0])
 
 
-def _parse_line(line: str, class_count: int, has_keypoints: bool, where: str) -> tuple[int, list[float]]:
-    """Return a line's class, and the numbers of its box or polygon."""
-    cells = line.split()[:5] if has_keypoints else line.split()
-    try:
-        label, *values = map(float, cells)
-    except ValueError as error:
-        raise DataError(f"{where} is {line[:60]!r}. Write numbers, with spaces between them.") from error
-    if len(values) < 4 or len(values) % 2:
-        cure = f"Write a class, and then a box or a polygon's points. {KEYPOINTS_HINT}"
-        raise DataError(f"{where} has {len(values) + 1} numbers. {cure}")
-    if not (label.is_integer() and 0 <= label < class_count):
-        raise DataError(f"{where} has the class {label:g}, and those that are named are 0 to {class_count - 1}.")
-    if not all(-MAX_OVERHANG <= value <= 1 + MAX_OVERHANG for value in values):
-        cure = f"Give shares of the image's sides, and not pixels. {KEYPOINTS_HINT}"
-        raise DataError(f"{where} has numbers far outside 0 to 1. {cure}")
-    return int(label), values
+def _without_blank_names(names: tuple[str, ...], used: set[int]) -> tuple[str, ...]:
+    """Name the classes by their lines. Blank lines are skipped only if objects would otherwise lie on them."""
+    filled = tuple(filter(None, names))
+    if any(not names[label] for label in used) and max(used) < len(filled):
+        return filled
+    return tuple(name or str(label) for label, name in enumerate(names))
 
 
-def _instance(label: int, values: list[float], size: tuple[int, int]) -> dict[str, Any]:
-    """Turn a box's centre and sides, or a polygon's points, from shares of the image into pixels."""
-    points = np.reshape(values, (-1, 2)) * size
-    polygon = {}
-    if len(points) == 2:
-        centre, sides = points
-        points = centre + np.outer([-0.5, 0.5], sides)
-        area = abs(sides.prod())
-    else:
-        x, y = points.T
-        polygon["mask"] = [points.ravel().tolist()]
-        area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2  # The shoelace formula.
-    corners = np.clip([points.min(0), points.max(0)], 0, size).round(2)  # The files' six digits say no more.
-    return {"bbox": corners.ravel().tolist(), "bbox_label": label, **polygon, "area": float(area), "ignore_flag": 0}
+def _check_no_image_is_lost(samples: list[Sample], label_files: list[Path], root: Path) -> None:
+    """Refuse a label file among the others whose image is nowhere, as the other layouts refuse a listed image."""
+    used = set(label_files)
+    folders = {path.parent for path in used}
+    spare = sorted(path for folder in folders for path in folder.glob("[!.]*.txt") if path not in used)
+    spare = [path for path in spare if _holds_objects(path)]
+    if not spare:
+        return
+    # Such a file may be for an image that the lists leave out, or a copy of another split's.
+    read = [sample["img_path"] for sample in samples]
+    others = {Path(image).stem for image in set(list_images(root)) - set(read)}
+    stems = {Path(image).stem for image in read}
+    if len(stems) == len(set(read)):  # Otherwise the splits number their images apart, and a name says nothing.
+        others |= stems
+    if lost := [path for path in spare if path.stem not in others]:
+        raise DataError(
+            f"{len(lost)} label files have no image of their name: {format_list(lost, 3)}. "
+            "Restore the images, or remove these files."
+        )
+
+
+def _holds_objects(path: Path) -> bool:
+    return bool(re.match(r"\s*\d+(\s+[-+.\de]+){4}", read_text(path)))
+
+
+def _check_numbered_alike(label_files: list[Path]) -> None:
+    """Refuse folders of labels whose own `classes.txt`, as LabelImg keeps in each, number the classes differently."""
+    paths = sorted({path.parent / CLASSES_FILE for path in label_files})
+    lists = {path: read_lines(path) for path in paths if path.is_file()}
+    for (first, names), (second, others) in combinations(lists.items(), 2):
+        if any(name != other for name, other in zip(names, others, strict=False)):
+            raise DataError(f"{first} and {second} number the classes differently. Renumber the labels of one folder.")
 
 
 LAYOUT = Layout(

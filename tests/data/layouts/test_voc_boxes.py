@@ -6,6 +6,7 @@ from torchvision.datasets import VOCDetection
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.layouts import voc, voc_xml, with_images, write
 from tests.helpers.readings import named_boxes
 from tests.helpers.support import save_distinct
@@ -54,14 +55,22 @@ def test_what_voc_files_hold(tmp_path):
     head = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>"
     listed = [("R&amp;D", 0, 2.5, 9, 9, head), ("oak", 12, 12, 5, 5), ("oak", 1, 1, 4, 4, "<difficult>1</difficult>")]
     write(voc(tmp_path) / "Annotations/val0.xml", voc_xml(listed, "train0.jpg", size=None))
+    write(tmp_path / "Annotations/train0.xml", voc_xml([("R&amp;D", 1, 1, 5, 5)]))
     dataset = read_dataset("boxes", tmp_path)
     first, notes = dataset.eval.samples[0], " ".join(dataset.notes)
     assert named_boxes(dataset)[:3] == [("R&D", 0, 1.5, 9, 9), ("oak", 4, 4, 12, 12), ("oak", 0, 0, 4, 4)]
     assert first["img_path"][-8:] == "val0.jpg"
     assert first["width"] == 16
     assert first["instances"][2]["ignore_flag"] == 1
-    assert all(words in notes for words in ("a corner at 0", "another <filename>", "1 objects in 'val' are marked"))
+    assert all(words in notes for words in ("another <filename>", "1 objects in 'val' are marked"))
+    assert Advice("VOC boxes count pixels from").in_text(dataset.notes) == {"first_pixel": "0|1"}
     assert named_boxes(read_dataset("boxes", tmp_path, {"first_pixel": 0}))[1] == ("oak", 5, 5, 12, 12)
+
+
+def test_files_whose_boxes_start_at_0_count_from_0(tmp_path):
+    write(voc(tmp_path) / "Annotations/val0.xml", voc_xml([("oak", 0, 0, 9, 9), ("elm", 4, 1, 8, 8)]))
+    assert named_boxes(read_dataset("boxes", tmp_path))[:2] == [("oak", 0, 0, 9, 9), ("elm", 4, 1, 8, 8)]
+    assert named_boxes(read_dataset("boxes", tmp_path, {"first_pixel": 1}))[1] == ("elm", 3, 0, 8, 8)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +79,7 @@ def test_what_voc_files_hold(tmp_path):
 )
 def test_voc_without_lists(images, files, tmp_path):
     for split in with_images(tmp_path, images):
-        write(tmp_path / files.format(split) / "a.xml", voc_xml([(split, 1, 1, 5, 5)], r"C:\old\a.JPG", size=(0, 0)))
+        write(tmp_path / files.format(split) / "a.xml", voc_xml([("oak", 1, 1, 5, 5)], r"C:\old\a.JPG", size=(0, 0)))
     write(tmp_path / "settings.xml", "<project/>")
     dataset = read_dataset("boxes", tmp_path)
     assert [(s["img_path"], s["width"]) for s in dataset.eval.samples] == [
@@ -86,7 +95,6 @@ def test_voc_without_lists(images, files, tmp_path):
         ('<!DOCTYPE a [<!ENTITY x "ha"><!ENTITY y "&x;&x;">]>' + voc_xml([("&y;", 1, 1, 5, 5)]), "declares entities"),
         (voc_xml([("oak", 1, 1, 5, 5)])[:-20], "not valid XML"),
         (voc_xml([("oak", 1, "", 5, 5)]), "bndbox/ymin is ''"),
-        (voc_xml([("oak", 0.1, 0.1, 0.5, 0.5)]), "in shares of its image"),
         (voc_xml([("", 1, 1, 5, 5)]), "no <name>"),
     ],
 )

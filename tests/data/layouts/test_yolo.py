@@ -35,7 +35,7 @@ def test_a_yolo_split_that_is_not_there(tmp_path):
     assert dataset.eval.name == "test"
     assert dataset.notes == ("data.yaml names the split 'val', which is not there.",)
     shutil.rmtree(tmp_path / "labels/train")
-    with pytest.raises(UserError, match=r"No image of the split 'train'.*labels/train/0\.txt"):
+    with pytest.raises(UserError, match=r"no object to learn in the split 'train'.*labels/train/0\.txt"):
         read_dataset("boxes", tmp_path)
 
 
@@ -55,13 +55,6 @@ def test_yolo_as_labelling_tools_write_it(images, labels, name, text, tmp_path):
         write(tmp_path / f"{split}.txt", "".join(f"data/obj_{split}_data/{n}.png\n" for n in range(count)))
     assert split_sizes(tmp_path) == [8, 4]
     assert read_dataset("boxes", tmp_path).classes == ("oak", "elm")
-
-
-def test_yolo_keypoints_need_their_shape_and_the_run_says_so(tmp_path):
-    write(yolo(tmp_path) / "labels/val/0.txt", "0 0.5 0.5 0.5 0.5 0.4 0.4 0.6 0.4")
-    assert "add kpt_shape" in " ".join(read_dataset("boxes", tmp_path).notes)
-    write(tmp_path / "data.yaml", f"train: images/train\nval: images/val\nkpt_shape: [2, 2]\n{NAMES}")
-    assert read_dataset("boxes", tmp_path).eval.samples[0]["instances"][0]["bbox"] == [4, 4, 12, 12]
 
 
 def test_a_yolo_polygon_is_the_mask_that_coco_draws(tmp_path):
@@ -106,7 +99,7 @@ def test_yolo_without_a_yaml_a_background_image_and_a_turned_photograph(tmp_path
     dataset = read_dataset("boxes", tmp_path)
     assert len(dataset.eval.samples) == 6
     assert named_boxes(dataset)[-1] == ("elm", 0, 0, 20, 20)
-    assert dataset.notes == ("1 images have no label file, and so hold no object: images/val/empty.png.",)
+    assert dataset.notes[0].startswith("1 images have no label file, and so hold no object: images/val/empty.png")
 
 
 @pytest.mark.parametrize(
@@ -115,8 +108,8 @@ def test_yolo_without_a_yaml_a_background_image_and_a_turned_photograph(tmp_path
         ("labels/val/1.txt", "\n0 6 6 8 8", r"Line 2 of .*val/1\.txt .*not pixels"),
         ("labels/val/1.txt", "2 0.5 0.5 0.1 0.1", "the class 2"),
         ("labels/val/1.txt", "0 0.5 0.5 0.1 0.1 0.93", "has 6 numbers"),
-        ("labels/val/1.txt", "0 0,5 0,5 0,1 0,1", "Write numbers"),
-        ("labels/val/1.txt", "0 nan 0.5 0.1 0.1", "outside 0 to 1"),
+        ("labels/val/1.txt", "oak 0.5 0.5 0.1 0.1", "Write numbers"),
+        ("labels/val/1.txt", "0 nan 0.5 0.1 0.1", "Write finite numbers"),
         ("data.yaml", "train: images/train\nval: images/val\nnc: 3\nnames: [a, b]", "2 names, and nc is '3'"),
         ("data.yaml", "train: images/train\nval: images/val\nnames: {1: a, 2: b}", "from 0, with no gaps"),
         ("data.yaml", "train: images/train\nval: gone\nnames: [a, b]", "names gone, which is not there"),
