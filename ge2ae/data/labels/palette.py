@@ -184,7 +184,7 @@ def _parse_text(text: str) -> list[Entry]:
         try:
             entries.append(_parse_row(line, header) if header else _parse_line(line))
         except ValueError as error:
-            has_colour = HEX.search(line) or len(re.findall(r"\b\d+\b", line)) >= 3
+            has_colour = HEX.search(line) or line.endswith("::") or len(re.findall(r"\b\d+\b", line)) >= 3
             is_title = not entries and not header and not has_colour
             if not is_title:
                 raise ValueError(f"in line {number}, {error}") from error
@@ -220,6 +220,7 @@ def _parse_row(line: str, header: _Header) -> Entry:
 
 def _parse_line(line: str) -> Entry:
     """Parse a line of a table without a header."""
+    line = re.sub(r"(?<![\w.])(\d+)\.0+\b", r"\1", line)
     line = re.sub(r"(:\d+,\d+,\d+):[^:]*:[^:]*$", r"\1", line)  # CVAT's parts and actions.
     line = HEX.sub(lambda match: "{} {} {}".format(*bytes.fromhex(match[1])), line)
     line = re.sub(rf"^{GAP}|{GAP}$", "", line)
@@ -263,13 +264,13 @@ def _counts_lines(numbers: Sequence[int]) -> bool:
 
 
 def _name(row: Mapping[str, object]) -> str:
-    return str(_field(row, NAME_KEYS))
+    return str(_field(row, NAME_KEYS)).strip()
 
 
 def _field(row: Mapping[str, object], keys: tuple[str, ...]) -> object:
     """Return the value of the first of `keys` that is filled in."""
     for key in keys:
-        if row.get(key, "") != "":
+        if row.get(key) not in ("", None):
             return row[key]
     raise ValueError(f"a class has no {keys[0]!r}")
 

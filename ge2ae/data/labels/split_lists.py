@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.text import read_lines, read_text
@@ -58,7 +59,7 @@ def find_lists(root: Path, images: Path, options: DataOptions) -> dict[str, list
         else:
             continue
         finder = ImageFinder([images, root])
-        if not any(_look_for(row, finder) for rows in splits.values() for row in rows[:MAX_ROWS_TRIED]):
+        if not any(_look_for(row, finder, images) for rows in splits.values() for row in rows[:MAX_ROWS_TRIED]):
             continue
         for name, rows in splits.items():
             other = found.setdefault(name, rows)
@@ -68,18 +69,18 @@ def find_lists(root: Path, images: Path, options: DataOptions) -> dict[str, list
 
 
 def listed_images(rows: Sequence[Row], images: Path, root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Yield the image of each row, with the cells after its name. An image that is not there is refused."""
+    """Yield the image of each row, with its other cells. An image that is not there is refused."""
     finder = ImageFinder([images, root])
     for row in rows:
-        found = _look_for(row, finder)
+        found = _look_for(row, finder, images)
         if found is None:
             raise DataError(
                 f"Line {row.number} of {row.path} lists {row.cells[0]}, which is not in {images}. Put the image "
                 "there, or remove the line."
             )
-        path, width = found
-        finder.check_unique(path, " ".join(row.cells[:width]), row.path)
-        yield path, row.cells[width:]
+        path, name, rest = found
+        finder.check_unique(path, name, row.path)
+        yield path, rest
 
 
 def unlisted_rows(lists: dict[str, list[Row]], images: Path, root: Path, options: DataOptions) -> list[Row]:
@@ -95,15 +96,22 @@ def read_rows(path: Path) -> list[Row]:
     return [row for _, row in _read(path, DataOptions())]
 
 
-def _look_for(row: Row, finder: ImageFinder) -> tuple[str, int] | None:
-    """Return a row's image, and the number of cells that its name fills. The longest name that fits counts."""
+def _look_for(row: Row, finder: ImageFinder, images: Path) -> tuple[str, str, list[str]] | None:
+    """Return a row's image, its name there, and the other cells. The longest name that fits counts."""
     last = next((width for width, cell in enumerate(row.cells, 1) if is_image_name(cell)), len(row.cells))
-    for width in range(last, 0, -1):
-        name = " ".join(row.cells[:width])
+    spans = [(0, width) for width in range(last, 0, -1)]
+    if any(map(is_image_name, row.cells[last : last + 1])):  # The mask may come first.
+        spans.append((last, last + 1))
+    for start, end in spans:
+        name = " ".join(row.cells[start:end])
         path = finder.look_for(name, finder.folders)
-        if path and is_image_name(path):
-            return path, width
+        if path and is_image_name(path) and _lies_in(path, images):
+            return path, name, row.cells[:start] + row.cells[end:]
     return None
+
+
+def _lies_in(path: str, folder: Path) -> bool:
+    return path.startswith(f"{folder}/") or Path(path).parent.resolve().is_relative_to(folder.resolve())
 
 
 def _names(rows: list[Row]) -> set[str]:
@@ -147,7 +155,7 @@ def _read_json(path: Path) -> list[tuple[str, Row]]:
     content = json.loads(read_text(path))
     lists = content if isinstance(content, dict) else {"": content}
     return [
-        (split.strip().lower(), Row(path, number, [str(name).strip()]))
+        (_split_name(split), Row(path, number, [str(name).strip()]))
         for split, names in lists.items()
         if isinstance(names, list)
         for number, name in enumerate(names, 1)
@@ -172,12 +180,18 @@ def _read_text(path: Path, options: DataOptions) -> list[tuple[str, Row]]:
             rows = ((number, _cells(text, delimiter)) for number, text in lines[index + 1 :])
             return [_under_header(path, number, cells, column, split) for number, cells in rows if any(cells[column:])]
     rows = ((number, _cells(line, _delimiter_of(line))) for number, line in lines)
-    return [(cells[-1].lower(), Row(path, number, cells)) for number, row in rows if (cells := list(filter(None, row)))]
+    return [
+        (_split_name(cells[-1]), Row(path, number, cells)) for number, row in rows if (cells := list(filter(None, row)))
+    ]
 
 
 def _under_header(path: Path, number: int, cells: list[str], column: int, split: int | None) -> tuple[str, Row]:
-    name = cells[split].lower() if split is not None and split < len(cells) else ""
+    name = _split_name(cells[split]) if split is not None and split < len(cells) else ""
     return name, Row(path, number, cells[column:])
+
+
+def _split_name(cell: str) -> str:
+    return normalize("NFKC", cell).lower().strip(" .")
 
 
 def _delimiter_of(line: str) -> str:

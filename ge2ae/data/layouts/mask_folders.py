@@ -1,15 +1,14 @@
 """A folder of images and a folder of masks for each split, in the arrangements that are in common use."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.labels.mask_names import read_mask_names
 from ge2ae.data.labels.mask_pairs import has_any_mask, pair_with_masks
 from ge2ae.data.labels.segmentation import segmentation_dataset
 from ge2ae.data.labels.split_lists import TRAINVAL, Row, find_lists, listed_images, unlisted_rows
-from ge2ae.data.labels.text import read_lines
 from ge2ae.data.listing import (
     IMAGE_FOLDERS,
     MASK_FOLDERS,
@@ -30,10 +29,6 @@ from ge2ae.utils.errors import DataError, format_list
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
 #: Roboflow puts it in each split's folder, where the masks lie among the images.
 CLASS_LIST = "_classes.csv"
-#: A line of it: a mask value and a name, either of them perhaps quoted, and perhaps further cells.
-CLASS_LINE = re.compile(
-    r'"?(?P<value>\d+)"?\s*(?P<delimiter>[,;\t])\s*(?:"(?P<quoted>.+?)"|(?P<bare>.+?))\s*(?:(?P=delimiter)|$)'
-)
 
 
 class SplitFolders(NamedTuple):
@@ -140,18 +135,8 @@ def _listed_samples(split: SplitFolders, root: Path, options: DataOptions) -> li
 
 def _listed_classes(paths: list[Path], options: DataOptions) -> tuple[str, ...] | None:
     """Return the classes of Roboflow's lists, which must agree, in the order of their values."""
-    name_of: dict[int, str] = {}
-    for path in paths:
-        for row in filter(None, map(CLASS_LINE.match, read_lines(path))):
-            value = int(row["value"])
-            name = (row["quoted"] or row["bare"]).strip()
-            other = name_of.setdefault(value, name)
-            if other != name:
-                raise DataError(
-                    f"The mask value {value} is {name!r} in {path}, and {other!r} elsewhere. Export the splits at once."
-                )
     ignored = options.ignore_index or ()
-    return tuple(name for value, name in sorted(name_of.items()) if value not in ignored) or None
+    return tuple(name for value, name in read_mask_names(paths).items() if value not in ignored) or None
 
 
 def _split_folders(root: Path, options: DataOptions) -> dict[str, SplitFolders]:

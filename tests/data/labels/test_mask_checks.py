@@ -224,3 +224,33 @@ def test_an_image_without_a_mask_is_refused_in_every_layout(layout, tmp_path):
         read_dataset("masks", tmp_path)
     mask.write_bytes(content)
     assert read_dataset("masks", tmp_path).fingerprint == whole.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("layout", "part", "message"),
+    [
+        ("ade20k", "ADEChallengeData2016/images", "Unpack ADEChallengeData2016.zip"),
+        ("cityscapes", "leftImg8bit", "Unpack leftImg8bit_trainvaltest.zip"),
+        ("pets' trimaps", "images", "Unpack images.tar.gz"),
+    ],
+)
+def test_missing_images_are_asked_for(layout, part, message, tmp_path):
+    root = tmp_path / "data"
+    whole = read_dataset("masks", WRITERS[layout](root)).fingerprint
+    (root / part).rename(tmp_path / "away")
+    with pytest.raises(UserError, match=message):
+        read_dataset("masks", root)
+    (tmp_path / "away").rename(root / part)
+    assert read_dataset("masks", root).fingerprint == whole
+
+
+@pytest.mark.parametrize(
+    ("copy", "message"), [("masks/val/0_mask.png", "has several masks"), ("images/val/0.bmp", "share the mask")]
+)
+def test_a_second_file_of_one_name_must_go(copy, message, tmp_path):
+    whole = read_dataset("masks", WRITERS["mask folders"](tmp_path)).fingerprint
+    save_image(tmp_path / copy)
+    with pytest.raises(UserError, match=message):
+        read_dataset("masks", tmp_path)
+    (tmp_path / copy).unlink()
+    assert read_dataset("masks", tmp_path).fingerprint == whole

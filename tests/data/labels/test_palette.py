@@ -20,6 +20,7 @@ from tests.helpers.readings import first_row
         colour_lines("{0:02x}{1:02x}{2:02x};{name};{n}\n", "Hex;Class;id\n"),
         colour_lines("{name},{0},{1},{2},{n}\n"),
         colour_lines("{name},{n},{0},{1},{2}\n"),
+        colour_lines("{name} {0}.0 {1}.0 {2}.0\n"),
         colour_lines("{name} {n} {0} {1} {2}\n", "name id r g b\n"),
         colour_lines("{name}\t#{0:02x}{1:02x}{2:02x}\t{n}\n"),
         colour_lines("{name}:{0},{1},{2}:wheel,door 2:parked\n", "# label:color_rgb:parts:actions\n"),

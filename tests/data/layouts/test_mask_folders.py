@@ -29,6 +29,11 @@ def test_roboflows_masks_lie_among_the_images(tmp_path):
     dataset = read_dataset("masks", tmp_path, {"ignore_index": 0})
     assert dataset.classes == ("cat", "dog", "hen")
     assert first_row(dataset)[::6] == [255, 0, 2]
+    write(tmp_path / "val/_classes.csv", "Class,Pixel Value\nbackground,0.0\ncat,one")
+    with pytest.raises(UserError, match=r"Line 3 .* such as 1,cat"):
+        read_dataset("masks", tmp_path)
+    write(tmp_path / "val/_classes.csv", "Class,Pixel Value\nbackground,0.0\n1,cat")
+    assert read_dataset("masks", tmp_path).classes == ("background", "cat", "dog", "hen")
     write(tmp_path / "val/_classes.csv", "Pixel Value, Class\n0, background\n1, dog")
     with pytest.raises(UserError, match=r"value 1 is 'dog' in .*, and 'cat' elsewhere"):
         read_dataset("masks", tmp_path)

@@ -55,6 +55,7 @@ def test_breeds_and_trimaps_are_those_of_torchvision(is_enclosed, folder):
     breeds = read_dataset("classes", root)
     trimaps = read_dataset("masks", root)
     assert trimaps.classes == ("1", "2", "3")
+    assert read_dataset("masks", root, {"ignore_index": 3}).mask_classes == {1: 0, 2: 1, 3: 255}
     for by_breed, by_trimap in zip(breeds.splits, trimaps.splits, strict=True):
         theirs = OxfordIIITPet(folder.parent, by_breed.name, ["category", "segmentation"])
         assert list(breeds.classes) == theirs.classes
