@@ -93,7 +93,7 @@ def _is_straight_polygon(data: np.ndarray) -> bool:
     last = np.array(data.shape[::-1]) - 1
     is_on_frame = ((np.maximum(starts, ends) <= 1) | (np.minimum(starts, ends) >= last - 1)).any(axis=1)
     is_corner = np.abs(starts - ends).max(axis=1) <= 3
-    return np.count_nonzero(~is_on_frame & ~is_corner) <= 4
+    return int(np.count_nonzero(~is_on_frame & ~is_corner)) <= 4
 
 
 def _count_blank(sample: Sample, region: np.ndarray) -> int:

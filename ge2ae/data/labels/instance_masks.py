@@ -45,7 +45,7 @@ def refuse_instance_ids(survey: MaskSurvey, ignored: Set[int]) -> None:
 
 def _count_within_classes(masks: list[list[int]]) -> bool:
     """Tell whether the values from 1,000 on count up from the start of each thousand, as 26000, 26001 and 26002 do."""
-    runs = []
+    runs: list[list[int]] = []
     for ids in masks:
         by_class = defaultdict(list)
         for value in ids:
