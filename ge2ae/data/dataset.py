@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ge2ae.data.decoding import Decoding, choose_decoding, fingerprint_parts
+from ge2ae.data.decoding import Decoding, check_splits_share_depth, choose_decoding, fingerprint_parts
 from ge2ae.data.grouping.discovery import GroupingInput, Overlap, find_groups, find_overlap
 from ge2ae.data.grouping.partitions import Groups
 from ge2ae.data.hash_cache import sample_stats, stats_of_bands
@@ -137,6 +137,9 @@ class Dataset:
     @cached_property
     def _decoding_and_notes(self) -> tuple[Decoding, list[str]]:
         bands = self.options.bands
+        if self.eval and not (self.eval.derived_by or self.options.bits or bands):
+            peaks = np.split(self.image_stats["peak"], [len(self.train.samples)])
+            check_splits_share_depth({self.train.name: peaks[0], self.eval.name: peaks[1]})
         stats = stats_of_bands(self.samples, bands) if bands else self.image_stats
         return choose_decoding(stats["peak"], stats["traits"], self.options)
 

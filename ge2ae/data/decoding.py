@@ -1,5 +1,6 @@
 """The decoding settings that no single file states, and how a dataset's images decide them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +14,8 @@ from ge2ae.utils.errors import DataError
 DARK = 16
 #: The grey behind transparent pixels, on which both dark and light ink show.
 GREY = 128
+#: Among images with a measured band, this share may pass for cut-outs, as a cloud beside missing data does.
+MAX_STRAY_CUT_OUTS = 0.02
 #: The data options that a `Decoding` is made from.
 DECODING_OPTIONS = ("bits", "background", "bands")
 
@@ -46,6 +49,18 @@ def choose_decoding(peaks: np.ndarray, traits: np.ndarray, options: DataOptions)
     bits, on_bits = _choose_bits(peaks[peaks > 0], options)
     background, on_alpha = _choose_background(traits, options)
     return Decoding(bits, background, options.bands), [*on_bits, *on_alpha, *_check_bands(traits, options)]
+
+
+def check_splits_share_depth(peaks: Mapping[str, np.ndarray]) -> None:
+    """Refuse given splits of which one would be nearly black at the depth of the other. `peaks` is by their names."""
+    deep = {name: values[values > 0] for name, values in peaks.items() if values.any()}
+    bits = depth_of(max((int(values.max()) for values in deep.values()), default=0))
+    dark = [name for name, values in deep.items() if (values >> (bits - 8) < DARK).mean() > 0.5]
+    if 0 < len(dark) < len(deep):
+        raise DataError(
+            f"Most 16-bit images of the split {dark[0]!r} would be nearly black at the {bits} bits of the other. "
+            f"Save both splits at one depth. If those images are truly darker, add --data-option bits={bits}."
+        )
 
 
 def fingerprint_parts(decoding: Decoding, traits: np.ndarray) -> list[object]:
@@ -94,7 +109,8 @@ def _choose_background(traits: np.ndarray, options: DataOptions) -> tuple[int | 
     measured = _count(traits, Traits.DATA_BAND)
     transparent = _count(traits, Traits.TRANSPARENT)
     notes = []
-    if options.background is None and measured > traits.size / 2 and not _count(traits, Traits.CUT_OUT):
+    has_cut_outs = _count(traits, Traits.CUT_OUT) > MAX_STRAY_CUT_OUTS * measured
+    if options.background is None and measured > traits.size / 2 and not has_cut_outs:
         background = None
         measured += transparent
     elif transparent:

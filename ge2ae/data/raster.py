@@ -185,6 +185,8 @@ def _looks_measured(levels: np.ndarray, partial: np.ndarray, colours: np.ndarray
         return True
     if partial.mean() > 1 - FEW_EXTREMES and np.ptp(levels[partial]) < 128:
         return True
+    if not levels[[0, 0, -1, -1], [0, -1, 0, -1]].any():  # An object on a clear ground. No data lies to one side.
+        return False
     coverage = Image.fromarray(partial.astype(np.uint8) * 255).filter(ImageFilter.BoxBlur(2))
     is_inside = np.asarray(coverage)[:, 1:-1] > 0.9 * 255
     left, middle, right = levels[:, :-2], levels[:, 1:-1], levels[:, 2:]

@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.images import read_rgb, sample_rgb, upright_size
+from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage
 from ge2ae.utils.errors import UserError
 from tests.helpers.advice import Advice
 from tests.helpers.images import blocks, loaded, save_phone_photo
@@ -54,6 +55,23 @@ def test_a_few_bright_images_that_would_blacken_most_are_refused(tmp_path):
     options = Advice("would be nearly black").refusing(loaded, tmp_path)
     np.testing.assert_array_equal(loaded(tmp_path, **options)[0][..., 0], RAMP)
     np.testing.assert_array_equal(loaded(tmp_path, bits=16)[2][..., 0], RAMP)
+
+
+def test_splits_of_different_depths_are_refused(tmp_path):
+    def save(split, count, scale):
+        for index in range(count):
+            (folder := tmp_path / split / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(RAMP * scale).save(folder / f"{index}.png")
+
+    def first_scored(**options):
+        return Ge2AEDataset("classes", str(tmp_path), "eval", [Ge2AELoadImage()], options)[0]["img"][..., 0]
+
+    save("train", 6, 256)
+    save("val", 2, 16)
+    options = Advice("Save both splits at one depth").refusing(first_scored)
+    np.testing.assert_array_equal(first_scored(**options), RAMP // 16)
+    save("val", 2, 256)
+    np.testing.assert_array_equal(first_scored(), RAMP)
 
 
 @pytest.mark.parametrize("ink", [0, 255])

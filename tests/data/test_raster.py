@@ -50,6 +50,7 @@ ALPHAS = {
     "watermark": drawn(lambda pen: pen.rectangle((20, 20, 100, 60), 120)),
     "small print": drawn(lambda pen: pen.multiline_text((0, 0), "the quick brown fox jumps\n" * 9, 255)),
     "fade": np.tile(np.linspace(0, 255, 128).astype(np.uint8), (128, 1)),
+    "frosted icon": changed(np.zeros((128, 128), np.uint8), np.s_[9:-9, 9:-9], PHOTO[9:-9, 9:-9, 0]),
     "pane": changed(np.full((128, 128), 255, np.uint8), np.s_[30:90, 30:90], 100),
 }
 
