@@ -112,7 +112,7 @@ def test_tables_of_labels(name, line, tmp_path):
     def load():
         for sample in (dataset := read_whole("classes", tmp_path)).eval.samples:
             assert Path(sample["img_path"]).stem.encode() in path.read_bytes()
-            assert dataset.classes[sample["gt_label"]].encode() in path.read_bytes()
+            assert dataset.classes[sample["gt_label"]] in path.read_bytes().decode("cp1252", "replace")
 
     try_damage(path, load)
 

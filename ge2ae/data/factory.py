@@ -17,7 +17,7 @@ from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions, check_data
-from ge2ae.data.splits import is_held_out
+from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
 from ge2ae.data.types import Labels, Split
 from ge2ae.utils.errors import DataError, UserError, format_list
@@ -84,10 +84,20 @@ def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter,
         options = replace(options, keep_empty=True)
     dataset = replace(dataset, options=options)
     _check_labels(dataset, kind)
+    if kind.annotates == "images":
+        dataset = _with_unlabelled_images_counted(dataset)
     if dataset.eval:
         dataset = with_metadata_tables(dataset)
     divided = split_for_detector(dataset, splitter) if kind.annotates == "objects" else splitter(dataset)
     return _with_notes(divided, options)
+
+
+def _with_unlabelled_images_counted(dataset: Dataset) -> Dataset:
+    """Add a caution if the labels leave out images of the scored split's folder, unless the layout has given one."""
+    if dataset.eval is None or dataset.cautions or times_held_out(dataset):
+        return dataset
+    count = count_unlabelled(dataset.train, dataset.eval, dataset.root, dataset.options)
+    return replace(dataset, cautions=(partly_scored_caution(dataset.eval, count),)) if count else dataset
 
 
 def _layouts_for(kind: LabelKind) -> list[Layout]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from ge2ae.data.listing import subfolders
+from ge2ae.data.listing import ImageLister, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.types import Sample, Split
 from ge2ae.utils.errors import DataError, format_list
@@ -36,6 +36,19 @@ def _role(name: str) -> str:
     """Return one spelling for all synonyms, such as `val` for `Validation`."""
     normalized = normalize_split_name(name)
     return SYNONYMS.get(normalized, normalized)
+
+
+def splits_named_in(name: str) -> set[str]:
+    """Return `train`, `val` or `test` for each split that is a word of a name, such as `ISIC_Training_Input`."""
+    return {SYNONYMS.get(word, word) for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+
+
+def differ_in_split_alone(first: str, second: str) -> bool:
+    """Tell whether two names are one but for their splits, as `skin_train` and `skin_test` are."""
+    words = [re.findall(r"[a-z]+", name.lower()) for name in (first, second)]
+    rests = [[word for word in each if word not in SPLIT_NAMES] for each in words]
+    splits = [splits_named_in(name) for name in (first, second)]
+    return rests[0] == rests[1] and splits[0] != splits[1] and all(len(each) == 1 for each in splits)
 
 
 def _numbers_in(name: str) -> list[str]:
@@ -162,6 +175,22 @@ def held_out_placeholder(train: Split) -> Split:
 def is_held_out(split: Split) -> bool:
     """Tell whether a scored split is taken from the training images, as one part or as folds."""
     return split.derived_by is not None
+
+
+def partly_scored_caution(scored: Split, unlabelled: int) -> str:
+    """Return the caution for a scored split of which a number of images have no label."""
+    count = len(scored.samples)
+    return f"Only {count} of the {count + unlabelled} images of the split {scored.name!r} have a label, and are scored."
+
+
+def count_unlabelled(train: Split, scored: Split, root: Path, options: DataOptions) -> int:
+    """Count the images that neither split has, in a folder that is named for the scored split and holds all of it."""
+    paths = {sample["img_path"] for sample in scored.samples}
+    for folder in folders_of_split(root, scored.name):
+        if paths and all(path.startswith(f"{folder}/") for path in paths):
+            others = set(ImageLister(options).list(folder)) - paths
+            return len(others.difference(sample["img_path"] for sample in train.samples))
+    return 0
 
 
 def check_labels_follow_folders(train: Split, evaluation: Split, files: list[Path], root: Path) -> None:

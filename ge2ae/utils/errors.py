@@ -1,5 +1,6 @@
 """The errors that the command line shows without a traceback."""
 
+import shlex
 import signal
 from collections.abc import Iterable
 
@@ -52,6 +53,11 @@ def format_list(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
+
+
+def format_setting(name: str, value: str) -> str:
+    """Write an option with its value, so that it can be pasted into a shell."""
+    return f"{name}={shlex.quote(value)}"
 
 
 def short_message(error: UserError) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.data_folders import names, sizes
 from tests.helpers.layouts import LAYOUTS, class_folders, coco, tables, write_coco
 from tests.helpers.support import save_distinct
@@ -35,7 +36,7 @@ def test_columns_are_named_and_can_be_chosen(tmp_path):
     save_distinct(tmp_path, *(f"{index}.png" for index in range(4)))
     rows = "0.png,a,x,Train\n1.png,b,y,Train\n2.png,a,y,Test\n3.png,b,x,Test\n"
     (tmp_path / "all.csv").write_text(f"file,label,class,Usage\n{rows}")
-    dataset = read_dataset("classes", tmp_path)
+    dataset = read_dataset("classes", tmp_path, {"label_column": "label"})
     assert dataset.classes == ("a", "b")
     assert names(dataset, dataset.eval) == ["2.png", "3.png"]
     assert "the split from 'Usage'" in dataset.notes[0]
@@ -47,8 +48,10 @@ def test_label_files_of_two_layouts_must_agree(tmp_path):
     (tables(tmp_path) / "meta").mkdir()
     for split in ("train", "val"):
         (tmp_path / f"meta/{split}.txt").write_text("0.png 1\n1.png 0\n")
-    with pytest.raises(UserError, match=r"different labels in train\.csv,val\.csv and in meta/train\.txt"):
+    with pytest.raises(UserError, match=r"different labels in train\.csv,val\.csv and in meta/train\.txt") as caught:
         read_dataset("classes", tmp_path)
+    assert "labels_from" in Advice("has different labels in").in_text(str(caught.value))
+    assert sizes(tmp_path, labels_from="train.csv,val.csv") == [8, 4]
     assert sizes(tmp_path, labels_from="meta") == [2, 2]
 
 
@@ -74,10 +77,10 @@ def test_two_sources_for_one_split_are_refused_until_one_is_chosen(layout, origi
 def test_labels_that_no_layout_reads_are_named_in_the_refusal(tmp_path, check):
     for split in ("train", "test"):
         save_distinct(tmp_path, f"{split}/0.png", f"{split}/1.png")
-        (tmp_path / split / "answers.csv").write_text("file_name,label\n0.png,a\n1.png,b\n")
+        (tmp_path / split / "answers.json").write_text('{"0.png": "a", "1.png": "b"}')
     status, printed = check(tmp_path)
     assert status == 2
-    assert "train/answers.csv" in printed
+    assert "train/answers.json" in printed
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -100,7 +103,33 @@ def test_pre_training_follows_label_files_that_split_one_folder(tmp_path):
 def test_pre_training_leaves_out_scored_folders_at_any_depth(tmp_path):
     class_folders(tmp_path / "download/v2")
     assert sizes(tmp_path, "none") == [8]
-    assert sizes(tmp_path, "none", train_split="all") == [12]
+    options = Advice("For every image, add").in_text(read_dataset("none", tmp_path).notes)
+    assert sizes(tmp_path, "none", **options) == [12]
+
+
+def test_pre_training_on_broken_labels_may_take_every_image(tmp_path):
+    (save_distinct(tmp_path, "0.png", "1.png") / "train.csv").write_text("path,label\ngone.png,a\n")
+    options = Advice("Or pre-train on every image").refusing(read_dataset, "none", tmp_path)
+    assert sizes(tmp_path, "none", **options) == [2]
+
+
+def test_two_tables_of_one_split_are_merged_or_chosen_by_name(tmp_path):
+    header, *rows = (tables(tmp_path) / "train.csv").read_text().splitlines()
+    for name, part in (("train.csv", rows[:6]), ("train_extra.csv", rows[6:])):
+        (tmp_path / name).write_text("\n".join([header, *part]))
+    Advice("is in several tables").refusing(read_dataset, "classes", tmp_path)
+    assert sizes(tmp_path, labels_from="train.csv,train_extra.csv,val.csv") == [8, 4]
+    assert sizes(tmp_path, labels_from="train.csv,val.csv") == [6, 4]
+
+
+@pytest.mark.parametrize("header", ["path,label", "path,species"])
+def test_rows_above_the_header_are_refused_until_it_is_moved(header, tmp_path):
+    _, *rows = (tables(tmp_path) / "train.csv").read_text().splitlines()
+    (tmp_path / "train.csv").write_text("\n".join([rows[0], header, *rows[1:]]))
+    with pytest.raises(UserError, match=r"Move the header to the top|Line 2 .* remove the line"):
+        read_dataset("classes", tmp_path)
+    (tmp_path / "train.csv").write_text("\n".join([header, *rows]))
+    assert sizes(tmp_path) == [8, 4]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

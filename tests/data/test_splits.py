@@ -3,7 +3,10 @@ import pytest
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import is_held_out, read_splits
+from tests.helpers.advice import Advice
+from tests.helpers.label_tables import classes_by, classes_read, scored_numbers, write_set
 from tests.helpers.layouts import class_folders
+from tests.helpers.support import save_distinct
 
 
 @pytest.mark.parametrize(
@@ -30,3 +33,22 @@ def test_a_given_split_is_scored_whatever_its_name(tmp_path):
 def test_dev_and_eval_are_splits_to_score(others, scored):
     found = {name: [] for name in ("train", *others.split())}
     assert read_splits(found, DataOptions(), list)[1].name == scored
+
+
+def test_splits_are_chosen_as_the_refusals_say(tmp_path):
+    write_set(tmp_path / "a", "{n}.png", {"all.csv": ("file,label,split", "{n}.png,{dx},{site}")})
+    Advice("Name one with --data-option train_split=NAME").refusing(classes_read, tmp_path / "a")
+    chosen = {"train_split": "berlin", "eval_split": "graz"}
+    assert scored_numbers(tmp_path / "a", chosen) == [2, 3, 6, 7, 10, 11]
+    save_distinct(write_set(tmp_path / "b", "{split}/{dx}/{n}.png", {}), "testing/nv/20.png")
+    Advice("There are the splits").refusing(classes_read, tmp_path / "b")
+    assert scored_numbers(tmp_path / "b", {"eval_split": "testing"}) == [20]
+
+
+def test_a_folder_with_another_label_in_each_split_is_read_if_the_tables_are_named(tmp_path):
+    tables = {
+        "train.csv": ("file,label", "{dx}/{n}.png,{mel}", range(8)),
+        "test.csv": ("file,label", "{dx}/{n}.png,{nv}", range(8, 12)),
+    }
+    options = Advice("Label both splits alike").refusing(classes_read, write_set(tmp_path, "{dx}/{n}.png", tables))
+    assert classes_read(tmp_path, options) == classes_by("{mel}", range(8)) | classes_by("{nv}", range(8, 12))

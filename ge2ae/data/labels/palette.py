@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ge2ae.data.grouping.rules import normalize_header
-from ge2ae.data.labels.tabular import DELIMITERS
+from ge2ae.data.labels.sheets import DELIMITERS
 from ge2ae.data.labels.text import read_text
 from ge2ae.data.listing import is_ignored
 from ge2ae.data.options import DataOptions

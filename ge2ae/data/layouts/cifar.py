@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.labels.text import read_class_names
 from ge2ae.data.listing import candidate_roots
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
@@ -58,7 +59,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
     try:
         if suffix:
-            classes = names_file.read_text().split()
+            classes = read_class_names(names_file)
         else:
             meta = _unpickled(names_file)
             classes = meta.get("label_names") or meta["fine_label_names"]

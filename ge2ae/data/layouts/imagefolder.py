@@ -1,4 +1,4 @@
-"""Hugging Face's `imagefolder`: a `metadata.csv` or `metadata.jsonl` that labels the images beside it."""
+"""Hugging Face's `imagefolder`: a `metadata.csv`, `.jsonl` or `.parquet` that labels the images beside it."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -11,7 +11,7 @@ from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, normalize_split_name
 from ge2ae.utils.errors import DataError
 
 CSV_NAME = "metadata.csv"
-JSONL_NAME = "metadata.jsonl"
+OTHER_NAMES = ("metadata.jsonl", "metadata.parquet")
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -19,8 +19,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     folders = [folder for parent in candidate_roots(root, ["data"]) for folder in subfolders(parent)]
     chosen = (options.train_split, options.eval_split)
     splits = [folder for folder in folders if normalize_split_name(folder.name) in SPLIT_NAMES or folder.name in chosen]
-    files = [root / JSONL_NAME, *(folder / name for folder in splits for name in (CSV_NAME, JSONL_NAME))]
-    dataset = csv_labels.read_tables(root, [path for path in files if path.is_file()], options)
+    files = [root / name for name in OTHER_NAMES]
+    files += (folder / name for folder in splits for name in (CSV_NAME, *OTHER_NAMES))
+    dataset = csv_labels.read_files(root, [path for path in files if path.is_file()], options)
     if dataset is None or options.labels_from:
         return dataset
     by_folders = class_folders.read_if_plausible(root, options)
@@ -45,7 +46,7 @@ def _images_by_class(dataset: Dataset) -> list[set[frozenset[str]]]:
 
 LAYOUT = Layout(
     "classes",
-    "imagefolder: train/ and test/, each with a metadata.csv or metadata.jsonl of file_name and label",
+    "imagefolder: train/ and test/, each with a metadata.csv, .jsonl or .parquet of file_name and label",
     read,
     training_images=lambda root, options: None,  # The folders alone tell the splits.
 )

@@ -1,6 +1,5 @@
 """ImageNet-1k where it is more than class folders: a flat val/ with the devkit or Kaggle's CSV."""
 
-import csv
 import io
 import re
 import tarfile
@@ -8,6 +7,8 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.matlab import read_variables
+from ge2ae.data.labels.tabular import read_columns
+from ge2ae.data.labels.text import decode_text
 from ge2ae.data.listing import candidate_roots, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import index_classes, read_splits
@@ -72,8 +73,8 @@ def _kaggle_labels(root: Path) -> dict[str, str] | None:
     path = next(filter(Path.is_file, candidates), None)
     if path is None:
         return None
-    with path.open(newline="") as file:
-        return {row["ImageId"]: row["PredictionString"].split()[0] for row in csv.DictReader(file)}
+    columns = read_columns(path, "ImageId", "PredictionString")
+    return {image: boxes.split()[0] for image, boxes in columns}
 
 
 def _devkit_labels(root: Path) -> dict[str, str]:
@@ -87,7 +88,7 @@ def _devkit_labels(root: Path) -> dict[str, str]:
 
     (synsets,) = read_variables(root / DEVKIT / "data/meta.mat", "synsets", content=member("meta.mat"))
     synset_numbered = {int(row["ILSVRC2012_ID"]): row["WNID"] for row in synsets}
-    numbers = member(GROUND_TRUTH).split()
+    numbers = decode_text(member(GROUND_TRUTH), GROUND_TRUTH).split()
     return {f"ILSVRC2012_val_{index:08}": synset_numbered[int(number)] for index, number in enumerate(numbers, 1)}
 
 

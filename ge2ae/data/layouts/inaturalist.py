@@ -4,10 +4,10 @@ import json
 from pathlib import Path, PurePosixPath
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.labels.text import read_text
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
 from ge2ae.utils.errors import DataError, format_list
-from ge2ae.utils.limits import read_annotations
 
 YEARS = ("2018", "2019")
 SUPERCATEGORIES = ("Aves", "Birds", "Plantae", "Plants")
@@ -44,7 +44,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 def _samples(path: Path, images: Path, categories: dict[int, str]) -> list[Sample]:
     """Read one split's file. The first fills `categories` with the names by id, and the second must agree."""
-    content = json.loads(read_annotations(path))
+    content = json.loads(read_text(path))
     own = {category["id"]: str(category["name"]) for category in content["categories"]}
     differing = [name for category, name in own.items() if categories.get(category) != name]
     if categories and differing:

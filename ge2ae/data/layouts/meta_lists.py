@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
-from ge2ae.data.labels.text import read_lines
-from ge2ae.data.listing import ImageLister, is_file, subfolders
+from ge2ae.data.labels.text import read_class_names, read_lines
+from ge2ae.data.listing import ImageLister, is_file, is_image_name, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, check_labels_follow_folders, folders_of_split, read_splits
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.limits import MAX_CLASSES
 
-LINE = re.compile(r"(?P<path>.*\S)\s+(?P<label>\d{1,18})")
+LINE = re.compile(r"""(?P<quote>"?)(?P<path>.*?\S)(?P=quote)(\s*[,;]\s*|\s+)"?(?P<label>\d{1,18})(\.0)?"?[,;]?""")
 SYNSET = re.compile(r"n\d{8}")
 NAMES_FILES = ("classes.txt", "synsets.txt")
 NAMES_HINT = "Name the classes in the order of their numbers, in meta/classes.txt or with --data-option classes=A,B."
@@ -26,6 +26,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return None
     if not sources.keys() & TRAIN_NAMES and (root / "train").is_dir():
         sources["train"] = root / "train"
+    withheld = [name for name in sources if _is_withheld(name, sources, options)]
+    sources = {name: path for name, path in sources.items() if name not in withheld}
     names_file = next((meta / name for name in NAMES_FILES if (meta / name).is_file()), None)
     names = options.classes or _class_names(names_file, root)
     lister = ImageLister(options)
@@ -35,7 +37,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
     train, evaluation = read_splits(sources, options, read_split)
     files = [sources[split.name] for split in (train, evaluation) if split.name in sources]
-    notes = lister.notes()
+    notes = (*lister.notes(), *(f"The split {name!r} has no labels, and is not used." for name in withheld))
     if files[0].is_dir():
         class_folders = files.pop(0)
         notes += _number_folders(train, evaluation, names, class_folders)
@@ -45,6 +47,14 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         files.append(names_file)
     classes = _checked_classes(train, evaluation, names, root, options)
     return Dataset(root, classes, train, evaluation, notes=notes, label_files=tuple(files))
+
+
+def _is_withheld(name: str, sources: dict[str, Path], options: DataOptions) -> bool:
+    """Tell a test list that has only paths, or -1 for each label."""
+    if name in TRAIN_NAMES or options.eval_split or options.train_split == name or len(sources) == 1:
+        return False
+    lines = list(filter(None, read_lines(sources[name])))
+    return bool(lines) and all(is_image_name(line) or line.split()[-1] == "-1" for line in lines)
 
 
 def _checked_classes(
@@ -58,7 +68,8 @@ def _checked_classes(
         raise DataError(f"The lists in {root / 'meta'} use class {highest}. Number the classes from 0, with no gaps.")
     classes = names or tuple(map(str, range(highest + 1)))
     if highest >= len(classes):
-        raise DataError(f"The lists in {root / 'meta'} use class {highest}, and only {len(classes)} are named.")
+        problem = f"The lists in {root / 'meta'} use class {highest}, and only {len(classes)} are named."
+        raise DataError(f"{problem} Name every number from 0, even one that is not used.")
     unseen = sorted(scored_labels - train_labels)
     if unseen and train_labels and not options.labels_from:
         raise DataError(
@@ -111,6 +122,9 @@ def _number_folders(train: Split, evaluation: Split, names: tuple[str, ...], par
     elif are_numbers and folders != sorted(folders, key=int):
         problem = f"The folders in {parent} are numbered {format_list(folders)}, and its list is not."
         raise DataError(f"{problem} {NAMES_HINT}")
+    elif max(listed_labels, default=0) >= len(folders):
+        problem = f"{parent} has {len(folders)} class folders, and its list uses class {max(listed_labels)}."
+        raise DataError(f"{problem} Number the classes from 0. {NAMES_HINT}")
     else:  # As mmpretrain does.
         numbers = {name: number for number, name in enumerate(folders)}
         notes = (f"The folders in {parent.name}/ are taken to be the classes 0, 1, … in sorted order. {NAMES_HINT}",)
@@ -126,7 +140,7 @@ def _number_folders(train: Split, evaluation: Split, names: tuple[str, ...], par
 def _class_names(names_file: Path | None, root: Path) -> tuple[str, ...]:
     """Return the names in `names_file`, or else the folders of `train/` if they are ImageNet's synsets."""
     if names_file:  # A synset goes by its id, without its description.
-        return tuple(re.sub(r"^(n\d{8})\s.*", r"\1", line) for line in read_lines(names_file) if line)
+        return tuple(re.sub(r"^(n\d{8})\s.*", r"\1", line) for line in read_class_names(names_file))
     folders = tuple(folder.name for folder in subfolders(root / "train")) if (root / "train").is_dir() else ()
     return folders if all(map(SYNSET.fullmatch, folders)) else ()
 

@@ -100,7 +100,7 @@ def _read_by_label_files(root: Path, options: DataOptions, folder: Path | None) 
 
 
 def _first_reading(root: Path, options: DataOptions) -> Dataset | None:
-    for layout in sorted(all_layouts(), key=lambda layout: layout.labels):
+    for layout in sorted(all_layouts(), key=lambda layout: (layout.labels, layout.general)):
         if layout.general and not layout.training_images:
             continue
         with skip_if_broken(layout, "LAYOUT"):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items, normalize_header
-from ge2ae.data.labels.tabular import COLUMNS, check_single_labels, multi_label_error
+from ge2ae.data.labels.multi_label import check_single_labels, multi_label_error
+from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.labels.text import read_lines
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.index import Scan, ShardIndex, find_shards, load_shard_index, missing_shards, shards_by_split

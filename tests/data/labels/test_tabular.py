@@ -7,6 +7,7 @@ import pytest
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.layouts import imagefolder, write
 from tests.helpers.support import save_distinct, save_image
 
@@ -46,9 +47,8 @@ def test_csv_as_spreadsheets_save_it(table, tmp_path):
     ],
 )
 def test_several_labels_in_a_cell_are_refused_by_name(labels, tmp_path):
-    with pytest.raises(UserError, match=r"multi-label .* single_label=true"):
-        read_dataset("classes", table_of(tmp_path, labels))
-    assert len(read_dataset("classes", tmp_path, {"single_label": True}).classes) == len(labels)
+    options = Advice("If such a label is one class").refusing(read_dataset, "classes", table_of(tmp_path, labels))
+    assert len(read_dataset("classes", tmp_path, {"single_label": options["single_label"]}).classes) == len(labels)
     assert len(read_dataset("none", tmp_path).train.samples) >= len(labels)
 
 
@@ -77,3 +77,11 @@ def test_other_multi_label_tables_are_refused_by_name(tmp_path):
         file.write("0.png,elm\n")
     with pytest.raises(UserError, match="multi-label"):
         audit(read_dataset("classes", tmp_path / "rows")).check()
+
+
+def test_another_column_serves_where_the_labels_are_several(tmp_path):
+    table_of(tmp_path, ["cat,in", "dog,out", "cat|dog,in"], "file,label,place")
+    Advice("Give each image one label, or name another").refusing(read_dataset, "classes", tmp_path)
+    with pytest.raises(UserError, match="has the columns 'label', 'place', and none is 'plaice'"):
+        read_dataset("classes", tmp_path, {"label_column": "plaice"})
+    assert read_dataset("classes", tmp_path, {"label_column": "place"}).classes == ("in", "out")

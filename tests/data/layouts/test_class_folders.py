@@ -8,6 +8,8 @@ import pytest
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import check_dataset_names, options_for
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
+from tests.helpers.label_tables import classes_by, classes_read, scored_numbers, write_set
 from tests.helpers.layouts import save_blank
 from tests.helpers.readings import relative_samples
 from tests.helpers.support import save_distinct, save_image
@@ -80,3 +82,43 @@ def test_an_option_can_name_its_data_set():
     assert options_for(Path("data/v1.2"), arguments) == {"eval_split": "test"}
     with pytest.raises(UserError, match=r"other\.classes names no dataset"):
         check_dataset_names([Path("data/v1.2")], arguments)
+
+
+@pytest.mark.parametrize("image", ["{split}/{n}.png", "skin_{split}/{n}.png", "images/{n}.png"])
+def test_flat_folders_need_class_folders_or_a_table_and_no_option_is_offered(image, tmp_path):
+    with pytest.raises(UserError, match=r"hardly classes\. Sort the images .* or add labels\.csv") as caught:
+        classes_read(write_set(tmp_path / "flat", image, {}))
+    assert "=" not in str(caught.value).partition("hardly")[2]
+    with_table = write_set(tmp_path / "flat", image, {"labels.csv": ("path,label", image + ",{dx}")})
+    assert classes_read(with_table) == classes_by("{dx}")
+    assert "{split}" not in image or scored_numbers(with_table) == [8, 9, 10, 11]
+    assert classes_read(write_set(tmp_path / "sorted", "{split}/{dx}/{n}.png", {})) == classes_by("{dx}")
+
+
+def test_folders_with_the_same_folders_inside_are_splits_or_classes(tmp_path):
+    write_set(tmp_path, "{site} 1/{dx}/{n}.png", {})
+    options = Advice("If they are splits with class folders").refusing(classes_read, tmp_path)
+    assert classes_read(tmp_path, options) == classes_by("{dx}")
+    assert scored_numbers(tmp_path, options) == [2, 3, 6, 7, 10, 11]
+    Advice("If they are the classes, use train_split=all").refusing(classes_read, tmp_path)
+    assert classes_read(tmp_path, {"train_split": "all"}) == classes_by("{site} 1")
+
+
+def test_splits_with_longer_names_are_named_in_their_roles(tmp_path):
+    write_set(tmp_path, "skin_{split}/{dx}/{n}.png", {})
+    options = Advice("If they are splits with class folders").refusing(classes_read, tmp_path)
+    assert scored_numbers(tmp_path, options) == [8, 9, 10, 11]
+
+
+def test_class_folders_inside_images_are_read_from_there(tmp_path):
+    with pytest.raises(UserError, match=f"If {tmp_path}/images holds the class folders, give it"):
+        classes_read(write_set(tmp_path, "images/{dx}/{n}.png", {}))
+    assert classes_read(tmp_path / "images") == classes_by("{dx}")
+
+
+def test_a_folder_named_like_a_split_among_classes_is_moved_or_declared_a_class(tmp_path):
+    save_distinct(write_set(tmp_path, "{dx}/{n}.png", {}), "test/20.png")
+    options = Advice("If every folder is a class").refusing(classes_read, tmp_path)
+    assert classes_read(tmp_path, options) == classes_by("{dx}") | {20: "test"}
+    shutil.rmtree(tmp_path / "test")
+    assert classes_read(tmp_path) == classes_by("{dx}")

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import DataError, UserError
@@ -41,7 +42,7 @@ def test_a_table_or_rows_that_are_not_used_are_named(tmp_path):
     for name in ("a/1.png", "a/2.png", "b/3.png", "b/4.png"):
         save_image(tmp_path / name)
     (tmp_path / "labels.csv").write_text("filename,species\na/1.png,cat")
-    assert "labels.csv" in read_dataset("classes", tmp_path).notes[0]
+    assert audit(read_dataset("classes", tmp_path)).unused == {"labels.csv": 1}
     rows = "a/1.png,x,train\na/2.png,y,train\nb/3.png,x,trian\nb/4.png,x,val"
     (tmp_path / "labels.csv").write_text(f"filename,label,split\n{rows}")
     assert read_dataset("classes", tmp_path).notes == ("The rows of these splits are not used: 'trian' (1).",)
@@ -81,7 +82,7 @@ def test_one_table_follows_the_images_split_folders_and_another_csv_does_no_harm
     [
         ("b.png,cat", "Line 3 .* 'b.png'"),
         ("a.png,", "Line 3 .* no label"),
-        ("a.png,dög", "Line 3 .* not UTF-8"),
+        ("a.png,d\0g", "Line 3 .* has a control character"),
         ("a.png,cat,tabby", "Line 3 .* more cells"),
     ],
 )
@@ -144,12 +145,12 @@ def test_two_names_that_can_only_be_one_image_are_refused(names, tmp_path):
         read_dataset("classes", tmp_path)
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("text", ["path,label\n0.png,oak\n", "path\tlabel\tsplit\n0.png\toak\ttrain\n"])
-def test_a_table_in_utf_16_is_refused_by_its_encoding(text, newline, tmp_path):
-    (save_distinct(tmp_path, "0.png") / "labels.csv").write_text(text, encoding="utf-16", newline=newline)
-    with pytest.raises(DataError, match=r"labels\.csv is not UTF-8.*CSV UTF-8"):
-        read_dataset("classes", tmp_path)
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("delimiter", ",\t;")
+def test_a_table_is_read_as_excel_encodes_it(encoding, delimiter, tmp_path):
+    text = "path,label\n0.png,chêne\n1.png,orme\n".replace(",", delimiter)
+    (save_distinct(tmp_path, "0.png", "1.png") / "val.csv").write_text(text, encoding=encoding, newline="\r\n")
+    assert labelled_names(tmp_path)[1] == [("0.png", "chêne"), ("1.png", "orme")]
 
 
 def test_folders_of_patients_beside_a_table_are_no_classes(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.support import save_distinct
 
 
@@ -51,3 +52,24 @@ def test_two_lists_that_number_their_classes_differently_are_refused(val, messag
     (tmp_path / "meta/train.txt").write_text("cat/0.png 0\ndog/0.png 1")
     with pytest.raises(UserError, match=message):
         read_dataset("classes", tmp_path)
+
+
+def test_a_list_that_counts_from_one_needs_the_names_of_its_numbers(tmp_path):
+    folders_and_list(tmp_path, ["cat", "dog"], {"a.png": 1, "b.png": 2})
+    Advice("Name the classes in the order of their numbers").refusing(label_of_folders, tmp_path)
+    with pytest.raises(UserError, match="Name every number from 0"):
+        label_of_folders(tmp_path, classes="cat,dog")
+    assert label_of_folders(tmp_path, classes="unused,cat,dog") == {"cat": 1, "dog": 2}
+
+
+def test_a_class_that_is_only_scored_is_kept_if_the_lists_are_named(tmp_path):
+    folders_and_list(tmp_path, ["cat", "dog"], {"a.png": 1, "b.png": 2})
+    (tmp_path / "meta/train.txt").write_text("cat/0.png 0\ndog/0.png 1")
+    options = Advice("Number the classes alike in both splits").refusing(label_of_folders, tmp_path)
+    assert [sample["gt_label"] for sample in read_dataset("classes", tmp_path, options).eval.samples] == [1, 2]
+
+
+@pytest.mark.parametrize("line", ["a b.png 1", "a b.png\t1.0", "a b.png,1", '"a b.png";"1"', "a b.png, 1,"])
+def test_lists_as_spreadsheets_and_powershell_save_them(line, tmp_path):
+    (folders_and_list(tmp_path, ["cat", "dog"], {"a b.png": 1}) / "meta/val.txt").write_text(line, "utf-16")
+    assert read_dataset("classes", tmp_path).eval.samples == [{"img_path": f"{tmp_path}/val/a b.png", "gt_label": 1}]

@@ -1,0 +1,142 @@
+"""Class folders, unless a table with unusual headers or in an unusual place is meant to give the classes.
+
+Other layouts often come with such tables, so this one is tried after them.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ge2ae.data.dataset import Dataset, Layout
+from ge2ae.data.labels.image_index import ImageIndex
+from ge2ae.data.labels.label_columns import LabelColumn
+from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
+from ge2ae.data.labels.table_or_folders import conflict_error, folders_are_meant, folders_give_way, has_both_splits
+from ge2ae.data.labels.tabular import ImageTable, read_any_table, read_usual_table
+from ge2ae.data.layouts import class_folders
+from ge2ae.data.layouts.csv_labels import may_give_labels, read_tables
+from ge2ae.data.listing import TABLE_SUFFIXES, is_ignored, list_tables, subfolders
+from ge2ae.data.options import DataOptions, format_value
+from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, normalize_split_name, unlabelled_split
+from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
+
+SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".parquet")
+#: A folder that may hold the tables, beside the top and the splits' own.
+TABLE_FOLDER = re.compile(r"label|annot|truth|csv|meta|table|split|^(gt|data)$", re.IGNORECASE)
+#: A table with these columns has a row for each object.
+BOX_COLUMNS = {"xmin", "xmax", "ymin", "ymax"}
+
+
+def read(root: Path, options: DataOptions) -> Dataset | None:
+    """Read the table that gives the classes, or else the class folders."""
+    index = ImageIndex(root, options)
+    tables = _image_tables(index)
+    candidates = leading_columns(tables, root, options)
+    dataset = _read_if_meant(tables, candidates, index) if candidates else None
+    dataset = dataset or class_folders.read(root, options)
+    if dataset is None:
+        _refuse_unread_tables(tables, index)
+    return dataset
+
+
+def training_images(root: Path, options: DataOptions) -> Dataset | None:
+    """Return the training images of tables that set others apart for scoring."""
+    index = ImageIndex(root, options)
+    with suppress(UserError):
+        tables = _image_tables(index)
+        candidates = leading_columns(tables, root, options) if _give_scored_split(tables, index) else []
+        if candidates:
+            labelled = label_tables(tables, candidates, index, checks_labels=False)
+            dataset = read_tables(labelled, index, None, checks_labels=False)
+            if has_both_splits(dataset):
+                train = unlabelled_split(dataset.train.name, (each["img_path"] for each in dataset.train.samples))
+                return Dataset(root, (), train, label_files=dataset.label_files)
+    return None
+
+
+def _image_tables(index: ImageIndex) -> list[ImageTable]:
+    """Read the tables that name images. Of one that is there in several formats, the first is read."""
+    root, options = index.root, index.options
+    tables: dict[Path, ImageTable] = {}
+    for path in _table_files(root, options):
+        if path.with_suffix("") in tables or not may_give_labels(path, root, options):
+            continue
+        try:
+            table = read_any_table(path, index)
+        except DataError:
+            if options.labels_from or path.suffix.lower() in TABLE_SUFFIXES:
+                raise
+            continue  # A log, or a broken shard.
+        if table and (options.labels_from or not _is_of_other_images_or_objects(table, index)):
+            tables[path.with_suffix("")] = table
+    return [table for table in tables.values() if options.labels_from or not may_be_output(table.path)]
+
+
+def _is_of_other_images_or_objects(table: ImageTable, index: ImageIndex) -> bool:
+    return {name.lower() for name in table.header} >= BOX_COLUMNS or not any(
+        table.images_of(line, index) for line in table.lines
+    )
+
+
+def _table_files(root: Path, options: DataOptions) -> list[Path]:
+    def may_hold_tables(name: str) -> bool:
+        is_split = normalize_split_name(name) in SPLIT_NAMES or name in (options.train_split, options.eval_split)
+        return is_split or bool(TABLE_FOLDER.search(name))
+
+    folders = [root, *(folder for folder in subfolders(root) if may_hold_tables(folder.name))]
+    paths = [path for folder in folders for path in folder.iterdir()]
+    paths += (root / name for name in options.labels_from or () if (root / name).is_file())
+    tables = {path for path in paths if path.suffix.lower() in SUFFIXES and not is_ignored(path.name)}
+    return sorted(tables, key=lambda path: (path.with_suffix(""), SUFFIXES.index(path.suffix.lower())))
+
+
+def _read_if_meant(tables: list[ImageTable], candidates: list[LabelColumn], index: ImageIndex) -> Dataset | None:
+    """Read the tables, or return `None` if class folders give the classes. If either may, that is refused."""
+    root, options = index.root, index.options
+    if class_folders.has_ambiguous_splits(root, options) and not _give_scored_split(tables, index):
+        return None
+    folders = class_folders.read_if_plausible(root, options)
+    if folders is None or folders_give_way(folders, candidates, index):
+        return read_tables(label_tables(tables, candidates, index), index, None)
+    if not folders_are_meant(folders, candidates, index):
+        names = " or ".join(repr(column.name) for column in candidates[:5])
+        column = candidates[0].name if len(candidates) > 1 else None
+        labelled = [table for table in tables if set(table.header) >= set(candidates[0].headers)]
+        raise conflict_error(root, labelled, f"gives their images other classes in {names}", column)
+    if has_both_splits(folders) or not _give_scored_split(tables, index):
+        return None
+    is_of_scored_images = own_split(candidates[0].table.path, root, options) in EVAL_NAMES
+    if is_of_scored_images and set(folders.classes).isdisjoint(candidates[0].labels()):
+        return None
+    # The tables agree with the folders, and give the scored split that those lack.
+    return read_tables(label_tables(tables, candidates, index), index, folders)
+
+
+def _give_scored_split(tables: list[ImageTable], index: ImageIndex) -> bool:
+    names = {own_split(table.path, index.root, index.options) for table in tables}
+    names.update(cell for table in tables if table.split_column is not None for cell in table.cells(table.split_column))
+    return any(normalize_split_name(name) in EVAL_NAMES or name == index.options.eval_split for name in names)
+
+
+def _refuse_unread_tables(tables: list[ImageTable], index: ImageIndex) -> None:
+    """Name the option that makes a table the labels, where nothing else gives any."""
+    wanted = repr(index.options.label_column) if index.options.label_column else "known to hold the labels"
+    for table in tables:
+        if names := [repr(table.header[column]) for column in table.other_columns]:
+            raise DataError(
+                f"{table.path} has the columns {format_list(names, 10)}, and none is {wanted}. "
+                "Name the column of the labels with --data-option label_column=NAME."
+            )
+    for path in filter(holds_predictions, list_tables(index.root)):
+        if "sub" not in path.name.lower() and read_usual_table(path, index):
+            setting = format_setting("labels_from", format_value([path.name]))
+            raise DataError(f"{path} is named for predictions. If it has the true labels, add --data-option {setting}.")
+
+
+LAYOUT = Layout(
+    "classes",
+    "train/<class>/<image> and val/<class>/<image> (or test/), or just <class>/<image>",
+    read,
+    general=True,
+    training_images=training_images,
+)
