@@ -60,6 +60,7 @@ class EncoderKeywords(TypedDict, total=False):
     timm: str | None
     size: int | None
     py: str | None
+    allow_classifier: bool | None
 
 
 def evaluate(
@@ -274,6 +275,7 @@ def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.
         timm (str): The name of the timm model that the tensors are for.
         size (int): The side of the encoder's input, in pixels.
         py (str): The `MODULE:FUNCTION` that builds the encoder which a file holds.
+        allow_classifier (bool): Whether your own module may end in a layer that looks like a classifier.
 
     Returns:
         The encoder, on the CPU.

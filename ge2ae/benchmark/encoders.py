@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from mmengine.registry import MODELS, DefaultScope
 from ge2ae.config.keys import explain_unknown_keys
 from ge2ae.config.resolve import antialias_rule
 from ge2ae.encoders.factory import open_encoder, twin_provenance
+from ge2ae.encoders.importers.module_code import is_self_contained
 from ge2ae.encoders.spec import ENCODER_NAME, RANDOM, EncoderSpec, with_options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import is_pickle, native_size
@@ -21,6 +22,8 @@ from ge2ae.utils.launcher import JOB_VARIABLE
 from ge2ae.utils.logging import log, warn
 from ge2ae.utils.randomness import preserve_random_state
 
+#: The encoder option that sets each field of an architecture or a normalisation.
+OPTION_OF = {"norm_eps": "eps", "input_size": "size", **{key: key for key in ("heads", "pooling", "mean", "std")}}
 PRINT_CONTENT_HASH = (
     "import sys; from ge2ae.encoders.factory import open_encoder; print(open_encoder(sys.argv[1]).content_hash)"
 )
@@ -46,7 +49,7 @@ class BenchmarkEncoder:
 
     @property
     def exists(self) -> bool:
-        return bool(self.stored.tensors)
+        return bool(self.stored.tensors) or not self.after  # A user's module may have no tensors at all.
 
 
 def open_encoders(spec: EncoderSpec, pretrained: list[BenchmarkEncoder]) -> list[BenchmarkEncoder]:
@@ -57,7 +60,7 @@ def open_encoders(spec: EncoderSpec, pretrained: list[BenchmarkEncoder]) -> list
         return [_twin(spec.name, original) for original in originals]
     stored = open_encoder(spec)
     function = stored.architecture.user_function
-    if function and not is_pickle(function):
+    if function and not (is_pickle(function) and is_self_contained(function)):
         _check_workers_would_agree(source, stored)
     return [BenchmarkEncoder(spec.name, source, stored, stored.identity)]
 
@@ -79,30 +82,46 @@ def compare_weights(encoders: list[BenchmarkEncoder]) -> None:
             warn(f"{encoder.name} is the same encoder as {first_name}, and runs once, under that name.")
             continue
         other = next((each for each in encoders[:index] if _have_equal_tensors(each, encoder)), None)
-        if other is None:
-            continue
-        ours = _read_settings(encoder.stored)
-        theirs = _read_settings(other.stored)
-        differences = [f"{key} {ours[key]} against {theirs[key]}" for key in ours if ours[key] != theirs.get(key)]
-        if differences:
-            warn(
-                f"Warning: {encoder.name} has the weights of {other.name}, and is read differently: "
-                f"{', '.join(differences)}. Their scores will differ. See --encoder-option."
-            )
-        else:
-            log(f"{encoder.name} has the weights of {other.name}, and runs read both alike.")
+        if other is not None:
+            _compare_readings(encoder, other)
+
+
+def _compare_readings(encoder: BenchmarkEncoder, other: BenchmarkEncoder) -> None:
+    """Say how two encoders of the same tensors are read differently, and which options would change that."""
+    ours = _read_settings(encoder.stored)
+    theirs = _read_settings(other.stored)
+    differing = [key for key in ours if ours[key] != theirs.get(key)]
+    if not differing:
+        log(f"{encoder.name} has the weights of {other.name}, and runs read both alike.")
+        return
+    differences = ", ".join(f"{key} {ours[key]} against {theirs.get(key)}" for key in differing)
+    message = f"{encoder.name} has the weights of {other.name}, and is read differently: {differences}."
+    # What a file states is to be trusted over a guess.
+    changed, model = (other, ours) if other.stored.guesses and not encoder.stored.guesses else (encoder, theirs)
+    options = [f"{changed.name}.{OPTION_OF[key]}={_as_option(model[key])}" for key in differing if key in OPTION_OF]
+    if len(options) == len(differing):
+        message += f" To read both alike, add --encoder-option {' --encoder-option '.join(options)}"
+    warn(message)
+
+
+def _as_option(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
 
 
 def _have_equal_tensors(first: BenchmarkEncoder, second: BenchmarkEncoder) -> bool:
+    """Tell whether two encoders have the same weights. Modules of the user's with other code are other encoders."""
     ours = first.stored.tensors
     theirs = second.stored.tensors
-    return first.exists and ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+    if getattr(first.stored.architecture, "code", None) != getattr(second.stored.architecture, "code", None):
+        return False
+    return bool(ours) and ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
 def _read_settings(stored: StoredEncoder) -> dict[str, object]:
     """Return all but the tensors that decides what a run computes with an encoder."""
     architecture = stored.resampling(antialias_rule(stored)).architecture
-    return asdict(architecture) | asdict(stored.normalization) | {"input_size": native_size(architecture)}
+    compared = {each.name: getattr(architecture, each.name) for each in fields(architecture) if each.compare}
+    return compared | asdict(stored.normalization) | {"input_size": native_size(architecture)}
 
 
 def _without_tensors(plan: Plan) -> StoredEncoder:
@@ -118,7 +137,7 @@ def _without_tensors(plan: Plan) -> StoredEncoder:
 
 
 def _check_workers_would_agree(source: str, stored: StoredEncoder) -> None:
-    """Refuse a `py:` function that gives another module in a new process.
+    """Refuse a user's module that is another in a new process.
 
     A notebook keeps the code that it has imported. After an edit, it would find the old code's finished runs.
     """

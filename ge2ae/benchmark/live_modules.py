@@ -1,6 +1,7 @@
 """Encoders that are given as live modules, and are pickled so that a job's process can open them."""
 
 import re
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,14 +25,20 @@ def live_source(module: object, path: Path) -> str:
     return f"{PY}{path.absolute()}"
 
 
-def pickle_path(out: Path, name: str) -> Path:
-    """Return where a benchmark first writes the module of this name."""
+def stored_source(module: object, name: str, options: Mapping[str, str], out: Path) -> str:
+    """Pickle a module into a benchmark's folder, and return its source.
+
+    The file is named by its content hash, since queued jobs and finished runs go on reading it.
+    """
+    from ge2ae.encoders.importers.own_module import hash_of_pickle
+
     safe_name = re.sub(r"[^A-Za-z0-9.-]+", "_", name)[:40]
-    return out / MODULES / f"{safe_name}_{fingerprint(name)[:8]}{PICKLE_SUFFIX}"
-
-
-def hashed_source(source: str, options: Mapping[str, str]) -> str:
-    """Rename a module's pickle by its content hash, so that no later module replaces it, and return its source."""
-    from ge2ae.encoders.importers.own_module import rename_by_hash
-
-    return f"{PY}{rename_by_hash(Path(source.removeprefix(PY)), options)}"
+    stem = f"{safe_name}_{fingerprint(name)[:8]}"
+    draft = (out / MODULES / f".{stem}_{uuid.uuid4().hex}{PICKLE_SUFFIX}").absolute()  # Other calls may share `out`.
+    try:
+        live_source(module, draft)
+        content_hash = hash_of_pickle(draft, options, f"The module {name}")
+        path = draft.replace(draft.with_name(f"{stem}_{content_hash[:16]}{PICKLE_SUFFIX}"))
+    finally:
+        draft.unlink(missing_ok=True)
+    return f"{PY}{path}"

@@ -14,6 +14,7 @@ from ge2ae.tasks.methods import DEFAULT_METHOD, find_method
 from ge2ae.utils.errors import ConfigError, UserError, format_list
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.launcher import JOB_VARIABLE, default_launcher
+from ge2ae.utils.locks import PROCESS_STATE
 
 
 def start_benchmark(
@@ -28,15 +29,17 @@ def start_benchmark(
         raise UserError("A benchmark starts its own processes. Run it once, with --devices N for each run.")
     if JOB_VARIABLE in os.environ:
         raise UserError("A benchmark's job has imported a file that calls evaluate. Give py: functions their own file.")
-    add_encoders(suite, encoders, encoder_options, out)
-    with importing():
-        _preflight(suite, launch.overrides)
+    with PROCESS_STATE:
+        add_encoders(suite, encoders, encoder_options, out)
+        with importing():
+            _preflight(suite, launch.overrides)
 
     runs_here = launch.slurm is None and not launch.dry_run
     is_one_process = launch.devices == 1 and launch.at_once in (None, 1)
     with prestarted_worker(runs_here and is_one_process) as standby:
-        import_openmmlab()
-        from ge2ae.benchmark.run import run_benchmark
+        with PROCESS_STATE:
+            import_openmmlab()
+            from ge2ae.benchmark.run import run_benchmark
 
         return run_benchmark(suite, out, launch, standby)
 

@@ -12,12 +12,12 @@ from typing import Annotated, Any, TypedDict
 
 import msgspec
 
-from ge2ae.benchmark.live_modules import hashed_source, live_source, pickle_path
+from ge2ae.benchmark.live_modules import stored_source
 from ge2ae.benchmark.options import Preset, TaskSpec
 from ge2ae.config.paths import find_file, shipped_configs
 from ge2ae.config.placeholders import leaves
 from ge2ae.data.options import DataOptionsInput, check_dataset_names, options_for, typed_values
-from ge2ae.encoders.spec import RANDOM, EncoderSpec, options_of_each
+from ge2ae.encoders.spec import PY, RANDOM, EncoderSpec, options_of_each
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.values import drop_none, to_plain
 
@@ -205,7 +205,7 @@ def add_encoders(suite: Suite, encoders: object, options: Mapping[str, object] |
     if not given:
         suite.check()
     specs = suite.encoder_specs()
-    live_sources = set()
+    modules = {}
     for name, encoder in given:
         if isinstance(encoder, str | os.PathLike):
             specs.append(EncoderSpec.parse(encoder) if name is None else _named(name, encoder))
@@ -213,16 +213,16 @@ def add_encoders(suite: Suite, encoders: object, options: Mapping[str, object] |
         name = type(encoder).__name__ if name is None else name
         if any(name == spec.name for spec in specs):
             raise ConfigError(f"Several encoders are named {name}. Give them in a dictionary, each by its own name.")
-        specs.append(EncoderSpec(live_source(encoder, pickle_path(out, name)), name))
-        live_sources.add(specs[-1].source)
+        specs.append(EncoderSpec(PY + name, name))  # A stand-in, until its options are known.
+        modules[specs[-1]] = encoder
 
     receivers = [(spec.name, spec.source) for spec in specs if not suite.is_twin(spec)]
     assigned = iter(options_of_each(receivers, [options] if isinstance(options, str) else options))
     suite.encoders = []
     for spec in specs:
         own = {} if suite.is_twin(spec) else next(assigned)
-        if spec.source in live_sources:
-            spec = replace(spec, source=hashed_source(spec.source, own))
+        if spec in modules:
+            spec = replace(spec, source=stored_source(modules[spec], spec.name, own, out))
         suite.encoders.append(NamedEncoder(spec.name, str(spec.with_options(own))))
 
 

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ge2ae.encoders.importers.own_module import check_operations
+from ge2ae.encoders.importers.own_module import with_present_code
 from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.models.architecture import ModuleArchitecture, Normalization, stated_fields
@@ -119,9 +119,7 @@ def _built_by(function: str | None, architecture: ModuleArchitecture, path: Path
             f"{path} holds the weights of py:{architecture.function}, and opening a file runs no code. If you trust "
             f"that code, add --encoder-option py={architecture.function}."
         )
-    architecture = replace(architecture, function=function)
-    check_operations(architecture, path)
-    return architecture
+    return with_present_code(replace(architecture, function=function), path)
 
 
 def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> StoredEncoder:

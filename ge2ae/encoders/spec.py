@@ -71,6 +71,9 @@ class EncoderOptions(msgspec.Struct, frozen=True, kw_only=True):
     lora_alpha: Annotated[
         Annotated[float, Meta(gt=0, lt=1e9)] | None, Meta(description="the lora_alpha of a checkpoint's LoRA layers")
     ] = None
+    allow_classifier: Annotated[
+        bool | None, Meta(description="true to score a module whose last layer looks like a classifier")
+    ] = None
 
 
 #: The description of each option's values, by the option's name.
@@ -195,6 +198,11 @@ def split_name(argument: str) -> tuple[str, str]:
     """Split `[NAME=]SOURCE` into the name on the leaderboard and the source string."""
     spec = EncoderSpec.parse(argument)
     return spec.name, str(spec)
+
+
+def has_default_name(source: str, name: str) -> bool:
+    """Tell whether `name` is what an encoder of this source is called unless the user names it."""
+    return name in (_default_name(source), _default_name(source.rsplit("?", 1)[0]))
 
 
 def split_options(source: str) -> tuple[str, dict[str, str]]:

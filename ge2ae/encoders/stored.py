@@ -170,7 +170,8 @@ class StoredEncoder:
     @property
     def kind(self) -> str:
         """A fingerprint of all that a config depends on, and the tensors do not show."""
-        compared = {f.name: getattr(self.architecture, f.name) for f in stated_fields(self.architecture) if f.compare}
+        architecture = self.architecture.without_code()
+        compared = {f.name: getattr(architecture, f.name) for f in stated_fields(architecture) if f.compare}
         return fingerprint([compared, asdict(self.normalization)])
 
     @cached_property

@@ -93,6 +93,10 @@ class BaseArchitecture:
         """Return a copy that resamples its positions in that way, if it offers the choice."""
         return self
 
+    def without_code(self) -> Self:
+        """Return a copy without the fingerprints of a user's code, as older files and runs describe it."""
+        return self
+
     def describe_source(self, source: object) -> str:
         """Name the source of its tensors, in a message that they do not fit."""
         return str(source)
@@ -365,6 +369,10 @@ class ModuleArchitecture(BaseArchitecture):
     operations: str
     #: Whether `train()` and `eval()` change its tensors, as with LoRA layers that merge themselves.
     merges_weights: bool = False
+    #: A fingerprint of the operations on images that are not blank. An older file has none.
+    responses: str | None = field(default=None, metadata=OPTIONAL)
+    #: A fingerprint of the user's code, and of what the module holds beside its weights. An older file has none.
+    code: str | None = field(default=None, metadata=OPTIONAL)
     input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
@@ -377,6 +385,9 @@ class ModuleArchitecture(BaseArchitecture):
     @property
     def user_function(self) -> str:
         return self.function
+
+    def without_code(self) -> Self:
+        return replace(self, responses=None, code=None)
 
 
 Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture | TransformersArchitecture | ModuleArchitecture

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import io
 import pickle
 import random
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from ge2ae.models.architecture import ModuleArchitecture, is_pickle
 from ge2ae.models.wrapped import WrappedEncoder
 from ge2ae.utils.errors import ConfigError, UserError
+from ge2ae.utils.locks import PROCESS_STATE
 from ge2ae.utils.logging import warn
 from ge2ae.utils.randomness import preserve_random_state
 from ge2ae.utils.storage import fingerprint
@@ -51,7 +53,8 @@ class ModuleEncoder(WrappedEncoder):
         return features if features.ndim == 2 else features.mean((2, 3))
 
     def forward_features(self, images: Tensor) -> Tensor:
-        return outputs_of(self.model(images))[-1]
+        features = outputs_of(self.model(images))[-1]
+        return features[None] if features.ndim == 1 else features  # A `squeeze()` also drops a batch of one.
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return outputs_of(self.model(images))
@@ -73,11 +76,8 @@ def build_module(function: str) -> nn.Module:
     It is seeded, so that untrained weights are the same in every process.
     """
     try:
-        with preserve_random_state(), _working_directory_importable():
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            module = pickle.loads(Path(function).read_bytes()) if is_pickle(function) else _call(function)
+        with running_user_code():
+            module = unpickle(Path(function).read_bytes()) if is_pickle(function) else _call(function)
     except UserError:
         raise
     except Exception as error:  # It is the user's code, and may raise anything.
@@ -88,23 +88,64 @@ def build_module(function: str) -> nn.Module:
     return module
 
 
+@contextmanager
+def running_user_code() -> Iterator[None]:
+    """Seed the generators and make the working directory importable, for the block and for one thread at a time."""
+    with PROCESS_STATE, preserve_random_state(), _working_directory_importable():
+        seed_generators(0)
+        yield
+
+
+def seed_generators(seed: int) -> None:
+    """Seed Python, NumPy and PyTorch's CPU generator."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+def unpickle(content: bytes) -> Any:
+    """Load a pickled module, with copies of the classes that the pickle defines.
+
+    cloudpickle would write those into a script's own classes, which then no longer see changes to its variables.
+    """
+    return _Unpickler(io.BytesIO(content)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_make_skeleton_class":
+            return found
+        return lambda kind, title, bases, members, tracking_id, extra: found(kind, title, bases, members, None, extra)
+
+
+def module_name(function: str) -> str:
+    """Return the name under which the module of `MODULE:FUNCTION` or `FILE.py:FUNCTION` is imported."""
+    module = function.rpartition(":")[0]
+    if not module.endswith(".py"):
+        return module
+    path = Path(module).absolute()
+    return f"{path.stem}_{fingerprint(str(path))}"
+
+
 def _call(function: str) -> object:
     module, _, name = function.rpartition(":")
     if not module or not name.isidentifier():
         raise ConfigError(f"py:{function} names no function. Write py:MODULE:FUNCTION, or py:FILE.py:FUNCTION.")
     if module == "__main__":
         raise ConfigError(f"Other processes cannot import py:{function}. Put {name} in a file of its own.")
-    imported = _import_file(Path(module)) if module.endswith(".py") else importlib.import_module(module)
+    is_file = module.endswith(".py")
+    imported = _import_file(Path(module), module_name(function)) if is_file else importlib.import_module(module)
     return getattr(imported, name)()
 
 
-def _import_file(path: Path) -> ModuleType:
-    name = f"{path.stem}_{fingerprint(str(path.absolute()))}"
+def _import_file(path: Path, name: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = importlib.util.module_from_spec(spec)
     sys.modules[name] = module  # Dataclasses and pickle look it up there.
-    spec.loader.exec_module(module)
+    # The loader's cached bytecode would miss an edit of the same length within one second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 

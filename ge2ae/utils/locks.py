@@ -2,19 +2,38 @@
 
 import errno
 import fcntl
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ge2ae.utils.logging import warn
 
+#: Held by a thread that changes what the whole process shares, such as its random state or mmengine's default scope.
+PROCESS_STATE = threading.RLock()
+
+#: By process and file. A file's lock belongs to its process, so it does not keep out another thread.
+_thread_locks: dict[tuple[int, Path], "threading.RLock"] = {}
+
 
 @contextmanager
 def lock(path: Path, wait: bool) -> Iterator[bool]:
-    """Lock a file for the block, and yield whether this process has the lock. Without `wait`, it may not.
+    """Lock a file for the block, and yield whether this thread has the lock. Without `wait`, it may not."""
+    among_threads = _thread_locks.setdefault((os.getpid(), path.resolve()), threading.RLock())
+    if not among_threads.acquire(blocking=wait):
+        yield False
+        return
+    try:
+        with _lock_among_processes(path, wait) as held:
+            yield held
+    finally:
+        among_threads.release()
 
-    Unlike `flock`, `lockf` works on NFS and passes to no forked worker.
-    """
+
+@contextmanager
+def _lock_among_processes(path: Path, wait: bool) -> Iterator[bool]:
+    # Unlike `flock`, `lockf` works on NFS and passes to no forked worker.
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         held = True

@@ -18,6 +18,7 @@ from ge2ae.engine.optim import parameter_groups
 from ge2ae.inference.embed import embed_images
 from ge2ae.models.architecture import Normalization, TimmArchitecture
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, record, scrambled, small_vit
 
 
@@ -126,7 +127,10 @@ def test_the_same_weights_read_in_two_ways_are_pointed_out(shapes, tmp_path, cap
     files = [saved(tmp_path / "bare.pth", tensors), saved(tmp_path / "held.pth", {"model": tensors})]
     flags = [*(f"--encoder={path}" for path in files), "--task", f"knn:{shapes['classes']}", "--dry-run"]
     assert ge2ae("benchmark", *flags, "--out", tmp_path / "out") == 0
-    assert "held has the weights of bare, and is read differently: pooling mean against cls" in capsys.readouterr().err
+    warning = capsys.readouterr().err
+    assert "held has the weights of bare, and is read differently: pooling mean against cls" in warning
+    assert "--encoder-option held.pooling=cls" in warning
+    assert Advice("To read both alike").in_text(warning) == {"pooling": "cls"}
     assert ge2ae("benchmark", *flags, "--out", tmp_path / "out", "--encoder-option", "held.pooling=cls") == 0
     assert "held has the weights of bare, and runs read both alike" in capsys.readouterr().err
 

@@ -1,75 +1,88 @@
 """`py:MODULE:FUNCTION`: a user's own module, which trial passes describe."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from ge2ae.encoders.importers.assembly import guessing
+from ge2ae.encoders.importers.module_checks import check_depends_on_image_alone, trial_images
+from ge2ae.encoders.importers.module_code import fingerprint_module
+from ge2ae.encoders.importers.module_trace import Trace, find_classifier
 from ge2ae.encoders.spec import PY, EncoderOptions, EncoderSpec
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.models.architecture import DEFAULT_SIZE, Grid, ModuleArchitecture, Normalization, as_grid, evaluated_size
 from ge2ae.models.encoder import Encoder
-from ge2ae.models.own_module import build_module, outputs_of
+from ge2ae.models.own_module import build_module, outputs_of, running_user_code, unpickle
 from ge2ae.models.vit import ViT
-from ge2ae.utils.errors import ConfigError, UserError
+from ge2ae.utils.errors import CheckpointError, ConfigError, UserError
 from ge2ae.utils.logging import warn
-from ge2ae.utils.randomness import preserve_random_state
 from ge2ae.utils.storage import fingerprint, write_bytes
 
 WANTED = "a vector (B, C), a map (B, C, H, W), or a list of maps"
+#: The digits that count of a number which a module computes outside PyTorch. Later ones differ by machine.
+DIGITS = 3
 
 
 def read(function: str, options: EncoderOptions) -> StoredEncoder:
-    """Import the module that `py:function` builds, and warn of the usual mistakes in one."""
-    encoder, module = _read(function, options)
-    _warn_of_classifier(module, encoder.architecture.width, function)
+    """Import the module that `py:function` builds, and refuse one whose score would mislead."""
+    encoder, module = _read(function, options, f"{PY}{function}")
     if any(isinstance(each, ViT) and each.architecture.aliases_positions for each in module.modules()):
         warn(
-            f"Warning: py:{function} holds a ViT that resamples its positions without antialiasing, unlike a run of "
+            f"py:{function} holds a ViT that resamples its positions without antialiasing, unlike a run of "
             "its source. To compare the two, load it with antialias=True."
         )
     return encoder
 
 
-def _read(function: str, options: EncoderOptions) -> tuple[StoredEncoder, nn.Module]:
+def _read(function: str, options: EncoderOptions, name: str) -> tuple[StoredEncoder, nn.Module]:
+    """Build, describe and check a module, which messages call `name`."""
     module = build_module(function)
+    code = fingerprint_module(module, function)
     stated_size, normalization = _stated_input(module)
-    tensors = {f"model.{name}": tensor for name, tensor in module.state_dict().items()}
+    tensors = {f"model.{key}": tensor for key, tensor in module.state_dict().items()}
     if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
-        raise ConfigError(f"The state dict of py:{function} holds more than tensors, as a quantised model's does.")
-    tensors = {name: tensor.clone() for name, tensor in tensors.items()}  # The function may hand out one module.
+        raise ConfigError(f"The state dict of {name} holds more than tensors, as a quantised model's does.")
+    tensors = {key: tensor.clone() for key, tensor in tensors.items()}  # The function may hand out one module.
     usual_size = as_grid(options.size or evaluated_size(min(stated_size or [DEFAULT_SIZE])))
     try:
-        architecture = _measure(module, function, usual_size)
+        architecture, classifier = _measure(module, function, usual_size, name)
     except UserError:
         if options.size or not stated_size:
             raise
-        architecture = _measure(module, function, stated_size)
+        architecture, classifier = _measure(module, function, stated_size, name)
+
+    images = trial_images(architecture.image_size)
+    with _trying(name, architecture.image_size):
+        check_depends_on_image_alone(module, images, name)
+    if classifier and not options.allow_classifier:
+        raise ConfigError(
+            f"{name} ends in {classifier}, whose {architecture.width:,} outputs look like scores of classes and not "
+            "like features. Put nn.Identity() in its place, and drop any softmax. If you mean to score these outputs, "
+            "add --encoder-option allow_classifier=true."
+        )
+    architecture = replace(architecture, code=code)
     encoder = StoredEncoder(architecture, normalization or Normalization(), tensors, Provenance("py"))
     unstated_size = {} if stated_size else {"size": str(DEFAULT_SIZE)}
     unstated = () if normalization else ("mean", "std")
     return guessing(encoder, *unstated, **unstated_size), module
 
 
-def rename_by_hash(pickled: Path, options: Mapping[str, object]) -> Path:
-    """Add the content hash to the name of a pickled module, and return its new path.
-
-    No other module gets that name, since queued jobs and finished runs go on reading it.
-    """
+def hash_of_pickle(pickled: Path, options: Mapping[str, object], name: str) -> str:
+    """Check a pickled module, which messages call `name`, and return its content hash."""
     spec = EncoderSpec.parse(f"{PY}{pickled}", options)
-    encoder, _ = _read(str(pickled), spec.options)
-    return pickled.replace(pickled.with_stem(f"{pickled.stem}_{encoder.content_hash[:16]}"))
+    encoder, _ = _read(str(pickled), spec.options, name)
+    return encoder.content_hash
 
 
 def write_pickle(module: nn.Module, path: Path) -> None:
     """Pickle a CPU copy of a module for other processes, with the code of classes that a notebook or script defines."""
     try:
-        content = cloudpickle.dumps(cloudpickle.loads(cloudpickle.dumps(module)).cpu())
+        content = cloudpickle.dumps(unpickle(cloudpickle.dumps(module)).cpu())
     except Exception as error:  # Pickling fails with errors of many kinds.
         raise ConfigError(
             f"This {type(module).__name__} cannot be pickled for the process that runs it ({error!r}). "
@@ -78,11 +91,21 @@ def write_pickle(module: nn.Module, path: Path) -> None:
     write_bytes(path, content)
 
 
-def check_operations(architecture: ModuleArchitecture, source: object) -> None:
-    """Warn if a user's module now computes otherwise than when its weights were stored."""
-    function = architecture.function
-    if _measure(build_module(function), function, architecture.image_size) != architecture:
+def with_present_code(stored: ModuleArchitecture, source: object) -> ModuleArchitecture:
+    """Describe the module of a file as its code is now, and refuse code that no longer computes what it did."""
+    function = stored.function
+    module = build_module(function)
+    code = fingerprint_module(module, function)
+    present, _ = _measure(module, function, stored.image_size, stored.display_name)
+    is_edited = stored.code not in (None, code)
+    if is_edited and present.responses != stored.responses:
+        raise CheckpointError(
+            f"py:{function} has been edited since {source} was written, and computes otherwise than what these "
+            "weights were fitted to. Put the earlier code back."
+        )
+    if stored.code is None and present.operations != stored.operations:
         warn(f"Warning: py:{function} computes otherwise than when {source} was written. Its code or PyTorch changed.")
+    return replace(stored, operations=present.operations, responses=present.responses, code=code)
 
 
 def _stated_input(module: nn.Module) -> tuple[Grid | None, Normalization | None]:
@@ -95,35 +118,58 @@ def _stated_input(module: nn.Module) -> tuple[Grid | None, Normalization | None]
     return None, None
 
 
-@torch.no_grad()
-def _measure(module: nn.Module, function: str, size: Grid) -> ModuleArchitecture:
-    """Describe a module by trial passes on images of `size`."""
+@contextmanager
+def _trying(name: str, size: Grid) -> Iterator[None]:
+    """Run trial passes of a module, and refuse it if one fails."""
+    try:
+        with running_user_code(), torch.no_grad():
+            yield
+    except UserError:
+        raise
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise ConfigError(
+            f"{name} fails on images of {size[0]}×{size[1]}: {error!r}. "
+            "For another input size, add --encoder-option size=N."
+        ) from error
+
+
+def _measure(module: nn.Module, function: str, size: Grid, name: str) -> tuple[ModuleArchitecture, str | None]:
+    """Describe a module by trial passes on images of `size`, and name its last layer if that is like a classifier."""
     # Plain attributes, such as the rates of dropout, may act only in training and so leave no trace.
     settings = [
         sorted((key, value) for key, value in vars(each).items() if type(value) in (int, float, bool))
         for each in module.modules()
     ]
-    images = torch.zeros(2, 3, *size)
-    try:
-        with preserve_random_state():
-            module(images)  # Some fill a cache in their first pass.
-            with _Trace(images, module) as trace:
-                outputs = outputs_of(module(images))
-    except Exception as error:  # It is the user's code, and may raise anything.
-        raise ConfigError(
-            f"py:{function} fails on images of {list(images.shape)}: {error!r}. "
-            "For another input size, add --encoder-option size=N."
-        ) from error
-    maps = _checked_maps(outputs, size, function)
-    return ModuleArchitecture(
+    with _trying(name, size):
+        blank = torch.zeros(2, 3, *size)
+        module(blank)  # Some fill a cache in their first pass.
+        with Trace(blank, module) as trace:
+            outputs = outputs_of(module(blank))
+        maps = _checked_maps(outputs, size, name)
+        responses = _responses(module, trial_images(size))
+    width = outputs[-1].shape[1]
+    architecture = ModuleArchitecture(
         function,
         size,
-        width=outputs[-1].shape[1],
+        width=width,
         map_strides=tuple(round(size[1] / each.shape[3]) for each in maps),
         map_widths=tuple(each.shape[1] for each in maps),
         operations=fingerprint([trace.steps, trace.names(outputs), repr(settings)]),
         merges_weights=_merges_weights(module),
+        responses=responses,
     )
+    last_step = trace.origins.get(id(outputs[0])) if len(outputs) == 1 else None
+    return architecture, find_classifier(last_step, width) if last_step else None
+
+
+def _responses(module: nn.Module, images: Tensor) -> str:
+    """Fingerprint the operations on each of some images, with the numbers that come back from outside PyTorch."""
+    steps = []
+    for pair in images.split(2):  # A trace holds every tensor of its pass.
+        with Trace(pair, module, DIGITS) as trace:
+            outputs = outputs_of(module(pair))
+        steps += [trace.steps, trace.names(outputs)]
+    return fingerprint(steps)
 
 
 def _merges_weights(module: nn.Module) -> bool:
@@ -134,7 +180,7 @@ def _merges_weights(module: nn.Module) -> bool:
     return changed
 
 
-def _checked_maps(outputs: Sequence[Tensor], size: Grid, function: str) -> Sequence[Tensor]:
+def _checked_maps(outputs: Sequence[Tensor], size: Grid, name: str) -> Sequence[Tensor]:
     """Return the feature maps among a module's outputs, which are none if it gives a vector.
 
     Tokens, and maps with their channels last, are refused, since they would be pooled over the wrong axis.
@@ -145,63 +191,5 @@ def _checked_maps(outputs: Sequence[Tensor], size: Grid, function: str) -> Seque
     for shape in shapes or [[]]:
         if len(shape) != 4 or shape[0] != 2 or abs(shape[2] - shape[3] * size[0] / size[1]) >= 1:
             found = ", ".join(str(shape or type(each).__name__) for shape, each in zip(shapes, outputs, strict=True))
-            raise ConfigError(
-                f"For 2 images, py:{function} gives {found or 'nothing'}. Wrap it so that it gives {WANTED}."
-            )
+            raise ConfigError(f"For 2 images, {name} gives {found or 'nothing'}. Wrap it so that it gives {WANTED}.")
     return [] if shapes[-1][2:] == [1, 1] and len(shapes) == 1 else outputs
-
-
-def _warn_of_classifier(module: nn.Module, width: int, function: str) -> None:
-    linear_layers = [(name, each) for name, each in module.named_modules() if isinstance(each, nn.Linear)]
-    if not linear_layers:
-        return
-    name, last = linear_layers[-1]
-    if last.out_features == width == 1000:
-        warn(f"Warning: py:{function} ends in {name}, with 1,000 outputs. If that is a classifier, use nn.Identity().")
-
-
-class _Trace(TorchDispatchMode):
-    """Records the operations and how they are wired. Unlike their results, these are the same on every machine."""
-
-    def __init__(self, images: Tensor, module: nn.Module) -> None:
-        super().__init__()
-        self.steps: list[object] = []
-        #: The name of each tensor by its id. The tensor is held, so that no other gets that id.
-        self.tensors: dict[int, tuple[str, Tensor]] = {}
-        self._number([images, *module.state_dict(keep_vars=True).values()])
-
-    def __torch_dispatch__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: dict[str, object] | None = None,
-    ) -> object:
-        self.steps.append([str(func), self.names([args, kwargs])])
-        result = func(*args, **kwargs or {})
-        self._number(result)
-        return result
-
-    def names(self, values: object) -> list[str]:
-        return [self._name(each) for each in tree_leaves(values)]
-
-    def _name(self, value: object) -> str:
-        if not isinstance(value, Tensor):
-            return repr(value) if isinstance(value, int | float | str) else type(value).__name__
-        if id(value) in self.tensors:
-            return self.tensors[id(value)][0]
-        return f"constant {list(value.shape)} {_summary(value)}"
-
-    def _number(self, values: object) -> None:
-        for each in tree_leaves(values):
-            if isinstance(each, Tensor):
-                self.tensors.setdefault(id(each), (f"tensor {len(self.tensors)}", each))
-
-
-def _summary(constant: Tensor) -> str:
-    """Summarise a constant's values with their order and signs, but not the last digits, which differ by machine."""
-    if not (constant.is_floating_point() or constant.is_complex()):
-        return fingerprint(constant.tolist())
-    values = (torch.view_as_real(constant.resolve_conj()) if constant.is_complex() else constant).double().flatten()
-    weighted = values * torch.rand(len(values), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return f"{weighted.clamp(min=0).sum():.4g} {weighted.clamp(max=0).sum():.4g}"
