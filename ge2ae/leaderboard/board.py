@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
+from ge2ae.encoders.spec import has_default_name
 from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
 from ge2ae.leaderboard.stats.intervals import SeedSummary
 from ge2ae.leaderboard.stats.per_image import read_image_groups, read_per_image_stats
@@ -52,6 +53,8 @@ class _RowKey(NamedTuple):
     #: The encoder's group, or its identity where the group does not tell it from another.
     encoder: str
     is_superseded: bool
+    #: The name by which the user keeps it apart from other seeds of its group.
+    given_name: str = ""
 
 
 def read_board(folders: Iterable[Path], baseline: str | None = None, metric: str | None = None) -> Board:
@@ -84,12 +87,16 @@ def build_board(
     }
     scored = [run for run in unique.values() if run.record.metrics]
 
-    row_keys = _row_keys([run.record for run in scored], superseded)
-    names = _row_names(zip(row_keys, scored, strict=True), missing, baseline, superseded)
+    row_keys = _row_keys(scored, superseded)
+    missing_keys = [_missing_row_key(each.cell, row_keys) for each in missing]
+    given = {
+        (row, run.record.encoder.group, run.record.encoder.name) for row, run in zip(row_keys, scored, strict=True)
+    }
+    given |= {(row, each.cell.group, each.cell.encoder) for row, each in zip(missing_keys, missing, strict=True)}
+    names = _row_names(given, baseline, superseded)
     for row_key, run in zip(row_keys, scored, strict=True):
         _entry(tables.of_run(run), names[row_key], row_key).runs.append(run)
-    for each in missing:
-        row_key = _RowKey(each.cell.group, is_superseded=False)
+    for row_key, each in zip(missing_keys, missing, strict=True):
         entry = _entry(tables.of_cell(each.cell), names[row_key], row_key)
         if _seeds(each.cell) not in {_seeds(run.record) for run in entry.runs}:
             entry.missing.append(each)
@@ -171,11 +178,13 @@ def _seeds(run: Record | ResultKey) -> tuple[int | None, int | None]:
     return run.pretrain_seed, run.transfer_seed
 
 
-def _row_keys(records: Sequence[Record], superseded: Superseded) -> list[_RowKey]:
-    """Return the row of each record. Encoders that differ though group and seed are equal get a row each."""
+def _row_keys(runs: Sequence[Run], superseded: Superseded) -> list[_RowKey]:
+    """Return the row of each run. Encoders that differ though group and seed are equal get a row each."""
+    records = [run.record for run in runs]
+    given_names = _given_names(runs)
     identities = [record.encoder.identity for record in records]
     group_rows = {
-        identity: _RowKey(record.encoder.group, identity in superseded.encoders)
+        identity: _RowKey(record.encoder.group, identity in superseded.encoders, given_names[identity])
         for record, identity in zip(records, identities, strict=True)
     }
     identities_of_seed = defaultdict(set)
@@ -189,12 +198,30 @@ def _row_keys(records: Sequence[Record], superseded: Superseded) -> list[_RowKey
     return [rows[identity] for identity in identities]
 
 
+def _given_names(runs: Sequence[Run]) -> dict[str, str]:
+    """Return the name that the user has given to each identity, or `""` unless the names within its group differ."""
+    latest = {run.record.encoder.identity: run.record.encoder for run in sorted(runs, key=lambda run: run.time)}
+    names = {}
+    of_group = defaultdict(set)
+    for identity, encoder in latest.items():
+        is_chosen = encoder.method != "untrained" and not has_default_name(encoder.source, encoder.name)
+        names[identity] = encoder.name if is_chosen else ""
+        of_group[encoder.group].add(names[identity])
+    return {identity: name if len(of_group[latest[identity].group]) > 1 else "" for identity, name in names.items()}
+
+
+def _missing_row_key(cell: ResultKey, rows: Sequence[_RowKey]) -> _RowKey:
+    named = _RowKey(cell.group, False, cell.encoder)
+    return named if named in rows else _RowKey(cell.group, is_superseded=False)
+
+
 def _row_names(
-    scored: Iterable[tuple[_RowKey, Run]], missing: Sequence[MissingRun], baseline: str | None, superseded: Superseded
+    given: Iterable[tuple[_RowKey, str, str]], baseline: str | None, superseded: Superseded
 ) -> dict[_RowKey, str]:
-    """Name each row by the first name that it still has, with the start of its hash where rows share that name."""
-    given = {(row, run.record.encoder.group, run.record.encoder.name) for row, run in scored}
-    given |= {(_RowKey(each.cell.group, is_superseded=False), each.cell.group, each.cell.encoder) for each in missing}
+    """Name each row by the first name that it still has, with the start of its hash where rows share that name.
+
+    `given` has each row with the group and the name of each of its runs.
+    """
 
     def preference(candidate: tuple[_RowKey, str, str]) -> tuple[object, ...]:
         _, group, name = candidate

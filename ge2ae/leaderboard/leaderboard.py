@@ -72,10 +72,10 @@ class Leaderboard:
         tables = [table for table in self._board.tables if table.task == task and dataset in (None, table.dataset)]
         scored = [entry for table in tables for entry in table.scored]
         requested = [
-            entry for entry in scored if any(self._asked_for.get(run.record.run_key) == encoder for run in entry.runs)
+            [run for run in entry.runs if self._asked_for.get(run.record.run_key) == encoder] for entry in scored
         ]
-        entries = requested or [entry for entry in scored if entry.name == encoder]
-        folders = [entry.runs[0].folder for entry in entries]
+        named = [entry.runs for entry in scored if entry.name == encoder]
+        folders = [runs[0].folder for runs in list(filter(None, requested)) or named]
         if len(folders) != 1:
             listed = format_list(folders) or "none"
             raise ConfigError(

@@ -50,6 +50,11 @@ class Run:
         """The hash of its data's contents, if that is known."""
         return self.record.dataset.digest or self.noted_digest
 
+    @property
+    def time(self) -> float:
+        """When it was last asked for. A benchmark may ask for a finished run, as when a change is undone."""
+        return self.request.time if self.request else self.record.finished_at or 0
+
 
 @dataclass(frozen=True)
 class MissingRun:
@@ -189,7 +194,7 @@ class Superseded:
 
 def find_superseded(runs: Sequence[Run], missing: Sequence[MissingRun]) -> Superseded:
     """Find the encoders and datasets that a later run, finished or not, has taken the name of."""
-    if not missing and not any(_time(run) for run in runs):
+    if not missing and not any(run.time for run in runs):
         return Superseded()
     # A run that `ge2ae train` repeats from a benchmark's config asks for nothing new.
     requested = {run.record.run_key for run in runs if run.request}
@@ -201,7 +206,7 @@ def find_superseded(runs: Sequence[Run], missing: Sequence[MissingRun]) -> Super
     for run in runs:
         record = run.record
         encoder = record.encoder
-        time = _time(run)
+        time = run.time
         names: list[Hashable] = [(encoder.name, encoder.source)]
         origin = record.dataset.origin
         table = None
@@ -240,11 +245,6 @@ def _data_uses(time: float, origin: str | None, table: Hashable | None, version:
     if origin:
         return [NameUse(time, [origin], version, also_takes=tables)]
     return [NameUse(time, tables, version)] if tables else []
-
-
-def _time(run: Run) -> float:
-    """Return when a run was last asked for. A benchmark may ask for a finished run, as when a change is undone."""
-    return run.request.time if run.request else run.record.finished_at or 0
 
 
 def is_latest(uses: Sequence[NameUse]) -> list[bool]:
