@@ -23,7 +23,6 @@ from ge2ae.data.audit import audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.grouping.notes import invalid_split_reason
-from ge2ae.data.lost_images import check_scored_images_open
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splitting import hold_out_split
 from ge2ae.encoders.factory import open_encoder
@@ -34,10 +33,9 @@ from ge2ae.records.result import Record
 from ge2ae.runs.plan import Plan, plan_run, uses_seed
 from ge2ae.runs.pretrain import fit_defaults
 from ge2ae.tasks import find_task
-from ge2ae.utils.errors import CheckpointError, DataError
+from ge2ae.utils.errors import CheckpointError, ConfigError, DataError
 from ge2ae.utils.grid_search import next_candidate
-from ge2ae.utils.logging import log, warn
-from ge2ae.utils.plugins import warn_of_changed_plugins
+from ge2ae.utils.logging import log
 from ge2ae.utils.storage import fingerprint
 
 
@@ -55,18 +53,18 @@ class PlannedJob:
 
     Attributes:
         job: What is to run.
+        plan: Its plan, which may hold placeholders for earlier jobs' results.
         finished: How it ended, if its result is there and is of this very encoder, recipe and data.
         run: That result. A diverged trial and a job that widens a sweep finish without one.
     """
 
     job: Job
+    plan: Plan
     finished: State | None
     run: FinishedRun | None = None
 
 
-def plan_jobs(
-    suite: Suite, out: Path, overrides: Mapping[str, object], devices: int, is_dry_run: bool = False
-) -> list[PlannedJob]:
+def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int) -> list[PlannedJob]:
     """Return the suite's jobs, each after those that it waits for. `devices` is for the steps that name no count."""
     suite.check()
     planner = _Planner(suite, out, devices, overrides)
@@ -80,9 +78,6 @@ def plan_jobs(
     compare_weights(encoders)
     for task, recipe in zip(suite.tasks, task_recipes, strict=True):
         planner.add_task(task, sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe, encoders)
-    if is_dry_run:  # A real start goes on with the other datasets, and reports the runs that fail.
-        for dataset in planner.datasets.values():
-            check_scored_images_open(dataset)
     return list(planner.jobs.values())
 
 
@@ -163,7 +158,7 @@ class _Planner:
             trials=names,
             widens=True,
         )
-        return self.jobs.setdefault(key, PlannedJob(job, self._widening_state(job, trial, trials)))
+        return self.jobs.setdefault(key, PlannedJob(job, trial, self._widening_state(job, trial, trials)))
 
     def _widening_state(self, job: Job, trial: Plan, trials: list[PlannedJob]) -> State | None:
         """Return the finished state of a widening job that has nothing left to do."""
@@ -194,6 +189,7 @@ class _Planner:
         if key in self.jobs:
             return self.jobs[key]
         plan.check_can_train()
+        plan.code.check_workers_have_it()
         check_keys(plan.config)
         plan.task.load_behaviour()
         devices = step.devices or self.devices
@@ -214,7 +210,7 @@ class _Planner:
             shares=_shared_key(plan, encoder, devices) if encoder and plan.mode == "probe" else None,
             leads=(plan.config.model.get("backbone") or {}).get("output") == "tokens",
         )
-        self.jobs[key] = self._look_up(job, final) if final else PlannedJob(job, None)
+        self.jobs[key] = self._look_up(job, final) if final else PlannedJob(job, plan, None)
         return self.jobs[key]
 
     def _look_up(self, job: Job, plan: Plan) -> PlannedJob:
@@ -224,15 +220,14 @@ class _Planner:
         if record is None:
             state = self._finished_state(job, plan.run_key)
             diverged = plan.is_trial and state is not None and state.score is None
-            return PlannedJob(job, state if diverged else None)
-        warn_of_changed_plugins(record.versions, folder)
-        _warn_of_other_precision(plan, record, folder)
+            return PlannedJob(job, plan, state if diverged else None)
+        _check_precision(plan, record, folder)
         if plan.mode == "pretrain" and not (folder / ENCODER_NAME).is_file():
             raise CheckpointError(
                 f"{folder} has lost its {ENCODER_NAME}. Delete its result.json to have it written again."
             )
         state = State("finished", run_key=plan.run_key, score=record.headline)
-        return PlannedJob(job, state, FinishedRun(folder, record, plan.dataset.digest))
+        return PlannedJob(job, plan, state, FinishedRun(folder, record, plan.dataset.digest))
 
     def _finished_state(self, job: Job, run_key: str) -> State | None:
         """Return the job's stored state, if that says that it finished this very run."""
@@ -270,12 +265,17 @@ def _shared_key(plan: Plan, encoder: BenchmarkEncoder, devices: int) -> str:
     return f"frozen_{fingerprint([encoder.identity, plan.dataset.digest, devices])}"
 
 
-def _warn_of_other_precision(plan: Plan, record: Record, folder: Path) -> None:
-    """Warn of a reused run in another precision. The run key leaves that out, so that a run resumes on any hardware."""
+def _check_precision(plan: Plan, record: Record, folder: Path) -> None:
+    """Refuse to reuse a run in 16 bits for one in fp32. The run key leaves that out, so that it holds on any GPU."""
     asked = plan.config.get("precision", "auto")
     used = record.hardware.precision
+    if asked == "fp32" != used:
+        raise ConfigError(
+            f"{folder} ran in {used}, and fp32 is asked for. Give a new --out to run it in fp32, or --precision auto "
+            "to keep its score."
+        )
     if asked not in ("auto", used):
-        warn(f"Warning: {folder} ran in {used}, and is reused. To run it in {asked}, give a new --out.")
+        log(f"{folder} ran in {used}, and is reused.")
 
 
 def _merged(recipe: Config, overrides: dict[str, object]) -> Config:

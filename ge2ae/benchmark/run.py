@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from ge2ae.benchmark.dry_run import MAX_IMAGES, try_plans
 from ge2ae.benchmark.errors import RunFailure, RunsFailed
 from ge2ae.benchmark.executors import slurm
 from ge2ae.benchmark.executors.local import Devices, LocalRunner
@@ -27,6 +28,7 @@ from ge2ae.records.result import write_record
 from ge2ae.runs.folder import RunFolder
 from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.gpus import refuse_unusable_gpus
+from ge2ae.utils.locks import PROCESS_STATE
 from ge2ae.utils.logging import log, warn
 
 
@@ -41,7 +43,8 @@ def run_benchmark(
     check_can_publish(out)
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob(f"{JOBS}/*") if JobFolder(out, path.name).state()}
-    planned = plan_jobs(suite, out, launch.overrides, launch.devices, launch.dry_run)
+    with PROCESS_STATE:
+        planned = plan_jobs(suite, out, launch.overrides, launch.devices)
     check_baseline(suite.baseline, dict.fromkeys(each.job.cell.encoder for each in planned if each.job.cell))
     jobs = [each.job for each in planned if not each.finished]
     devices = None
@@ -52,7 +55,9 @@ def run_benchmark(
         choose_precision(launch.overrides.get("precision", "auto"))
         devices = Devices(_visible_gpus(), jobs, launch.at_once) if jobs else None
     if launch.dry_run:
-        _print_plan(planned, out)
+        with PROCESS_STATE:
+            is_whole = try_plans([each.plan for each in planned if not each.finished])
+        _print_plan(planned, out, is_whole)
         return Leaderboard()
 
     log(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
@@ -102,7 +107,7 @@ def _visible_gpus() -> list[str]:
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
-def _print_plan(planned: Sequence[PlannedJob], out: Path) -> None:
+def _print_plan(planned: Sequence[PlannedJob], out: Path, is_whole: bool) -> None:
     for each in planned:
         if each.finished:
             status = "done"
@@ -113,7 +118,10 @@ def _print_plan(planned: Sequence[PlannedJob], out: Path) -> None:
         devices = f" ({each.job.devices} devices)" if each.job.devices > 1 else ""
         print(f"{status:7} {each.job.title}{devices}")
     done = sum(each.finished is not None for each in planned)
-    print(f"All encoders and datasets fit. {done} done, {len(planned) - done} to run.")
+    summary = "All encoders and datasets fit."
+    if not is_whole:
+        summary = f"All encoders fit, and so do {MAX_IMAGES:,} images of each split. `ge2ae check` reads the others."
+    print(f"{summary} {done} done, {len(planned) - done} to run.")
 
 
 def _publish(out: Path, suite: Suite, print_tables: bool) -> Board | None:

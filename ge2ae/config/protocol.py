@@ -47,6 +47,8 @@ ALSO_LEFT_OUT = (
 )
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"
+#: The protocol's key that identifies the user's own code, if the recipe runs any.
+USER_CODE = "user_code"
 #: Where a resolved config lists the keys that were added for its encoder or its data. See `resolve.py`.
 ADJUSTED = "adjusted_keys"
 #: Where a pre-training config lists the keys that were fitted to the data and the encoder, since nobody gave them.

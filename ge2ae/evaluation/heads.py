@@ -4,10 +4,11 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import ge2ae.compat  # noqa: F401
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmpretrain.models import ClsHead
@@ -16,12 +17,21 @@ from torch import Tensor, nn
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.grid_search import best_candidate, extend_grid
 
+if TYPE_CHECKING:
+    from sklearn.linear_model import LogisticRegression
+
 #: Bounds the memory for logits on a set of ImageNet's size.
 ROWS_AT_ONCE = 65_536
 #: For a fit that only compares penalties, and starts from that of the next stronger one.
 TRIAL_ITERATIONS = 100
 #: The logit of a class without a training image. It is finite, so that logits can be interpolated and exported.
 NEVER_PREDICTED = -1e30
+#: The share of its training images that a few-shot probe must lose to the features' scale before it is marked.
+MIN_LOST_ACCURACY = 0.1
+LEARNT_NOTHING = (
+    "the few-shot probe learnt next to nothing at the scale of these features, which its protocol keeps. "
+    "The tasks knn and linear do not depend on the scale."
+)
 
 
 class FittedHead(nn.Module):
@@ -38,11 +48,13 @@ class FittedHead(nn.Module):
         setting: The name of the hyperparameter that is chosen on held-out training images, if there is one.
         candidates: The values that are tried for it.
         candidate_scores: Their scores, with `None` for a fit that diverged. The run's record keeps them.
+        cautions: Reasons to doubt the last fit, which the leaderboard shows beside its score.
     """
 
     setting: ClassVar[str] = ""
     candidates: Sequence[float] = ()
     candidate_scores: Sequence[float | None] = ()
+    cautions: Sequence[str] = ()
 
     @property
     def fitted(self) -> tuple[str, ...]:
@@ -254,14 +266,12 @@ class Ge2AEFewShotHead(ProbeHead):
         self.max_iterations = max_iterations
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        from sklearn.exceptions import ConvergenceWarning  # Its import takes a second, which no other task pays.
-        from sklearn.linear_model import LogisticRegression
-
         if len(labels.unique()) < 2:
             raise DataError("The training images are all of one class. Few-shot needs two.")
-        solver = LogisticRegression(C=self.inverse_penalty, max_iter=self.max_iterations)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            solver.fit(features.cpu().numpy(), labels.cpu().numpy())
+        vectors = features.cpu().numpy()
+        truth = labels.cpu().numpy()
+        solver = self._solve(vectors, truth)
+        self.cautions = [LEARNT_NOTHING] if self._fails_at_this_scale(solver, vectors, truth) else []
         self.weight = features.new_zeros(self.num_classes, features.shape[1])
         self.bias = features.new_full([self.num_classes], NEVER_PREDICTED)
         seen = solver.classes_.tolist()
@@ -269,6 +279,25 @@ class Ge2AEFewShotHead(ProbeHead):
         learned = seen[-len(solver.coef_) :]  # Of two classes, the first has no row and the logit 0.
         self.weight[learned] = features.new_tensor(solver.coef_)
         self.bias[learned] = features.new_tensor(solver.intercept_)
+
+    def _solve(self, vectors: np.ndarray, labels: np.ndarray) -> "LogisticRegression":
+        from sklearn.exceptions import ConvergenceWarning  # Its import takes a second, which no other task pays.
+        from sklearn.linear_model import LogisticRegression
+
+        solver = LogisticRegression(C=self.inverse_penalty, max_iter=self.max_iterations)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return solver.fit(vectors, labels)
+
+    def _fails_at_this_scale(self, solver: "LogisticRegression", vectors: np.ndarray, labels: np.ndarray) -> bool:
+        """Tell whether the fit gains under half as much on its own images as one to the features at unit scale."""
+        floor = np.bincount(labels).max() / len(labels)
+        gain = solver.score(vectors, labels) - floor
+        centred = vectors - vectors.mean(0, dtype=np.float64)
+        if gain >= (1 - floor) / 2 or not centred.any():
+            return False
+        rescaled = centred / centred.std()
+        possible = self._solve(rescaled, labels).score(rescaled, labels) - floor
+        return gain < possible / 2 and possible - gain >= MIN_LOST_ACCURACY
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
         return F.linear(feats[-1], self.weight, self.bias)

@@ -54,8 +54,19 @@ def mark_corrected(tables: Iterable[Table]) -> None:
             alike[table.task, table.dataset, table.protocol.recipe, *recipe_changes(table)].append(table)
     for candidates in alike.values():
         for table, other in permutations(candidates, 2):
-            if _corrects(_latest(other), _latest(table)):
+            if _corrects(_latest(other), _latest(table)) or _has_newer_code(other, table):
                 table.superseded = table.is_corrected = True
+
+
+def _has_newer_code(new: Table, old: Table) -> bool:
+    """Tell whether `new` is `old` after an edit of the user's code that its recipe runs."""
+    ours = _latest(new)
+    theirs = _latest(old)
+    if not (ours.user_code and theirs.user_code) or ours.user_code == theirs.user_code:
+        return False
+    is_same_data = new.dataset_fingerprint == old.dataset_fingerprint and _options(ours) == _options(theirs)
+    new_time, old_time = (max(run.time for entry in each.scored for run in entry.runs) for each in (new, old))
+    return is_same_data and new_time > old_time
 
 
 def _latest(table: Table) -> Record:

@@ -266,6 +266,8 @@ class Record:
     #: In seconds since 1970.
     finished_at: Amount | None = None
     class_scores: ClassScores | None = None
+    #: A fingerprint of the user's own code that the recipe ran, if any.
+    user_code: str | None = None
 
     def info(self, metric: str) -> MetricInfo:
         """Return a metric's unit and direction."""

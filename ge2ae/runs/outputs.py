@@ -13,6 +13,7 @@ from mmengine.dist import all_reduce
 from mmengine.structures import BaseDataElement
 from PIL import Image
 
+from ge2ae.config.protocol import USER_CODE
 from ge2ae.config.resolve import antialias_rule
 from ge2ae.data.drawing import MIN_SHOWN_SCORE, colour
 from ge2ae.data.grouping.notes import count_leaked_images
@@ -133,7 +134,8 @@ def make_record(
         skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
         protocol_changes=plan.changes,
         adjustments=plan.adjustments,
-        cautions=plan.cautions,
+        cautions=[*plan.cautions, *_head_cautions(runner)],
+        user_code=plan.protocol.get(USER_CODE),
         finished_at=time.time(),
     )
 
@@ -223,6 +225,11 @@ def _tuning(plan: Plan, runner: Ge2AERunner) -> Tuning | None:
         if isinstance(head, FittedHead) and head.candidate_scores:
             return Tuning(head.setting, list(head.candidates), list(head.candidate_scores), head.chosen)
     return None
+
+
+def _head_cautions(runner: Ge2AERunner) -> list[str]:
+    heads = (each for each in runner.bare_model.children() if isinstance(each, FittedHead))
+    return [caution for head in heads for caution in head.cautions]
 
 
 def _skipped_images(dataset: object) -> int:

@@ -13,7 +13,7 @@ from mmengine import Config
 from ge2ae.config import placeholders
 from ge2ae.config.changes import recipe_changes
 from ge2ae.config.files import unresolve
-from ge2ae.config.protocol import ADJUSTED, DIVISION, INPUTS, protocol_of
+from ge2ae.config.protocol import ADJUSTED, DIVISION, INPUTS, USER_CODE, protocol_of
 from ge2ae.config.resolve import (
     adjustments_for,
     ignored_label_keys,
@@ -34,6 +34,7 @@ from ge2ae.engine.inputs import OpenInputs, open_on_all_ranks
 from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
 from ge2ae.records.result import SORTED_SHARDS
+from ge2ae.runs.method_code import MethodCode
 from ge2ae.runs.seen_images import check_labels_are_unseen, may_have_seen_scored_images, training_images
 from ge2ae.tasks import BALANCED_METRIC, Task, find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError, format_list
@@ -97,6 +98,11 @@ class Plan:
         """How the recipe differs from the shipped one of its name."""
         asked = {key: value for key, value in self.protocol.items() if key not in self.adjustments}
         return recipe_changes(asked, self.task)
+
+    @cached_property
+    def code(self) -> MethodCode:
+        """The user's own code that the recipe runs."""
+        return MethodCode.of(self.config.to_dict(), self.task)
 
     @cached_property
     def audit(self) -> Audit:
@@ -194,6 +200,8 @@ class Plan:
         ]
         if self.dataset.division:
             shared.append(self.dataset.division)
+        if USER_CODE in self.protocol:
+            shared.append(self.protocol[USER_CODE])
 
         def file_of(loader: Config) -> Path:
             name = fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
@@ -232,6 +240,8 @@ class Plan:
         """
         inputs = earlier.inputs if earlier else OpenInputs()
         task = find_task(config.task)
+        if MethodCode.of(config.to_dict(), task).fingerprint != stored.protocol.get(USER_CODE):
+            raise ConfigError("The recipe's code has been edited since this job was planned. Run the benchmark again.")
         dataset = inputs.read(task.labels, config.data_root, config.data_options)
         if dataset.digest != stored.data_digest or dataset.division != stored.protocol.get(DIVISION):
             raise DataError(f"{dataset.root} has changed since this job was planned. Run the benchmark again.")
@@ -277,6 +287,8 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     config = unresolve(copy.deepcopy(recipe.to_dict()))
     assign_task_options([config])
     protocol = protocol_of(config)
+    if code := MethodCode.of(config, task).fingerprint:
+        protocol[USER_CODE] = code
     inputs = {key: config.pop(key, None) for key in INPUTS}
 
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)

@@ -19,7 +19,7 @@ from mmengine import Config
 
 from ge2ae.config import placeholders
 from ge2ae.config.files import parse_resolved
-from ge2ae.config.protocol import ADJUSTED, DEFAULTED
+from ge2ae.config.protocol import ADJUSTED, DEFAULTED, USER_CODE
 from ge2ae.config.resolve import NO_ADJUSTMENT
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset, read_without_groups
@@ -29,7 +29,7 @@ from ge2ae.engine.checkpoint import newest_valid_checkpoint
 from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.records.result import CONFIG_NAME
 from ge2ae.runs.checkpoints import read_details, read_meta
-from ge2ae.runs.folder import RunFolder
+from ge2ae.runs.folder import SETTINGS_NAME, RunFolder
 from ge2ae.runs.plan import START_DIGEST, Plan, plan_run
 from ge2ae.runs.pretrain import defaulted_keys
 from ge2ae.utils.errors import UserError, format_list
@@ -150,7 +150,8 @@ def _read_checkpoint(checkpoint: Path, run_key: str) -> _StoredRun | None:
 
 def _restore(plan: Plan, stored: _StoredRun) -> Plan | None:
     """Return the request of `plan` with the decisions of `stored`, if that gives the stored run key."""
-    for candidate in _candidates(plan, stored):
+    candidates = (each for candidate in _candidates(plan, stored) for each in _with_and_without_code(candidate, stored))
+    for candidate in candidates:
         settings = {key: value for key, value in candidate.settings.items() if key != START_DIGEST}
         # The file in `load_from` may be gone by now, and the first release took no digest of it.
         digest = candidate.settings.get(START_DIGEST, stored.start_digest)
@@ -176,6 +177,23 @@ def _candidates(plan: Plan, stored: _StoredRun) -> Iterator[Plan]:
             yield _with_decisions(_replan(plan, dataset, defaults, size), values, stored.adjustments())
     except UserError:  # The stored decisions do not fit this request, so it is another run's.
         return
+
+
+def _with_and_without_code(plan: Plan, stored: _StoredRun) -> Iterator[Plan]:
+    """Yield the plan, and then as a release would have it whose run keys did not cover the user's code.
+
+    Only the files' times can tell whether the code is still that of such a run.
+    """
+    yield plan
+    began = (stored.path / SETTINGS_NAME if stored.path.is_dir() else stored.path).stat().st_mtime
+    is_edited = any(each.path.exists() and each.path.stat().st_mtime > began for each in plan.code.modules.values())
+    if is_edited or stored.config.get("custom_imports") != plan.config.get("custom_imports"):
+        return
+    protocol = {key: value for key, value in plan.protocol.items() if key != USER_CODE}
+    settings = {key: value for key, value in plan.settings.items() if key != USER_CODE}
+    if plan.encoder and plan.encoder.architecture.user_function:
+        settings["encoder"] = replace(plan.encoder, architecture=plan.encoder.architecture.without_code()).content_hash
+    yield replace(plan, protocol=protocol, settings=settings)
 
 
 def _encoder_options(config: Mapping[str, Any]) -> dict[str, str]:

@@ -39,7 +39,6 @@ from ge2ae.tasks.behaviours.base import Behaviour
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.launcher import Launcher
 from ge2ae.utils.logging import log, warn, warn_on_error
-from ge2ae.utils.plugins import warn_of_changed_plugins
 
 
 @share_failures()
@@ -66,6 +65,7 @@ def train(
         features: Where probes share the features of their frozen encoder.
     """
     plan.check_can_train()
+    plan.code.check_is_loaded()
     check_keys(plan.config)
     folder = RunFolder(path)
     behaviour = plan.task.load_behaviour()
@@ -77,7 +77,6 @@ def train(
         finished = run_on_rank_zero(lambda: stack.enter_context(opened))
         if finished and (finished.metrics or not validate or not plan.task.metrics):
             log(f"{path} is finished already.")
-            warn_of_changed_plugins(finished.versions, path)
             return finished
 
         checkpoint = checkpoint or run_on_rank_zero(lambda: newest_valid_checkpoint(path))
@@ -217,6 +216,8 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
 
     trained = behaviour.trained_encoder(model, plan)
     record = make_record(plan, runner, scores, path, trained)
+    for caution in record.cautions[len(plan.cautions) :]:  # The plan's were shown at the start.
+        warn(f"Caution: {caution}")
     per_image = outcomes.from_all_ranks(runner)
     record = replace(record, images_per_second=throughput.images_per_second)
     if per_image:

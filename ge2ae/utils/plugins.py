@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -80,17 +80,9 @@ def plugin_releases() -> dict[str, str]:
     return {plugin.distribution: plugin.release for plugin in plugins() if plugin.module}
 
 
-def warn_of_changed_plugins(recorded: Mapping[str, str], run: Path) -> None:
-    """Warn that a run is reused though a plug-in has changed since.
-
-    A run key covers the config and no code, so only the user can tell whether the edit matters.
-    """
-    for name, release in plugin_releases().items():
-        if recorded.get(name, release) != release:
-            warn(
-                f"Warning: {run} is reused, though it ran with {name} {recorded[name]} and you have {release}. "
-                "If the change affects scores, use a new folder."
-            )
+def plugins_of_task(task: object) -> list[Plugin]:
+    """Return the plug-ins that declare this task, which are none for a built-in one."""
+    return [plugin for plugin in plugins() if any(each is task for each in _declared(plugin.module, "TASK", "TASKS"))]
 
 
 def broken_plugins() -> str:

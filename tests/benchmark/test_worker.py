@@ -8,6 +8,7 @@ import pytest
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.splits import few_shot_indices
 from ge2ae.utils.cores import usable_cores
+from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, python, record
 
 pytestmark = pytest.mark.slow
@@ -77,8 +78,12 @@ def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_pa
     assert "all of one class" in states["few-shot"]["cause"]
 
 
-def test_a_run_that_is_reused_in_spite_of_its_precision_is_named(shapes, encoder_file, tmp_path, capsys):
-    command = ["benchmark", "--encoder", encoder_file, f"--task=knn:{shapes['classes']}", "--out", tmp_path]
-    for precision, is_named in (("bf16", False), ("auto", False), ("fp32", True)):
-        assert ge2ae(*command, "--precision", precision) == 0
-        assert ("ran in bf16, and is reused. To run it in fp32" in capsys.readouterr().err) == is_named
+def test_a_run_in_bf16_does_not_pass_for_one_in_fp32(shapes, encoder_file, tmp_path, capsys):
+    command = ["benchmark", "--encoder", encoder_file, f"--task=knn:{shapes['classes']}", "--out"]
+    assert ge2ae(*command, tmp_path / "out", "--precision", "bf16") == 0
+    assert ge2ae(*command, tmp_path / "out", "--precision", "fp32") == 2
+    Advice("and fp32 is asked for").in_text(capsys.readouterr().err)
+    assert ge2ae(*command, tmp_path / "out", "--precision", "auto") == 0
+    assert "1 runs, of which 1 are finished" in capsys.readouterr().err
+    assert ge2ae(*command, tmp_path / "new", "--precision", "fp32") == 0
+    assert [record(run)["hardware"]["precision"] for run in sorted(tmp_path.glob("*/runs/*"))] == ["fp32", "bf16"]

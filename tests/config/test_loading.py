@@ -4,6 +4,7 @@ import pytest
 
 from ge2ae.benchmark.recipes import load_recipes
 from ge2ae.benchmark.suite import Suite, TransferStep
+from tests.helpers.advice import Advice
 
 KINDS = ("knn", "finetune", "mask-rcnn", "upernet")
 
@@ -31,4 +32,7 @@ def test_an_override_reaches_every_task_that_reads_it(key, value, readers, capsy
     suite = Suite(tasks=[TransferStep(kind=kind, data="any") for kind in KINDS], preset="paper")
     recipes = load_recipes(suite, {key: value})[1]
     assert tuple(recipe.task for recipe in recipes if value_at(recipe, key) == value) == readers
-    assert (f"is set for {', '.join(readers)}, and not for" in capsys.readouterr().err) == (readers != KINDS)
+    said = capsys.readouterr().err
+    assert (f"is set for {', '.join(readers)}, and not for" in said) == (readers != KINDS)
+    if readers != KINDS:
+        Advice(" is set for ").in_text(said)

@@ -53,12 +53,11 @@ def runs(project, printed):
     return {record(folder)["encoder"]["name"]: folder for folder in project.glob("out/runs/depth_*")}
 
 
-def with_plugin(project, *arguments, warns=False):
+def with_plugin(project, *arguments):
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join([str(project / "site"), str(ROOT)])}
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=project, env=variables)
     assert done.returncode == 0, done.stderr
-    assert ("Warning" in done.stderr) == warns, done.stderr
-    assert ("is reused, though" in done.stderr) == warns, done.stderr
+    assert "Warning" not in done.stderr, done.stderr
     return done.stdout
 
 
@@ -106,11 +105,12 @@ def test_its_predictions_give_the_recorded_score(project, runs):
     assert rmse == pytest.approx(record(runs["mae"])["metrics"]["rmse"], abs=1e-4)
 
 
-def test_a_run_is_reused_with_a_warning_once_the_plugin_is_edited(project, runs):
+def test_no_run_is_reused_once_the_plugin_is_edited(project, runs):
     components = project / "site/ge2ae_depth/components.py"
     original = components.read_text()
     components.write_text(original + "DELTA1_FACTOR = 2\n")
     try:
-        with_plugin(project, "-m", "ge2ae", "benchmark", "suite.toml", "--out", "out", "--dry-run", warns=True)
+        listed = with_plugin(project, "-m", "ge2ae", "benchmark", "suite.toml", "--out", "out", "--dry-run")
     finally:
         components.write_text(original)
+    assert [line.split()[0] for line in listed.splitlines() if "depth on scenes" in line] == ["to", "to"]
