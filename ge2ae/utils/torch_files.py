@@ -18,6 +18,7 @@ from safetensors.torch import save
 from torch.serialization import MAP_LOCATION
 
 from ge2ae.utils.errors import CheckpointError
+from ge2ae.utils.inert_pickles import is_torchscript, load_inertly
 
 
 class _Inert:
@@ -63,11 +64,32 @@ def load_checkpoint(filename: str | Path, map_location: MAP_LOCATION = "cpu", mm
         refused = re.search(r"GLOBAL (\S+)", str(error))
         problem = f"holds {refused[1]}, which could run code when loaded" if refused else "is damaged or no checkpoint"
         raise CheckpointError(f"{path} {problem}. Use a checkpoint of tensors and plain values.") from error
+    return _defused(checkpoint)
+
+
+def load_foreign_checkpoint(path: Path) -> Any:
+    """Read another program's checkpoint without running anything from it, whatever objects it also holds."""
+    try:
+        if not is_torchscript(path):
+            try:
+                return load_checkpoint(path)
+            except CheckpointError as error:
+                # Any other cause may be a tar file, which PyTorch would unpack.
+                if not isinstance(error.__cause__, pickle.UnpicklingError):
+                    raise
+        return _defused(load_inertly(path))
+    except CheckpointError:
+        raise
+    except Exception as error:  # A damaged pickle raises errors of any kind.
+        raise CheckpointError(f"{path} is damaged or no checkpoint. Copy it again.") from error
+
+
+def _defused(checkpoint: Any) -> Any:
     if isinstance(checkpoint, dict):
-        checkpoint.get("message_hub", {}).get("log_scalars", {}).clear()
+        ((checkpoint.get("message_hub") or {}).get("log_scalars") or {}).clear()
         # `Runner.resume` would execute `config` as Python, and leaves `cfg` alone.
-        meta = checkpoint.get("meta", {})
-        if "config" in meta:
+        meta = checkpoint.get("meta")
+        if isinstance(meta, dict) and "config" in meta:
             meta.setdefault("cfg", meta.pop("config"))
     return checkpoint
 
