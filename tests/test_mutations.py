@@ -130,14 +130,13 @@ def test_matlab_labels(name, tmp_path):
     try_damage(tmp_path / name, load)
 
 
-def test_the_encoder_file(tmp_path, capsys):
+def test_the_encoder_file(tmp_path):
     path = Path(shutil.copy(STORED / "encoder.safetensors", tmp_path))
     tensors, description = load_file(STORED / path.name), json.loads(describe(open_encoder(STORED / path.name)))
 
     def load():
         stored = open_encoder(path)
-        is_whole = all(torch.equal(tensor, tensors[name]) for name, tensor in stored.all_tensors().items())
-        assert "have changed since it was written" in capsys.readouterr().err or is_whole
+        assert all(torch.equal(tensor, tensors[name]) for name, tensor in stored.all_tensors().items())
         assert stored.build()(torch.zeros(1, 3, 16, 16)).shape == (1, 8)
         assert open_encoder(f"random:{path}").parameter_count == stored.parameter_count
         autoencoder(stored, "it")

@@ -18,7 +18,6 @@ from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, che
 from ge2ae.models.architecture import ModuleArchitecture, Normalization, stated_fields
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
 from ge2ae.utils.errors import CheckpointError, UserError
-from ge2ae.utils.logging import warn
 from ge2ae.utils.storage import check_format_version, write_bytes
 from ge2ae.utils.torch_files import as_safetensors
 
@@ -73,8 +72,9 @@ def read_encoder(path: Path, function: str | None = None) -> StoredEncoder:
         raise CheckpointError(f"{path} is damaged or is no encoder file ({error}). Copy it again.") from error
     encoder = from_description(metadata[METADATA_KEY], tensors, path, function)
     if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(tensors):
-        warn(
-            f"Warning: the tensors in {path} have changed since it was written. Unless you edited them, copy it again."
+        raise CheckpointError(
+            f"The tensors in {path} have changed since it was written, so copy it again. "
+            f"If you edited them, save it without the entry {CHECKSUM_KEY} of its metadata."
         )
     return encoder
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ge2ae.encoders.importers import timm_models
 from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.spec import EncoderSpec
 from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
@@ -13,14 +14,18 @@ def apply_options(encoder: StoredEncoder, spec: EncoderSpec) -> StoredEncoder:
     """Return the encoder with the options of `spec` applied, and refuse those that do not fit it."""
     if not spec.given:
         return encoder
+    options = spec.options
+    repooled = timm_models.with_pooling(encoder, options.pooling) if options.pooling else None
+    offered = ("pooling",) if repooled else encoder.architecture.options
     for name in ViTArchitecture.options:
-        if name in spec.given and name not in encoder.architecture.options:
+        if name in spec.given and name not in offered:
             raise ConfigError(
                 f"The encoder option {name} is for plain ViTs, and {spec.source} is none. "
                 f"Name the encoder that it is for, as in NAME.{name}=VALUE."
             )
-    options = spec.options
-    if options.pooling == "trained":
+    if repooled:
+        encoder = repooled
+    elif options.pooling == "trained":
         encoder = as_trained(encoder, spec.source)
     elif options.pooling:
         encoder = _with_pooling(encoder, options.pooling)

@@ -274,6 +274,8 @@ class TimmArchitecture(BaseArchitecture):
     map_widths: tuple[int, ...]
     #: Its positions or windows were made for `image_size`, and not for the size that goes with its name.
     is_resized: bool = field(default=False, metadata=OPTIONAL)
+    #: The arguments in which it differs from the model of that name, such as its activation or pooling, as JSON.
+    settings: str = field(default="{}", metadata=OPTIONAL)
     input_size: int | None = field(default=None, compare=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
@@ -282,7 +284,8 @@ class TimmArchitecture(BaseArchitecture):
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments that `timm.create_model` needs beside the name."""
-        return RESIZING[self.resizing] | ({"img_size": self.image_size} if self.is_resized else {})
+        size = {"img_size": self.image_size} if self.is_resized else {}
+        return json.loads(self.settings) | RESIZING[self.resizing] | size
 
     @property
     def display_name(self) -> str:

@@ -1,16 +1,22 @@
 """The base of the encoders that wrap another library's model, and the wrapper of timm's models."""
 
+import inspect
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
 import timm
-from timm.models import group_parameters
+from timm.models import build_model_with_cfg, group_parameters
 from torch import Tensor
 
 from ge2ae.models.architecture import Architecture, Normalization, TimmArchitecture
 from ge2ae.models.encoder import Encoder
 from ge2ae.utils.errors import CheckpointError, ConfigError
+
+#: The arguments that timm takes for itself and not for the model. Some would make it load a file.
+LOADING_ARGUMENTS = {
+    name for function in (timm.create_model, build_model_with_cfg) for name in inspect.signature(function).parameters
+}
 
 
 class WrappedEncoder(Encoder):
@@ -62,6 +68,8 @@ class TimmEncoder(WrappedEncoder):
         if not timm.is_model(architecture.name):
             raise CheckpointError(f"timm {timm.__version__} has no model {architecture.name!r}. Upgrade timm.")
         options = {"num_classes": 0, **architecture.arguments}
+        if foreign := sorted(options.keys() & LOADING_ARGUMENTS):
+            raise CheckpointError(f"{foreign[0]} is no setting of the architecture of timm's {architecture.name}.")
         if drop_path and architecture.has_drop_path:
             options["drop_path_rate"] = drop_path
         self.model = timm.create_model(architecture.name, **options)

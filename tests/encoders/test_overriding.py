@@ -146,9 +146,9 @@ def test_a_file_with_the_trained_norm_in_its_classifier_opens_as_it_is_and_can_g
     path = tmp_path / "a.safetensors"
     write_encoder(stored, path)
     assert open_encoder(path).content_hash == stored.content_hash
-    assert "pooling=trained" in capsys.readouterr().err
+    options = Advice("is not the one that it was fine-tuned with").in_text(capsys.readouterr().err)
     expected = norm(vit.forward_blocks(images)[:, 1:].mean(1))
-    torch.testing.assert_close(load_encoder(path, pooling="trained")(images), expected)
+    torch.testing.assert_close(load_encoder(path, **options)(images), expected)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import torchvision
 import transformers
 from safetensors.torch import save_file
 from timm.layers import SwiGLUPacked
-from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.optim.swa_utils import AveragedModel
@@ -22,30 +21,13 @@ from ge2ae.encoders.file import write_encoder
 from ge2ae.models.architecture import Normalization
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
+from tests.helpers.checkpoints import IMAGES, under, vit
 from tests.helpers.support import scrambled
 
-IMAGES = torch.randn(2, 3, 32, 32)
 LARGE_IMAGES = torch.randn(2, 3, 64, 64)
 NO_CLASS_TOKEN = {"class_token": False, "global_pool": "avg", "fc_norm": False}
 SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU, "mlp_ratio": 5.375}
-
-
-def vit(width=128, heads=4, depth=2, **options):
-    model = VisionTransformer(32, 8, embed_dim=width, depth=depth, num_heads=heads, num_classes=0, **options)
-    return scrambled(model).eval()
-
-
-def under(prefix, model):
-    return dict(model.state_dict(prefix=prefix))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(checkpoint, name="checkpoint.pth"):
-        torch.save(checkpoint, tmp_path / name)
-        return tmp_path / name
-
-    return save
 
 
 def dinov2_teacher(model, chunked=False):
@@ -82,8 +64,9 @@ def test_every_guess_is_printed_and_has_an_option(saved, capsys):
     guesses = open_encoder(path).guesses
     assert list(guesses) == ["heads", "pooling", "mean", "std", "eps", "antialias"]
     assert open_encoder(path).resampling(True).guesses["antialias"] == "true"
-    assert "eps=1e-06, antialias=false" in capsys.readouterr().err
-    given = load_encoder(path, **{**guesses, "heads": 2, "eps": 0.01})
+    printed = Advice("does not say, so these are guessed").in_text(capsys.readouterr().err)
+    assert printed == guesses
+    given = load_encoder(path, **{**printed, "heads": 2, "eps": 0.01})
     torch.testing.assert_close(given(IMAGES), theirs(IMAGES))
     assert capsys.readouterr().err == ""
 
@@ -142,7 +125,7 @@ def test_ijepa_has_no_class_token(saved):
     assert backbone.load_report()["left_out"] == ["encoder.*", "predictor.*"]
 
 
-@pytest.mark.parametrize("options", [NO_CLASS_TOKEN, SWIGLU])
+@pytest.mark.parametrize("options", [NO_CLASS_TOKEN, SWIGLU, NO_CLASS_TOKEN | SWIGLU])
 def test_such_a_vit_is_stored_exported_and_trained_like_any_other(options, saved, tmp_path):
     theirs = vit(**options)
     stored = open_encoder(saved(dinov2_teacher(theirs)))
@@ -152,6 +135,9 @@ def test_such_a_vit_is_stored_exported_and_trained_like_any_other(options, saved
     export(stored, "timm", tmp_path / "timm")
     exported = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True).eval()
     torch.testing.assert_close(exported(IMAGES), theirs(IMAGES))
+    read_back = load_encoder(f"timm:local-dir:{tmp_path / 'timm'}")
+    assert read_back.architecture.family == "vit"
+    torch.testing.assert_close(read_back(IMAGES), theirs(IMAGES))
     with pytest.raises(UserError, match="--format timm"):
         export(stored, "hf", tmp_path / "hf")
 
@@ -192,17 +178,6 @@ def test_an_encoder_that_holds_its_own_average_is_two(saved):
         open_encoder(path)
     torch.testing.assert_close(load_encoder(path, prefix="")(IMAGES), model(IMAGES))
     torch.testing.assert_close(load_encoder(path, prefix="ema")(IMAGES), average(IMAGES))
-
-
-def test_a_published_layout_keeps_its_usual_network_and_lists_the_others(saved, capsys):
-    model = vit()
-    average = vit()
-    path = saved({"model": model.state_dict(), "model_ema": average.state_dict()})
-    assert torch.equal(open_encoder(path).tensors["cls_token"], model.cls_token)
-    assert "several encoders: key=model prefix=; key=model_ema prefix=" in capsys.readouterr().err
-    assert open_encoder(path).left_out == ("model_ema.*",)
-    with pytest.raises(UserError, match=r"no entry 'ema'\. Its entries are: model, model_ema"):
-        load_encoder(path, key="ema")
 
 
 @pytest.mark.parametrize(
@@ -295,10 +270,7 @@ def test_the_arguments_of_timms_training_are_read(saved):
     assert stored.normalization == Normalization((0.1, 0.2, 0.3), (0.25, 0.25, 0.25))
     assert stored.architecture.image_size == (64, 64)
     assert list(stored.guesses) == ["timm"]
-    for mean in ("imagenet", [124, 116, 104]):
-        assert "mean" in open_encoder(saved(checkpoint | {"args": Namespace(mean=mean)})).guesses
-    with pytest.raises(UserError, match="no embedding like timm's own"):
-        open_encoder(saved(checkpoint | {"args": Namespace(gp="max")}))
+    assert "mean" in open_encoder(saved(checkpoint | {"args": Namespace(mean="imagenet")})).guesses
 
 
 @torch.no_grad()

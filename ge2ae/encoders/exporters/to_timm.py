@@ -8,6 +8,7 @@ import torch
 
 from ge2ae.data.options import CROP, PAD, SQUASH
 from ge2ae.encoders.exporters import DEFAULT_CROP_RATIO
+from ge2ae.encoders.importers.timm_models import is_noted_as_quick_gelu
 from ge2ae.encoders.keys import Tensors, pop_prefix, rename_keys
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture, native_grid
@@ -38,8 +39,8 @@ def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resi
 def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
     """Return timm's name for the one linear layer that reads the embedding."""
     with torch.device("meta"):
-        bare = timm.create_model(architecture.name, num_classes=0)
-        whole = timm.create_model(architecture.name, num_classes=classes)
+        bare = timm.create_model(architecture.name, num_classes=0, **architecture.arguments)
+        whole = timm.create_model(architecture.name, num_classes=classes, **architecture.arguments)
     added = {name: tuple(t.shape) for name, t in whole.state_dict().items() if name not in bare.state_dict()}
     layer = next(iter(added), "").rpartition(".")[0]
     if added != {f"{layer}.weight": (classes, architecture.width), f"{layer}.bias": (classes,)}:
@@ -65,7 +66,9 @@ def _write(
             extra = f", norm_layer=functools.partial(torch.nn.LayerNorm, eps={eps})"
     else:
         name = architecture.name
-        arguments = architecture.arguments
+        # Or else we would read it back with the activation that timm notes for the name.
+        activation = {"act_layer": "gelu"} if is_noted_as_quick_gelu(name) else {}
+        arguments = activation | architecture.arguments
         tensors = pop_prefix(tensors, "model.")
     name, _, tag = name.partition(".")
     inputs = {

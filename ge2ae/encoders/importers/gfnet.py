@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import classifier, guessing
+from ge2ae.encoders.importers.searching import GFNET, differ, search
 from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.spec import NO_OPTIONS, EncoderOptions
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder
@@ -27,6 +28,8 @@ def read_checkpoint(
     tensors = {name.removeprefix("module."): tensor.float() for name, tensor in held.items()}
     if not any(name.startswith("blocks.") and name.endswith(".filter.complex_weight") for name in tensors):
         return None
+    if not options.key and differ(search(checkpoint, GFNET)):
+        return None  # The search lists them.
     if any(re.fullmatch(r"blocks\.\d+\.filter\.complex_weight", name) for name in tensors):  # A plain one is stage 0.
         tensors = {re.sub(r"^(blocks|patch_embed)\.", r"\1.0.", name): tensor for name, tensor in tensors.items()}
     parts = {CLASSIFIER: classifier(pop_prefix(tensors, "head."), None)} if "head.weight" in tensors else {}

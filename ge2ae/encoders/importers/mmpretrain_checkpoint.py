@@ -1,6 +1,7 @@
 """mmpretrain's `VisionTransformer` and `MAEViT` checkpoints. Their stored config is parsed, never run."""
 
 import ast
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +47,12 @@ def read_checkpoint(
     checkpoint: dict[str, Any], path: Path, options: EncoderOptions = NO_OPTIONS
 ) -> StoredEncoder | None:
     """Import an mmpretrain ViT, or return `None` for a checkpoint in another format."""
-    state = dict(checkpoint.get(options.key or "state_dict", checkpoint))
-    meta = checkpoint.get("meta", {})
+    held = checkpoint.get(options.key or "state_dict", checkpoint) or {}
+    state = {str(name).removeprefix("module."): tensor for name, tensor in held.items()}
+    meta = checkpoint.get("meta") or {}
     if not any(str(name).startswith("backbone.layers.") and ".attn.qkv." in name for name in state):
         return None
-    config = _literals(meta.get("cfg", ""), path)
+    config = stored_config(meta, path)
     backbone, neck, head = (config.get("model", {}).get(part) or {} for part in ("backbone", "neck", "head"))
     kind = backbone.get("type", "VisionTransformer").rpartition(".")[2]
     norm = backbone.get("norm_cfg", {})
@@ -76,8 +78,8 @@ def read_checkpoint(
         raise CheckpointError(f"{path} has a norm both before and after pooling, which ge2ae would only approximate.")
 
     heads = _heads(backbone.get("arch"))
-    normalization = _normalization(config, path)
-    reads_mean = after_pooling or is_mae or kind == "MAEViT"
+    normalization = stated_normalization(config, path)
+    reads_mean = after_pooling or is_mae or kind == "MAEViT" or backbone.get("out_type") == "featmap"
     reads_class_token = bool(backbone) and backbone.get("out_type", "cls_token") == "cls_token"
     stated = {"heads": heads, "pooling": reads_mean or reads_class_token, "mean": normalization, "std": normalization}
     architecture = measure_vit(
@@ -105,12 +107,14 @@ def _heads(arch: str | dict[str, int] | None) -> int | None:
     return HEADS.get(arch.lower()) if isinstance(arch, str) else (arch or {}).get("num_heads")
 
 
-def _normalization(config: dict[str, Any], path: Path) -> Normalization | None:
-    settings = config.get("model", {}).get("data_preprocessor") or config.get("data_preprocessor") or {}
+def stated_normalization(config: dict[str, Any], path: Path) -> Normalization | None:
+    """Return the normalisation in a config of OpenMMLab's, and refuse one for BGR images."""
+    in_model = (config.get("model") or {}).get("data_preprocessor")
+    settings = in_model or config.get("data_preprocessor") or config.get("img_norm_cfg") or {}
     if not settings.get("mean"):
         return None
     # mmpretrain's CIFAR sets and our crops yield RGB, where files load as BGR.
-    dataset = config.get("train_dataloader", {}).get("dataset", {}).get("type", "")
+    dataset = str(config.get("train_dataloader") or config.get("dataset_type"))
     loads_rgb = "CIFAR" in dataset or settings.get("type") == "Ge2AECropPreprocessor"
     if bool(settings.get("to_rgb") or settings.get("bgr_to_rgb")) == loads_rgb:
         raise CheckpointError(f"{path} was trained on BGR images, and ge2ae gives every encoder RGB.")
@@ -119,8 +123,11 @@ def _normalization(config: dict[str, Any], path: Path) -> Normalization | None:
     return Normalization(mean, std)
 
 
-def _literals(text: str, path: Path) -> dict[str, Any]:
+def stored_config(meta: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """Parse a dumped config, which assigns literals and `dict(...)` calls. Anything else reads as `None`."""
+    text = meta.get("cfg")
+    if not isinstance(text, str):
+        return {}
 
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.Call):

@@ -10,13 +10,14 @@ from typing import Any
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
-from ge2ae.encoders.importers.searching import VIT, entries, search, timm_name
+from ge2ae.encoders.importers.preferred import has_average
+from ge2ae.encoders.importers.searching import VIT, differ, entries, search, timm_name
+from ge2ae.encoders.importers.stated import Stated
 from ge2ae.encoders.keys import Tensors, rename_keys, summarize_keys
 from ge2ae.encoders.spec import NO_OPTIONS, EncoderOptions
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import Normalization
+from ge2ae.models.architecture import Normalization, ViTArchitecture
 from ge2ae.utils.errors import CheckpointError
-from ge2ae.utils.logging import warn
 
 #: The self-distillation heads and the masks of DINO, DINOv2 and iBOT, which are no part of the encoder.
 DISTILLATION_ONLY = ("head.mlp.", "head.last_layer", "head.last_norm", "head.patch_mlp.", "masked_embed", "mask_token")
@@ -36,21 +37,18 @@ def read_checkpoint(
     checkpoint: dict[str, Any], path: Path, options: EncoderOptions = NO_OPTIONS
 ) -> StoredEncoder | None:
     """Import a ViT as its authors publish it, or return `None` for a checkpoint in another format."""
-    # Of DINO's and iBOT's two networks, the teacher is the one that their results use.
     holder = options.key or next((key for key in ("teacher", "model", "state_dict") if key in checkpoint), None)
     tensors = _vit_tensors(checkpoint[holder] if holder else checkpoint)
     if "meta" in checkpoint or tensors is None or path.suffix == ".safetensors" or timm_name(checkpoint):
         return None
-    encoder = read_vit(tensors, path, options, checkpoint, is_under_model=holder == "model")
+    if not options.key and differ(search(checkpoint, VIT)):
+        return None  # The search lists them.
+    try:
+        encoder = read_vit(tensors, path, options, checkpoint, is_under_model=holder == "model")
+    except CheckpointError:
+        return None  # The search tries timm's variants, and else gives this error with advice.
     others = {key.partition(".")[0] for key, held in entries(checkpoint) if held} - {"", holder}
-    encoder = replace(encoder, left_out=(*encoder.left_out, *(f"{key}.*" for key in sorted(others))))
-    if not holder or options.key:
-        return encoder
-    candidates = search(checkpoint, VIT)
-    if len(candidates) < 2:
-        return encoder
-    warn(f"{path} holds several encoders: {'; '.join(each.as_options() for each in candidates)}.")
-    return guessing(encoder, *UNSTATED, key=holder)
+    return replace(encoder, left_out=(*encoder.left_out, *(f"{key}.*" for key in sorted(others))))
 
 
 def read_vit(
@@ -67,42 +65,59 @@ def read_vit(
         tensors: The ViT's weights, without a prefix.
         path: The checkpoint's file.
         options: The user's encoder options.
-        checkpoint: The whole checkpoint, which may hold the arguments of its training.
-        is_under_model: Whether the tensors lie where MAE's code puts them.
+        checkpoint: The whole checkpoint, which may hold the settings of its training.
+        is_under_model: Whether the tensors lie where the code of MAE and DeiT puts them.
         usual_heads: The number of heads that its method uses, if that is not the usual one for its width.
     """
-    heads = options.heads or usual_heads
-    layout = {"swiglu": any(".mlp.w12." in name for name in tensors), "class_token": _has_class_token(tensors)}
+    stated = Stated(checkpoint, path, options)
+    channels = stated.normalization()
+    normalization = Normalization(**channels)
+    stated_heads = stated.heads(len(tensors.get("blocks.0.norm1.weight", ())))
+    heads = options.heads or stated_heads or usual_heads
+    class_token = _has_class_token(tensors)
+    layout = {
+        "swiglu": any(".mlp.w12." in name for name in tensors),
+        "class_token": class_token,
+        "norm_eps": stated.eps() or ViTArchitecture.norm_eps,
+    }
     has_registers = "register_tokens" in tensors
     tensors = rename_keys(_unchunked(tensors), DINOV2_NAMES)
 
     # The tensors have the first word, so that the same weights are read alike under any key.
     fine_tuned = any(name.startswith("fc_norm.") for name in tensors)
+    stated_pooling = stated.pooling() if class_token and not fine_tuned else None
+    unstated = [
+        name for name in UNSTATED if not {**channels, "heads": stated_heads, "pooling": stated_pooling}.get(name)
+    ]
     is_dinov2 = has_registers or "blocks.0.ls1.gamma" in tensors
     has_head = "head.weight" in tensors
-    is_mae = fine_tuned or "decoder_pos_embed" in tensors or (is_under_model and (has_head or not is_dinov2))
-    if is_mae:
-        pooling = "cls" if has_head and not fine_tuned and layout["class_token"] else "mean"
+    is_averaged = has_average(checkpoint)
+    is_deit = has_head and (is_under_model or (is_averaged and "model" in checkpoint))
+    # MAE's code keeps no average.
+    is_pretrained_mae = (is_under_model and not (is_dinov2 or is_averaged)) or "decoder_pos_embed" in tensors
+    if fine_tuned or is_deit or is_pretrained_mae:
+        pooling = stated_pooling or ("cls" if has_head and not fine_tuned and class_token else "mean")
         architecture = measure_vit(tensors, path, heads, pooling=pooling, norm_after_pooling=fine_tuned, **layout)
         # The published checkpoints that keep their decoder carry no arguments, and predict raw pixels.
-        decoder = {"heads": MAE_DECODER_HEADS, "norm_pix": getattr(checkpoint.get("args"), "norm_pix_loss", False)}
-        encoder = assemble_vit(tensors, architecture, Normalization(), path, "imported:mae", decoder=decoder)
-        return guessing(encoder, *UNSTATED)
+        decoder = {"heads": MAE_DECODER_HEADS, "norm_pix": True in stated.values("norm_pix_loss")}
+        encoder = assemble_vit(tensors, architecture, normalization, path, "imported:mae", decoder=decoder)
+        return guessing(encoder, *unstated)
 
-    if has_head and not (options.mean and options.std):
+    if has_head and not all(name in channels or getattr(options, name) for name in ("mean", "std")):
         raise CheckpointError(
-            f"{path} is a classifier that does not say how its images were normalised. "
-            "With --encoder-option, give mean and std, or timm=NAME."
+            f"{path} is a classifier that does not say how its images were normalised. With --encoder-option, give "
+            "timm=NAME, or its mean and std. ImageNet's are mean=0.485,0.456,0.406 and std=0.229,0.224,0.225."
         )
     left_out = summarize_keys((name for name in tensors if name.startswith(DISTILLATION_ONLY)), tensors)
     tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(DISTILLATION_ONLY)}
-    pooling = "cls" if layout["class_token"] else "mean"
-    method = "imported:dino" if layout["class_token"] else "imported:ijepa"
+    is_masked = bool(stated.values("norm_pix_loss")) and not has_head  # An MAE whose decoder lies elsewhere.
+    pooling = stated_pooling or ("cls" if class_token and not is_masked else "mean")
+    method = "imported:dino" if class_token else "imported:ijepa"
     architecture = measure_vit(
         tensors, path, heads, pooling=pooling, antialias_positions="reg_token" in tensors, **layout
     )
-    encoder = assemble_vit(tensors, architecture, Normalization(), path, method)
-    return guessing(replace(encoder, left_out=left_out), *UNSTATED)
+    encoder = assemble_vit(tensors, architecture, normalization, path, method)
+    return guessing(replace(encoder, left_out=left_out), *unstated)
 
 
 def _has_class_token(tensors: Tensors) -> bool:

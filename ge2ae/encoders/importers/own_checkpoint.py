@@ -15,7 +15,7 @@ def read_checkpoint(
     checkpoint: dict[str, Any], path: Path, options: EncoderOptions = NO_OPTIONS
 ) -> StoredEncoder | None:
     """Take the encoder out of a run's checkpoint, or return `None` for a checkpoint in another format."""
-    details = checkpoint.get("meta", {}).get("ge2ae", {})
+    details = (checkpoint.get("meta") or {}).get("ge2ae", {})
     if "encoder_description" not in details:
         return None
     tensors = move_prefixes(checkpoint[options.key or "state_dict"], details["encoder_prefixes"])

@@ -19,8 +19,12 @@ from ge2ae.utils.errors import CheckpointError, format_list
 WRAPPER = re.compile(r"(?<![^.])_\w+_mod(ule)?\.")
 #: How many dictionaries deep an encoder may lie.
 MAX_DEPTH = 4
-#: Given the names in an entry, the prefixes under which an encoder lies.
-Recogniser = Callable[[Collection[str]], list[str]]
+#: The entries in which a training stores its settings. Tensors there are what it started from.
+SETTINGS = ("args", "hyper_parameters", "hparams", "datamodule_hyper_parameters", "cfg", "config")
+#: What training attaches to an encoder's output. Any other tensor under its prefix must be its own.
+ATTACHED = re.compile(r"(\w+_)?(heads?|fc|classifier|projector|projection|predictor|prototypes|criterion|loss)\.")
+#: Given the tensors in an entry, the prefixes under which an encoder lies.
+Recogniser = Callable[[Tensors], list[str]]
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,9 @@ def entries(held: Mapping[Any, Any], key: str = "", depth: int = 0) -> Iterator[
     named = {name: value for name, value in held.items() if isinstance(name, str)}
     yield key, without_wrappers({name: value for name, value in named.items() if isinstance(value, Tensor)})
     for name, value in named.items():
-        if isinstance(value, Mapping) and depth < MAX_DEPTH:
-            yield from entries(value, joined(key, name), depth + 1)
+        if isinstance(value, Mapping) and depth < MAX_DEPTH and name not in SETTINGS:
+            # Lightning names a callback's entry with its arguments, which the option `key` could not spell.
+            yield from entries(value, joined(key, re.sub(r"[^\w.-]+", "_", name)), depth + 1)
 
 
 def having(*patterns: str) -> Recogniser:
@@ -97,6 +102,7 @@ def having_most_of(wanted: Collection[str]) -> Recogniser:
 
 
 VIT = having(r"(patch_embed\.|pos_embed$)", r"blocks\.(\d+\.){1,2}attn\.qkv\.")
+GFNET = having(r"patch_embed\.", r"blocks\.(\d+\.){1,2}filter\.complex_weight$")
 
 
 def search(checkpoint: Mapping[str, Any], *recognisers: Recogniser) -> list[Found]:
@@ -122,16 +128,22 @@ def choose(found: Sequence[Found], path: Path, options: EncoderOptions) -> Found
         wanted = WRAPPER.sub("", f"{options.prefix.strip('.')}.").lstrip(".")
         exact = [each for each in left if each.prefix == wanted]
         left = exact or [each for each in left if wanted and f".{wanted}" in f".{each.prefix}"]
+        left = [each for each in left if not each.key] or left  # No `key` could name the top of the file.
     if not left:
         place = {"key": options.key, "prefix": options.prefix}
         asked = " ".join(f"{name}={value}" for name, value in place.items() if value is not None)
         raise CheckpointError(f"{path} has no encoder at {asked}. It has one at: {_listed(found)}.")
-    if not all(_are_equal(each.tensors, left[0].tensors) for each in left[1:]):
+    if differ(left):
         raise CheckpointError(
             f"{path} holds several encoders, which would score differently: {_listed(left)}. "
             f"Choose one, as with --encoder-option {_suggest_option(left)}."
         )
     return left[0]
+
+
+def differ(found: Sequence[Found]) -> bool:
+    """Tell whether some of the encoders have other tensors than the first."""
+    return not all(_are_equal(each.tensors, found[0].tensors) for each in found[1:])
 
 
 def _listed(found: Sequence[Found]) -> str:
@@ -142,8 +154,14 @@ def _suggest_option(found: Sequence[Found]) -> str:
     """Suggest an option that chooses one encoder, if possible the one that MoCo v3, I-JEPA or DINO evaluate."""
     usual = [each for each in found if re.search("base_encoder|target_encoder|teacher", each.as_options())]
     example = (usual or found)[0]
-    by_key = example.key and sum(each.key == example.key for each in found) == 1
-    option = f"key={example.key}" if by_key else f"prefix={example.prefix.rstrip('.')}"
+    by_key = f"key={example.key}"
+    by_prefix = f"prefix={example.prefix.rstrip('.')}"
+    if sum(each.key == example.key for each in found) == 1 and example.key:
+        option = by_key
+    elif sum(each.prefix == example.prefix for each in found) == 1 or not example.key:
+        option = by_prefix
+    else:
+        option = f"{by_key} --encoder-option {by_prefix}"
     return f"{option}, which such methods usually evaluate" if usual else option
 
 
