@@ -121,7 +121,10 @@ def read_splits(
         if eval_name and not unknown:
             return Split("train", []), Split(eval_name, read(found[eval_name]))
         if len(found) > 1:
-            raise DataError(f"The splits are {format_list(found)}. Name one with --data-option train_split=NAME.")
+            raise DataError(
+                f"The splits are {format_list(found)}. Name the one to train on with --data-option train_split=NAME, "
+                "and any to score with eval_split=NAME."
+            )
         train_name = unknown[0]
     train = Split(train_name, read(found[train_name]))
     if eval_name is None:

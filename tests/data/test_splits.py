@@ -37,7 +37,7 @@ def test_dev_and_eval_are_splits_to_score(others, scored):
 
 def test_splits_are_chosen_as_the_refusals_say(tmp_path):
     write_set(tmp_path / "a", "{n}.png", {"all.csv": ("file,label,split", "{n}.png,{dx},{site}")})
-    Advice("Name one with --data-option train_split=NAME").refusing(classes_read, tmp_path / "a")
+    Advice("Name the one to train on with").refusing(classes_read, tmp_path / "a")
     chosen = {"train_split": "berlin", "eval_split": "graz"}
     assert scored_numbers(tmp_path / "a", chosen) == [2, 3, 6, 7, 10, 11]
     save_distinct(write_set(tmp_path / "b", "{split}/{dx}/{n}.png", {}), "testing/nv/20.png")

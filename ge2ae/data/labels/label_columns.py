@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
+from pathlib import Path
 
 from ge2ae.data.grouping.rules import may_name_items, normalize_header
 from ge2ae.data.labels.multi_label import multi_label_error
@@ -15,7 +16,7 @@ from ge2ae.utils.errors import DataError, format_list, format_setting
 
 #: Headers that call a column the labels, beside the usual ones.
 LABEL_HEADER = re.compile(
-    r"(.*(labels?|class(es)?|classification|category|diagnosis|species|breed|grade|groundtruth)"
+    r"(.*(labels?|class(es)?|classification|category|diagnos(is|tic)|species|breed|grade|groundtruth)"
     r"|target|dx|finding|disease|pathology|emotion|outcome|gt|truth|y)(id|name|idx|index|code|num|number|int|str)?"
 )
 #: Of several usual headers, these mean the label, and the others may be finer or coarser classes.
@@ -28,7 +29,7 @@ NO_LABEL_WORDS = re.compile(
     r"|source|url|link|licen[cs]e|copyright|credit|author|photographer|owner|user|annotator|labell?er|reviewer|version"
     r"|caption|text|prompt|description|comments?|notes?|remarks?|quality|checked|verified|age|sex|gender|site|hospital"
     r"|clinic|cent(er|re)|location|batch|frame|slice|view|k?folds?|split|index|unnamed|path|file|filename|folder|dir"
-    r"|mask|weight|pred(s|icted|ictions?)?|prob(a|s|ability)?|score|conf|confidence|logits?|loss|correct|cluster"
+    r"|mask|weight|pred(s|icted|ictions?)?|prob(a|s|ability)?|conf|confidence|logits?|loss|correct|cluster"
     r"|feat(ures?)?|emb(edding)?|pixel|dim"
 )
 NEVER_LABEL = re.compile(r"(patient|participant|subject|video|clip|group|lesion)\w*|\w*(width|height|folds?)")
@@ -103,7 +104,7 @@ def label_columns(table: ImageTable, options: DataOptions) -> list[LabelColumn]:
     headed = [each for each in likely if _has_label_header(table, each) and (each not in flags or len(flags) < 3)]
     found = [LabelColumn(table, [column], Evidence.HEADER) for column in headed]
     found += [one_hot] if one_hot else []
-    if not likely and is_named_for_labels(table):  # Then even `gender` or `landmark_id` may be the label.
+    if not likely and is_named_for_labels(table.path):  # Then even `gender` or `landmark_id` may be the label.
         likely = _class_like_columns(table, options)
     return _distinct(found or [LabelColumn(table, [column], Evidence.CELLS) for column in likely])
 
@@ -126,9 +127,9 @@ def only_column(candidates: list[LabelColumn], options: DataOptions) -> LabelCol
     return candidates[0]
 
 
-def is_named_for_labels(table: ImageTable) -> bool:
-    """Tell whether a table's name says that it labels the images, as `ground_truth.csv` and `train.csv` do."""
-    name = table.path.stem.lower()
+def is_named_for_labels(path: Path) -> bool:
+    """Tell whether a file's name says that it labels the images, as `ground_truth.csv` and `train.csv` do."""
+    name = path.stem.lower()
     return bool(LABELS_NAME.search(name)) or name in SPLIT_NAMES
 
 

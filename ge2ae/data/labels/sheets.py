@@ -1,4 +1,4 @@
-"""Cuts a CSV, TSV, JSON Lines or Parquet file into lines of cells, whatever they mean."""
+"""Cuts a table in CSV, JSON, Parquet or plain text into lines of cells, whatever they mean."""
 
 import csv
 import json
@@ -64,8 +64,17 @@ def read_sheets(path: Path) -> list[Sheet]:
         return [Sheet(partial(_parquet_lines, path, _parquet_columns(path)))]
     if path.suffix.lower() == ".jsonl":
         return [Sheet(partial(iter, _json_lines(path)))]
+    if path.suffix.lower() == ".json":
+        return [Sheet(partial(iter, _json_records(path)))]
     text = read_text(path)
-    return [Sheet(partial(_csv_lines, text, delimiter, path), delimiter) for delimiter in DELIMITERS]
+    sheets = [Sheet(partial(_csv_lines, text, delimiter, path), delimiter) for delimiter in DELIMITERS]
+    return [*sheets, Sheet(partial(_listed_lines, text))] if path.suffix.lower() == ".txt" else sheets
+
+
+def _listed_lines(text: str) -> Iterator[Line]:
+    """Cut each line at its last space, as Caffe's lists of a path and a class have it."""
+    lines = enumerate(LINE_WITH_END.findall(text), 1)
+    return (Line(number, line.strip().rsplit(None, 1)) for number, line in lines if line.strip())
 
 
 def _csv_lines(text: str, delimiter: str, path: Path) -> Iterator[Line]:
@@ -82,7 +91,7 @@ def _csv_lines(text: str, delimiter: str, path: Path) -> Iterator[Line]:
 
 
 def _json_lines(path: Path) -> list[Line]:
-    """Return JSON Lines as a table whose header is all of the keys."""
+    """Return JSON Lines as a table, whose header is all of the keys."""
     rows: dict[int, dict[str, object]] = {}
     for number, line in enumerate(read_lines(path), 1):
         if not line or line.startswith(CODE_FENCE):
@@ -92,6 +101,23 @@ def _json_lines(path: Path) -> list[Line]:
         except (ValueError, AttributeError, RecursionError) as error:
             problem = f"Line {number} of {path} is not a JSON object ({error})."
             raise DataError(f"{problem} Write one on each line.") from error
+    return _lines_of_objects(rows)
+
+
+def _json_records(path: Path) -> list[Line]:
+    """Return a list of objects, or one object with a label for each image, as a table. Other JSON gives no lines."""
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON ({error}). Mend it.") from error
+    if isinstance(content, list) and all(isinstance(row, dict) for row in content):
+        return _lines_of_objects(dict(enumerate(content, 1)))
+    if isinstance(content, dict) and not any(isinstance(value, dict | list) for value in content.values()):
+        return [Line(number, [key, _as_cell(value)]) for number, (key, value) in enumerate(content.items(), 1)]
+    return []
+
+
+def _lines_of_objects(rows: dict[int, dict[str, object]]) -> list[Line]:
     header = list(dict.fromkeys(key for row in rows.values() for key in row))
     body = (Line(number, [_as_cell(row.get(key)) for key in header]) for number, row in rows.items())
     return [Line(0, header), *body]

@@ -9,7 +9,7 @@ from ge2ae.data.dataset import Dataset
 from ge2ae.data.grouping.rules import may_name_items, names_an_item, normalize_header
 from ge2ae.data.labels.image_index import ImageIndex
 from ge2ae.data.labels.label_columns import DATE, Evidence, LabelColumn, is_named_for_labels, is_one_to_one
-from ge2ae.data.labels.label_table import LabelTable, own_split
+from ge2ae.data.labels.label_table import LabelTable, may_be_output, own_split
 from ge2ae.data.labels.tabular import ImageTable
 from ge2ae.data.options import FOLDERS, DataOptions, format_value
 from ge2ae.data.splits import SPLIT_NAMES, is_held_out
@@ -21,6 +21,8 @@ PART = re.compile(
     rf"(.*[\W_])?(part|batch|chunk|shard|fold|folder|archive|images?|imgs?|set|{SOURCE_WORDS})([\W_]*\d+|[\W_]+[a-z])",
     re.IGNORECASE,
 )
+#: The name of a folder that is an id: a long number, with or without a prefix, or a hash. `n01440764` is a synset.
+ID = re.compile(r"(?!n\d{8}$)[A-Za-z]{0,6}[-_]?\d{3,}|(?=.*\d)[0-9a-f-]{8,}")
 SOURCE_HEADER = re.compile(rf"({SOURCE_WORDS}|case|study|subject)(id|name|code)?")
 
 
@@ -47,6 +49,8 @@ def folders_give_way(folders: Dataset, candidates: list[LabelColumn], index: Ima
         return True
     if candidates[0].evidence is Evidence.CELLS:  # Folders of people may be the classes, beside a column `glasses`.
         return False
+    if candidates[0].evidence is Evidence.USUAL_HEADER and _are_ids(folders.classes):
+        return True
     sources = (
         column
         for column, header in enumerate(table.header)
@@ -57,8 +61,22 @@ def folders_give_way(folders: Dataset, candidates: list[LabelColumn], index: Ima
     )
 
 
+def _are_ids(names: tuple[str, ...]) -> bool:
+    """Tell ids from the numbers of classes, which start at 0 or 1."""
+    return all(map(ID.fullmatch, names)) and not any(name.lstrip("0") in ("", "1") for name in names)
+
+
+def _predicts_folders(column: LabelColumn, folders: Dataset) -> bool:
+    """Tell whether a table such as `results.csv` holds what a model made of the folders' classes."""
+    labels = set(column.labels()) - {""}
+    is_of_classes = labels <= set(folders.classes) or all(map(str.isdecimal, labels))
+    return may_be_output(column.table.path) and (is_of_classes or column.evidence is Evidence.CELLS)
+
+
 def folders_are_meant(folders: Dataset, candidates: list[LabelColumn], index: ImageIndex) -> bool:
     """Tell whether a table with unusual headers leaves the classes to the folders."""
+    if _predicts_folders(candidates[0], folders):
+        return True
     table = candidates[0].table
     split = own_split(table.path, index.root, index.options)
     folder_of = folder_of_images(folders)
@@ -74,7 +92,7 @@ def folders_are_meant(folders: Dataset, candidates: list[LabelColumn], index: Im
     if all(agreements):
         return True
     # The same folders in each split are the layout of the manual, which only a plain claim to the labels puts in doubt.
-    claims_labels = candidates[0].evidence > Evidence.CELLS or is_named_for_labels(table)
+    claims_labels = candidates[0].evidence > Evidence.CELLS or is_named_for_labels(table.path)
     return has_both_splits(folders) and (any(agreements) or not claims_labels)
 
 

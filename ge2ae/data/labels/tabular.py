@@ -246,9 +246,9 @@ def _with_image_column(table: ImageTable, index: ImageIndex) -> ImageTable | Non
     named = columns_named(table.header, COLUMNS["path"])
     if table.has_usual_header and (named or [0])[0] in with_suffix:
         return replace(table, image_column=(named or [0])[0])
-    ids = [column for column in others[:3] if len({line.cell(column) for line in probed}) == len(probed)]
+    ids = [column for column in others if len({line.cell(column) for line in probed}) == len(probed)]
     # Any column of numbers may seem to name numbered images, and `id` or an index may only count the rows.
-    ids = [column for column in ids if not (named and probed[0].cell(column).isdecimal())]
+    ids = [column for column in ids if not probed[0].cell(column).isdecimal() or (column < 3 and not named)]
     ids.sort(key=lambda column: normalize_header(table.header[column]) in ("", "index", "unnamed0"))
     plain = [column for column in named if normalize_header(table.header[column]) != "id"]
     for column in dict.fromkeys([*plain, *with_suffix, *named, *ids]):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Sample, Split
 from ge2ae.data.grouping.rules import names_an_item
+from ge2ae.data.labels.label_columns import is_named_for_labels
 from ge2ae.data.labels.label_values import is_placeholder
 from ge2ae.data.labels.table_or_folders import are_parts
 from ge2ae.data.listing import ImageLister, candidate_roots, list_label_files, subfolders
@@ -22,6 +23,7 @@ from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
 
 #: Folders of other layouts.
 NON_CLASS_NAMES = ("annotations", "images", "masks")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 TABLE_ADVICE = "add labels.csv with the columns path and label"
 
 
@@ -37,6 +39,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     train, evaluation = read_splits(splits, options, lambda folder: _samples(folder, lister))
     if not train.samples and not evaluation.samples:
         return None
+    _refuse_workbooks(root, options)
     _refuse_parts(root, _labels(train), options)
     notes = list(lister.notes())
     if train.name != "all" and evaluation.name not in splits and len(subfolders(root)) > 1:
@@ -186,6 +189,17 @@ def _refuse_parts(root: Path, classes: set[str], options: DataOptions) -> None:
             f"{root} has the folders {format_list(sorted(classes))}, whose names are hardly those of classes.{unread} "
             f"Save the labels as a CSV file with the columns path and label. If the folders are the classes, add "
             f"--data-option labels_from={FOLDERS}."
+        )
+
+
+def _refuse_workbooks(root: Path, options: DataOptions) -> None:
+    """Refuse folders as classes beside a workbook that is named for labels, since it cannot be compared with them."""
+    workbooks = [path for path in sorted(root.iterdir()) if path.suffix.lower() in WORKBOOK_SUFFIXES]
+    unread = [path for path in workbooks if is_named_for_labels(path) and not path.with_suffix(".csv").exists()]
+    if unread and not options.labels_from:
+        raise DataError(
+            f"{unread[0]} may have the labels, and workbooks are not read. Save it as {unread[0].stem}.csv, or take "
+            f"the folders for the classes with --data-option labels_from={FOLDERS}."
         )
 
 

@@ -4,27 +4,46 @@ Other layouts often come with such tables, so this one is tried after them.
 """
 
 import re
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.labels.image_index import ImageIndex
-from ge2ae.data.labels.label_columns import LabelColumn
+from ge2ae.data.labels.label_columns import LabelColumn, is_named_for_labels
 from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
-from ge2ae.data.labels.table_or_folders import conflict_error, folders_are_meant, folders_give_way, has_both_splits
+from ge2ae.data.labels.table_or_folders import (
+    conflict_error,
+    folder_of_images,
+    folders_are_meant,
+    folders_give_way,
+    has_both_splits,
+)
 from ge2ae.data.labels.tabular import ImageTable, read_any_table, read_usual_table
 from ge2ae.data.layouts import class_folders
 from ge2ae.data.layouts.csv_labels import may_give_labels, read_tables
 from ge2ae.data.listing import TABLE_SUFFIXES, is_ignored, list_tables, subfolders
 from ge2ae.data.options import DataOptions, format_value
-from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, normalize_split_name, unlabelled_split
+from ge2ae.data.splits import (
+    EVAL_NAMES,
+    SPLIT_NAMES,
+    index_classes,
+    normalize_split_name,
+    read_splits,
+    unlabelled_split,
+)
 from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
 
-SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".parquet")
+#: Files of these kinds are seldom tables, so they count only at the top, and if they are named for labels.
+OTHER_SUFFIXES = (".json", ".txt")
+SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".parquet", *OTHER_SUFFIXES)
+#: A larger JSON file holds objects or masks.
+MAX_OTHER_BYTES = 2**27
 #: A folder that may hold the tables, beside the top and the splits' own.
 TABLE_FOLDER = re.compile(r"label|annot|truth|csv|meta|table|split|^(gt|data)$", re.IGNORECASE)
-#: A table with these columns has a row for each object.
-BOX_COLUMNS = {"xmin", "xmax", "ymin", "ymax"}
+#: A table with such columns has a row for each object.
+BOX_COLUMNS = ({"xmin", "ymin", "xmax", "ymax"}, {"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"bbox"})
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -32,7 +51,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     index = ImageIndex(root, options)
     tables = _image_tables(index)
     candidates = leading_columns(tables, root, options)
-    dataset = _read_if_meant(tables, candidates, index) if candidates else None
+    dataset = _read_if_meant(tables, candidates, index) if candidates else _split_by_table(tables, index)
     dataset = dataset or class_folders.read(root, options)
     if dataset is None:
         _refuse_unread_tables(tables, index)
@@ -44,13 +63,16 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
     index = ImageIndex(root, options)
     with suppress(UserError):
         tables = _image_tables(index)
-        candidates = leading_columns(tables, root, options) if _give_scored_split(tables, index) else []
-        if candidates:
+        if not _give_scored_split(tables, index):
+            return None
+        if candidates := leading_columns(tables, root, options):
             labelled = label_tables(tables, candidates, index, checks_labels=False)
-            dataset = read_tables(labelled, index, None, checks_labels=False)
-            if has_both_splits(dataset):
-                train = unlabelled_split(dataset.train.name, (each["img_path"] for each in dataset.train.samples))
-                return Dataset(root, (), train, label_files=dataset.label_files)
+            dataset: Dataset | None = read_tables(labelled, index, None, checks_labels=False)
+        else:
+            dataset = _split_by_table(tables, index)
+        if dataset and has_both_splits(dataset):
+            train = unlabelled_split(dataset.train.name, (each["img_path"] for each in dataset.train.samples))
+            return Dataset(root, (), train, label_files=dataset.label_files)
     return None
 
 
@@ -69,13 +91,13 @@ def _image_tables(index: ImageIndex) -> list[ImageTable]:
             continue  # A log, or a broken shard.
         if table and (options.labels_from or not _is_of_other_images_or_objects(table, index)):
             tables[path.with_suffix("")] = table
-    return [table for table in tables.values() if options.labels_from or not may_be_output(table.path)]
+    inputs = [table for table in tables.values() if options.labels_from or not may_be_output(table.path)]
+    return inputs if len(inputs) == len(tables) or leading_columns(inputs, root, options) else list(tables.values())
 
 
 def _is_of_other_images_or_objects(table: ImageTable, index: ImageIndex) -> bool:
-    return {name.lower() for name in table.header} >= BOX_COLUMNS or not any(
-        table.images_of(line, index) for line in table.lines
-    )
+    words = set(re.findall(r"[a-z]+", " ".join(table.header).lower().replace("_m", "m")))
+    return any(words >= box for box in BOX_COLUMNS) or not any(table.images_of(line, index) for line in table.lines)
 
 
 def _table_files(root: Path, options: DataOptions) -> list[Path]:
@@ -84,10 +106,38 @@ def _table_files(root: Path, options: DataOptions) -> list[Path]:
         return is_split or bool(TABLE_FOLDER.search(name))
 
     folders = [root, *(folder for folder in subfolders(root) if may_hold_tables(folder.name))]
-    paths = [path for folder in folders for path in folder.iterdir()]
+    paths = [path for folder in folders for path in folder.iterdir() if _may_be_table(path, root)]
     paths += (root / name for name in options.labels_from or () if (root / name).is_file())
     tables = {path for path in paths if path.suffix.lower() in SUFFIXES and not is_ignored(path.name)}
     return sorted(tables, key=lambda path: (path.with_suffix(""), SUFFIXES.index(path.suffix.lower())))
+
+
+def _may_be_table(path: Path, root: Path) -> bool:
+    if path.suffix.lower() in OTHER_SUFFIXES:
+        return path.parent == root and is_named_for_labels(path) and path.stat().st_size < MAX_OTHER_BYTES
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def _split_by_table(tables: list[ImageTable], index: ImageIndex) -> Dataset | None:
+    """Read class folders without splits, where a table gives each of their images a split and no label."""
+    root, options = index.root, index.options
+    table = next((each for each in tables if each.split_column is not None), None)
+    if table is None or table.split_column is None or not _give_scored_split([table], index):
+        return None
+    folders = class_folders.read_if_plausible(root, replace(options, split_column=None))
+    if folders is None or has_both_splits(folders):
+        return None
+    folder_of = folder_of_images(folders)
+    splits = defaultdict(list)
+    for line in table.lines:
+        paths = [path for path in table.images_of(line, index) if path in folder_of]
+        if not paths or (len(paths) > 1 and not table.names_folders):
+            return None
+        splits[line.cell(table.split_column).lower()] += (
+            {"img_path": each, "gt_label": folder_of[each]} for each in paths
+        )
+    train, evaluation = read_splits(splits, options, lambda samples: [dict(sample) for sample in samples])
+    return Dataset(root, index_classes(train, evaluation, root), train, evaluation, label_files=(table.path,))
 
 
 def _read_if_meant(tables: list[ImageTable], candidates: list[LabelColumn], index: ImageIndex) -> Dataset | None:

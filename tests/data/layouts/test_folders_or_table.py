@@ -1,5 +1,6 @@
 """The classes come from the table or the folders that are meant, and the choice is the user's where either may be."""
 
+import json
 import shlex
 import shutil
 
@@ -29,6 +30,17 @@ TABLE_IS_MEANT = {
     "patients": ("patient_{patient}/{n}.png", {"data.csv": ("path,label", "patient_{patient}/{n}.png,{dx}")}),
     "a row for each patient": ("{patient}/s{n}.png", {"clinical.csv": ("PatientID,diagnosis", "{patient},{dx}")}),
     "a row for each case": ("train/00{patient}/t1/{n}.png", {"train.csv": ("case,status", "{patient},{dx}")}),
+    "numbered patients": ("{patient}/{n}.png", {"data.csv": ("path,label", "{patient}/{n}.png,{dx}")}),
+    "results of a laboratory": ("images/{n}.png", {"biopsy_results.csv": ("file,diagnosis", "{n}.png,{dx}")}),
+    "an id among many columns": ("part_{part}/P_{n}.png", {"m.csv": ("age,sex,dx,img_id", "3,{sex},{dx},P_{n}")}),
+    "a table of boxes beside it": (
+        "images_00{part}/{n}.png",
+        {
+            "Data_Entry.csv": ("Image Index,Finding Labels,Patient ID", "{n}.png,{dx},{patient}"),
+            "BBox_List.csv": ("Image Index,Finding Label,Bbox [x,y,w,h]", "{n}.png,{dx},1,2,3,4", range(4)),
+        },
+    ),
+    "a list": ("part {part}/{n}.png", {"labels.txt": ("", "part {part}/{n}.png {dx}")}),
     "APTOS": ("train_images/a{n}.png", {"train.csv": ("id_code,diagnosis", "a{n},{dx}")}),
     "an index beside the names": ("{n}.png", {"list.csv": (",id,photo,label", "{n},{mel},{n}.png,{dx}")}),
     "no header and no suffix": ("images/a{n}.png", {"list.csv": ("", "a{n},{dx}")}),
@@ -55,6 +67,7 @@ TABLES_GIVE_SPLITS = {
         "images/{n}.png",
         {"train.csv": ("file,label", "{n}.png,{dx}", TRAIN), "test.csv": ("photo,truth", "{n}.png,{dx}", TEST)},
     ),
+    "splits alone": ("{dx}/{n}.png", {"splits.csv": ("file,split", "{dx}/{n}.png,{split}")}),
     "a split column": ("{dx}/{n}.png", {"birds.csv": ("filepaths,species,data set", "{dx}/{n}.png,{dx},{split}")}),
 }
 FOLDERS_ARE_MEANT = {
@@ -96,6 +109,8 @@ def test_class_folders_keep_their_fingerprint_beside_other_tables(image, tmp_pat
     [
         ("{site}/{n}.png", "data.csv", "path,label", "{site}/{n}.png,{dx}"),
         ("{site}/{n}.png", "data.csv", "Bild,Befund", "{n}.png,{dx}"),
+        ("{site}/{n}.png", "lab_results.csv", "file,diagnosis", "{n}.png,{dx}"),
+        ("{site}/{n}.png", "labels.txt", "", "{site}/{n}.png {dx}"),
         ("{site}/{n}.png", "my labels.csv", "file,quality", "{n}.png,{dx}"),
         ("{site}/{n}.png", "data.csv", "file,Klinik,dx", "{n}.png,{site},{dx}"),
         ("{site}/{n}.png", "data.csv", "file,Befund,Seite", "{n}.png,{dx},{sex}"),
@@ -160,7 +175,7 @@ def test_class_folders_train_where_a_table_labels_only_the_test_images(tmp_path)
 
 def test_parts_beside_labels_that_are_not_read_are_no_classes(tmp_path):
     assert classes_read(write_set(tmp_path, "part_{part}/{n}.png", {})) == classes_by("part_{part}")
-    write(tmp_path / "diagnoses.xlsx", "PK")
+    write(tmp_path / "HAM.xlsx", "PK")
     options = Advice("whose names are hardly those of classes").refusing(classes_read, tmp_path)
     assert classes_read(tmp_path, options) == classes_by("part_{part}")
     write_set(tmp_path, "part_{part}/{n}.png", {"diagnoses.csv": ("path,label", "{n}.png,{dx}")})
@@ -171,3 +186,30 @@ def test_predictions_are_labels_only_if_an_option_says_so(tmp_path):
     write_set(tmp_path, "{n}.png", {"predictions.csv": ("path,label", "{n}.png,{dx}")})
     options = Advice("is named for predictions").refusing(classes_read, tmp_path)
     assert classes_read(tmp_path, options) == classes_by("{dx}")
+
+
+def test_a_models_results_leave_the_classes_to_the_folders(tmp_path):
+    write_set(tmp_path, "{dx}/{n}.png", {"results.csv": ("path,label", "{dx}/{n}.png,{part}")})
+    assert classes_read(tmp_path) == classes_by("{dx}")
+
+
+@pytest.mark.parametrize("as_records", [False, True])
+def test_labels_in_json(as_records, tmp_path):
+    labels = {f"{n}.png": name for n, name in classes_by("{dx}").items()}
+    content = [{"image": image, "label": name} for image, name in labels.items()] if as_records else labels
+    write(write_set(tmp_path, "part_{part}/{n}.png", {}) / "labels.json", json.dumps(content))
+    assert classes_read(tmp_path) == classes_by("{dx}")
+
+
+def test_the_names_of_the_classes_are_no_table(tmp_path):
+    write(write_set(tmp_path, "{dx}/{n}.png", {}) / "labels.txt", "0 mel\n1 nv\n")
+    write(tmp_path / "label_map.json", json.dumps({"0": "mel", "1": "nv"}))
+    assert classes_read(tmp_path) == classes_by("{dx}")
+
+
+def test_a_workbook_of_labels_must_be_saved_as_csv_or_passed_over(tmp_path):
+    write(write_set(tmp_path, "{site}/{n}.png", {}) / "labels.xlsx", "PK")
+    options = Advice("workbooks are not read").refusing(classes_read, tmp_path)
+    assert classes_read(tmp_path, options) == classes_by("{site}")
+    write_set(tmp_path, "{site}/{n}.png", {"labels.csv": ("file,hospital,dx", "{n}.png,{site},{dx}")})
+    assert classes_read(tmp_path) == classes_by("{dx}")
