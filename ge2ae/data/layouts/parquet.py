@@ -2,17 +2,22 @@
 
 import json
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.dataset import ShardFormat
-from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label
+from ge2ae.data.shards.index import PARTITION, IndexEntry, ShardIndex, as_cell, as_label, could_be_labels, damaged_shard
 from ge2ae.data.shards.reader import PIECE_BYTES, image_pieces, open_parquet
+from ge2ae.data.splits import SPLIT_NAMES
 from ge2ae.data.types import FILE_NAME_COLUMN
-from ge2ae.utils.errors import DataError, format_list
+from ge2ae.utils.errors import DataError, format_list, format_setting
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def scan(path: Path, options: DataOptions) -> ShardIndex:
@@ -23,8 +28,7 @@ def scan(path: Path, options: DataOptions) -> ShardIndex:
         with open_parquet(path) as file:
             return _index(file, path, options)
     except (OSError, ValueError, pa.ArrowException) as error:
-        cure = "Download it again. After git clone, run git lfs pull."
-        raise DataError(f"{path} is no whole Parquet file ({error}). {cure}") from error
+        raise damaged_shard(path, "Parquet file", error) from error
 
 
 def _index(file: Any, path: Path, options: DataOptions) -> ShardIndex:
@@ -32,36 +36,55 @@ def _index(file: Any, path: Path, options: DataOptions) -> ShardIndex:
     image_column = _image_column(schema, path, options)
     if not image_column:
         return ShardIndex([])
+    rows = file.metadata.num_rows
+    partitions = {name: value for name, value in _partitions(path).items() if name not in schema.names}
+    headers = [name for name in (*schema.names, *partitions) if name != image_column]
     class_names = _class_names(schema)
-    candidates = _label_columns(schema, options, list(class_names))
-    label_column = candidates[0] if len(candidates) == 1 else None
+    label_column = _label_column(headers, class_names, options)
+    labels: list[object] = [partitions.get(label_column or "")] * rows
+    if label_column in schema.names:
+        labels = file.read([label_column], use_threads=False).column(0).to_pylist()
+    of_partitions = {name: [value] * rows for name, value in partitions.items() if name != label_column}
     index = ShardIndex(
-        entries=_entries(file, path, image_column, label_column),
+        entries=_entries(file, path, image_column, labels),
         column=image_column,
-        classes=class_names.get(label_column or "", []),
+        classes=class_names.pop(label_column or "", []),
+        class_names=class_names,
+        label_column=label_column,
         label_source=f"the column {label_column!r}",
-        unused=[repr(name) for name in schema.names if name not in (image_column, label_column)],
-        columns=_other_columns(file, image_column, label_column),
+        unused=[repr(name) for name in headers if name != label_column],
+        columns=_other_columns(file, image_column, label_column) | of_partitions,
     )
     if not label_column:
-        problem = "several columns of labels" if candidates else f"no column {options.label_column or 'label'!r}"
-        cure = f"Name one of {format_list(index.unused, 10)} with --data-option label_column=NAME."
-        index.label_problem = f"{path} has {problem}. {cure if index.unused else 'It serves only pre-training.'}"
+        cure = f"Name one of its columns {format_list(index.unused, 10)} with --data-option label_column=NAME."
+        problem = f"{path} has no column {options.label_column or 'label'!r}."
+        index.label_problem = f"{problem} {cure if index.unused else 'It serves only pre-training.'}"
     return index
 
 
-def _label_columns(schema: Any, options: DataOptions, class_label_columns: list[str]) -> list[str]:
-    """Return the column that the options name, or else the first with a usual name, or else those of `ClassLabel`."""
+def _partitions(path: Path) -> dict[str, str]:
+    """Return the columns that the folders around a file give it, as in `split=train/label=cat/`."""
+    matches = takewhile(bool, map(PARTITION.fullmatch, reversed(path.parent.parts)))
+    values = {match["column"]: unquote(match["value"]) for match in matches if match}
+    return {name: "" if value == NULL_PARTITION else value for name, value in values.items()}
+
+
+def _label_column(headers: list[str], class_names: dict[str, list[str]], options: DataOptions) -> str | None:
+    """Return the column that the options name, or else the likeliest. Its rivals are judged once all rows are read."""
     if options.label_column:
-        return [name for name in schema.names if name == options.label_column]
-    usual = [name for known in COLUMNS["label"] for name in schema.names if normalize_header(name) == known]
-    return usual[:1] or class_label_columns
+        matches = [name for name in headers if normalize_header(name) == normalize_header(options.label_column)]
+        return options.label_column if options.label_column in headers else next(iter(matches), None)
+    usual = [name for known in COLUMNS["label"] for name in headers if normalize_header(name) == known]
+    split_headers = (*COLUMNS["split"], normalize_header(options.split_column or "split"))
+    stated = [
+        name
+        for name, classes in class_names.items()
+        if normalize_header(name) not in split_headers and not {each.lower() for each in classes} <= set(SPLIT_NAMES)
+    ]
+    return next(iter([*usual, *stated, *filter(could_be_labels, headers)]), None)
 
 
-def _entries(file: Any, path: Path, image_column: str, label_column: str | None) -> list[IndexEntry]:
-    labels = [None] * file.metadata.num_rows
-    if label_column:
-        labels = file.read([label_column], use_threads=False).column(0).to_pylist()
+def _entries(file: Any, path: Path, image_column: str, labels: list[object]) -> list[IndexEntry]:
     entries: list[IndexEntry] = []
     for group in range(file.num_row_groups):
         images = (image.as_py() for piece in image_pieces(file, image_column, group, PIECE_BYTES) for image in piece)
@@ -81,7 +104,8 @@ def _other_columns(file: Any, image_column: str, label_column: str | None) -> di
     columns = {}
     for field in schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        if field.name != label_column and (pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())):
+        is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+        if field.name != label_column and (pa.types.is_integer(kind) or pa.types.is_boolean(kind) or is_text):
             columns[field.name] = file.read([field.name], use_threads=False).column(0)
     image_type = schema.field(image_column).type
     if pa.types.is_struct(image_type) and image_type.get_field_index("path") >= 0:
@@ -105,7 +129,8 @@ def _image_column(schema: Any, path: Path, options: DataOptions) -> str | None:
     if len(found) == 1 and not options.image_column:
         return found[0]
     raise DataError(
-        f"{path} has images in {format_list(map(repr, found))}. Name one with --data-option image_column=NAME."
+        f"{path} has images in {format_list(map(repr, found))}. "
+        f"Choose a column, as with --data-option {format_setting('image_column', found[0])}."
     )
 
 

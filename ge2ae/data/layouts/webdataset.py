@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ge2ae.data.labels.tabular import COLUMNS
+from ge2ae.data.labels.text import decode_text
 from ge2ae.data.listing import IMAGE_SUFFIXES, is_ignored, may_be_image
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.dataset import ShardFormat
-from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label
+from ge2ae.data.shards.index import IndexEntry, ShardIndex, as_cell, as_label, could_be_labels, damaged_shard
 from ge2ae.data.shards.reader import Label
 from ge2ae.data.types import FILE_NAME_COLUMN
 from ge2ae.utils.errors import DataError, format_list
@@ -32,10 +33,11 @@ Members = dict[str, tarfile.TarInfo]
 
 
 class _FoundLabel(NamedTuple):
-    """A sample's label, the extension of the member that holds it, and that place in words."""
+    """A sample's label, the extension of the member that holds it, its value of `label_column`, and its place."""
 
     value: Label
     extension: str
+    column: str
     source: str
 
 
@@ -49,7 +51,7 @@ def scan(path: Path, options: DataOptions) -> ShardIndex:
         with tarfile.open(path, "r:", errors="backslashreplace") as archive:
             return _index(archive, path, options)
     except (OSError, tarfile.TarError) as error:
-        raise DataError(f"{path} is no whole, uncompressed tar file ({error}). Copy it again.") from error
+        raise damaged_shard(path, "and uncompressed tar file", error) from error
 
 
 def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardIndex:
@@ -83,10 +85,11 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
         others = {extension for extension, member in members.items() if extension and member is not image}
         if label:
             sources.add(label.source)
+            index.label_column = label.column
             others.discard(label.extension)
         unused.update(f".{extension}" for extension in others)
 
-    index.columns = _columns(rows)
+    index.columns = _columns(rows, index.label_column)
     index.label_source = format_list(sorted(sources))
     index.unused = sorted(unused)[:MAX_UNUSED_KEPT]
     if in_other_formats:
@@ -100,16 +103,17 @@ def _index(archive: tarfile.TarFile, path: Path, options: DataOptions) -> ShardI
             "together, as tar --sort=name does."
         )
     elif not sources:
+        rest = format_list([*index.unused, *map(repr, filter(None, index.columns))], 10)
         index.label_problem = (
             f"{path} has no labels, such as 7.cls beside 7.jpg. Name their extension or their key in the JSON with "
-            "--data-option label_column=NAME."
+            f"--data-option label_column=NAME. Beside the images, it has {rest or 'nothing'}."
         )
     return index
 
 
-def _columns(rows: list[dict[str, object]]) -> dict[str, list[str]]:
+def _columns(rows: list[dict[str, object]], label_column: str | None) -> dict[str, list[str]]:
     """Turn the samples' JSON into columns, without the labels."""
-    keys = dict.fromkeys(key for row in rows for key, value in row.items() if as_cell(value) and key not in LABEL_NAMES)
+    keys = dict.fromkeys(key for row in rows for key, value in row.items() if as_cell(value) and key != label_column)
     return {key: [as_cell(row.get(key)) for row in rows] for key in keys}
 
 
@@ -144,7 +148,7 @@ def _image(members: Members, where: str, options: DataOptions) -> tarfile.TarInf
     if (wanted and found and wanted not in found) or (not wanted and len(found) > 1):
         raise DataError(
             f"{where} has images with the extensions {format_list(found)}. "
-            "Name one with --data-option image_column=NAME."
+            f"Name one, as with --data-option image_column={found[0]}."
         )
     return members[wanted or found[0]] if found else None
 
@@ -159,12 +163,14 @@ def _label(archive: tarfile.TarFile, members: Members, options: DataOptions) -> 
         extensions += dotted
     for extension in extensions:
         if extension and extension in small:
-            text = _content(archive, small[extension]).decode("utf-8-sig", "replace")
-            return _FoundLabel(as_label(text), extension, f"each .{extension}")
+            text = decode_text(_content(archive, small[extension]), small[extension].name)
+            return _FoundLabel(as_label(text), extension, extension, f"each .{extension}")
     content = _json(archive, members)
+    if not options.label_column:
+        names = [*names, *filter(could_be_labels, content)]
     for name in names:
         if name and name in content:
-            return _FoundLabel(as_label(content[name]), "json", f"{name!r} in each .json")
+            return _FoundLabel(as_label(content[name]), "json", name, f"{name!r} in each .json")
     return None
 
 
@@ -173,8 +179,8 @@ def _json(archive: tarfile.TarFile, members: Members) -> dict[str, object]:
     member = members.get("json")
     if member is None or member.size > MAX_LABEL_BYTES:
         return {}
-    with suppress(ValueError, RecursionError):
-        content = json.loads(_content(archive, member))
+    with suppress(ValueError, RecursionError, DataError):
+        content = json.loads(decode_text(_content(archive, member), member.name))
         return content if isinstance(content, dict) else {}
     return {}
 

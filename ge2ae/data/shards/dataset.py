@@ -1,33 +1,23 @@
 """Makes a dataset from shards of any format."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
-from ge2ae.data.grouping.rules import may_name_items, normalize_header
-from ge2ae.data.labels.multi_label import check_single_labels, multi_label_error
-from ge2ae.data.labels.tabular import COLUMNS
-from ge2ae.data.labels.text import read_lines
+from ge2ae.data.grouping.rules import may_name_items
 from ge2ae.data.options import DataOptions
-from ge2ae.data.shards.index import Scan, ShardIndex, find_shards, load_shard_index, missing_shards, shards_by_split
-from ge2ae.data.shards.reader import ShardRecord
-from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, choose_split, has_splits, index_classes, read_splits
-from ge2ae.utils.cores import usable_cores
+from ge2ae.data.shards import labels
+from ge2ae.data.shards.completeness import Inventory, missing_last_classes
+from ge2ae.data.shards.contents import Contents, by_split_column, read_contents
+from ge2ae.data.shards.index import DamagedShard, Scan, find_shards, load_shard_index, shards_by_split
+from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, TRAIN_NAMES, choose_split, read_splits
 from ge2ae.utils.errors import DataError, format_list
-from ge2ae.utils.limits import MAX_CLASSES
-from ge2ae.utils.logging import track_progress
 
-CLASS_NAME_FILES = ("classes.txt", "classnames.txt")
-#: Each thread holds a row group in memory.
-MAX_THREADS = 8
-
-#: A function that lists the samples of each split, by the split's name.
-LazySplits = dict[str, Callable[[], list[Sample]]]
+#: A function that lists each split anew, by the split's name.
+LazySplits = dict[str, Callable[[], Contents]]
 
 
 @dataclass(frozen=True)
@@ -48,192 +38,177 @@ class ShardFormat:
 
     def read(self, root: Path, options: DataOptions) -> Dataset | None:
         """Read the shards in `root` with their class labels, or return `None` if there are none."""
-        reader = _ShardSplitReader(self.scan, options)
-        splits = self._find_splits(root, reader)
+        inventory = Inventory(root, find_shards(root, self.endings, options))
+        splits = self._find_splits(inventory, options)
         if not splits:
             return None
-        train, evaluation = read_splits(splits, options, lambda read: read())
-        is_withheld = all(sample["gt_label"] is None for sample in evaluation.samples)
-        if is_withheld and evaluation.name in splits and train.samples and not options.eval_split:
-            reader = _ShardSplitReader(self.scan, options)
-            reader.notes.append(f"The split {evaluation.name!r} has no labels, and is not used.")
-            splits = self._find_splits(root, reader)
-            del splits[evaluation.name]
-            train, evaluation = read_splits(splits, options, lambda read: read())
-        classes = reader.index_labels(train, evaluation, root)
-        notes = dict.fromkeys([*reader.notes, reader.label_note()])
+        (train, evaluation), parts, notes = _read_labelled_splits(splits, options)
+        named_parts = [(split.name, part) for split, part in zip((train, evaluation), parts, strict=True)]
+        used = named_parts[:1] if options.hold_out else named_parts
+        missing = [sentence for name, part in used for sentence in _missing(part, name, inventory)]
+        if not (missing or options.hold_out):
+            missing = missing_last_classes(*parts, evaluation.name)
+        _check_is_allowed(missing, root, options)
+        missing += (sentence for name, part in named_parts for sentence in labels.drop_unlabelled(part, name, options))
+
+        files = labels.read_class_files(parts, root)
+        labels.check_label_column(*parts, root, options)
+        classes = labels.index_labels(parts, train, evaluation, root, options)
+        notes += _split_notes(parts[0], splits, [train.name, evaluation.name])
+        columns: dict[str, dict[str, str]] = {}
+        for part in parts:
+            for header, cells in part.columns.items():
+                columns.setdefault(header, {}).update(cells)
         return Dataset(
             root=root,
-            classes=classes,
+            classes=classes.names,
             train=train,
             eval=evaluation,
-            notes=tuple(notes),
-            label_files=tuple(reader.files),
-            columns=dict(reader.columns),
-            cautions=tuple(f"the data is incomplete. {note}" for note in reader.missing),
+            notes=(*notes, _label_note(parts, options), *classes.notes),
+            label_files=(*_shards_with_images(parts), *files, *classes.files, *inventory.files),
+            columns=columns,
+            cautions=tuple(f"the data is incomplete. {_relative(each, root)}" for each in dict.fromkeys(missing)),
         )
 
     def training_images(self, root: Path, options: DataOptions) -> Dataset | None:
         """Read the images of the training split alone, whether or not they have labels."""
-        reader = _ShardSplitReader(self.scan, options)
-        splits = self._find_splits(root, reader)
+        inventory = Inventory(root, find_shards(root, self.endings, options))
+        splits = self._find_splits(inventory, options)
         if not splits:
             return None
         name = choose_split(splits, "train_split", options.train_split, TRAIN_NAMES)
         if name is None:
             candidates = [split for split in splits if split not in EVAL_NAMES] or list(splits)
             if len(candidates) > 1:
-                raise DataError(f"The splits are {format_list(splits)}. Name one with --data-option train_split=NAME.")
+                raise DataError(
+                    f"The shards have the splits {format_list(splits)}. Name the one to pre-train on, as with "
+                    f"--data-option train_split={candidates[0]}."
+                )
             name = candidates[0]
-        samples = splits[name]()
-        for sample in samples:
+        part = splits[name]()
+        missing = _missing(part, name, inventory)
+        if options.hold_out:  # The task that tells which images are held out is refused too.
+            _check_is_allowed(missing, root, options)
+        for sample in part.samples:
             del sample["gt_label"]
-        return Dataset(root, (), Split(name, samples), notes=tuple(reader.notes), label_files=tuple(reader.files))
+        # Pre-training scores nothing, and often takes a part of a large set on purpose.
+        notes = [f"Only the shards that are here are trained on. {each}" for each in missing]
+        notes += _split_notes(part, {}, [])
+        files = (*_shards_with_images([part]), *inventory.files)
+        return Dataset(root, (), Split(name, part.samples), notes=tuple(notes), label_files=files)
 
-    def _find_splits(self, root: Path, reader: "_ShardSplitReader") -> LazySplits:
+    def _find_splits(self, inventory: Inventory, options: DataOptions) -> LazySplits:
         """Find the splits, by the shards' names or else by a column."""
-        shards = find_shards(root, self.endings, reader.options)
-        if not any(load_shard_index(path, self.scan, reader.options).entries for path in shards):
+        if not self._hold_images(inventory.shards, options):
             return {}  # Tables of predictions and archives of other things are no shards.
-        by_name = shards_by_split(shards, root, reader.options)
+        by_name = {"all": inventory.shards}
+        if not options.split_column:
+            by_name = shards_by_split(inventory.shards, inventory.root, options)
         if len(by_name) > 1:
-            return {name: partial(reader.samples, paths) for name, paths in by_name.items()}
+            by_name = {name: paths for name, paths in by_name.items() if self._is_split(name, paths, options)}
+        if len(by_name) > 1 or options.train_split == "all":
+            return {name: partial(read_contents, paths, self.scan, options) for name, paths in by_name.items()}
         ((name, paths),) = by_name.items()
-        samples = reader.samples(paths)
-        splits = reader.by_split_column(samples) or {name: samples}
+        contents = read_contents(paths, self.scan, options)
+        splits = by_split_column(contents, options) or {name: contents}
         return {name: part.copy for name, part in splits.items()}
 
+    def _is_split(self, name: str, shards: list[Path], options: DataOptions) -> bool:
+        """Tell a split from files without images that lie beside the shards, such as a table of predictions."""
+        with suppress(DataError):
+            return name in SPLIT_NAMES or self._hold_images(shards, options)
+        return True
 
-class _ShardSplitReader:
-    """Lists the samples of shards, and gathers what the dataset needs to know of those that it has read."""
+    def _hold_images(self, shards: list[Path], options: DataOptions) -> bool:
+        """Tell whether any of the files does. A damaged one is then refused only if its split is used."""
+        damaged = []
+        for path in shards:
+            try:
+                if load_shard_index(path, self.scan, options).entries:
+                    return True
+            except DamagedShard as error:
+                damaged.append(error)
+        if damaged:
+            raise DataError(damaged[0].problem)
+        return False
 
-    def __init__(self, scan: Scan, options: DataOptions) -> None:
-        self.scan = scan
-        self.options = options
-        self.notes: list[str] = []
-        self.files: list[Path] = []
-        #: By the shard's path, and emptied of their entries and columns.
-        self.indexes: dict[str, ShardIndex] = {}
-        #: The notes on shards that should be there and are not.
-        self.missing: list[str] = []
-        self.columns: dict[str, dict[str, str]] = defaultdict(dict)
-        self.split_column: str | None = None
 
-    def samples(self, shards: list[Path]) -> list[Sample]:
-        """List the samples of one split, with their labels as the shards have them."""
-        missing = missing_shards(shards)
-        self.missing += missing
-        self.notes += missing
-        samples = []
-        with ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
-            indexes = pool.map(partial(load_shard_index, scan=self.scan, options=self.options), shards)
-            for index, path in zip(track_progress(indexes, "shards read", len(shards)), shards, strict=True):
-                samples += self._take_samples(index, path)
-        return samples
+def _read_labelled_splits(
+    splits: LazySplits, options: DataOptions
+) -> tuple[tuple[Split, Split], tuple[Contents, Contents], list[str]]:
+    """Return the two splits, their contents, and a note on each scored split that is passed over for lack of labels."""
+    splits = dict(splits)
+    notes: list[str] = []
+    read: list[Contents] = []
 
-    def _take_samples(self, index: ShardIndex, path: Path) -> list[Sample]:
-        """Turn an index's entries into samples, and free their memory."""
-        shard = str(path)
-        starts = accumulate((entry.size for entry in index.entries), initial=0)
-        samples: list[Sample] = [
-            {
-                "img_path": f"{shard}/{entry.name}",
-                "member": ShardRecord(shard, index.column, *entry.location, start, entry.label),
-                "gt_label": entry.label,
-            }
-            for entry, start in zip(index.entries, starts, strict=False)
-        ]
-        for header, cells in index.columns.items():
-            pairs = zip(samples, cells, strict=True)
-            self.columns[header].update((sample["img_path"], cell) for sample, cell in pairs if cell)
-        index.entries = []
-        index.columns = {}
-        if samples or index.label_source:  # Labels without an image that is read are a problem to report.
-            self.files.append(path)
-            self.indexes[shard] = index
-        return samples
+    def samples_of(load: Callable[[], Contents]) -> list[Sample]:
+        read.append(load())
+        return read[-1].samples
 
-    def by_split_column(self, samples: list[Sample]) -> dict[str, list[Sample]]:
-        """Sort the samples by a column that names their splits, if there is one."""
-        wanted = self.options.split_column
-        names = [normalize_header(wanted)] if wanted else COLUMNS["split"]
-        header = next((column for column in self.columns if normalize_header(column) in names), None)
-        if wanted and header is None:
-            raise DataError(f"The shards have no column {wanted!r}. Set split_column to one that they have.")
-        if header is None:
-            return {}
-        splits = defaultdict(list)
-        for sample in samples:
-            splits[self.columns[header].get(sample["img_path"], "").lower()].append(sample)
-        if not (wanted or has_splits(splits, self.options)):
-            return {}
-        self.notes.append(f"The splits are those of the column {header!r} (set by --data-option split_column=NAME).")
-        del self.columns[header]
-        self.split_column = header
-        return dict(splits)
+    while True:
+        read.clear()
+        train, evaluation = read_splits(splits, options, samples_of)
+        trained, scored = (
+            next((part for part in read if part.samples is split.samples), Contents([]))
+            for split in (train, evaluation)
+        )
+        labels.clear_placeholders(trained, scored, options)
+        gaps = [sample["gt_label"] is None for sample in scored.samples]
+        is_withheld = any(gaps) if options.hold_out else all(gaps)
+        if labels.has_other_label_column(trained, scored):
+            is_withheld = True
+            for sample in scored.samples:
+                sample["gt_label"] = None
+        if not (is_withheld and scored.samples and trained.samples) or options.eval_split:
+            return (train, evaluation), (trained, scored), notes
+        notes.append(f"The split {evaluation.name!r} has no labels, and is not used.")
+        del splits[evaluation.name]
 
-    def label_note(self) -> str:
-        """Say where the labels came from, and what else the shards hold."""
-        sources = format_list(dict.fromkeys(index.label_source for index in self.indexes.values()))
-        note = f"The shards' labels are those of {sources} (set by --data-option label_column=NAME)."
-        used = {repr(header) for header in self.columns if may_name_items(header, self.options.group_by)}
-        if self.split_column is not None:
-            used.add(repr(self.split_column))
-        others = dict.fromkeys(name for index in self.indexes.values() for name in index.unused)
-        unused = format_list((name for name in others if name not in used), 10)
-        return f"{note} Not used: {unused}." if unused else note
 
-    def index_labels(self, train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:
-        """Make each sample's label a class index, and return the names of the classes."""
-        for index in self.indexes.values():
-            if index.label_problem:
-                raise DataError(index.label_problem)
-        samples = [*train.samples, *evaluation.samples]
-        for sample in samples:
-            self._check_label(sample)
-        stated = {tuple(index.classes) for index in self.indexes.values()}
-        trained = {sample["gt_label"] for sample in train.samples}
-        scored = {sample["gt_label"] for sample in evaluation.samples}
-        if len(stated) > 1 or not all(isinstance(label, int) for label in trained | scored):
-            for sample in samples:  # Splits that were written apart may number their classes differently.
-                classes = self._index_of(sample).classes
-                sample["gt_label"] = classes[sample["gt_label"]] if classes else str(sample["gt_label"])
-            check_single_labels({sample["gt_label"] for sample in samples}, root, self.options)
-            return index_classes(train, evaluation, root)
+def _missing(part: Contents, split: str, inventory: Inventory) -> list[str]:
+    """Return a sentence for each sign that a split is not whole."""
+    if not part.shards:
+        return []
+    missing = inventory.missing_shards(part.shards)
+    if part.damaged:
+        missing.append(f"These shards are damaged, and left out: {format_list(part.damaged, 3)}.")
+    # To the Hub, files that only a column divides are all the split `train`.
+    return missing or inventory.missing_images("train" if part.split_column else split, part.shards, part.image_count)
 
-        names = stated.pop() or self._class_names(root)
-        count = max(trained | scored) + 1
-        are_sparse_ids = count > MAX_CLASSES or (trained and count > 2 * len(trained))
-        if not names and are_sparse_ids:
-            return tuple(map(str, index_classes(train, evaluation, root)))
-        if names and count > len(names):
-            raise DataError(f"The shards in {root} use class {count - 1}, and only {len(names)} are named.")
-        unseen = sorted(scored - trained)
-        if trained and unseen:
-            raise DataError(
-                f"The split {evaluation.name!r} of {root} has classes with no training images: {format_list(unseen)}. "
-                f"See that all training shards are there. {' '.join(self.notes)}".strip()
-            )
-        return names or tuple(map(str, range(count)))
 
-    def _index_of(self, sample: Sample) -> ShardIndex:
-        return self.indexes[sample["member"].shard]
+def _check_is_allowed(missing: list[str], root: Path, options: DataOptions) -> None:
+    if missing and not options.allow_incomplete:
+        raise DataError(
+            f"The shards in {root} are incomplete. {_relative(' '.join(dict.fromkeys(missing)), root)} Fetch the rest, "
+            "or go on with a caution beside every score, with --data-option allow_incomplete=true."
+        )
 
-    def _check_label(self, sample: Sample) -> None:
-        index = self._index_of(sample)
-        label = sample["gt_label"]
-        if isinstance(label, tuple):
-            raise multi_label_error(f"{sample['img_path']} has the labels {list(label)}")
-        if label is None or (index.classes and label not in range(len(index.classes))):
-            raise DataError(
-                f"{sample['img_path']} has no label in {index.label_source}. Label it, or name another split."
-            )
 
-    def _class_names(self, root: Path) -> tuple[str, ...]:
-        if self.options.classes:
-            return self.options.classes
-        path = next((root / name for name in CLASS_NAME_FILES if (root / name).is_file()), None)
-        if path is None:
-            return ()
-        self.files.append(path)
-        return tuple(filter(None, read_lines(path)))
+def _relative(text: str, root: Path) -> str:
+    """Take the dataset's folder out of a text, since a leaderboard is for others to read."""
+    return text.replace(f"{root}/ ", "./ ").replace(f"{root}/", "")
+
+
+def _shards_with_images(parts: Sequence[Contents]) -> list[Path]:
+    return [Path(shard) for shard in dict.fromkeys(shard for part in parts for shard in part.indexes)]
+
+
+def _split_notes(part: Contents, splits: LazySplits, used: list[str]) -> list[str]:
+    """Name the column that gave the splits, and those of them that are not used, whose rows no unused file shows."""
+    if part.split_column is None:
+        return []
+    note = f"The splits are those of the column {part.split_column!r} (set by --data-option split_column=NAME)."
+    unused = format_list(repr(name) for name in splits if name not in used)
+    return [f"{note} Not used: {unused}." if unused else note]
+
+
+def _label_note(parts: Sequence[Contents], options: DataOptions) -> str:
+    """Say where the labels came from, and what else the shards hold."""
+    indexes = [index for part in parts for index in part.indexes.values()]
+    sources = format_list(dict.fromkeys(index.label_source for index in indexes))
+    note = f"The shards' labels are those of {sources} (set by --data-option label_column=NAME)."
+    used = {repr(header) for part in parts for header in part.columns if may_name_items(header, options.group_by)}
+    used |= {repr(part.split_column) for part in parts}
+    others = dict.fromkeys(name for index in indexes for name in index.unused)
+    unused = format_list((name for name in others if name not in used), 10)
+    return f"{note} Not used: {unused}." if unused else note

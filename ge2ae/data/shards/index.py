@@ -3,13 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from ge2ae.data.cache import CacheFile, hash_name
+from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.hash_cache import content_stats
-from ge2ae.data.labels.text import read_lines
+from ge2ae.data.labels.label_columns import LABEL_HEADER
+from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.reader import Label
@@ -23,8 +26,21 @@ MAX_LOOSE_IMAGES = 10
 COUNTERS = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|\d+(-of-\d+)?(?![\da-z])")
 #: The Hub's file names state the split's name exactly, so a number in it tells splits apart.
 NUMBERED_AS_ON_THE_HUB = re.compile(r"(?P<name>.*?)[-_.]?(?P<number>\d+)-of-(?P<count>\d{1,9})")
-#: Where CLIP benchmark states the number of shards, in each split's folder.
-COUNT_FILE = "nshards.txt"
+#: The folder of a Hive partition, such as `split=train`.
+PARTITION = re.compile(r"(?P<column>[^=]+)=(?P<value>[^=]*)")
+LFS_POINTER = b"version https://git-lfs"
+
+
+class DamagedShard(DataError):
+    """A shard is cut short, or is only a pointer to one.
+
+    Attributes:
+        problem: The message without the way to go on, which needs other shards.
+    """
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} Or go on without that shard, with --data-option allow_incomplete=true.")
+        self.problem = problem
 
 
 class IndexEntry(msgspec.Struct, array_like=True):
@@ -57,6 +73,8 @@ class ShardIndex(msgspec.Struct):
         entries: Its images.
         column: A Parquet file's column of images.
         classes: The names of the labels 0, 1, 2 and so on, if the shard states them.
+        class_names: Those of each other `ClassLabel` column.
+        label_column: The value of that data option which chooses its labels.
         label_source: What gave the labels, in words.
         unused: The columns, in quotes, or the kinds of member that gave nothing.
         label_problem: Why it has no labels, which only a task that needs some reports.
@@ -66,6 +84,8 @@ class ShardIndex(msgspec.Struct):
     entries: list[IndexEntry]
     column: str | None = None
     classes: list[str] = []
+    class_names: dict[str, list[str]] = {}
+    label_column: str | None = None
     label_source: str | None = None
     unused: list[str] = []
     label_problem: str | None = None
@@ -77,14 +97,20 @@ Scan = Callable[[Path, DataOptions], ShardIndex]
 
 
 def as_label(value: object) -> Label:
-    """Normalise a label, so that `3`, `3.0`, `"3"` and `[3]` are one. Hugging Face writes -1 for a withheld label."""
+    """Normalise a label, so that `3`, `3.0`, `"3"` and `[3]` are one."""
     if isinstance(value, list):
-        return as_label(value[0]) if len(value) == 1 else tuple(map(str, value))
+        return tuple(map(str, value)) if len(value) > 1 else as_label(next(iter(value), None))
     text = " ".join(str(value).split()) if value is not None else ""
     number = text.removesuffix(".0")
-    if number.isascii() and number.isdecimal() and len(number) < 19:
+    if number == "-1" or (number.isascii() and number.isdecimal() and len(number) < 19):
         return int(number)
-    return None if number in ("", "-1", "nan") else text
+    return None if number in ("", "nan") else text
+
+
+def could_be_labels(header: str) -> bool:
+    """Tell whether a column's header calls it labels, as `fine_label` does and `predicted_label` does not."""
+    name = normalize_header(header)
+    return bool(LABEL_HEADER.fullmatch(name)) and not name.startswith("pred")
 
 
 def as_cell(value: object) -> str:
@@ -94,11 +120,12 @@ def as_cell(value: object) -> str:
 
 def load_shard_index(shard: Path, scan: Scan, options: DataOptions) -> ShardIndex:
     """Return a shard's index from the cache, or scan the shard if it is new or has changed."""
-    cache = CacheFile("shards-v3", hash_name(repr([str(shard), options.image_column, options.label_column])))
+    key = [str(shard), options.image_column, options.label_column, options.split_column]
+    cache = CacheFile("shards-v4", hash_name(repr(key)))
     try:
         status = shard.stat()
     except OSError as error:
-        raise DataError(f"The shard {shard} cannot be read ({error.strerror}). Restore it.") from error
+        raise DamagedShard(f"The shard {shard} cannot be read ({error.strerror}). Restore it.") from error
     stamp = repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode()
 
     def scan_and_save() -> ShardIndex:
@@ -108,6 +135,14 @@ def load_shard_index(shard: Path, scan: Scan, options: DataOptions) -> ShardInde
         return index
 
     return cache.load_or_compute(lambda: cache.load_struct(ShardIndex, stamp), scan_and_save)
+
+
+def damaged_shard(path: Path, kind: str, cause: object) -> DamagedShard:
+    """Return the error for a file that is no whole shard of this kind."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            return DamagedShard(f"{path} is only a Git LFS pointer. Run git lfs pull.")
+    return DamagedShard(f"{path} is no whole {kind} ({cause}). Fetch it again.")
 
 
 def find_shards(root: Path, endings: tuple[str, ...], options: DataOptions) -> list[Path]:
@@ -130,7 +165,7 @@ def shards_by_split(shards: list[Path], root: Path, options: DataOptions) -> dic
     """
     series_by_split: dict[str | None, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in shards:
-        split, name = _split_and_series(path.relative_to(root))
+        split, name = _split_and_series(_without_partitions(path.relative_to(root)))
         series_by_split[split][name].append(path)
     names_a_split = options.train_split or any(split is not None for split in series_by_split)
     if options.train_split == "all" or not names_a_split:
@@ -146,7 +181,7 @@ def shards_by_split(shards: list[Path], root: Path, options: DataOptions) -> dic
         elif not getattr(options, option):
             raise DataError(
                 f"{root} has several series of {split!r} shards: {format_list(series)}. Give the folder of one, or "
-                f"name those to read with --data-option {option}=NAME,NAME."
+                f"name those to read, with commas between them, as with --data-option {option}={next(iter(series))}."
             )
         splits |= series
     for wanted in filter(None, (options.train_split, options.eval_split)):
@@ -156,34 +191,6 @@ def shards_by_split(shards: list[Path], root: Path, options: DataOptions) -> dic
     return splits
 
 
-def missing_shards(shards: list[Path]) -> list[str]:
-    """Return a note on each series that lacks shards, and refuse one with shards of two versions.
-
-    A download that broke off would otherwise pass for the whole split, and an earlier one for a part of it.
-    """
-    series = defaultdict(list)
-    for path in shards:
-        match = NUMBERED_AS_ON_THE_HUB.match(path.stem)
-        series[path.parent, match["name"] if match else None].append(path)
-    return [note for paths in series.values() for note in _missing_in_series(paths)]
-
-
-def _missing_in_series(paths: list[Path]) -> list[str]:
-    folder = paths[0].parent
-    matches = filter(None, (NUMBERED_AS_ON_THE_HUB.match(path.stem) for path in paths))
-    numbers = [(match["number"], int(match["count"])) for match in matches]
-    stated = {count for _, count in numbers}
-    if len(stated) > 1 or len(set(numbers)) < len(numbers):
-        names = format_list(path.name for path in paths)
-        raise DataError(f"{folder} holds shards of two versions of one split: {names}. Remove the older.")
-    source = f"The names of shards such as {paths[0].name} say"
-    count_file = folder / COUNT_FILE
-    if not stated and count_file.is_file():
-        source = f"{count_file} says"
-        stated = {int(line) for line in read_lines(count_file) if line.isdecimal()}
-    return [f"{source} that there are {count}, and {len(paths)} are here." for count in stated - {len(paths)}]
-
-
 def _main_series(split: str, names: list[str]) -> str | None:
     """Return the series that stands for a split: its only one, or in one folder `test` beside `test_2`."""
     if len(names) == 1:
@@ -191,6 +198,18 @@ def _main_series(split: str, names: list[str]) -> str | None:
     plain = [name for name in names if Path(name).name == split]
     folders = {Path(name).parent for name in names}
     return plain[0] if len(plain) == 1 and len(folders) == 1 else None
+
+
+def _without_partitions(relative: Path) -> Path:
+    """Drop the folders of Hive partitions from a path, since they are columns. That of the splits keeps its value."""
+    folders = []
+    for name in relative.parent.parts:
+        match = PARTITION.fullmatch(name)
+        if not match:
+            folders.append(name)
+        elif normalize_header(match["column"]) in COLUMNS["split"]:
+            folders.append(match["value"])
+    return Path(*folders, relative.name)
 
 
 def _split_and_series(relative: Path) -> tuple[str | None, str]:

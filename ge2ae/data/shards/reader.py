@@ -111,7 +111,9 @@ class _RowGroup:
     def __init__(self, shard: str, column: str, group: int, piece_bytes: int) -> None:
         self.arguments = (shard, column, group, piece_bytes)
         self.lock = threading.Lock()
-        self._rewind()
+        self.pieces = _pieces(*self.arguments)
+        self.piece: Any = ()
+        self.first_row = 0
 
     def read(self, record: ShardRecord) -> memoryview:
         with self.lock:
@@ -130,7 +132,7 @@ class _RowGroup:
 
     def _rewind(self) -> None:
         self.pieces = _pieces(*self.arguments)
-        self.piece: Any = ()
+        self.piece = ()
         self.first_row = 0
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 
 import numpy as np
@@ -13,6 +14,7 @@ from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.images import sample_rgb
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.grouping import groups
 from tests.helpers.layouts import class_folders
 from tests.helpers.scenes import frames, scene
@@ -49,15 +51,6 @@ def test_parquet_keeps_the_names_of_its_files_and_its_column_of_splits(tmp_path)
     assert len(read_dataset("none", tmp_path).train.samples) == 84
 
 
-def test_missing_test_shards_are_a_caution_on_the_score(tmp_path):
-    for start, name in ((0, "train-00000-of-00001"), (50, "test-00000-of-00003")):
-        images = [{"bytes": encode_png(scene(start + n)), "path": None} for n in range(12)]
-        pq.write_table(pa.table({"image": images, "label": ["a", "b"] * 6}), tmp_path / f"{name}.parquet")
-    (caution,) = audit(read_dataset("classes", tmp_path)).cautions
-    assert caution.startswith("the data is incomplete.")
-    assert caution.endswith("there are 3, and 1 are here.")
-
-
 @pytest.mark.parametrize("write", [as_parquet, as_tars])
 def test_shards_hold_the_pixels_and_labels_of_their_folders(write, shapes, tmp_path):
     folders, shards = (
@@ -90,29 +83,6 @@ def test_folders_parquet_and_tars_give_one_knn_score_and_pass_the_check(shapes, 
     assert others == [first] * 2
 
 
-def test_a_test_split_without_labels_is_left_for_a_held_out_one(tmp_path):
-    parquet(tmp_path / "train-0.parquet", count=10)
-    parquet(tmp_path / "test-0.parquet", 20, label=[-1] * 4)
-    dataset = read_dataset("classes", tmp_path)
-    assert dataset.notes[0] == "The split 'test' has no labels, and is not used."
-    assert len(dataset.eval.samples) == 2
-    with pytest.raises(UserError, match=r"test-0\.parquet/row 0 has no label"):
-        read_dataset("classes", tmp_path, {"eval_split": "test"})
-
-
-def test_splits_that_number_their_classes_differently_are_matched_by_name(tmp_path):
-    from datasets import ClassLabel
-    from datasets import Image as ImageFeature
-
-    for first, split, names in ((0, "train", ["oak", "elm"]), (10, "test", ["elm", "oak"])):
-        rows = [{"img": {"bytes": png(first + n), "path": None}, "fine": n, "coarse": 0} for n in range(2)]
-        features = {"img": ImageFeature(), "fine": ClassLabel(names=names), "coarse": ClassLabel(names=["tree"])}
-        hub_parquet(tmp_path / f"{split}-0.parquet", rows, features)
-    with pytest.raises(UserError, match=r"several columns of labels.*'fine', 'coarse'.*label_column"):
-        read_dataset("classes", tmp_path)
-    assert labels(read_dataset("classes", tmp_path, {"label_column": "fine"})) == [["oak", "elm"], ["elm", "oak"]]
-
-
 @pytest.mark.parametrize(
     ("label", "options", "expected"),
     [
@@ -134,35 +104,104 @@ def test_labels_in_tars(label, options, expected, tmp_path):
     assert labels(read_dataset("classes", tmp_path, options)) == [expected * 2] * 2
 
 
-def cut(path, size):
-    path.write_bytes(path.read_bytes()[:size])
+def sizes(root, kind="classes", **options):
+    return {split.name: len(split.samples) for split in read_dataset(kind, root, options).splits}
+
+
+def hub_split_column(path, names, column="split"):
+    from datasets import ClassLabel
+    from datasets import Image as ImageFeature
+
+    rows = [{"image": {"bytes": png(n), "path": None}, column: int(n >= 6), "kind": n % 2} for n in range(10)]
+    hub_parquet(
+        path, rows, {"image": ImageFeature(), column: ClassLabel(names=names), "kind": ClassLabel(names=["a", "b"])}
+    )
+
+
+def partitioned(root, *columns):
+    table = {"image": list(map(png, range(10))), "label": ["a car", "train"] * 5, "split": ["train"] * 6 + ["dev"] * 4}
+    pq.write_to_dataset(pa.table(table), root, list(columns))
+
+
+def with_split_column(root, scored, header="split", encode=lambda cells: cells, name="data"):
+    parquet(root / f"{name}.parquet", count=10, label=[0, 1] * 5, **{header: encode(["train"] * 6 + [scored] * 4)})
 
 
 @pytest.mark.parametrize(
-    ("write", "message", "pretrains"),
+    ("write", "scored"),
     [
-        (lambda root: parquet(root / "a.parquet", labels=[[0], [0, 1], [1], [0]]), "multi-label", True),
-        (lambda root: parquet(root / "a.parquet", text=list("abcd")), "no column 'label'.*'text'", True),
-        (lambda root: parquet(root / "a.parquet", mask=[png(9)] * 4), "'image', 'mask'.*image_column", False),
-        (lambda root: (root / "a.parquet").write_text("version https://git-lfs"), "git lfs pull", False),
-        (lambda root: tar(root / "a.tar", 0, lambda _: {"txt": b"A caption."}), "no labels.*label_column", True),
-        (lambda root: tar(root / "a.tar", 0, lambda _: {"mask.png": png(9)}), "png, mask.png.*image_column", False),
-        (lambda root: write_tar(root / "a.tar", {"0.cls": b"0", "1.cls": b"1", "0.png": png(0)}), "--sort=name", True),
-        (lambda root: cut(tar(root / "a.tar"), 5000), "no whole, uncompressed tar", False),
-        (
-            lambda root: cut(write_tar(root / "a.tar", {"0.cls": b"0", "0.png": png(0)}), 1024),
-            "no whole, uncompressed tar.*breaks off",
-            False,
-        ),
-        (lambda root: (root / "train-000.tar.gz").write_bytes(b""), "compressed.*gunzip", False),
+        (lambda root: with_split_column(root, "dev"), "dev"),
+        (lambda root: with_split_column(root, "Eval ", "Subset"), "eval"),
+        (lambda root: with_split_column(root, "test", "partition", name="train-00000-of-00001"), "test"),
+        (lambda root: with_split_column(root, "val", encode=lambda cells: pa.array(cells).dictionary_encode()), "val"),
+        (lambda root: with_split_column(root, "val", encode=lambda cells: pa.array(cells, pa.large_string())), "val"),
+        (lambda root: hub_split_column(root / "data.parquet", ["train", "validation"]), "validation"),
+        (lambda root: hub_split_column(root / "data.parquet", ["train", "test"], "usage"), "test"),
+        (lambda root: partitioned(root, "split"), "dev"),
+        (lambda root: partitioned(root, "label"), "dev"),
+        (lambda root: partitioned(root, "label", "split"), "dev"),
+        (lambda root: partitioned(root, "split", "label"), "dev"),
     ],
 )
-def test_what_cannot_be_read_is_refused_by_its_cause(write, message, pretrains, tmp_path):
+def test_a_column_or_a_partition_gives_the_splits(write, scored, tmp_path):
     write(tmp_path)
-    with pytest.raises(UserError, match=message):
-        read_dataset("classes", tmp_path)
-    if pretrains:
-        assert read_dataset("none", tmp_path).train.samples
+    pq.write_table(pa.table({"label": [1]}), tmp_path / "predictions.parquet")
+    dataset = read_dataset("classes", tmp_path)
+    assert dataset.summary == f"6 images (train) and 4 images ({scored}), 2 classes"
+    found = {sample_rgb(sample).tobytes(): sample["gt_label"] for sample in dataset.eval.samples}
+    assert found == {noise(number).tobytes(): number % 2 for number in range(6, 10)}
+    assert sizes(tmp_path, "none") == {"train": 6}
+    assert sizes(tmp_path, "none", train_split="all") == {"all": 10}
+
+
+def test_a_split_column_of_other_values_needs_their_names(tmp_path):
+    parquet(tmp_path / "data.parquet", count=10, label=[0, 1] * 5, split=[0] * 6 + [1] * 4)
+    with pytest.raises(UserError, match=r"The splits are 0, 1.*train_split"):
+        sizes(tmp_path)
+    assert sizes(tmp_path, train_split="0", eval_split="1") == {"0": 6, "1": 4}
+    options = Advice("Name the one to pre-train on").refusing(sizes, tmp_path, "none")
+    assert sizes(tmp_path, "none", **options) == {"0": 6}
+
+
+def test_a_named_split_column_overrides_the_names_of_the_files(tmp_path):
+    parquet(tmp_path / "train.parquet", label=[0, 1] * 2, fold=["train"] * 4)
+    parquet(tmp_path / "test.parquet", 10, label=[0, 1] * 2, fold=["train", "train", "val", "val"])
+    assert sizes(tmp_path) == {"train": 4, "test": 4}
+    with pytest.raises(UserError, match=r"no column 'folds'.*: fold\."):
+        sizes(tmp_path, split_column="folds")
+    assert sizes(tmp_path, split_column="fold") == {"train": 6, "val": 2}
+
+
+def test_a_row_without_a_split_is_refused(tmp_path):
+    with_split_column(tmp_path, None)
+    with pytest.raises(UserError, match="row 6 has no split"):
+        sizes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("write", "advice"),
+    [
+        (lambda root: parquet(root / "a.parquet", label=[0, 1] * 2, mask=[png(9)] * 4), Advice("Choose a column, as")),
+        (
+            lambda root: tar(root / "a.tar", 0, lambda n: {"mask.png": png(9), "cls": b"%d" % (n % 2)}),
+            Advice("Name one, as with --data-option image_column"),
+        ),
+    ],
+)
+def test_one_of_several_images_is_chosen(write, advice, tmp_path):
+    write(tmp_path)
+    options = advice.refusing(read_dataset, "classes", tmp_path)
+    images = map(sample_rgb, read_dataset("none", tmp_path, options).samples)
+    np.testing.assert_array_equal(list(images), list(map(noise, range(4))))
+
+
+def test_compressed_shards_are_read_once_they_are_unzipped(tmp_path):
+    for first, name in ((0, "train-000"), (10, "val-000")):
+        subprocess.run(["gzip", tar(tmp_path / f"{name}.tar", first)], check=True)
+    with pytest.raises(UserError, match=r"compressed.*gunzip"):
+        sizes(tmp_path)
+    subprocess.run(["gunzip", *tmp_path.iterdir()], check=True)
+    assert sizes(tmp_path) == {"train": 4, "val": 4}
 
 
 def test_a_member_outside_its_root_is_only_a_name_and_a_link_is_not_followed(tmp_path):

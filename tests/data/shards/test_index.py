@@ -3,6 +3,7 @@ import pytest
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.utils.errors import UserError
+from tests.helpers.advice import Advice
 from tests.helpers.data_folders import edited_in_place
 from tests.helpers.sharding import labels, parquet, png, tar, write_tar
 
@@ -25,14 +26,14 @@ def test_the_split_is_in_the_name_or_the_folder(train, scored, name, tmp_path):
     assert read_dataset("none", tmp_path).summary == "6 images (train)"
 
 
-def test_two_configs_are_not_merged_and_a_missing_shard_is_named(tmp_path):
-    for number, name in enumerate(["big/train-0-of-2", "big/test-0-of-1", "small/train-0-of-1", "small/test-0-of-1"]):
+def test_two_configs_are_not_merged(tmp_path):
+    for number, name in enumerate(["big/train-0-of-1", "big/test-0-of-1", "small/train-0-of-1", "small/test-0-of-1"]):
         parquet(tmp_path / f"{name}.parquet", 10 * number)
-    with pytest.raises(UserError, match=r"several series of 'test' shards: big/test, small/test"):
-        read_dataset("classes", tmp_path)
-    dataset = read_dataset("classes", tmp_path, {"train_split": "big/train", "eval_split": "big/test"})
-    assert "say that there are 2, and 1 are here" in dataset.notes[0]
-    assert audit(dataset).unused == {"small/": 2}
+    options = {}
+    for _ in ("eval_split", "train_split"):
+        options |= Advice("with commas between them, as with").refusing(read_dataset, "classes", tmp_path, options)
+    assert options == {"train_split": "big/train", "eval_split": "big/test"}
+    assert audit(read_dataset("classes", tmp_path, options)).unused == {"small/": 2}
 
 
 def test_a_number_in_the_name_of_a_hub_split_sets_it_apart(tmp_path):
@@ -48,18 +49,18 @@ def test_a_number_in_the_name_of_a_hub_split_sets_it_apart(tmp_path):
     parquet(tmp_path / "data/test-00001-of-00002.parquet")
     with pytest.raises(UserError, match="two versions of one split: test-00000-of-00001"):
         sizes()
+    (tmp_path / "data/test-00000-of-00001.parquet").unlink()
+    parquet(tmp_path / "data/test-00000-of-00002.parquet", 200)
+    assert sizes() == [2, 8]
 
 
-def test_tars_with_joined_names_a_count_and_dots_in_their_keys(tmp_path):
+def test_tars_with_joined_names_and_dots_in_their_keys(tmp_path):
     for first, name in ((0, "cifar10train/0"), (10, "testset/0")):
         members = {}
         for number in range(4):
             members |= {f"{number}.rf.a.png": png(first + number), f"{number}.rf.a.cls": b"%d" % (number % 2)}
         write_tar(tmp_path / f"{name}.tar", members)
-    (tmp_path / "testset/nshards.txt").write_text("2\n")
-    dataset = read_dataset("classes", tmp_path)
-    assert labels(dataset) == [["0", "1", "0", "1"]] * 2
-    assert dataset.notes[0] == "testset/nshards.txt says that there are 2, and 1 are here."
+    assert labels(read_dataset("classes", tmp_path)) == [["0", "1", "0", "1"]] * 2
 
 
 def test_copies_across_splits_are_refused_and_an_edited_shard_is_read_again(tmp_path, settled_files):
