@@ -14,7 +14,7 @@ from tests.helpers.references import classify
 from tests.helpers.support import scrambled
 
 
-@pytest.mark.parametrize("kind", ["MAE", "cls_token", "avg_featmap"])
+@pytest.mark.parametrize("kind", ["MAE", "cls_token", "avg_featmap", "featmap"])
 def test_what_mmpretrain_saves(kind, tmp_path):
     arch = {"embed_dims": 48, "num_layers": 2, "num_heads": 3, "feedforward_channels": 96}
     backbone = {"type": "MAEViT", "arch": arch, "img_size": 32, "patch_size": 8}
@@ -27,9 +27,11 @@ def test_what_mmpretrain_saves(kind, tmp_path):
         }
         config = {"type": "MAE", "backbone": backbone, "neck": neck, "head": head}
     else:
-        backbone |= {"type": "VisionTransformer", "out_type": kind, "final_norm": kind == "cls_token"}
+        backbone |= {"type": "VisionTransformer", "out_type": kind, "final_norm": kind != "avg_featmap"}
         backbone["layer_scale_init_value"] = 0.5
         config = {"type": "ImageClassifier", "backbone": backbone}
+        if kind == "featmap":
+            config["neck"] = {"type": "GlobalAveragePooling"}
         config["head"] = {"type": "LinearClsHead", "in_channels": 48, "num_classes": 3}
     theirs = scrambled(MODELS.build({**config, "_scope_": "mmpretrain"})).eval()
     text = Config(

@@ -177,6 +177,12 @@ def test_a_model_that_is_noted_as_quick_gelu_runs_with_it(has_notes, tmp_path):
     assert_embeds_like(load_encoder(f"timm:local-dir:{tmp_path}"), theirs)
 
 
+def test_a_noted_tag_in_the_option_timm_means_quick_gelu(quick, saved, monkeypatch):
+    name = f"{TINY_CLIP}.tinyclip_yfcc15m"
+    monkeypatch.setattr(timm.models._registry._model_pretrained_cfgs[name], "notes", ("natively QuickGELU",))
+    assert_is_the_tower(load_encoder(saved(quick.state_dict()), timm=name), quick)
+
+
 def test_a_noted_model_that_timm_fine_tuned_keeps_the_activation_of_that_training(tmp_path):
     theirs = noted_clip(num_classes=3)
     save_for_hf(theirs, tmp_path, safe_serialization=True)

@@ -268,9 +268,9 @@ def test_only_a_teacher_like_its_student_is_taken_unasked(saved):
     stored = open_encoder(f"{path}?timm=test_convnext&size=32")
     assert_embeds_like(stored.build().eval(), teacher)
     assert stored.guesses["key"] == "teacher"
-    for key in ("student", "model"):
-        with pytest.raises(UserError, match="several encoders"):
-            load_encoder(saved({key: vit().state_dict(), "teacher": vit(192, 3).state_dict()}))
+    path = saved({"student": student.state_dict(), "teacher": vit().state_dict()})
+    options = Advice("a teacher and the network that it taught").refusing(load_encoder, path)
+    assert_embeds_like(load_encoder(path, timm="test_convnext", size=32, **options), student)
 
 
 def test_settings_that_disagree_are_refused_with_their_values(saved):
@@ -287,7 +287,7 @@ def test_beits_flag_and_a_models_name_are_read(saved):
     stored = open_encoder(saved({"state_dict": theirs.state_dict(), "args": arguments}))
     assert_embeds_like(stored.build().eval(), theirs)
     assert stored.normalization.mean == IMAGENET_INCEPTION_MEAN
-    assert list(stored.guesses) == ["pooling"]
+    assert list(stored.guesses) == ["heads", "pooling"]
 
 
 def test_a_resnet_variant_with_a_plain_ones_tensors_is_read_as_its_settings_say(saved):

@@ -13,7 +13,12 @@ from typing import Any, Protocol, runtime_checkable
 import msgspec
 from safetensors.torch import load_file
 
-from ge2ae.encoders.importers.preferred import best_key, is_self_distilled, refuse_unreadable_average
+from ge2ae.encoders.importers.preferred import (
+    best_key,
+    is_self_distilled,
+    refuse_other_teacher,
+    refuse_unreadable_average,
+)
 from ge2ae.encoders.importers.state_dicts import read_state_dict
 from ge2ae.encoders.importers.unmerged import with_merged_adapters
 from ge2ae.encoders.spec import NO_OPTIONS, EncoderOptions
@@ -54,11 +59,13 @@ def _preferred_encoder(checkpoint: dict[str, Any], path: Path, options: EncoderO
         log(f"{path} holds plain and averaged weights. Its training validated those in {key}, so they are read.")
         return _encoder(checkpoint, path, msgspec.structs.replace(options, key=key))
     refuse_unreadable_average(checkpoint, path)
-    if options.prefix is not None or not is_self_distilled(checkpoint):
-        return _encoder(checkpoint, path, options)
-    # Of DINO's and iBOT's two networks, the teacher is the one that their results use.
-    teacher = _encoder(checkpoint, path, msgspec.structs.replace(options, key="teacher"))
-    return teacher and replace(teacher, guesses={**teacher.guesses, "key": "teacher"})
+    if options.prefix is None and is_self_distilled(checkpoint):
+        # Of DINO's and iBOT's two networks, the teacher is the one that their results use.
+        teacher = _encoder(checkpoint, path, msgspec.structs.replace(options, key="teacher"))
+        return teacher and replace(teacher, guesses={**teacher.guesses, "key": "teacher"})
+    if options.prefix is None and options.timm is None:
+        refuse_other_teacher(checkpoint, path)
+    return _encoder(checkpoint, path, options)
 
 
 def _encoder(checkpoint: dict[str, Any], path: Path, options: EncoderOptions) -> StoredEncoder | None:

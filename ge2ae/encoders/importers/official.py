@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import assemble_vit, guessing, measure_vit
@@ -72,7 +73,8 @@ def read_vit(
     stated = Stated(checkpoint, path, options)
     channels = stated.normalization()
     normalization = Normalization(**channels)
-    stated_heads = stated.heads(len(tensors.get("blocks.0.norm1.weight", ())))
+    width = tensors.get("blocks.0.norm1.weight", torch.empty(0)).numel()
+    stated_heads = stated.heads(width)
     heads = options.heads or stated_heads or usual_heads
     class_token = _has_class_token(tensors)
     layout = {
@@ -86,9 +88,8 @@ def read_vit(
     # The tensors have the first word, so that the same weights are read alike under any key.
     fine_tuned = any(name.startswith("fc_norm.") for name in tensors)
     stated_pooling = stated.pooling() if class_token and not fine_tuned else None
-    unstated = [
-        name for name in UNSTATED if not {**channels, "heads": stated_heads, "pooling": stated_pooling}.get(name)
-    ]
+    known = {**channels, "heads": stated_heads and stated.has_width(width), "pooling": stated_pooling}
+    unstated = [name for name in UNSTATED if not known.get(name)]
     is_dinov2 = has_registers or "blocks.0.ls1.gamma" in tensors
     has_head = "head.weight" in tensors
     is_averaged = has_average(checkpoint)

@@ -52,6 +52,16 @@ def refuse_unreadable_average(checkpoint: Mapping[str, Any], path: Path) -> None
             )
 
 
+def refuse_other_teacher(checkpoint: Mapping[str, Any], path: Path) -> None:
+    """Refuse to choose between a teacher and another kind of network that it taught."""
+    taught = [key for key in ("student", "model", "state_dict") if _shapes(checkpoint.get(key))]
+    if taught and _shapes(checkpoint.get("teacher")):
+        raise CheckpointError(
+            f"{path} holds several encoders, a teacher and the network that it taught. "
+            f"Choose with --encoder-option key={taught[0]}, or key=teacher."
+        )
+
+
 def has_average(checkpoint: Mapping[str, Any]) -> bool:
     """Tell whether a checkpoint has an entry of averaged weights."""
     return any(AVERAGED.search(str(key)) and isinstance(value, Mapping) for key, value in checkpoint.items())

@@ -16,9 +16,10 @@ from ge2ae.encoders.spec import EncoderOptions
 from ge2ae.utils.errors import CheckpointError
 
 #: The sections of a config that are about another part than the encoder.
-OTHER_PART = re.compile(r"decoder|predictor|projector|text|neck|head|pool|loss|criterion|optim|noise|target_norm")
+OTHER_PART = re.compile(r"decoder|predictor|projector|text|neck|head|pool|loss|criterion|optim|noise")
 MAX_DEPTH = 6
 CHANNELS = r"(data_|dataset_|image_|img_|input_|norm_|normalize_|pixel_)?"
+WIDTH = "embed_dims?|hidden_size|width"
 POOLINGS = {"avg": "mean", "mean": "mean", "gap": "mean", "cls": "cls", "token": "cls", "tok": "cls"}
 
 Channels = tuple[float, ...]
@@ -58,14 +59,18 @@ class Stated:
         """Return the number of heads in a ViT of this width."""
         counts = []
         for section in self.sections:
-            widths = _values(section, "embed_dims?|hidden_size|width")
+            widths = _values(section, WIDTH)
             if not widths or width in widths:
                 counts += _values(section, "(encoder_|vit_)?(n_?|num_(attention_)?)?heads")
-        if not (counts and self.values("embed_dims?|hidden_size|width")):  # Own sizes override those of a name.
+        if not (counts and self.values(WIDTH)):  # Own sizes override those of a name.
             counts += [_heads_of(name, width) for name in self.timm_names()]
         return self._only(
             "heads", (count for count in counts if type(count) is int and count > 0 and not width % count)
         )
+
+    def has_width(self, width: int) -> bool:
+        """Tell whether the settings give this width. Without it, their number of heads may be another part's."""
+        return width in self.values(WIDTH)
 
     def pooling(self) -> str | None:
         """Return `cls` or `mean`."""
