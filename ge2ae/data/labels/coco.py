@@ -123,9 +123,9 @@ def _decode_images(content: bytes) -> _ImagesOnly:
 
 
 def _normalize_segmentation(entry: dict[str, Any]) -> dict[str, Any]:
-    """Mend what tools write: no segmentation as `""` or `{}`, and one polygon as a bare list or as points."""
+    """Mend what tools write: no segmentation as `""`, `{}` or `[[]]`, and one polygon as a bare list or points."""
     segmentation = entry.get("segmentation")
-    if segmentation in ("", {}):
+    if segmentation in ("", {}, [[]]):
         entry["segmentation"] = None
     elif segmentation and isinstance(segmentation, list) and not isinstance(segmentation[0], list):
         entry["segmentation"] = [segmentation]

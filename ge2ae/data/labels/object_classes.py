@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.options import format_value
@@ -11,6 +12,11 @@ from ge2ae.utils.errors import DataError, format_list
 
 #: Fewer objects of classes that are never learnt may be most of a scored split by chance.
 MIN_UNSEEN_OBJECTS = 4
+
+
+def class_name(text: str) -> str:
+    """Return one spelling for names that look the same, whatever their spaces and however accents are stored."""
+    return " ".join(normalize("NFC", text).split())
 
 
 def settle_classes(dataset: Dataset, declared: Collection[str]) -> Dataset:

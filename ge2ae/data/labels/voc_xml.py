@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from ge2ae.data.labels.geometry import Box, Size, area, clipped, hull, rotated_hull, to_box
+from ge2ae.data.labels.object_classes import class_name
 from ge2ae.utils.errors import DataError
 from ge2ae.utils.limits import MAX_COORDINATE, read_annotations
 
@@ -88,7 +89,7 @@ def _box(stated: VocObject, box_format: str, first_pixel: int, size: Size) -> Bo
 
 
 def _object(element: Element, path: Path) -> VocObject:
-    name = " ".join(_text(element, "name").split())
+    name = class_name(_text(element, "name"))
     difficult = _text(element, "difficult").lower()
     if not name:
         raise DataError(f"An object in {path} has no <name>. Give it its class.")

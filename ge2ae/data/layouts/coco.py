@@ -7,6 +7,7 @@ from ge2ae.data.labels.boxes import check_objects, instances_of
 from ge2ae.data.labels.coco import CocoFile, Id, image_names, is_other_json, read_coco_file
 from ge2ae.data.labels.coco_objects import EMPTY_POLYGON, XYWH, box_format_of, instance_of
 from ge2ae.data.labels.image_sizes import labelled_size
+from ge2ae.data.labels.object_classes import class_name
 from ge2ae.data.listing import ImageFinder, is_ignored, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
@@ -141,16 +142,17 @@ def _labels(
     Splits that were exported apart may number their categories differently, so the name decides.
     """
     by_id = {category: label for label, category in enumerate(training_categories)}
+    # Of equal names the last counts, since Roboflow's first category is a parent without objects.
+    by_name = {class_name(name): label for label, name in enumerate(classes)}
     used = {annotation.category_id for annotation in content.annotations}
     labels = {}
     for category, name in categories.items():
         if training_categories.get(category) == name:
             labels[category] = by_id[category]
         elif category in used:
-            if name not in classes:
+            labels[category] = by_name.setdefault(class_name(name), len(classes))
+            if labels[category] == len(classes):
                 classes.append(name)
-            # Roboflow's first category is a parent without objects, which may have the name of a later one.
-            labels[category] = max(label for label, known in enumerate(classes) if known == name)
     return labels
 
 
@@ -181,7 +183,7 @@ def _add_objects(
         sample["instances"].append(instance_of(annotation, labels[annotation.category_id], box_format, size, where))
 
     instances = instances_of(samples.values())
-    if all(instance.get("mask", EMPTY_POLYGON) is EMPTY_POLYGON for instance in instances):  # Such as `[[]]`.
+    if all(instance.get("mask", EMPTY_POLYGON) is EMPTY_POLYGON for instance in instances):  # Placeholders.
         for instance in instances:
             instance.pop("mask", None)
 

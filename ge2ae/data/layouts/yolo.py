@@ -156,6 +156,8 @@ class _Index:
             names = list(options.classes or map(str, range(bounded_count)))
         if names is None or count not in (*YAML_NULLS, str(len(names))):
             raise DataError(f"{self.source} has {len(names or ())} names, and nc is {count!r}. Make them agree.")
+        if not names:
+            raise DataError(f"{self.source} names no class. Write a name for each class, from class 0 on.")
         return tuple(name.strip() for name in names)
 
     def images(self, split: str) -> list[str]:
