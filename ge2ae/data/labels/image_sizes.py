@@ -70,7 +70,7 @@ def _header(path: str) -> _Header | None:
     with suppress(Exception), Image.open(path) as image:
         # Pillow gives the other formats upright, and would decode a PNG in search of a tag.
         is_tagged = image.format in (*JPEG_FORMATS, "PNG", "WEBP") and "exif" in image.info
-        orientation = image.getexif().get(ExifTags.Base.Orientation) if is_tagged else 1
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if is_tagged else 1
         return _Header(image.size, orientation if orientation in range(1, 9) else 1)
     return None
 
@@ -125,7 +125,7 @@ def _turn(instance: dict[str, Any], header: _Header) -> None:
         pixels = decode_mask(mask, header.stored[::-1])
         pixels = pixels.T if header.orientation in SIDEWAYS else pixels
         axes = [axis for axis, mirrors in enumerate((MIRRORS_Y, MIRRORS_X)) if header.orientation in mirrors]
-        encoded = rle.encode(np.asfortranarray(np.flip(pixels, axes)))
+        encoded = rle.encode(np.asfortranarray(np.flip(pixels, tuple(axes))))
         instance["mask"] = {"size": encoded["size"], "counts": encoded["counts"].decode()}
 
 

@@ -56,7 +56,7 @@ def _with_one_spelling(dataset: Dataset) -> Dataset:
         spellings[name.casefold() if len(name) > 1 else name].append(name)
     similar = [names for names in spellings.values() if len(names) > 1]
     given = dataset.options.classes or ()
-    joined = {}
+    joined: dict[str, str] = {}
     for names in similar:
         kept = [name for name in names if name in given]
         if not kept:

@@ -11,8 +11,8 @@ from ge2ae.utils.errors import DataError, format_list
 
 #: A layout gives an image without a label file no objects, and under this key the path where that file would be.
 MISSING_LABEL_FILE = "missing_label_file"
-#: Fewer images without objects may be most of a split by chance.
-MIN_EMPTY_IMAGES = 5
+#: Fewer images may lack objects, or have the same ones, by chance.
+MIN_IMAGES = 5
 #: In the name of a folder whose images are meant to have no labels.
 BACKGROUND_FOLDER = re.compile(r"background|negative|empty|\b(bg|neg)\b", re.IGNORECASE)
 CHOICE = (
@@ -30,6 +30,7 @@ def settle_unlabelled(dataset: Dataset, convention: Convention) -> Dataset:
     assert dataset.eval is not None
     choice = dataset.options.unlabelled
     _check_has_objects(dataset)
+    _check_no_placeholders(dataset)
     if choice is None:
         _check_label_files(dataset.train, dataset, convention, is_scored=False)
         _check_label_files(dataset.eval, dataset, convention, is_scored=True)
@@ -83,6 +84,25 @@ def _check_has_objects(dataset: Dataset) -> None:
         )
 
 
+def _check_no_placeholders(dataset: Dataset) -> None:
+    """Refuse a scored split whose images all have the same objects, where those of the training split vary."""
+    scored = dataset.eval
+    assert scored is not None
+    if dataset.options.eval_split or len(scored.samples) < MIN_IMAGES or _count_annotations(scored) > 1:
+        return
+    if _count_annotations(dataset.train) > max(len(dataset.train.samples) / 2, MIN_IMAGES):
+        raise DataError(
+            f"All {len(scored.samples)} images in {_where(scored, dataset)} have the very same boxes, as placeholders "
+            "do. Score a part of the training split with --data-option hold_out=true. If the boxes are true, add "
+            f"--data-option eval_split={scored.name}."
+        )
+
+
+def _count_annotations(split: Split) -> int:
+    """Count the different sets of boxes that a split's images have."""
+    return len({tuple(tuple(each["bbox"]) for each in sample["instances"]) for sample in split.samples})
+
+
 def _where(split: Split, dataset: Dataset) -> str:
     missing = split.samples[0].get(MISSING_LABEL_FILE)
     example = f", which lacks label files such as {missing}" if missing else ""
@@ -114,7 +134,7 @@ def _check_share_of_empty_images(dataset: Dataset) -> None:
     scored = dataset.train if is_held_out(dataset.eval) or dataset.options.hold_out else dataset.eval
     usual = 0.0 if scored is dataset.train else _share_empty(dataset.train.samples)
     count = sum(not sample["instances"] for sample in scored.samples)
-    if count >= MIN_EMPTY_IMAGES and _share_empty(scored.samples) > max(0.5, 2 * usual):
+    if count >= MIN_IMAGES and _share_empty(scored.samples) > max(0.5, 2 * usual):
         raise DataError(
             f"{count} of the {len(scored.samples)} images in the split {scored.name!r} of {dataset.root} have no "
             f"object, as when labelling is not finished. {CHOICE}"

@@ -244,9 +244,7 @@ class LooseFiles:
         lists = _by_stem([path for path in self._with_suffix((".txt",)) if path.stem.lower() in names])
         for paths in lists.values():
             if len(paths) > 1:
-                raise DataError(
-                    f"{self.root} has several lists of one split: {format_list(paths)}. Give the folder of one."
-                )
+                raise DataError(f"{self.root} has several lists of one split: {format_list(paths)}. Keep one.")
         return lists
 
     def _with_suffix(self, suffixes: tuple[str, ...]) -> list[Path]:

@@ -224,6 +224,17 @@ def test_a_split_without_any_label_is_never_scored(layout, tmp_path):
         read_objects(write_objects(tmp_path / "train", layout, train=empty))
 
 
+@every_layout
+def test_placeholder_boxes_are_not_scored(layout, tmp_path):
+    varied = [[("oak", left, 4, 30, 16)] for left in range(10)]
+    write_objects(tmp_path, layout, train=varied, val=None, test=[[OAK]] * 5)
+    options = Advice("have the very same boxes").refusing(read_objects, tmp_path)
+    held = scored(tmp_path, hold_out=options["hold_out"])
+    assert len(held) == 2
+    assert all(image in varied for image in held)
+    assert scored(tmp_path, eval_split=options["eval_split"]) == [[OAK]] * 5
+
+
 def test_a_coco_test_file_may_have_no_annotations_at_all(tmp_path):
     path = write_objects(tmp_path, "coco", val=None, test=[None]) / "test/coco.json"
     write(path, json.dumps({"images": json.loads(path.read_text())["images"]}))
