@@ -78,7 +78,7 @@ def fingerprint_of_use(name: str, used: Collection[str]) -> str:
     if not spec or not tree:
         return fingerprint(name)
     needed = ast.Module(_needed_statements(tree, set(used)), [])
-    imported = _follow([*_imports(needed, spec), spec.parent], named_packages=set())
+    imported = _follow([*_imports(needed, spec), spec.parent or ""], named_packages=set())
     return fingerprint([_shape(needed), code_fingerprint(imported)])
 
 

@@ -107,13 +107,35 @@ def test_modules_that_compute_otherwise_differ_as_sources_and_live(
     assert hashes(first) == original
 
 
-def test_a_setting_from_outside_the_code_makes_another_module(source, monkeypatch):
-    written = source("Quarters(rarely(getattr(torch, os.environ['WAVE'])))")
+@pytest.mark.parametrize(
+    ("expression", "before"),
+    [
+        ("Quarters(rarely(getattr(torch, os.environ['WAVE'])))", ""),
+        ("Quarters(rarely(lambda x: getattr(x, SETTINGS['wave'])()))", "SETTINGS = dict(wave=os.environ['WAVE'])"),
+        ("Mine()", SUBCLASS.format("getattr(x, WAVE)() if self.training else x") + "WAVE = os.environ['WAVE']"),
+    ],
+)
+def test_a_setting_from_outside_the_code_makes_another_module(expression, before, source, monkeypatch):
+    written = source(expression, before)
     hashes = set()
     for wave in ("sin", "cos", "sin"):
         monkeypatch.setenv("WAVE", wave)
         hashes.add(hash_of(written))
     assert len(hashes) == 2
+
+
+def test_an_imported_module_stays_the_same_as_its_caches_fill_but_not_as_its_settings_change(
+    source, tmp_path, monkeypatch
+):
+    before = "SEEN, CALLS, GAIN = [], 0, 2\ndef act(x):\n global CALLS\n CALLS += 1\n SEEN.append(len(x))\n"
+    source("Quarters(act)", before + " return rarely(lambda x: GAIN * x)(x)")
+    (tmp_path / "nets.py").rename(tmp_path / "caching_nets.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    imported = "py:caching_nets:build?size=8"
+    original = hash_of(imported)
+    assert hash_of(imported) == original
+    sys.modules["caching_nets"].GAIN = 3
+    assert hash_of(imported) != original
 
 
 @pytest.mark.parametrize("is_live", [False, True])
@@ -252,7 +274,7 @@ def test_a_forgotten_classifier_is_refused_unless_it_is_meant(expression, source
 
 def test_the_named_classifier_gives_way_to_an_identity(notebook):
     module = notebook["Quarters"](nn.Linear(12, 5))
-    with pytest.raises(ge2ae.ConfigError, match=r"ends in then, whose 5 outputs.*Put nn.Identity\(\) in its place"):
+    with pytest.raises(ge2ae.ConfigError, match=r"ends in the layer 'then', .* width 5 .* Put nn.Identity"):
         ge2ae.embed(module, IMAGES, size=8)
     module.then = nn.Identity()
     np.testing.assert_allclose(ge2ae.embed(module, IMAGES, size=8), quarters(IMAGES), atol=1e-5)
@@ -295,3 +317,32 @@ def test_a_wrapped_vit_that_is_loaded_as_advised_gives_the_features_of_its_sourc
     options = Advice("To compare the two, load it with").in_text(capsys.readouterr().err)
     np.testing.assert_allclose(ge2ae.embed(ge2ae.load_encoder(path, **options), IMAGES, size=16), expected, atol=1e-5)
     assert "antialias" not in capsys.readouterr().err
+
+
+#: Words of a refusal, a module that gets it, and that module once it is changed as advised.
+MISTAKES = [
+    ("Wrap it so that it gives", "Quarters(lambda x: x[:, None])", "Quarters(lambda x: x[:, None][:, 0])"),
+    ("It must return an nn.Module", "Quarters", "Quarters()"),
+]
+
+
+@pytest.mark.parametrize(("words", "wrong", "mended"), MISTAKES)
+def test_a_module_of_the_wrong_form_gives_its_features_once_it_is_mended(words, wrong, mended, source):
+    with pytest.raises(ge2ae.ConfigError, match=words):
+        ge2ae.embed(source(wrong), IMAGES)
+    np.testing.assert_allclose(ge2ae.embed(source(mended), IMAGES), quarters(IMAGES), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        ("Write py:MODULE:FUNCTION, or py:FILE.py:FUNCTION", "py:nets.py"),
+        ("Put build in a file of its own", "py:__main__:build"),
+        ("cannot be pickled .* Give it as py:MODULE:FUNCTION", "a live module"),
+    ],
+)
+def test_a_module_that_no_other_process_could_get_runs_from_a_file(words, given, source, notebook):
+    expression = "Quarters(lock=__import__('threading').Lock())"
+    with pytest.raises(ge2ae.ConfigError, match=words):
+        ge2ae.embed(given if given.startswith("py:") else eval(expression, notebook), IMAGES)
+    np.testing.assert_allclose(ge2ae.embed(source(expression), IMAGES), quarters(IMAGES), atol=1e-5)

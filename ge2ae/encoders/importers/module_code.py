@@ -10,7 +10,7 @@ import random
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -39,7 +39,13 @@ CLASS_NOTES = {
     "__slotnames__",
     "__firstlineno__",
     "__annotations__",
+    "__orig_bases__",
+    "__parameters__",
+    "__dataclass_fields__",
+    "__dataclass_params__",
 }
+#: The kinds of value that running a module does not alter.
+UNCHANGING = (Number, str, type, FunctionType, BuiltinFunctionType, staticmethod, classmethod, property)
 #: A login node and a cluster's nodes build the same module for different devices.
 DEVICE = re.compile(r"cpu|mps|cuda(:\d+)?")
 #: Deeper objects are known by their class alone, which keeps the walk within Python's recursion limit.
@@ -49,12 +55,13 @@ MAX_DEPTH = 100
 def fingerprint_module(module: nn.Module, function: str) -> str:
     """Fingerprint a module that has not run yet, with the code of the `py:function` that has built it."""
     with running_user_code():
-        contents = Contents(module)
         if is_pickle(function):
-            return contents.fingerprint
+            return Contents(module).fingerprint
         home = module_name(function)
+        is_file = function.rpartition(":")[0].endswith(".py")
+        contents = Contents(module, fresh=home if is_file else None)
         contents.note_use(home, function.rpartition(":")[2])
-        installed = {} if is_users(home) or function.rpartition(":")[0].endswith(".py") else find_code([home])
+        installed = {} if is_file or is_users(home) else find_code([home])
         return fingerprint([contents.fingerprint, code_fingerprint(installed)])
 
 
@@ -68,11 +75,16 @@ class Contents:
 
     Code in a file of the user's is known by its source, and code without one, as a notebook's, by its bytecode.
 
+    Args:
+        root: The object.
+        fresh: A module that has only just been run, so that none of its variables is a filled cache.
+
     Attributes:
         used: The names that were met of each of the user's modules.
     """
 
-    def __init__(self, root: object) -> None:
+    def __init__(self, root: object, fresh: str | None = None) -> None:
+        self.fresh = fresh
         self.used: dict[str, set[str]] = defaultdict(set)
         #: The number of each object by its id. The object is held, so that no other gets that id.
         self._seen: dict[int, tuple[int, object]] = {}
@@ -151,10 +163,13 @@ class Contents:
         return [self._describe(type(value)), self._describe(_state(value))]
 
     def _class(self, kind: type) -> object:
-        if self._is_importable(kind):
+        members = {name: member for name, member in sorted(vars(kind).items()) if name not in CLASS_NOTES}
+        if not self._is_importable(kind):
+            return self._describe((kind.__bases__, members))
+        if not is_users(kind.__module__):
             return kind.__qualname__
-        members = {name: member for name, member in vars(kind).items() if name not in CLASS_NOTES}
-        return self._describe((kind.__bases__, dict(sorted(members.items()))))
+        members.pop("__init__", None)  # What it has done shows in the object.
+        return [kind.__qualname__, self._describe((kind.__bases__, self._steady(members, kind.__module__)))]
 
     def _function(self, function: FunctionType) -> object:
         cells = []
@@ -164,15 +179,26 @@ class Contents:
             except ValueError:  # The variable is not set yet.
                 cells.append(None)
         captured = self._describe((tuple(cells), function.__defaults__, function.__kwdefaults__))
-        if self._is_importable(function):
-            return [function.__qualname__, captured]
-        names = sorted(_global_names(function.__code__) & function.__globals__.keys() - {"__name__", "__file__"})
+        is_importable = self._is_importable(function)
         home = function.__globals__.get("__name__", "")
-        values = {name: function.__globals__[name] for name in names}
+        values = {name: function.__globals__[name] for name in _read_globals(function.__code__, function.__globals__)}
         if home != "__main__" and getattr(sys.modules.get(home), "__dict__", None) is function.__globals__:
-            values = {}  # These may be caches, which differ with what a process has run. The source stands for them.
-            self.note_use(home, *names)
-        return [self._describe(function.__code__), captured, self._describe(values)]
+            self.note_use(home, *values)
+            stored = _stored_globals(function.__code__)
+            values = self._steady({name: value for name, value in values.items() if name not in stored}, home)
+        code = function.__qualname__ if is_importable else self._describe(function.__code__)
+        return [code, captured, self._describe(values)]
+
+    def _steady(self, variables: dict[str, object], home: str) -> dict[str, object]:
+        """Keep those of an imported module's variables that are no caches. For the others, its source stands.
+
+        The source alone would miss a value from the environment, or from a file of settings.
+        """
+        if home == self.fresh:
+            return variables
+        if not is_users(home):
+            return {}
+        return {name: value for name, value in variables.items() if isinstance(value, UNCHANGING)}
 
     def _bytecode(self, code: CodeType) -> object:
         steps = tuple((each.opname, each.argval) for each in dis.get_instructions(code))
@@ -226,9 +252,22 @@ def _operators(scripted: object) -> list[str]:
     return [line.partition(" = ")[2].partition("(")[0] for line in lines]
 
 
-def _global_names(code: CodeType) -> set[str]:
-    inner = (_global_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of some code, and of the functions within it."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _read_globals(code: CodeType, variables: Mapping[str, object]) -> list[str]:
+    """List the global variables that some code reads, but for those that say where it lies."""
+    names = {each.argval for each in _instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return sorted((names & variables.keys()) - {"__name__", "__file__"})
+
+
+def _stored_globals(code: CodeType) -> set[str]:
+    return {each.argval for each in _instructions(code) if each.opname == "STORE_GLOBAL"}
 
 
 def summary(constant: Tensor, digits: int = 4) -> str:

@@ -120,7 +120,7 @@ class Trace(TorchDispatchMode):
             matrix = weights[0]
         else:
             return Step(operator, inputs)
-        name = self._layers.get(matrix.data_ptr(), "a linear layer")
+        name = self._layers.get(matrix.data_ptr(), "linear")
         return Step(operator, inputs, name, (matrix.shape[0], matrix.shape[1]))
 
 
@@ -129,7 +129,7 @@ def _tensors(values: object) -> list[Tensor]:
 
 
 def find_classifier(step: Step, width: int, after: frozenset[str] = frozenset()) -> str | None:
-    """Return the name of the layer that a step's result comes from, if that looks like a classifier.
+    """Name the layer that a step's result comes from, if that looks like a classifier.
 
     Args:
         step: The step that gives a module's output.
@@ -137,7 +137,8 @@ def find_classifier(step: Step, width: int, after: frozenset[str] = frozenset())
         after: The operators between this step and the output.
     """
     if step.weight:
-        return step.weight if step.shape[0] == width and _gives_logits(step, after) else None
+        is_classifier = step.shape[0] == width and _gives_logits(step, after)
+        return f"the layer {step.weight!r}" if is_classifier else None
     if step.operator not in {*AFTER_LOGITS, "relu"} or (len(step.inputs) > 1 and step.operator != "add"):
         return None
     names = []

@@ -61,8 +61,8 @@ def _read(function: str, options: EncoderOptions, name: str) -> tuple[StoredEnco
         check_depends_on_image_alone(module, images, name)
     if classifier and not options.allow_classifier:
         raise ConfigError(
-            f"{name} ends in {classifier}, whose {architecture.width:,} outputs look like scores of classes and not "
-            "like features. Put nn.Identity() in its place, and drop any softmax. If you mean to score these outputs, "
+            f"{name} ends in {classifier}, whose output of width {architecture.width:,} looks like scores of classes. "
+            "Put nn.Identity() in its place, and drop any softmax. If you mean to score these outputs, "
             "add --encoder-option allow_classifier=true."
         )
     architecture = replace(architecture, code=code)
