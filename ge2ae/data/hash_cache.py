@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ge2ae.data.raster import Traits
 from ge2ae.data.types import Sample
 from ge2ae.utils.errors import DataError, UnreadableImage, format_list
 from ge2ae.utils.logging import Progress, track_progress, warn
+from ge2ae.utils.threads import ThreadPool
 
 #: `path` is a hash. `ctime` notices an edit whose `mtime` was set back, as by `cp -p` or `rsync -t`.
 STAMP = np.dtype([("path", "<u8"), ("size", "<i8"), ("mtime", "<i8"), ("ctime", "<i8")])
@@ -131,7 +131,7 @@ def _read_in_batches(stats: np.ndarray, missing: np.ndarray, paths: Sequence[str
     distinct = np.sort(missing[first])  # In the order of the listing, which is kindest to a disk.
     progress = Progress("files hashed", distinct.size)
     done = 0
-    with ThreadPoolExecutor() as pool:
+    with ThreadPool() as pool:
         for start in range(0, distinct.size, FILES_BETWEEN_SAVES):
             batch = distinct[start : start + FILES_BETWEEN_SAVES]
             tasks = np.array_split(batch, max(batch.size // FILES_PER_TASK, min(batch.size, FILES_PER_TASK)))

@@ -1,5 +1,8 @@
 """Imports the OpenMMLab stack, which is most of a command's start."""
 
+# OpenMMLab needs these two, which a caller's thread cannot import once the script's main thread has ended.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 import gc
 import importlib.util
 import random

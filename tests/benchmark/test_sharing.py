@@ -1,6 +1,5 @@
 """Several names and several callers in one benchmark's folder."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +12,21 @@ from ge2ae.leaderboard.leaderboard import Leaderboard
 from ge2ae.leaderboard.load import Run
 from ge2ae.utils.locks import lock
 from tests.helpers.results import result, with_encoder
+from tests.helpers.support import python
+
+#: It ends without waiting for its threads. Its module has no tensors, as an encoder that is yet to be trained has none.
+TWO_THREADS = """
+import sys, threading, ge2ae
+from torch import nn
+
+def evaluate(module, task, out):
+    board = ge2ae.evaluate({"mine": module}, [task], out=out, encoder_options={"size": 8})
+    sys.stdout.write(f"{board.run_folder('mine', 'knn')} ")
+
+module = nn.AvgPool2d(4)
+for _ in range(2):
+    threading.Thread(target=evaluate, args=(module, *sys.argv[1:])).start()
+"""
 
 
 @pytest.mark.parametrize(
@@ -49,19 +63,12 @@ def test_a_lock_keeps_out_another_thread(tmp_path):
 
 @pytest.mark.slow
 def test_two_threads_with_one_module_share_a_run_which_is_then_finished(shapes, tmp_path, capsys):
-    module = nn.AvgPool2d(4)  # It has no tensors, as an encoder that is yet to be trained has none.
-    start = threading.Barrier(2)
-
-    def evaluate(**options):
-        tasks = [f"knn:{shapes['classes']}"]
-        return ge2ae.evaluate({"mine": module}, tasks, out=tmp_path, encoder_options={"size": 8}, **options)
-
-    with ThreadPoolExecutor(2, initializer=start.wait) as pool:
-        first, second = (each.result() for each in [pool.submit(evaluate) for _ in range(2)])
-    assert first.rows == second.rows != []
-    assert [first.run_folder("mine", "knn")] == [second.run_folder("mine", "knn")] == list(tmp_path.glob("runs/*"))
+    task = f"knn:{shapes['classes']}"
+    done = python("-c", TWO_THREADS, task, tmp_path)
+    (run,) = tmp_path.glob("runs/*")
+    assert done.stdout.split() == [str(run)] * 2, done.stderr
     (log,) = tmp_path.glob("jobs/*/log.txt")
     assert log.read_text().count("Log: ") == 1
-    assert len(list(tmp_path.glob("modules/*"))) == 1
-    evaluate(dry_run=True)
+    ge2ae.evaluate({"mine": nn.AvgPool2d(4)}, [task], out=tmp_path, encoder_options={"size": 8}, dry_run=True)
     assert "1 done, 0 to run" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("modules/*"))) == 1

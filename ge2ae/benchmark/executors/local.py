@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from ge2ae.utils.errors import ConfigError, Stopped
 from ge2ae.utils.exits import handle_stop_signals
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import log
+from ge2ae.utils.threads import ThreadPool
 
 #: The seconds before a job that another runner holds is tried again.
 RETRY_INTERVAL = 2
@@ -78,7 +79,7 @@ class LocalRunner:
 
     def run(self) -> dict[str, State]:
         """Run all jobs, and return how each ended. A failed job fails only those that wait for it."""
-        with handle_stop_signals(self._stop), ThreadPoolExecutor(self.devices.at_once) as pool:
+        with handle_stop_signals(self._stop), ThreadPool(self.devices.at_once) as pool:
             while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
                 if not self.stop.is_set():  # What waits for a stopped run has not failed.
                     self._start_what_fits(pool)
@@ -92,7 +93,7 @@ class LocalRunner:
         self.stop.set()
         log("Stopping, once the runs have saved. The same command resumes them.")
 
-    def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
+    def _start_what_fits(self, pool: ThreadPool) -> None:
         groups = group_by_process(self._ready_jobs())
         runs = len(self.running) + len(groups)
         for group in groups:

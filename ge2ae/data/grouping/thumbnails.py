@@ -1,7 +1,6 @@
 """A colour thumbnail of each image, by which similarity is judged. An image is decoded for it once."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from ge2ae.data.types import Sample
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UnreadableImage
 from ge2ae.utils.logging import track_progress
+from ge2ae.utils.threads import ThreadPool
 
 SIDE = 16
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -53,7 +53,7 @@ def _decode(samples: Sequence[Sample], decoding: Decoding) -> np.ndarray:
     batches = [samples[start : start + IMAGES_AT_ONCE] for start in range(0, len(samples), IMAGES_AT_ONCE)]
     is_in_shards = isinstance(image_source(samples[0]), ShardImage)
     threads = 1 if is_in_shards else usable_cores()  # Threads would take turns to reread a row group.
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPool(threads) as pool:
         found = pool.map(partial(_decode_batch, decoding=decoding), batches)
         return np.concatenate(list(track_progress(found, "thumbnails for finding groups, batches", len(batches))))
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +10,7 @@ from ge2ae.data.dataset import Sample
 from ge2ae.data.images import Colour, read_mask_and_palette, read_mask_colours, read_no_data_value
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.logging import track_progress
+from ge2ae.utils.threads import ThreadPool
 
 WHITE_16 = 65_535
 
@@ -93,7 +93,7 @@ def _survey_all(samples: list[Sample], survey_one: Callable[[str], MaskSurvey]) 
             return MaskSurvey()
 
     total = MaskSurvey()
-    with ThreadPoolExecutor() as pool:
+    with ThreadPool() as pool:
         for found in track_progress(pool.map(survey, samples), "masks read", len(samples)):
             total.add(found)
     if errors:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from ge2ae.data.splits import (
 )
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.limits import MAX_CLASSES
+from ge2ae.utils.threads import ThreadPool
 
 #: How `data.yaml` leaves a value out.
 YAML_NULLS = ("", "~", "null", "None")
@@ -75,7 +75,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return sample
 
     def read_split(name: str) -> list[Sample]:
-        with ThreadPoolExecutor() as pool:
+        with ThreadPool() as pool:
             samples = list(pool.map(read_image, index.images(name)))
         for image_id, sample in enumerate(samples):
             sample["img_id"] = image_id

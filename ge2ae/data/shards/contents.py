@@ -1,7 +1,6 @@
 """Lists the samples of some shards, and divides them by a column that names their splits."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +15,7 @@ from ge2ae.data.types import FILE_NAME_COLUMN, Sample
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.logging import track_progress
+from ge2ae.utils.threads import ThreadPool
 
 #: Each thread holds a piece of a row group in memory.
 MAX_THREADS = 8
@@ -73,7 +73,7 @@ def read_contents(shards: list[Path], scan: Scan, options: DataOptions) -> Conte
             return None
 
     contents = Contents(shards)
-    with ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
+    with ThreadPool(min(usable_cores(), MAX_THREADS)) as pool:
         for index, path in zip(track_progress(pool.map(load, shards), "shards read", len(shards)), shards, strict=True):
             if index is None:
                 contents.damaged.append(path)
