@@ -189,6 +189,8 @@ def _is_convex(values: np.ndarray) -> bool:
 def _is_clear_outline(values: np.ndarray) -> bool:
     """Tell points that a box and its keypoints would not give by chance: many in a ring, or several convex ones."""
     count = len(values) // 2
+    if count > 4 and (values[:2] == values[-2:]).all():  # Roboflow repeats the first point.
+        return _is_convex(values[:-2]) or _is_clear_outline(values[:-2])
     return not _crosses_itself(values) if count >= MANY_POINTS else count > 4 and _is_convex(values)
 
 

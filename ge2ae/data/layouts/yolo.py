@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.labels.boxes import check_objects
 from ge2ae.data.labels.image_sizes import labelled_size
 from ge2ae.data.labels.text import read_lines, read_text
@@ -31,6 +31,8 @@ from ge2ae.utils.threads import ThreadPool
 
 #: How `data.yaml` leaves a value out.
 YAML_NULLS = ("", "~", "null", "None")
+#: For each training image. Deleting an image leaves its label file behind, and that is then named as unused.
+MAX_SPARE_LABEL_FILES = 0.05
 CLASSES_FILE = "classes.txt"
 NAMES_FILES = (CLASSES_FILE, f"labels/{CLASSES_FILE}", f"images/{CLASSES_FILE}", "*.names")
 #: LabelImg keeps the names in each folder of labels.
@@ -83,7 +85,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
     train, evaluation = read_splits({name: name for name in index.entries}, options, read_split)
     samples = [*train.samples, *evaluation.samples]
-    _check_no_image_is_lost(samples, label_files, root)
+    _check_no_image_is_lost(train, samples, root, MAX_SPARE_LABEL_FILES)
+    if not options.hold_out:
+        _check_no_image_is_lost(evaluation, samples, root, share=0)
     _check_numbered_alike(label_files)
     lines = [line for sample in samples for line in sample["instances"]]
     box_format = options.box_format or line_format(lines, index.keypoints)
@@ -282,21 +286,24 @@ def _without_blank_names(names: tuple[str, ...], used: set[int]) -> tuple[str, .
     return tuple(name or str(label) for label, name in enumerate(names))
 
 
-def _check_no_image_is_lost(samples: list[Sample], label_files: list[Path], root: Path) -> None:
-    """Refuse a label file among the others whose image is nowhere, as the other layouts refuse a listed image."""
-    used = set(label_files)
-    folders = {path.parent for path in used}
-    spare = sorted(path for folder in folders for path in folder.glob("[!.]*.txt") if path not in used)
-    spare = [path for path in spare if _holds_objects(path)]
-    if not spare:
+def _check_no_image_is_lost(split: Split, samples: list[Sample], root: Path, share: float) -> None:
+    """Refuse label files among a split's whose images are nowhere, if there are more than `share` for each image."""
+    own = set(filter(None, (_label_file(sample["img_path"]) for sample in split.samples)))
+    folders = {path.parent for path in own}
+    spare = {path for folder in folders for path in folder.glob("[!.]*.txt")} - own
+    spare = set(filter(_holds_objects, spare))
+    if len(spare) <= share * len(split.samples):
         return
-    # Such a file may be for an image that the lists leave out, or a copy of another split's.
-    read = [sample["img_path"] for sample in samples]
-    others = {Path(image).stem for image in set(list_images(root)) - set(read)}
+    # Such a file may be for an image that the lists leave out, or for another split's.
+    read = {sample["img_path"] for sample in samples}
+    spare -= set(map(_label_file, read))
+    places = {root, *(Path(image).parent for image in read if not Path(image).is_relative_to(root))}
+    others = {Path(image).stem for place in places for image in list_images(place) if image not in read}
     stems = {Path(image).stem for image in read}
-    if len(stems) == len(set(read)):  # Otherwise the splits number their images apart, and a name says nothing.
+    if len(stems) == len(read):  # Otherwise the splits number their images apart, and a name says nothing.
         others |= stems
-    if lost := [path for path in spare if path.stem not in others]:
+    lost = sorted(path for path in spare if path.stem not in others)
+    if len(lost) > share * len(split.samples):
         raise DataError(
             f"{len(lost)} label files have no image of their name: {format_list(lost, 3)}. "
             "Restore the images, or remove these files."

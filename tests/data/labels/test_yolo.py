@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.labels.yolo import Line, line_format
 from ge2ae.utils.errors import DataError
@@ -53,6 +54,11 @@ def test_a_line_that_fits_both_needs_the_option(tmp_path):
     assert first_box(tmp_path, box_format="polygon") == ("oak", 7, 6, 8, 8)
     write(tmp_path / "data.yaml", f"{(tmp_path / 'data.yaml').read_text()}kpt_shape: [1, 2]\n")
     assert first_box(tmp_path) == ("oak", 4.5, 5, 11.5, 11)
+
+
+def test_a_closed_outline_is_a_polygon_though_it_would_fit_in_such_a_box(tmp_path):
+    with_lines(tmp_path, "0 0.375 0.375 0.5 0.375 0.5 0.5 0.375 0.5 0.375 0.375")
+    assert first_box(tmp_path) == ("oak", 6, 6, 8, 8)
 
 
 def test_any_dozen_of_cocos_outlines_are_polygons(pack):
@@ -139,3 +145,13 @@ def test_a_spare_label_file_is_no_lost_image_if_its_image_lies_elsewhere(tmp_pat
         read_dataset("boxes", tmp_path)
     save_distinct(tmp_path, "images/test/extra.png")
     assert split_sizes(tmp_path) == [8, 4]
+
+
+def test_a_few_label_files_of_deleted_training_images_are_only_unused(tmp_path):
+    for number in range(8, 22):
+        write(save_distinct(tmp_path, f"images/train/{number}.png") / f"labels/train/{number}.txt", BOX)
+    (yolo(tmp_path) / "images/train/20.png").unlink()
+    assert list(audit(read_dataset("boxes", tmp_path)).unused) == ["labels/train/20.txt"]
+    (tmp_path / "images/train/21.png").unlink()
+    with pytest.raises(DataError, match="2 label files have no image"):
+        read_dataset("boxes", tmp_path)
