@@ -103,6 +103,15 @@ def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
     return next((present[name.lower()] for name in names if name.lower() in present), None)
 
 
+def file_in(folder: Path, name: str) -> Path:
+    """Return the path of a file in a folder. If it is there in another case, as Windows allows, that is the path."""
+    if (folder / name).is_file() or not folder.is_dir():
+        return folder / name
+    with suppress(OSError):
+        return min((path for path in folder.iterdir() if path.name.lower() == name.lower()), default=folder / name)
+    return folder / name
+
+
 def candidate_roots(folder: Path, names: Iterable[str]) -> list[Path]:
     """Return `folder` and those of `names` inside it, since archives and torchvision wrap a dataset in a folder."""
     return [folder, *(folder / name for name in names if (folder / name).is_dir())]

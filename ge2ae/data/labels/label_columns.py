@@ -186,15 +186,21 @@ def _with_rivals(table: ImageTable, usual: list[int], options: DataOptions) -> l
     first = usual[0]
     likely = _likely_columns(table, options)
     if normalize_header(table.header[first]) in PLAINEST_HEADERS and first in likely:
-        rivals = [each for each in usual if each in likely and not _are_nested(table.cells(first), table.cells(each))]
+        cells = table.cells(first)
+        rivals = [each for each in usual if each in likely and _is_rival(table.header[first], cells, table.cells(each))]
     else:
         rivals = [each for each in likely if _has_label_header(table, each)]
     return _distinct([LabelColumn(table, [column], Evidence.USUAL_HEADER) for column in (first, *rivals)])
 
 
-def _are_nested(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Tell whether the classes of one column are made of whole classes of the other."""
-    return len(set(zip(first, second, strict=True))) == max(len(set(first)), len(set(second)))
+def _is_rival(header: str, labels: Sequence[object], others: Sequence[object]) -> bool:
+    """Tell whether a second column with a usual header leaves in doubt that the first, under `header`, is meant."""
+    pairs = set(zip(labels, others, strict=True))
+    counts = (len(set(labels)), len(set(others)))
+    if not 1 < counts[1] < len(others) or is_one_to_one(pairs):
+        return False
+    are_nested = len(pairs) == max(counts)  # The classes of one are made of whole classes of the other.
+    return not (are_nested and normalize_header(header) in PLAINEST_HEADERS)
 
 
 def _distinct(candidates: list[LabelColumn]) -> list[LabelColumn]:

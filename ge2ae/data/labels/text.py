@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 from ftfy import guess_bytes
 
@@ -37,7 +38,7 @@ def read_class_names(path: Path) -> list[str]:
 
     A blank line before a name is refused, since some tools count it as a class and others skip it.
     """
-    names = read_lines(path)
+    names = [normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ") for name in read_lines(path)]
     if "" in names:
         index = names.index("")
         raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.text import read_class_names
-from ge2ae.data.listing import candidate_roots
+from ge2ae.data.listing import candidate_roots, file_in
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
 from ge2ae.utils.errors import DataError
@@ -40,15 +40,14 @@ class _ArraysOnly(pickle.Unpickler):
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read the CIFAR batches in `root` or in its usual subfolder, or return `None` if there are none."""
-    found = [
-        folder / name for folder in candidate_roots(root, FOLDERS) for name in VERSIONS if (folder / name).is_file()
-    ]
+    paths = (file_in(folder, name) for folder in candidate_roots(root, FOLDERS) for name in VERSIONS)
+    found = list(filter(Path.is_file, paths))
     if not found:
         return None
-    if len({VERSIONS[path.name][0] is CIFAR_10 for path in found}) > 1:
+    if len({VERSIONS[path.name.lower()][0] is CIFAR_10 for path in found}) > 1:
         raise DataError(f"{root} holds both CIFAR-10 and CIFAR-100. Give the folder of one, such as {found[0].parent}.")
     names_file = found[0]
-    splits, suffix = VERSIONS[names_file.name]
+    splits, suffix = VERSIONS[names_file.name.lower()]
     label_bytes = 1 if splits is CIFAR_10 else 2
     if not options.allows_labels_from(names_file, root):
         return None

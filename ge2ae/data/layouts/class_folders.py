@@ -99,7 +99,8 @@ def _is_withheld(split: Path, splits: dict[str, Path], options: DataOptions) -> 
     folder, *others = _class_folders(split) or [split]
     known = {each.name for other in splits.values() if other != split for each in _class_folders(other)}
     is_stand_in = is_placeholder(folder.name, known) or normalize_split_name(folder.name) in ("", *EVAL_NAMES)
-    return not others and is_stand_in and folder.name not in known and not folder.name.isdecimal()
+    is_class = folder.name in known or folder.name.isdecimal()
+    return not others and is_stand_in and not is_class and not list_label_files(split)
 
 
 def _can_choose_splits(splits: dict[str, Path], options: DataOptions) -> bool:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout
+from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.image_index import ImageIndex
 from ge2ae.data.labels.label_columns import LabelColumn, is_named_for_labels
 from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
@@ -128,7 +128,7 @@ def _split_by_table(tables: list[ImageTable], index: ImageIndex) -> Dataset | No
     if folders is None or has_both_splits(folders):
         return None
     folder_of = folder_of_images(folders)
-    splits = defaultdict(list)
+    splits: dict[str, list[Sample]] = defaultdict(list)
     for line in table.lines:
         paths = [path for path in table.images_of(line, index) if path in folder_of]
         if not paths or (len(paths) > 1 and not table.names_folders):

@@ -9,7 +9,7 @@ from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.matlab import read_variables
 from ge2ae.data.labels.tabular import read_columns
 from ge2ae.data.labels.text import decode_text
-from ge2ae.data.listing import candidate_roots, list_images, subfolder, subfolders
+from ge2ae.data.listing import candidate_roots, file_in, list_images, subfolder, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import index_classes, read_splits
 from ge2ae.utils.errors import DataError, format_list
@@ -43,8 +43,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 
 def _label_files(root: Path) -> tuple[Path, ...]:
-    if (root / KAGGLE_LABELS).is_file():
-        return (root / KAGGLE_LABELS,)
+    if (kaggle := file_in(root, KAGGLE_LABELS)).is_file():
+        return (kaggle,)
     unpacked = (root / DEVKIT / "data" / name for name in ("meta.mat", GROUND_TRUTH))
     return tuple(unpacked) if (root / DEVKIT).is_dir() else (root / f"{DEVKIT}.tar.gz",)
 
@@ -64,12 +64,13 @@ def _flat_labels(val: Path, root: Path) -> list[tuple[str, str]]:
     paths = list_images(val)
     unlisted = [path for path in paths if Path(path).stem not in synset_of]
     if unlisted:
-        raise DataError(f"These are none of ImageNet's validation images: {format_list(unlisted, 2)}. Remove them.")
+        problem = f"The labels have none of ImageNet's validation images by these names: {format_list(unlisted, 2)}."
+        raise DataError(f"{problem} Move the images away, or download the labels again.")
     return [(path, synset_of[Path(path).stem]) for path in paths]
 
 
 def _kaggle_labels(root: Path) -> dict[str, str] | None:
-    candidates = (folder / KAGGLE_LABELS for folder in (root, *root.parents[:3]))
+    candidates = (file_in(folder, KAGGLE_LABELS) for folder in (root, *root.parents[:3]))
     path = next(filter(Path.is_file, candidates), None)
     if path is None:
         return None

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.text import read_text
+from ge2ae.data.listing import file_in
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import read_splits
 from ge2ae.utils.errors import DataError, format_list
@@ -71,14 +72,16 @@ def _samples(path: Path, images: Path, categories: dict[int, str]) -> list[Sampl
 def _image_folder(root: Path, year: str) -> Path | None:
     """Return a year's official folder, or torchvision's, whose name is the bare year and alone would be no sign."""
     for folder in (root / f"train_val{year}", root / year, root):
+        if not folder.is_dir() or folder.name not in (f"train_val{year}", year):
+            continue
         is_known = _json_file(root, f"train{year}.json") or any((folder / name).is_dir() for name in SUPERCATEGORIES)
-        if folder.is_dir() and (folder.name == f"train_val{year}" or (folder.name == year and is_known)):
+        if folder.name != year or is_known:
             return folder
     return None
 
 
 def _json_file(root: Path, name: str) -> Path | None:
-    candidates = (root / name, root / "annotations" / name, root.parent / name)
+    candidates = (file_in(folder, name) for folder in (root, root / "annotations", root.parent))
     return next(filter(Path.is_file, candidates), None)
 
 

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.text import read_class_names, read_lines
-from ge2ae.data.listing import ImageLister, is_file, is_image_name, subfolders
+from ge2ae.data.listing import ImageLister, file_in, is_file, is_image_name, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, check_labels_follow_folders, folders_of_split, read_splits
 from ge2ae.utils.errors import DataError, format_list
@@ -20,7 +22,7 @@ NAMES_HINT = "Name the classes in the order of their numbers, in meta/classes.tx
 def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read a list for each split. Without a training list, class folders in `train/` serve."""
     meta = root / "meta"
-    lists = {name: meta / f"{name}.txt" for name in SPLIT_NAMES}
+    lists = {name: file_in(meta, f"{name}.txt") for name in SPLIT_NAMES}
     sources = {name: path for name, path in lists.items() if path.is_file() and options.allows_labels_from(path, root)}
     if not sources:
         return None
@@ -28,7 +30,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         sources["train"] = root / "train"
     withheld = [name for name in sources if _is_withheld(name, sources, options)]
     sources = {name: path for name, path in sources.items() if name not in withheld}
-    names_file = next((meta / name for name in NAMES_FILES if (meta / name).is_file()), None)
+    names_file = next(filter(Path.is_file, (file_in(meta, name) for name in NAMES_FILES)), None)
     names = options.classes or _class_names(names_file, root)
     lister = ImageLister(options)
 
@@ -111,10 +113,13 @@ def _number_folders(train: Split, evaluation: Split, names: tuple[str, ...], par
     listed_labels = {sample["gt_label"] for sample in listed}
     listed_pairs = {(sample["img_path"].rsplit("/", 2)[-2], sample["gt_label"]) for sample in listed}
     label_of_listed_folder = dict(listed_pairs)
+    number_of_spelling = {_spelling(name): number for number, name in enumerate(names)}
     are_numbers = all(name.isdecimal() for name in folders)
     notes: tuple[str, ...] = ()
     if set(folders) <= set(names):
         numbers = {name: number for number, name in enumerate(names)}
+    elif len({number_of_spelling.get(_spelling(name), -1) for name in folders} - {-1}) == len(folders):
+        numbers = {name: number_of_spelling[_spelling(name)] for name in folders}
     elif set(folders) <= label_of_listed_folder.keys() and len(listed_pairs) == len(label_of_listed_folder):
         numbers = label_of_listed_folder
     elif are_numbers and listed_labels <= set(map(int, folders)):
@@ -128,13 +133,19 @@ def _number_folders(train: Split, evaluation: Split, names: tuple[str, ...], par
     else:  # As mmpretrain does.
         numbers = {name: number for number, name in enumerate(folders)}
         notes = (f"The folders in {parent.name}/ are taken to be the classes 0, 1, … in sorted order. {NAMES_HINT}",)
-    for name, label in sorted(listed_pairs):
+    named = {(name, names.index(name)) for name in folders if names.count(name) == 1 and not are_numbers}
+    for name, label in sorted(listed_pairs | named):
         if name in folders and numbers[name] != label:
-            problem = f"{parent / name} would be class {numbers[name]}, and the list has it as {label}."
+            problem = f"{parent / name} would be class {numbers[name]}, and the files in meta/ have it as {label}."
             raise DataError(f"{problem} {NAMES_HINT}")
     for sample in (*train.samples, *evaluation.samples):
         sample["gt_label"] = numbers.get(sample["gt_label"], sample["gt_label"])
     return notes
+
+
+def _spelling(name: str) -> str:
+    """Return what a class's name and its folder's have in common, as `Great Dane` and `great_dane` do."""
+    return normalize_header(normalize("NFC", name))
 
 
 def _class_names(names_file: Path | None, root: Path) -> tuple[str, ...]:

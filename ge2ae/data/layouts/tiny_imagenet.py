@@ -7,7 +7,7 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.text import read_lines
 from ge2ae.data.layouts import class_folders
-from ge2ae.data.listing import list_images, subfolders
+from ge2ae.data.listing import file_in, list_images, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import index_classes, read_splits
 from ge2ae.utils.errors import DataError, format_list
@@ -20,7 +20,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read the validation images by their list, or as class folders if they have been sorted into those."""
     candidates = (root, root / FOLDER, root / FOLDER / FOLDER)  # Unpacking may add a folder of the archive's name.
     folder = next((each for each in candidates if (each / "train").is_dir() or (each / "val").is_dir()), root)
-    labels = folder / "val" / LABELS
+    labels = file_in(folder / "val", LABELS)
     images = folder / "val" / "images"
     is_listed = labels.is_file() and images.is_dir() and options.allows_labels_from(labels, root)
     scored = list_images(images) if is_listed else []

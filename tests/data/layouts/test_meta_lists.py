@@ -73,3 +73,13 @@ def test_a_class_that_is_only_scored_is_kept_if_the_lists_are_named(tmp_path):
 def test_lists_as_spreadsheets_and_powershell_save_them(line, tmp_path):
     (folders_and_list(tmp_path, ["cat", "dog"], {"a b.png": 1}) / "meta/val.txt").write_text(line, "utf-16")
     assert read_dataset("classes", tmp_path).eval.samples == [{"img_path": f"{tmp_path}/val/a b.png", "gt_label": 1}]
+
+
+def test_names_number_the_folders_that_spell_them_otherwise(tmp_path):
+    folders_and_list(tmp_path, ["cat", "great_dane"], {"a.png": 0, "b.png": 1})
+    (tmp_path / "meta/val.txt").rename(tmp_path / "meta/val.TXT")
+    (tmp_path / "meta/Classes.txt").write_text("Great Dane\nCat\n")
+    assert label_of_folders(tmp_path) == {"cat": 1, "great_dane": 0}
+    (tmp_path / "meta/Classes.txt").write_text("dog\ncat\n")
+    with pytest.raises(UserError, match="cat would be class 0"):
+        label_of_folders(tmp_path)
