@@ -91,7 +91,9 @@ def _read_by_label_files(root: Path, options: DataOptions, folder: Path | None) 
         siblings = subfolders(folder.parent) if folder else []
         if any(normalize_split_name(sibling.name) in EVAL_NAMES for sibling in siblings):
             return None  # The folders keep the splits apart, so the labels do not matter.
-        raise DataError(f"{error} Or pre-train on every image, with --data-option train_split=all.") from error
+        raise DataError(
+            f"{error} Or pre-train on every image, test images too, with --data-option train_split=all."
+        ) from error
     if found is None or not found.train.samples:
         return None
     if folder and found.eval and is_held_out(found.eval):
