@@ -60,6 +60,11 @@ class EncoderKeywords(TypedDict, total=False):
     timm: str | None
     size: int | None
     py: str | None
+    revision: str | None
+    subfolder: str | None
+    adapter: bool | None
+    base: str | None
+    lora_alpha: float | None
     allow_classifier: bool | None
 
 
@@ -275,6 +280,11 @@ def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.
         timm (str): The name of the timm model that the tensors are for.
         size (int): The side of the encoder's input, in pixels.
         py (str): The `MODULE:FUNCTION` that builds the encoder which a file holds.
+        revision (str): The branch, tag or commit of a model on the Hub.
+        subfolder (str): The subfolder of an `hf:` source that holds the model or the adapter.
+        adapter (bool): Whether the source's adapter is merged.
+        base (str): The model that an adapter was trained on.
+        lora_alpha (float): The `lora_alpha` of the unmerged LoRA layers in a checkpoint.
         allow_classifier (bool): Whether your own module may end in a layer that looks like a classifier.
 
     Returns:
