@@ -34,7 +34,10 @@ NO_IMAGE_SUFFIXES = (
     *(".md", ".rst", ".cff", ".bib", ".html", ".doc", ".docx", ".log", ".yml", ".toml", ".ini", ".cfg", ".names"),
     *(".py", ".pyc", ".ipynb", ".sh", ".m", ".r", ".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".pkl"),
     *(".db", ".cache", ".xmp", ".aae", ".cls", ".md5", ".sha256", ".url", ".lnk"),
+    *(".keras", ".pb", ".tflite", ".joblib", ".bat", ".ps1", ".tex", ".ppt", ".pptx"),
 )
+#: How the names of other such files begin: TensorBoard's logs, and the icon that macOS puts in a folder.
+NO_IMAGE_PREFIXES = ("readme", "licen", "makefile", "dockerfile", "events.out.tfevents", "icon\r")
 #: A folder that has all of these is a run's.
 RUN_MARKERS = {".lock", "settings.json"}
 PREDICTIONS_MARKER = ".ge2ae-predictions"
@@ -71,7 +74,7 @@ def is_image_file(folder: str, name: str) -> bool:
 def may_be_image(name: str) -> bool:
     """Tell whether a file without an image's suffix may be an image in a format that is not read."""
     lower = name.lower()
-    return not (lower.endswith((*IMAGE_SUFFIXES, *NO_IMAGE_SUFFIXES)) or lower.startswith(("readme", "licen")))
+    return not (lower.endswith((*IMAGE_SUFFIXES, *NO_IMAGE_SUFFIXES)) or lower.startswith(NO_IMAGE_PREFIXES))
 
 
 def is_file(path: Path) -> bool:

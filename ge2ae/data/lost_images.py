@@ -17,8 +17,11 @@ from ge2ae.data.splits import EVAL_NAMES, TRAIN_NAMES, normalize_split_name
 from ge2ae.utils.errors import DataError, UnreadableImage, format_list
 from ge2ae.utils.limits import max_skipped_images
 
-#: Beside class folders, these hold a paper and are no class.
-DOCUMENT_FOLDERS = ("doc", "docs", "documentation")
+#: Beside class folders, these hold a paper, code or weights, and are no class.
+PROJECT_FOLDERS = (
+    *("doc", "docs", "documentation", "scripts", "src", "venv", "wandb", "mlruns"),
+    *("model", "models", "saved_model", "checkpoints", "weights", "features", "embeddings"),
+)
 #: The share of a class or a split that may be left out. A phone's folder has a video here and there.
 MAX_UNREAD = 0.1
 SEPARATORS = re.compile(r"[-_. ]")
@@ -146,7 +149,7 @@ def _lost_from_classes(dataset: Dataset, images: Listing, others: Sequence[Path]
             others_in[folder].append(path.name)
         elif is_in_a_copy and _is_missed(path.parent.parent, dataset):
             return f"The split {path.parent.parent} has only files such as {path.name}, whose format is not read"
-        elif folder and not is_in_a_copy and folder.name.lower() not in (*DOCUMENT_FOLDERS, *EVAL_NAMES):
+        elif folder and not is_in_a_copy and folder.name.lower() not in (*PROJECT_FOLDERS, *EVAL_NAMES):
             return f"{folder} lies among the classes, and has only files such as {path.name}, whose format is not read"
 
     lost = {folder: _without_companions(names, classes[folder]) for folder, names in others_in.items()}

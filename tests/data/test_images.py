@@ -52,7 +52,7 @@ def test_a_hot_or_missing_pixel_darkens_no_image(tmp_path):
 def test_a_few_bright_images_that_would_blacken_most_are_refused(tmp_path):
     for name, scale in (("a", 4), ("b", 4), ("c", 256)):
         Image.fromarray(RAMP * scale).save(tmp_path / f"{name}.png")
-    options = Advice("would be nearly black").refusing(loaded, tmp_path)
+    options = Advice("To show those, and clip the others").refusing(loaded, tmp_path)
     np.testing.assert_array_equal(loaded(tmp_path, **options)[0][..., 0], RAMP)
     np.testing.assert_array_equal(loaded(tmp_path, bits=16)[2][..., 0], RAMP)
 

@@ -78,7 +78,7 @@ def test_a_split_or_all_but_one_class_in_another_format_is_refused(pattern, tmp_
 
 def test_files_that_are_no_part_of_the_dataset_can_be_ignored(tmp_path):
     fingerprint = checked(herbarium(tmp_path, [""])).fingerprint
-    layouts.write(tmp_path / "features/all.npy", "numbers")
+    layouts.write(tmp_path / "arrays/all.npy", "numbers")
     options = Advice("If they are no part of the dataset").refusing(checked, tmp_path)
     assert checked(tmp_path, **options).fingerprint == fingerprint
 
@@ -87,6 +87,7 @@ def test_what_usually_lies_beside_images_stops_nothing(tmp_path):
     fingerprint = checked(herbarium(tmp_path, [""])).fingerprint
     companions = [f"fern/{index}{ending}" for index in range(8) for ending in (".MOV", ".CR2", "_seg.npy", ".png.bak")]
     others = ["moss/clip.mp4", "moss/Thumbs.db", "docs/paper.pdf", "scripts/split.py", "raw/reed/a.NEF", "data.zip"]
+    others += ["models/best.h5", "logs/events.out.tfevents.17.gpu0", "tools/Makefile", "moss/Icon\r"]
     for name in (*companions, *others):
         layouts.write(tmp_path / name, "no image")
     assert checked(tmp_path).fingerprint == fingerprint

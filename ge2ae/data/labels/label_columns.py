@@ -19,8 +19,9 @@ LABEL_HEADER = re.compile(
     r"(.*(labels?|class(es)?|classification|category|diagnos(is|tic)|species|breed|grade|groundtruth)"
     r"|target|dx|finding|disease|pathology|emotion|outcome|gt|truth|y)(id|name|idx|index|code|num|number|int|str)?"
 )
-#: Of several usual headers, these mean the label, and the others may be finer or coarser classes.
+#: These headers mean the label, unless a column with one of the `RIVAL_HEADERS` cuts across their classes.
 PLAINEST_HEADERS = ("label", "labels", "target")
+RIVAL_HEADERS = (*PLAINEST_HEADERS, "class", "classname")
 #: Words in the header of a column that tells of a file, of how it was made, or of what a model made of it.
 NO_LABEL_WORDS = re.compile(
     r"width|height|[xywh](min|max|\d)|[xwh]|bbox|size|bytes|depth|channels?|bits|mode|format|ext|extension|mime|hash|md5"
@@ -32,6 +33,8 @@ NO_LABEL_WORDS = re.compile(
     r"|mask|weight|pred(s|icted|ictions?)?|prob(a|s|ability)?|conf|confidence|logits?|loss|correct|cluster"
     r"|feat(ures?)?|emb(edding)?|pixel|dim"
 )
+#: Of those words, these may also be what is to be learnt.
+TRAIT_WORDS = re.compile(r"quality|gender|sex|^view|orientation|^age")
 NEVER_LABEL = re.compile(r"(patient|participant|subject|video|clip|group|lesion)\w*|\w*(width|height|folds?)")
 LABELS_NAME = re.compile(r"label|truth|annot|target|diagnos|answer|solution|(?<![a-z])gt(?![a-z])")
 DATE = re.compile(r"\d{1,4}[-/.:]\d\d?[-/.:]\d{1,4}([ T].*)?")
@@ -98,14 +101,13 @@ def label_columns(table: ImageTable, options: DataOptions) -> list[LabelColumn]:
     usual = [each for each in columns_named(table.header, COLUMNS["label"]) if each in table.other_columns]
     one_hot = _one_hot(table)
     if usual and not (one_hot and len(one_hot.columns) > 2 and usual[0] in one_hot.columns):
-        return _with_rivals(table, usual, options)
+        return _with_rivals(table, usual[0], options)
     likely = _likely_columns(table, options)
     flags = _flag_columns(table)
     headed = [each for each in likely if _has_label_header(table, each) and (each not in flags or len(flags) < 3)]
     found = [LabelColumn(table, [column], Evidence.HEADER) for column in headed]
     found += [one_hot] if one_hot else []
-    if not likely and is_named_for_labels(table.path):  # Then even `gender` or `landmark_id` may be the label.
-        likely = _class_like_columns(table, options)
+    likely = likely or _unlikely_columns(table, options)
     return _distinct(found or [LabelColumn(table, [column], Evidence.CELLS) for column in likely])
 
 
@@ -153,6 +155,17 @@ def is_one_to_one(pairs: Iterable[tuple[object, object]]) -> bool:
     return len(distinct) == len({first for first, _ in distinct}) == len({second for _, second in distinct})
 
 
+def is_rival(header: str, cells: Sequence[object], label_header: str, labels: Sequence[object]) -> bool:
+    """Tell whether a column that is headed like labels has as good a claim as `labels`, and makes other classes."""
+    pairs = set(zip(labels, cells, strict=True))
+    if not 1 < len(set(cells)) < len(cells) or is_one_to_one(pairs):
+        return False
+    if normalize_header(label_header) not in PLAINEST_HEADERS:
+        return True
+    are_nested = len(pairs) == max(len(set(labels)), len(set(cells)))  # One only has finer classes than the other.
+    return normalize_header(header) in RIVAL_HEADERS and not are_nested
+
+
 def _one_hot_like(chosen: LabelColumn, table: ImageTable) -> LabelColumn | None:
     """Return the columns of `chosen`'s classes in another table, and of any class that only this table has."""
     known = {header.lower(): header for header in chosen.headers}
@@ -181,26 +194,14 @@ def _named_by_option(table: ImageTable, name: str) -> list[LabelColumn]:
     return [LabelColumn(table, columns, Evidence.USUAL_HEADER, is_one_hot=True)] if is_one_hot else []
 
 
-def _with_rivals(table: ImageTable, usual: list[int], options: DataOptions) -> list[LabelColumn]:
-    """Return the first column with a usual header, and those whose headers make the same claim."""
-    first = usual[0]
+def _with_rivals(table: ImageTable, first: int, options: DataOptions) -> list[LabelColumn]:
+    """Return a column with a usual header, and those that put it in doubt."""
     likely = _likely_columns(table, options)
-    if normalize_header(table.header[first]) in PLAINEST_HEADERS and first in likely:
-        cells = table.cells(first)
-        rivals = [each for each in usual if each in likely and _is_rival(table.header[first], cells, table.cells(each))]
-    else:
-        rivals = [each for each in likely if _has_label_header(table, each)]
+    rivals = [column for column in likely if _has_label_header(table, column)]
+    if first in likely:
+        own, labels = table.header[first], table.cells(first)
+        rivals = [column for column in rivals if is_rival(table.header[column], table.cells(column), own, labels)]
     return _distinct([LabelColumn(table, [column], Evidence.USUAL_HEADER) for column in (first, *rivals)])
-
-
-def _is_rival(header: str, labels: Sequence[object], others: Sequence[object]) -> bool:
-    """Tell whether a second column with a usual header leaves in doubt that the first, under `header`, is meant."""
-    pairs = set(zip(labels, others, strict=True))
-    counts = (len(set(labels)), len(set(others)))
-    if not 1 < counts[1] < len(others) or is_one_to_one(pairs):
-        return False
-    are_nested = len(pairs) == max(counts)  # The classes of one are made of whole classes of the other.
-    return not (are_nested and normalize_header(header) in PLAINEST_HEADERS)
 
 
 def _distinct(candidates: list[LabelColumn]) -> list[LabelColumn]:
@@ -220,6 +221,13 @@ def _likely_columns(table: ImageTable, options: DataOptions) -> list[int]:
         return _is_attribute(header) or (may_name_items(header, None) and not _has_label_header(table, column))
 
     return _class_like_columns(table, options, skip=is_other)
+
+
+def _unlikely_columns(table: ImageTable, options: DataOptions) -> list[int]:
+    """Return columns such as `gender` or `landmark_id`, if the table is named for labels or tells one trait alone."""
+    columns = _class_like_columns(table, options)
+    is_one_trait = len(columns) == 1 and TRAIT_WORDS.search(normalize_header(table.header[columns[0]]))
+    return columns if is_one_trait or is_named_for_labels(table.path) else []
 
 
 def _class_like_columns(

@@ -3,7 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from unicodedata import normalize
+
+from ge2ae.data.labels.multi_label import check_single_labels
+from ge2ae.data.options import DataOptions
+from ge2ae.data.types import Sample
+from ge2ae.utils.errors import DataError, format_list
 
 #: How pandas, R and spreadsheets write a missing value.
 MISSING = re.compile(r"nan|NaN|NAN|NA|<NA>|(?i:n/a|null)|\?|#(N/A|[A-Z/0]+[!?])")
@@ -29,7 +35,28 @@ def is_placeholder(label: str, trained: Collection[str]) -> bool:
     return not label or (label not in trained and bool(PLACEHOLDER.fullmatch(label)))
 
 
-def merge_spellings(labels: Iterable[str]) -> dict[str, str]:
+def unify_labels(samples: list[Sample], root: Path, options: DataOptions) -> list[str]:
+    """Give each class one spelling, and return a note on that. Labels that are hardly one class each are refused."""
+    if options.single_label:
+        return []
+    check_single_labels({sample["gt_label"] for sample in samples}, root)
+    spellings = _commonest_spellings(sample["gt_label"] for sample in samples)
+    for sample in samples:
+        sample["gt_label"] = spellings.get(sample["gt_label"], sample["gt_label"])
+    labels = {sample["gt_label"].removesuffix(".0") for sample in samples}
+    if labels >= {"-1", "0", "1", "2"} and "-2" not in labels:
+        raise DataError(
+            f"The labels in {root} are 0, 1, 2, … and -1, which often means no label. Remove the rows that have it. "
+            "If -1 is a class, add --data-option single_label=true."
+        )
+    if not spellings:
+        return []
+    pairs = format_list(f"{rare!r} as {usual!r}" for rare, usual in spellings.items())
+    cure = "To keep them apart, add --data-option single_label=true."
+    return [f"These labels are read as another spelling: {pairs}. {cure}"]
+
+
+def _commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
     """Map each rarer spelling of a class, such as `Cat` or `1.0`, to its commonest, such as `cat` or `1`."""
     spellings = defaultdict(list)
     for label, _ in Counter(labels).most_common():

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ge2ae.data.options import DataOptions
 from ge2ae.utils.errors import DataError
 
 #: A label that is a list, a tuple or a set, as Python or JSON writes it.
@@ -19,10 +18,8 @@ def multi_label_error(evidence: str, cure: str = "") -> DataError:
     return DataError(f"{problem} Give each image one label, or name another column with label_column=NAME.{cure}")
 
 
-def check_single_labels(labels: Iterable[str], root: Path, options: DataOptions) -> None:
-    """Refuse labels that name several classes, such as `cat|dog`, unless the option `single_label` is set."""
-    if options.single_label:
-        return
+def check_single_labels(labels: Iterable[str], root: Path) -> None:
+    """Refuse labels that name several classes, such as `cat|dog`."""
     labels = sorted(labels)
     lists = filter(LIST_LABEL.fullmatch, labels)
     combinations = (_combined_label(labels, separator) for separator in LABEL_SEPARATORS)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ge2ae.data.labels.text import read_lines, read_text
+from ge2ae.data.listing import is_image_name
 from ge2ae.utils.errors import DataError
 
 DELIMITERS = ",;\t|"
@@ -73,8 +74,11 @@ def read_sheets(path: Path) -> list[Sheet]:
 
 def _listed_lines(text: str) -> Iterator[Line]:
     """Cut each line at its last space, as Caffe's lists of a path and a class have it."""
-    lines = enumerate(LINE_WITH_END.findall(text), 1)
-    return (Line(number, line.strip().rsplit(None, 1)) for number, line in lines if line.strip())
+    for number, line in enumerate(map(str.strip, LINE_WITH_END.findall(text)), 1):
+        if line:
+            cells = line.rsplit(None, 1)
+            is_bare_path = is_image_name(line) and not cells[0].isdecimal()  # As `sea lion/1.jpg`.
+            yield Line(number, [line] if is_bare_path else cells)
 
 
 def _csv_lines(text: str, delimiter: str, path: Path) -> Iterator[Line]:

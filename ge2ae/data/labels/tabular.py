@@ -26,7 +26,7 @@ COLUMNS = {
     "split": ("split", "set", "subset"),
 }
 #: The headers of other files than the image itself, and of what is no image even if a folder has its name.
-NO_IMAGE = re.compile(r"mask|seg|thumb|label|class|categ|target|species|breed")
+NO_IMAGE = re.compile(r"mask|seg|thumb|label|class|categ|target|species|breed|epoch|^(step|iter)")
 #: Roboflow's table for classification. It has a column for each class, and one for the images that have none.
 ROBOFLOW_TABLE = "_classes.csv"
 #: How many rows tell whether a column names images.

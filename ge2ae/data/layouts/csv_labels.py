@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
@@ -15,13 +16,13 @@ from ge2ae.data.labels.label_table import (
     own_split,
     rows_by_split,
 )
-from ge2ae.data.labels.label_values import is_placeholder, merge_spellings
-from ge2ae.data.labels.multi_label import check_single_labels
+from ge2ae.data.labels.label_values import is_placeholder, unify_labels
+from ge2ae.data.labels.sheets import read_sheets
 from ge2ae.data.labels.table_images import SplitImages, SplitRows
 from ge2ae.data.labels.table_or_folders import check_against_folders, folders_give_way
 from ge2ae.data.labels.tabular import ROBOFLOW_TABLE, ImageTable, read_any_table, read_usual_table
 from ge2ae.data.layouts import class_folders
-from ge2ae.data.listing import list_tables
+from ge2ae.data.listing import list_tables, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
     EVAL_NAMES,
@@ -95,10 +96,9 @@ def read_tables(
         train = _trained_by_folders(folders, evaluation) or train
     notes = reader.notes(train, evaluation)
     if checks_labels:
-        samples = [*train.samples, *evaluation.samples]
-        check_single_labels({sample["gt_label"] for sample in samples}, root, options)
-        notes += [] if options.single_label else _unify_labels(samples, root)
+        notes += unify_labels([*train.samples, *evaluation.samples], root, options)
         if not options.labels_from:
+            _check_scored_table_is_read(tables[0].source, evaluation, index)
             check_labels_follow_folders(train, evaluation, list(reader.tables), root)
     else:  # Pre-training takes the images, whatever their labels.
         evaluation = Split(evaluation.name, [], derived_by=evaluation.derived_by)
@@ -226,30 +226,38 @@ def _tables_of_other_splits(files: list[Path], tables: list[ImageTable], index: 
     return list(filter(None, (read_any_table(path, index) for path in others if not may_be_output(path))))
 
 
+def _check_scored_table_is_read(table: ImageTable, evaluation: Split, index: ImageIndex) -> None:
+    """Refuse to score another split in place of one whose table is like `table`, but is empty or names no image."""
+    root, options = index.root, index.options
+    if options.hold_out or options.eval_split or table.split_column is not None:
+        return
+    preferred = list(takewhile(lambda name: name != normalize_split_name(evaluation.name), EVAL_NAMES))
+    for path in _tables_beside(table.path, root):
+        if normalize_split_name(own_split(path, root, options)) not in preferred:
+            continue
+        heads = [sheet.head for sheet in read_sheets(path)]
+        if any(len(head) < 2 or head[0].cells == table.header for head in heads) and not read_any_table(path, index):
+            choice = "hold_out=true" if is_held_out(evaluation) else format_setting("eval_split", evaluation.name)
+            raise DataError(
+                f"{path} names no image that is here. List the images to score in it, or score other images with "
+                f"--data-option {choice}."
+            )
+
+
+def _tables_beside(path: Path, root: Path) -> list[Path]:
+    """List the files that may be to another split what `path` is to its own: `val.csv`, or `val/metadata.csv`."""
+    files = [each for each in path.parent.glob(f"[!.]*{path.suffix}") if normalize_split_name(each.stem) in EVAL_NAMES]
+    if path.parent != root:
+        files += (folder / path.name for folder in subfolders(path.parent.parent))
+    return sorted(filter(Path.is_file, files))
+
+
 def _trained_by_folders(folders: Dataset, evaluation: Split) -> Split | None:
     """Return the class folders as the training split, where a table only labels other images with their classes."""
     assert folders.eval is not None
     samples = [sample | {"gt_label": folders.classes[sample["gt_label"]]} for sample in folders.train.samples]
     is_apart = {sample["img_path"] for sample in samples}.isdisjoint(each["img_path"] for each in evaluation.samples)
     return Split(folders.train.name, samples) if is_apart and is_held_out(folders.eval) else None
-
-
-def _unify_labels(samples: list[Sample], root: Path) -> list[str]:
-    """Give each class one spelling, and return a note on that. A -1 that is hardly a class is refused."""
-    spellings = merge_spellings(sample["gt_label"] for sample in samples)
-    for sample in samples:
-        sample["gt_label"] = spellings.get(sample["gt_label"], sample["gt_label"])
-    labels = {sample["gt_label"].removesuffix(".0") for sample in samples}
-    if labels >= {"-1", "0", "1", "2"} and "-2" not in labels:
-        raise DataError(
-            f"The labels in {root} are 0, 1, 2, … and -1, which often means no label. Remove the rows that have it. "
-            "If -1 is a class, add --data-option single_label=true."
-        )
-    if not spellings:
-        return []
-    pairs = format_list(f"{rare!r} as {usual!r}" for rare, usual in spellings.items())
-    cure = "To keep them apart, add --data-option single_label=true."
-    return [f"These labels are read as another spelling: {pairs}. {cure}"]
 
 
 LAYOUT = Layout(

@@ -5,14 +5,16 @@ Other layouts often come with such tables, so this one is tried after them.
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.labels.image_index import ImageIndex
 from ge2ae.data.labels.label_columns import LabelColumn, is_named_for_labels
 from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
+from ge2ae.data.labels.split_lists import find_lists, listed_images
 from ge2ae.data.labels.table_or_folders import (
     conflict_error,
     folder_of_images,
@@ -28,6 +30,7 @@ from ge2ae.data.options import DataOptions, format_value
 from ge2ae.data.splits import (
     EVAL_NAMES,
     SPLIT_NAMES,
+    has_splits,
     index_classes,
     normalize_split_name,
     read_splits,
@@ -35,13 +38,13 @@ from ge2ae.data.splits import (
 )
 from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
 
-#: Files of these kinds are seldom tables, so they count only at the top, and if they are named for labels.
+#: Files of these kinds are seldom tables, so they count only if they are named for labels at the top, or for a split.
 OTHER_SUFFIXES = (".json", ".txt")
 SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".parquet", *OTHER_SUFFIXES)
 #: A larger JSON file holds objects or masks.
 MAX_OTHER_BYTES = 2**27
 #: A folder that may hold the tables, beside the top and the splits' own.
-TABLE_FOLDER = re.compile(r"label|annot|truth|csv|meta|table|split|^(gt|data)$", re.IGNORECASE)
+TABLE_FOLDER = re.compile(r"label|annot|truth|csv|meta|table|split|^(gt|data|lists?)$", re.IGNORECASE)
 #: A table with such columns has a row for each object.
 BOX_COLUMNS = ({"xmin", "ymin", "xmax", "ymax"}, {"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"bbox"})
 
@@ -51,7 +54,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     index = ImageIndex(root, options)
     tables = _image_tables(index)
     candidates = leading_columns(tables, root, options)
-    dataset = _read_if_meant(tables, candidates, index) if candidates else _split_by_table(tables, index)
+    dataset = _read_if_meant(tables, candidates, index) if candidates else _divided_folders(tables, index)
     dataset = dataset or class_folders.read(root, options)
     if dataset is None:
         _refuse_unread_tables(tables, index)
@@ -63,13 +66,11 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
     index = ImageIndex(root, options)
     with suppress(UserError):
         tables = _image_tables(index)
-        if not _give_scored_split(tables, index):
-            return None
-        if candidates := leading_columns(tables, root, options):
+        if _give_scored_split(tables, index) and (candidates := leading_columns(tables, root, options)):
             labelled = label_tables(tables, candidates, index, checks_labels=False)
             dataset: Dataset | None = read_tables(labelled, index, None, checks_labels=False)
         else:
-            dataset = _split_by_table(tables, index)
+            dataset = _divided_folders(tables, index)
         if dataset and has_both_splits(dataset):
             train = unlabelled_split(dataset.train.name, (each["img_path"] for each in dataset.train.samples))
             return Dataset(root, (), train, label_files=dataset.label_files)
@@ -114,30 +115,48 @@ def _table_files(root: Path, options: DataOptions) -> list[Path]:
 
 def _may_be_table(path: Path, root: Path) -> bool:
     if path.suffix.lower() in OTHER_SUFFIXES:
-        return path.parent == root and is_named_for_labels(path) and path.stat().st_size < MAX_OTHER_BYTES
+        is_list = path.suffix.lower() == ".txt" and path.stem.lower() in SPLIT_NAMES
+        return (is_list or path.parent == root) and is_named_for_labels(path) and path.stat().st_size < MAX_OTHER_BYTES
     return path.suffix.lower() in SUFFIXES and path.is_file()
 
 
-def _split_by_table(tables: list[ImageTable], index: ImageIndex) -> Dataset | None:
-    """Read class folders without splits, where a table gives each of their images a split and no label."""
+def _divided_folders(tables: list[ImageTable], index: ImageIndex) -> Dataset | None:
+    """Read class folders without splits, where a table or lists give their images splits and no labels."""
     root, options = index.root, index.options
-    table = next((each for each in tables if each.split_column is not None), None)
-    if table is None or table.split_column is None or not _give_scored_split([table], index):
+    if options.labels_from or options.train_split == "all":
+        return None
+    table = next((each for each in tables if each.split_column is not None and _give_scored_split([each], index)), None)
+    has_split_folders = has_splits((folder.name for folder in subfolders(root)), options)
+    lists = {} if table or has_split_folders else find_lists(root, root, options)
+    if not table and not (len(lists) > 1 and any(_is_scored(name, options) for name in lists)):
         return None
     folders = class_folders.read_if_plausible(root, replace(options, split_column=None))
     if folders is None or has_both_splits(folders):
         return None
     folder_of = folder_of_images(folders)
-    splits: dict[str, list[Sample]] = defaultdict(list)
+    if table:
+        splits = _images_by_split(table, index, folder_of)
+    else:
+        splits = {name: [path for path, _ in listed_images(rows, root, root)] for name, rows in lists.items()}
+    if not splits or not all(path in folder_of for paths in splits.values() for path in paths):
+        return None
+    train, evaluation = read_splits(
+        splits, options, lambda paths: [{"img_path": path, "gt_label": folder_of[path]} for path in paths]
+    )
+    files = (table.path,) if table else tuple(dict.fromkeys(rows[0].path for rows in lists.values()))
+    return Dataset(root, index_classes(train, evaluation, root), train, evaluation, label_files=files)
+
+
+def _images_by_split(table: ImageTable, index: ImageIndex, images: Container[str]) -> dict[str, list[str]]:
+    """Sort `images` by a table's column of splits, or return nothing if a line does not tell which it means."""
+    assert table.split_column is not None
+    splits: dict[str, list[str]] = defaultdict(list)
     for line in table.lines:
-        paths = [path for path in table.images_of(line, index) if path in folder_of]
+        paths = [path for path in table.images_of(line, index) if path in images]
         if not paths or (len(paths) > 1 and not table.names_folders):
-            return None
-        splits[line.cell(table.split_column).lower()] += (
-            {"img_path": each, "gt_label": folder_of[each]} for each in paths
-        )
-    train, evaluation = read_splits(splits, options, lambda samples: [dict(sample) for sample in samples])
-    return Dataset(root, index_classes(train, evaluation, root), train, evaluation, label_files=(table.path,))
+            return {}
+        splits[line.cell(table.split_column).lower()] += paths
+    return splits
 
 
 def _read_if_meant(tables: list[ImageTable], candidates: list[LabelColumn], index: ImageIndex) -> Dataset | None:
@@ -165,7 +184,11 @@ def _read_if_meant(tables: list[ImageTable], candidates: list[LabelColumn], inde
 def _give_scored_split(tables: list[ImageTable], index: ImageIndex) -> bool:
     names = {own_split(table.path, index.root, index.options) for table in tables}
     names.update(cell for table in tables if table.split_column is not None for cell in table.cells(table.split_column))
-    return any(normalize_split_name(name) in EVAL_NAMES or name == index.options.eval_split for name in names)
+    return any(_is_scored(name, index.options) for name in names)
+
+
+def _is_scored(split: str, options: DataOptions) -> bool:
+    return normalize_split_name(split) in EVAL_NAMES or split == options.eval_split
 
 
 def _refuse_unread_tables(tables: list[ImageTable], index: ImageIndex) -> None:

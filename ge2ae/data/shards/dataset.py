@@ -92,7 +92,7 @@ class ShardFormat:
         for sample in part.samples:
             del sample["gt_label"]
         # Pre-training scores nothing, and often takes a part of a large set on purpose.
-        notes = [f"Only the shards that are here are trained on. {each}" for each in missing]
+        notes = [f"Only the shards that are here are trained on. {_relative(each, root)}" for each in missing]
         notes += _split_notes(part, {}, [])
         files = (*_shards_with_images([part]), *inventory.files)
         return Dataset(root, (), Split(name, part.samples), notes=tuple(notes), label_files=files)

@@ -11,6 +11,7 @@ import msgspec
 from ge2ae.data.cache import CacheFile, hash_name
 from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.hash_cache import content_stats
+from ge2ae.data.images import LFS_POINTER
 from ge2ae.data.labels.label_columns import LABEL_HEADER
 from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
@@ -28,7 +29,6 @@ COUNTERS = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|
 NUMBERED_AS_ON_THE_HUB = re.compile(r"(?P<name>.*?)[-_.]?(?P<number>\d+)-of-(?P<count>\d{1,9})")
 #: The folder of a Hive partition, such as `split=train`.
 PARTITION = re.compile(r"(?P<column>[^=]+)=(?P<value>[^=]*)")
-LFS_POINTER = b"version https://git-lfs"
 
 
 class DamagedShard(DataError):

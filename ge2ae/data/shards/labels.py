@@ -5,11 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ge2ae.data.grouping.rules import normalize_header
-from ge2ae.data.labels.label_columns import PLAINEST_HEADERS, is_one_to_one
-from ge2ae.data.labels.label_values import clean_label, is_placeholder, merge_spellings
-from ge2ae.data.labels.multi_label import check_single_labels, multi_label_error
-from ge2ae.data.labels.tabular import COLUMNS
+from ge2ae.data.labels.label_columns import is_one_to_one, is_rival
+from ge2ae.data.labels.label_values import clean_label, is_placeholder, unify_labels
+from ge2ae.data.labels.multi_label import multi_label_error
 from ge2ae.data.labels.text import read_class_names
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.contents import Contents
@@ -88,7 +86,10 @@ def check_label_column(train: Contents, scored: Contents, root: Path, options: D
     index = part.index_of(part.samples[0])
     own = str(index.label_column)
     headers = [name for name in part.columns if name in index.class_names or could_be_labels(name)]
-    if rivals := [header for header in headers if _is_rival(header, own, part)]:
+    labels = [sample["gt_label"] for sample in part.samples]
+    rivals = [header for header in headers if is_rival(header, part.cells(header), own, labels)]
+    is_member = index.column is None and not could_be_labels(own)  # Nothing rivals a tar's `.cls`.
+    if rivals and not is_member:
         settings = (format_setting("label_column", name) for name in (own, *rivals))
         raise DataError(
             f"The shards in {root} have several columns of labels. Choose with --data-option and one of: "
@@ -116,20 +117,6 @@ def _check_one_label_each(part: Contents) -> None:
         digest = sample["member"].digest
         if name and copies[digest] > 1 and seen.setdefault((name, digest), label) != label:
             raise multi_label_error(f"The image {name} comes again with another label as {sample['img_path']}")
-
-
-def _is_rival(header: str, own: str, part: Contents) -> bool:
-    """Tell whether a column has as good a claim to be the labels as the column `own`, and makes other classes."""
-    pairs = set(zip((sample["gt_label"] for sample in part.samples), part.cells(header), strict=True))
-    values = {cell for _, cell in pairs}
-    if not 1 < len(values) < len(part.samples) or is_one_to_one(pairs):
-        return False
-    if part.index_of(part.samples[0]).column is None and not could_be_labels(own):
-        return False  # It is a tar's member, such as `.cls`.
-    if normalize_header(own) not in PLAINEST_HEADERS:
-        return True
-    are_nested = len(pairs) == max(len(values), len({label for label, _ in pairs}))
-    return normalize_header(header) in COLUMNS["label"] and not are_nested
 
 
 def _numbers_classes_otherwise(train: Contents, scored: Contents, header: str) -> bool:
@@ -191,7 +178,8 @@ def index_labels(
         for part in parts:
             for sample in part.samples:
                 sample["gt_label"] = str(_named(sample, part))
-        return _index_names(train, evaluation, root, options)
+        spelled = unify_labels([*train.samples, *evaluation.samples], root, options)
+        return Classes(index_classes(train, evaluation, root), notes=tuple(spelled))
 
     path = None if stated or options.classes else _class_file(root)
     names = next(iter(stated), None) or options.classes or (tuple(read_class_names(path)) if path else ())
@@ -200,16 +188,6 @@ def index_labels(
         notes.append(f"The labels run from 1 to {len(names)}, so 1 is the first class, {names[0]!r}.")
         _replace_labels([*train.samples, *evaluation.samples], lambda label: label - 1)
     return Classes(_index_numbers(names, train, evaluation, root), (path,) if path else (), tuple(notes))
-
-
-def _index_names(train: Split, evaluation: Split, root: Path, options: DataOptions) -> Classes:
-    samples = [*train.samples, *evaluation.samples]
-    check_single_labels({sample["gt_label"] for sample in samples}, root, options)
-    spellings = merge_spellings(sample["gt_label"] for sample in samples)
-    _replace_labels(samples, lambda label: spellings.get(label, label))
-    pairs = format_list(f"{rare!r} as {usual!r}" for rare, usual in spellings.items())
-    notes = (f"Other spellings of a class count as its commonest: {pairs}.",) if spellings else ()
-    return Classes(index_classes(train, evaluation, root), notes=notes)
 
 
 def _index_numbers(names: tuple[str, ...], train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:

@@ -8,6 +8,8 @@ from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import DataError, UserError
+from tests.helpers.advice import Advice
+from tests.helpers.label_tables import classes_by, classes_read, scored_numbers, write_set
 from tests.helpers.layouts import CLASSES, bare_tables, class_folders, imagefolder, tables, write
 from tests.helpers.readings import labelled_names, relative_samples
 from tests.helpers.support import save_distinct, save_image
@@ -23,6 +25,25 @@ def test_withheld_labels_give_way_to_a_held_out_split(label, tmp_path):
     assert "The split 'val' has no labels, and is not used." in dataset.notes
     with pytest.raises(UserError, match=r"no label|no training images"):
         read_dataset("classes", tmp_path, {"eval_split": "val"})
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "content"),
+    [
+        ("{}.csv", "path,label", ""),
+        ("{}.csv", "path,label", "path,label\n"),
+        ("{}/metadata.csv", "file_name,label", "file_name,label\n"),
+        ("{}.csv", "photo,dx", "photo,dx\ngone.png,nv\n"),
+    ],
+)
+def test_no_other_split_stands_in_for_a_table_without_images(name, header, content, tmp_path):
+    advice = Advice("List the images to score in it")
+    write_set(tmp_path, "{split}/{n}.png", {name.format("train"): (header, "{n}.png,{dx}", range(8))})
+    write(tmp_path / name.format("val"), content)
+    assert classes_read(tmp_path, advice.refusing(classes_read, tmp_path)) == classes_by("{dx}", range(8))
+    assert len(read_dataset("none", tmp_path).train.samples) == 8
+    write_set(tmp_path, "{split}/{n}.png", {name.format("test"): (header, "{n}.png,{dx}", range(8, 12))})
+    assert scored_numbers(tmp_path, advice.refusing(classes_read, tmp_path)) == [8, 9, 10, 11]
 
 
 def test_minus_one_is_a_class_where_it_is_trained_on(tmp_path):

@@ -49,6 +49,8 @@ TABLE_IS_MEANT = {
     "one-hot": ("ISIC_Input/ISIC_Input/i{n}.jpg", {"GroundTruth.csv": ("image,mel,nv,UNK", ONE_HOT)}),
     "a number and a name": ("{n}.png", {"all.csv": ("file,class,category", "{n}.png,{dx},{mel}")}),
     "a label and its kinds": ("{n}.png", {"all.csv": ("file,label,class", "{n}.png,{dx},{patient}")}),
+    "a label and a category": ("{n}.png", {"all.csv": ("file,category,label", "{n}.png,{site},{dx}")}),
+    "one trait": ("{n}.png", {"scans.csv": ("file,width,quality", "{n}.png,6{part},{dx}")}),
     "a label and another fact": ("{n}.png", {"all.csv": ("file,species,label", "{n}.png,{site},{dx}")}),
 }
 TABLES_GIVE_SPLITS = {
@@ -68,6 +70,17 @@ TABLES_GIVE_SPLITS = {
         {"train.csv": ("file,label", "{n}.png,{dx}", TRAIN), "test.csv": ("photo,truth", "{n}.png,{dx}", TEST)},
     ),
     "splits alone": ("{dx}/{n}.png", {"splits.csv": ("file,split", "{dx}/{n}.png,{split}")}),
+    "lists of paths": (
+        "{dx}/{n}.png",
+        {"train.txt": ("", "{dx}/{n}.png", TRAIN), "test.csv": ("path", "{dx}/{n}.png", TEST)},
+    ),
+    "lists with labels in a folder": (
+        "part_{part}/{n}.png",
+        {
+            f"splits/{name}.txt": ("", "part_{part}/{n}.png {dx}", rows)
+            for name, rows in (("train", TRAIN), ("test", TEST))
+        },
+    ),
     "a split column": ("{dx}/{n}.png", {"birds.csv": ("filepaths,species,data set", "{dx}/{n}.png,{dx},{split}")}),
 }
 FOLDERS_ARE_MEANT = {
@@ -78,6 +91,8 @@ FOLDERS_ARE_MEANT = {
     "features": ("file," + ",".join(f"f{n}" for n in range(40)), "{n}.png" + ",0.{part}" * 40),
     "predictions": ("file,predicted_class,confidence", "{n}.png,{site},0.{part}"),
     "other images": ("photo,diagnosis", "x{n}.png,{site}"),
+    "facts about the patients": ("file,age,sex", "{n}.png,4{part},{sex}"),
+    "a training log": ("epoch,loss,stage", "{n},0.{n},{part}"),
     "facts about the classes": ("class,family", "{dx},x"),
     "too wide for a wrong delimiter": ("", "a" + ",0.123456" * 20_000),
 }
@@ -112,6 +127,7 @@ def test_class_folders_keep_their_fingerprint_beside_other_tables(image, tmp_pat
         ("{site}/{n}.png", "lab_results.csv", "file,diagnosis", "{n}.png,{dx}"),
         ("{site}/{n}.png", "labels.txt", "", "{site}/{n}.png {dx}"),
         ("{site}/{n}.png", "my labels.csv", "file,quality", "{n}.png,{dx}"),
+        ("{site}/{n}.png", "people.csv", "file,gender", "{n}.png,{dx}"),
         ("{site}/{n}.png", "data.csv", "file,Klinik,dx", "{n}.png,{site},{dx}"),
         ("{site}/{n}.png", "data.csv", "file,Befund,Seite", "{n}.png,{dx},{sex}"),
         ("{split}/{site}/{n}.png", "data.csv", "file,diagnosis,split", "{n}.png,{dx},{split}"),
@@ -143,7 +159,7 @@ def test_one_of_several_columns_must_be_chosen(header, tmp_path):
 
 
 def test_a_column_that_is_seldom_a_label_must_be_named(tmp_path):
-    write_set(tmp_path, "{n}.png", {"faces.csv": ("photo,gender", "{n}.png,{sex}")})
+    write_set(tmp_path, "{n}.png", {"faces.csv": ("photo,age,gender", "{n}.png,4{part},{sex}")})
     Advice("Name the column of the labels with").refusing(classes_read, tmp_path)
     assert classes_read(tmp_path, {"label_column": "gender"}) == classes_by("{sex}")
 
@@ -199,6 +215,13 @@ def test_labels_in_json(as_records, tmp_path):
     content = [{"image": image, "label": name} for image, name in labels.items()] if as_records else labels
     write(write_set(tmp_path, "part_{part}/{n}.png", {}) / "labels.json", json.dumps(content))
     assert classes_read(tmp_path) == classes_by("{dx}")
+
+
+def test_a_space_in_a_listed_path_sets_no_label_apart(tmp_path):
+    path = "{sex} {dx}/{n}.png"
+    write_set(tmp_path, path, {"train.txt": ("", path, TRAIN), "test.txt": ("", path, TEST)})
+    assert classes_read(tmp_path) == classes_by("{sex} {dx}")
+    assert scored_numbers(tmp_path) == list(TEST)
 
 
 def test_the_names_of_the_classes_are_no_table(tmp_path):

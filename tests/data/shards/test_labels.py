@@ -86,6 +86,7 @@ def test_columns_that_make_other_classes_need_a_choice(columns, tmp_path):
     [
         {"class_name": TREES, "class_id": [1, 0, 1, 0]},
         {"label": TREES, "coarse_label": [0, 0, 0, 1], "predicted_label": [0, 0, 1, 1]},
+        {"label": TREES, "category": [0, 0, 1, 1]},
         {"species": TREES},
         {"label": ["oak", "elm", "Oak ", "elm"]},
     ],
@@ -93,6 +94,12 @@ def test_columns_that_make_other_classes_need_a_choice(columns, tmp_path):
 def test_a_plain_choice_of_column_is_made(columns, tmp_path):
     both_splits(tmp_path, **columns)
     assert read(tmp_path) == [TREES] * 2
+
+
+def test_spellings_of_a_class_stay_apart_if_asked(tmp_path):
+    both_splits(tmp_path, label=["oak", "elm", "Oak", "oak"])
+    options = Advice("To keep them apart").in_text(read_dataset("classes", tmp_path).notes)
+    assert read(tmp_path, **options) == [["oak", "elm", "Oak", "oak"]] * 2
 
 
 def test_keys_of_a_tar_that_make_other_classes_need_a_choice(tmp_path):
