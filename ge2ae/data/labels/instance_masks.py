@@ -1,8 +1,8 @@
 """Tells masks that number objects from masks that number classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Set
-from statistics import median
+from collections.abc import Iterable, Iterator, Set
+from statistics import fmean, median
 
 import numpy as np
 
@@ -53,49 +53,46 @@ def _count_within_classes(masks: list[list[int]]) -> bool:
         if CLASS_STEP - 1 in by_class.pop(0, ()):
             return False
         runs += by_class.values()
-    lengths = {len(run) for run in runs}
-    return len(lengths) > 2 and sum(run[0] <= 1 and run[-1] <= len(run) for run in runs) >= NEARLY_ALL * len(runs)
+    return len(set(map(len, runs))) > 2 and _nearly_all(run[0] <= 1 and run[-1] <= len(run) for run in runs)
 
 
 def _number_objects(ids_of: dict[str, list[int]]) -> bool:
     """Tell whether each value is one object, and the numbers are given out as a counter gives them."""
-    sizes = [len(ids) for ids in ids_of.values()]
-    masks_with = Counter(value for ids in ids_of.values() for value in ids)
-    count_from_1 = sum(ids[-1] == len(ids) for ids in ids_of.values()) >= NEARLY_ALL * len(ids_of)
-    counts_vary = count_from_1 and len(set(sizes)) > 2
-    never_repeat = sum(count == 1 for count in masks_with.values()) >= NEARLY_ALL * len(masks_with)
-    are_very_many = median(sizes) >= 2 * MANY_OBJECTS
-    may_be_scanned = count_from_1 and min(sizes) >= 4
-    if not (counts_vary or never_repeat or are_very_many or may_be_scanned):
+    masks = list(ids_of.values())
+    sizes = [len(ids) for ids in masks]
+    masks_with = Counter(value for ids in masks for value in ids)
+    if 2 * masks_with[max(masks_with)] > len(masks):  # A list of classes, such as teeth, ends alike in most masks.
+        return False
+    counts_vary = len(set(sizes)) > 2 and _nearly_all(ids[-1] == len(ids) for ids in masks)
+    are_consecutive = _nearly_all(ids[-1] - ids[0] < len(ids) for ids in masks)
+    share_a_counter = are_consecutive and _nearly_all(count == 1 for count in masks_with.values())
+    if not (counts_vary or share_a_counter or median(sizes) >= 2 * MANY_OBJECTS):
         return False
 
     paths = list(ids_of)
-    shapes = [_shapes(paths[row], ids_of[paths[row]]) for row in spaced_rows(len(paths), MAX_MASKS_READ)]
-    is_one_piece, is_apart, is_in_order = np.concatenate(shapes).mean(axis=0) >= (0.8, 0.8, 1)
-    if counts_vary and max(sizes) >= MANY_OBJECTS:
-        return bool(is_one_piece)
-    return bool(is_one_piece and is_apart and (counts_vary or never_repeat or are_very_many or is_in_order))
+    shapes = [shape for row in spaced_rows(len(paths), MAX_MASKS_READ) for shape in _shapes(paths[row], masks[row])]
+    is_one_piece, is_apart = np.mean(shapes, axis=0) >= 0.8
+    may_touch = counts_vary and max(sizes) >= MANY_OBJECTS
+    return bool(is_one_piece and (is_apart or may_touch))
 
 
-def _shapes(path: str, ids: list[int]) -> np.ndarray:
-    """Say of each value after the first: is it mostly one piece, does it lie on the background, does it start later?
+def _nearly_all(facts: Iterable[bool]) -> bool:
+    return fmean(facts) >= NEARLY_ALL
 
-    Labelling of connected components numbers the objects in the order of their first pixels.
+
+def _shapes(path: str, ids: list[int]) -> Iterator[tuple[bool, bool]]:
+    """Say of each value whether it is mostly one piece, and whether it lies on the background.
+
+    The first of several values is passed over, since an organ that holds other classes is both too.
     """
     from scipy import ndimage
 
     values = read_mask(path).astype(np.int32)
     beside_background = ndimage.binary_dilation(values == 0)
     boxes = ndimage.find_objects(values, max_label=ids[-1])
-    rows = []
-    previous = (-1, -1)
-    for value in ids:
+    for value in ids[1:] or ids:
         box = boxes[value - 1]
         inside = values[box] == value
         pieces, _ = ndimage.label(inside, np.ones((3, 3)))
         outline = inside & ~ndimage.binary_erosion(inside)
-        start = (box[0].start, box[1].start + int(inside[0].argmax()))
-        is_one_piece = np.bincount(pieces[inside]).max() >= 0.8 * inside.sum()
-        rows.append((is_one_piece, beside_background[box][outline].mean() >= 0.25, start > previous))
-        previous = start
-    return np.array(rows)[1:] if len(rows) > 1 else np.array(rows)
+        yield np.bincount(pieces[inside]).max() >= 0.8 * inside.sum(), beside_background[box][outline].mean() >= 0.25

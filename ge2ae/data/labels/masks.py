@@ -124,7 +124,7 @@ def _is_unlabelled(value: int, others: set[int], survey: MaskSurvey, options: Da
     """Tell whether a value that often means "unlabelled" does so beside `others`. `None` leaves that to the user."""
     if others == {0}:  # It is the object in a mask of two colours.
         return False
-    has_a_name = len(options.classes or ()) == len(others) + 1
+    has_a_name = len(options.classes or ()) == len(others) + 1  # `classes` counts this value too.
     if survey.no_data[value]:
         if value and survey.no_data[value] == survey.masks[value]:
             return True

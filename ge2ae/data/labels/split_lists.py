@@ -28,6 +28,8 @@ LIST_ENDING = re.compile(r"(?i)[\W_]?(list|ids?|files|names)$")
 JOINT_NAME = re.compile(r"(?i)split|metadata\.[ct]sv")
 IMAGE_HEADER = re.compile(r"(\w*(image|img)s?|file)(path|name|file|filename|id)?|path|name|id")
 SPLIT_HEADERS = ("split", "set", "subset")
+#: In the header of Kaggle's table of labels, which may have no row for an image without objects.
+RUN_LENGTH_HEADER = re.compile(r"(?i)\b(encoded_?pixels|rle(_?mask)?)\b")
 DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 20
 MAX_ROWS_TRIED = 100
@@ -65,7 +67,9 @@ def find_lists(root: Path, images: Path, options: DataOptions) -> dict[str, list
             other = found.setdefault(name, rows)
             if other is not rows and _names(other) != _names(rows):
                 raise DataError(f"{other[0].path} and {path} both list the split {name!r}. Move one of them away.")
-    return found
+    lists = [rows[0].path for rows in found.values() if rows]
+    is_table_of_labels = len(lists) == 1 and RUN_LENGTH_HEADER.search(read_lines(lists[0])[0])
+    return {} if is_table_of_labels else found
 
 
 def listed_images(rows: Sequence[Row], images: Path, root: Path) -> Iterator[tuple[str, list[str]]]:

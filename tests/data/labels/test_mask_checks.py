@@ -166,8 +166,8 @@ def objects(number, count):
     "make_mask",
     [
         lambda number: objects(number, 1 + number % 3),
-        lambda number: objects(number, 30),
-        lambda number: ndimage.label(objects(number, 5))[0].astype(np.uint16),
+        lambda number: objects(number, 30 + number % 2 * number),
+        lambda number: ndimage.label(objects(number, 4 + number))[0].astype(np.uint16),
         lambda number: (objects(number, 3) + 3 * number) * (objects(number, 3) > 0),
         lambda number: np.where(ids := objects(number, 1 + number % 4), ids + 25_999, 7).astype(np.uint16),
     ],
@@ -194,6 +194,26 @@ def test_numbers_of_objects_are_no_classes(make_mask, tmp_path):
 )
 def test_classes_that_count_up_are_no_objects(make_mask, tmp_path):
     assert read_dataset("masks", write_pairs(tmp_path, make_mask)).classes == ("0", "1", "2", "3")
+
+
+@pytest.mark.parametrize(
+    "make_mask",
+    [
+        lambda number: np.where((ids := objects(0, 32)) == 1 + number, 0, ids),
+        lambda number: ndimage.label(objects(number, 5))[0].astype(np.uint16),
+        lambda number: np.array([0, 50, 1 + number, 13 + number, 25 + number], np.uint8)[objects(number, 4)],
+    ],
+    ids=["teeth", "a square for each class", "a sample of many classes"],
+)
+def test_classes_of_one_object_each_are_read(make_mask, tmp_path):
+    values = np.unique([make_mask(number) for number in range(12)])
+    assert read_dataset("masks", write_pairs(tmp_path, make_mask)).classes == tuple(map(str, values))
+
+
+@pytest.mark.parametrize(("options", "label"), [({}, 255), ({"classes": "a,b,c"}, 2), ({"classes": 3}, 2)])
+def test_255_beside_another_ignored_value_is_a_class_if_classes_counts_it(options, label, tmp_path):
+    dataset = read_dataset("masks", write_pairs(tmp_path, with_hole(255)), {"ignore_index": 0} | options)
+    assert dataset.mask_classes == {0: 255, 1: 0, 2: 1, 255: label}
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,15 @@ def test_a_listed_image_needs_its_files(name, message, tmp_path):
     assert split_sizes(tmp_path, "masks") == [8, 3]
 
 
+def test_a_table_of_run_lengths_leaves_out_no_image(tmp_path):
+    for path in mask_lists(tmp_path).glob("*.txt"):
+        path.unlink()
+    write(tmp_path / "train.csv", "ImageId,ClassId,EncodedPixels\n" + lines("{}.jpg,1,3 5 19 5\n", "train"))
+    assert sum(split_sizes(tmp_path, "masks")) == 12
+    write(tmp_path / "val.csv", "ImageId,ClassId,EncodedPixels\n" + lines("{}.jpg,1,3 5 19 5\n", "val"))
+    assert split_sizes(tmp_path, "masks") == [8, 4]
+
+
 def test_two_lists_of_a_split_must_agree(tmp_path):
     write(mask_lists(tmp_path) / "splits/val.txt", "val0\nval1")
     with pytest.raises(UserError, match="both list the split 'val'"):
