@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ge2ae.data.dataset import Dataset, Sample, Split
-from ge2ae.data.labels.geometry import Box, Size, area, clipped, is_far_outside, sticks_out
-from ge2ae.data.labels.image_sizes import match_image_sizes
+from ge2ae.data.labels.geometry import area, clipped, is_far_outside, sticks_out
+from ge2ae.data.labels.image_sizes import match_image_sizes, stated_size
 from ge2ae.data.labels.object_classes import settle_classes
 from ge2ae.data.labels.unlabelled_images import Convention, settle_unlabelled
 from ge2ae.data.splits import is_held_out
@@ -19,6 +19,8 @@ MIN_BOXES_OUTSIDE = 3
 MAX_LOSS = 0.1
 #: Shares of an image reach no further than this, even if a width is taken for an edge.
 MAX_EDGE_OF_SHARES = 2
+#: Of the images with objects, the share that may have only such boxes, since a tile's corner has cut theirs off.
+MAX_SHARE_OF_SLIVERS = 0.1
 MEANINGS = {"xyxy": "two corners", "xywh": "a corner and the sides", "cxcywh": "the centre and the sides"}
 
 
@@ -82,40 +84,35 @@ def check_has_masks(dataset: Dataset) -> None:
         )
 
 
-def _size(sample: Sample) -> Size:
-    return sample["width"], sample["height"]
-
-
 def _check_units(split: Split) -> None:
-    for sample in split.samples:
-        boxes = [instance["bbox"] for instance in sample["instances"]]
-        are_tiny = all(max(box) <= MAX_EDGE_OF_SHARES for box in boxes)
-        if are_tiny and any(area(box) and (box[2] % 1 or box[3] % 1) for box in boxes):
-            raise DataError(
-                f"The boxes of {sample['img_path']} are in shares of its sides. Export them again in pixels."
-            )
+    """Refuse boxes in shares of the sides. Tiling leaves a few as small, but those touch the image's edge."""
+    tiny = list(filter(_has_only_tiny_boxes, split.samples))
+    are_on_edge = all(min(each["bbox"]) <= 0 for each in instances_of(tiny))
+    if not are_on_edge or len(tiny) > MAX_SHARE_OF_SLIVERS * sum(bool(each["instances"]) for each in split.samples):
+        raise DataError(f"The boxes of {tiny[0]['img_path']} are in shares of its sides. Export them again in pixels.")
 
 
-def _boxes_sticking_out(split: Split) -> Iterator[tuple[Sample, Box]]:
-    for sample in split.samples:
-        yield from ((sample, each["bbox"]) for each in sample["instances"] if sticks_out(each["bbox"], _size(sample)))
+def _has_only_tiny_boxes(sample: Sample) -> bool:
+    boxes = [instance["bbox"] for instance in sample["instances"]]
+    are_tiny = all(max(box) <= MAX_EDGE_OF_SHARES for box in boxes)
+    return are_tiny and any(area(box) and (box[2] % 1 or box[3] % 1) for box in boxes)
 
 
 def _check_on_image(split: Split, box_format: str) -> None:
     """Refuse boxes that leave their images further, or more often, than a hasty or a cut-off outline does."""
-    outside = list(_boxes_sticking_out(split))
-    much = [(sample, box) for sample, box in outside if area(clipped(box, _size(sample))) < (1 - MAX_LOSS) * area(box)]
-    total = sum(len(sample["instances"]) for sample in split.samples)
-    is_common = len(much) >= MIN_BOXES_OUTSIDE and len(much) > MAX_SHARE_OUTSIDE * total
-    refused = much if is_common else [(sample, box) for sample, box in outside if is_far_outside(box, _size(sample))]
+    boxes = [(each["bbox"], stated_size(sample), sample) for sample in split.samples for each in sample["instances"]]
+    outside = [(box, size, sample) for box, size, sample in boxes if sticks_out(box, size)]
+    much = [(box, sample) for box, size, sample in outside if area(clipped(box, size)) < (1 - MAX_LOSS) * area(box)]
+    is_common = len(much) >= MIN_BOXES_OUTSIDE and len(much) > MAX_SHARE_OUTSIDE * len(boxes)
+    refused = much if is_common else [(box, sample) for box, size, sample in outside if is_far_outside(box, size)]
     if refused:
-        sample, box = refused[0]
+        box, sample = refused[0]
         edges = ", ".join(f"{edge:g}" for edge in box)
         others = " or ".join(f"box_format={name} ({words})" for name, words in MEANINGS.items() if name != box_format)
         raise DataError(
-            f"{len(refused)} of the {total} boxes in the split {split.name!r} lie well outside their images. One in "
-            f"{sample['img_path']}, of {sample['width']}×{sample['height']}, has the edges {edges}. If their numbers "
-            f"mean something else, add --data-option {others}. "
+            f"{len(refused)} of the {len(boxes)} boxes in the split {split.name!r} lie well outside their images. One "
+            f"in {sample['img_path']}, of {sample['width']}×{sample['height']}, has the edges {edges}. If their "
+            f"numbers mean something else, add --data-option {others}. "
             f"If the boxes are right, clip them with --data-option box_format={box_format}."
         )
 
@@ -144,8 +141,8 @@ def _mend(split: Split, is_scored: bool) -> list[str]:
         kept: dict[tuple[float, ...], list[dict[str, Any]]] = {}
         instances = []
         for instance in sample["instances"]:
-            if sticks_out(instance["bbox"], _size(sample)):
-                instance["bbox"] = clipped(instance["bbox"], _size(sample))
+            if sticks_out(instance["bbox"], stated_size(sample)):
+                instance["bbox"] = clipped(instance["bbox"], stated_size(sample))
                 clips += 1
             alike = kept.setdefault((instance["bbox_label"], instance["ignore_flag"], *instance["bbox"]), [])
             if any(other.get("mask") == instance.get("mask") for other in alike):

@@ -46,7 +46,10 @@ def box_format_of(content: CocoFile, path: Path) -> str:
         )
     examined = [annotations[row] for row in spaced_rows(len(annotations), MAX_EXAMINED)]
     examined = [each for each in examined if len(each.bbox) == 4 and not _degrees(each)]
-    fits = {name: sum(_fits(each, name) for each in examined) for name in (XYWH, "xyxy", "cxcywh")}
+    # Areas alone show no corners unless those are in order, since converters compute areas wrongly too.
+    may_be_corners = all(each.bbox[2] >= each.bbox[0] and each.bbox[3] >= each.bbox[1] for each in examined)
+    formats = (XYWH, "xyxy", "cxcywh") if may_be_corners or any(map(_outline, examined)) else (XYWH,)
+    fits = {name: sum(_fits(each, name) for each in examined) for name in formats}
     best = max(fits, key=fits.__getitem__)
     return best if 2 * fits[best] > len(examined) else XYWH
 

@@ -38,20 +38,29 @@ def labelled_size(path: str, options: DataOptions) -> Size:
     return header.stored if header else upright_size(path)
 
 
+def stated_size(sample: Sample) -> Size:
+    """Return the width and height in a sample's annotation."""
+    return sample["width"], sample["height"]
+
+
 def match_image_sizes(dataset: Dataset) -> Dataset:
     """Bring the objects of turned photographs onto the upright image, in place, and refuse any other wrong size."""
     tried = (sample for split in dataset.splits for sample in evenly_spaced(split.samples, MAX_HEADERS))
     if not dataset.options.exif and all(_fits(sample, _header(sample["img_path"])) for sample in tried):
         return dataset
     headers = [(sample, header) for sample in dataset.samples if (header := _header(sample["img_path"]))]
-    wrong = [(sample, header) for sample, header in headers if _stated(sample) not in (header.stored, header.upright)]
+    wrong = [
+        (sample, header) for sample, header in headers if stated_size(sample) not in (header.stored, header.upright)
+    ]
     if wrong:
         raise DataError(
             f"{len(wrong)} images have another size than their annotations state. {_describe(*wrong[0])} "
             "Restore the images that were annotated, or correct the size if the objects fit the image as it is."
         )
     turned = [
-        (sample, header) for sample, header in headers if header.orientation > 1 and _stated(sample) == header.stored
+        (sample, header)
+        for sample, header in headers
+        if header.orientation > 1 and stated_size(sample) == header.stored
     ]
     if not turned:
         return dataset
@@ -75,16 +84,12 @@ def _header(path: str) -> _Header | None:
     return None
 
 
-def _stated(sample: Sample) -> Size:
-    return sample["width"], sample["height"]
-
-
 def _fits(sample: Sample, header: _Header | None) -> bool:
-    return header is None or header.upright == _stated(sample)
+    return header is None or header.upright == stated_size(sample)
 
 
 def _describe(sample: Sample, header: _Header) -> str:
-    upright, stated = ("×".join(map(str, size)) for size in (header.upright, _stated(sample)))
+    upright, stated = ("×".join(map(str, size)) for size in (header.upright, stated_size(sample)))
     return f"{sample['img_path']} is {upright} once upright, and its annotation is {stated}."
 
 

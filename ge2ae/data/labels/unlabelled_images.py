@@ -131,7 +131,7 @@ def _is_for_background(folder: Path) -> bool:
 def _check_share_of_empty_images(dataset: Dataset) -> None:
     """Refuse a scored split that is mostly without objects, unless a given training split is much the same."""
     assert dataset.eval is not None
-    scored = dataset.train if is_held_out(dataset.eval) or dataset.options.hold_out else dataset.eval
+    scored = dataset.train if is_held_out(dataset.eval) else dataset.eval  # With `hold_out`, that is empty.
     usual = 0.0 if scored is dataset.train else _share_empty(dataset.train.samples)
     count = sum(not sample["instances"] for sample in scored.samples)
     if count >= MIN_IMAGES and _share_empty(scored.samples) > max(0.5, 2 * usual):

@@ -104,6 +104,8 @@ def line_format(lines: Sequence[Line], keypoints: int | None) -> str:
         return POLYGON
     if share(lambda values: _fits_keypoints(values[:-1], 3)) > 0.5:
         _refuse_predictions(longer)
+    if share(_starts_with_box) <= 0.5:
+        return POLYGON
     raise DataError(
         f"{longer[0]} may be a polygon, or a box with keypoints. For keypoints, add kpt_shape to data.yaml, or "
         "--data-option box_format=cxcywh. For polygons, add --data-option box_format=polygon."

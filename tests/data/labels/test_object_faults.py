@@ -106,6 +106,25 @@ def test_an_area_or_a_polygon_shows_what_a_coco_box_is(written, tmp_path):
     assert scored(edit_annotations(write_objects(tmp_path, "coco"), **written)) == [[("oak", *ELM[1:])]] * 2
 
 
+def test_areas_that_were_computed_as_if_from_corners_move_no_box(tmp_path):
+    expected = [[("oak", 4, 2, 24, 12)], [("oak", 40, 20, 60, 30)], [("oak", 50, 24, 60, 36)]]
+    path = write_objects(tmp_path, "coco", val=expected) / "val/coco.json"
+    content = json.loads(path.read_text())
+    for each in content["annotations"]:
+        left, top, width, height = each["bbox"]
+        each["area"] = (width - left) * (height - top)
+    write(path, json.dumps(content))
+    assert scored(tmp_path) == expected
+
+
+@every_layout
+def test_a_sliver_in_the_corner_of_a_tile_is_in_pixels(layout, tmp_path):
+    sliver = [("oak", 0, 0, 1.5, 1.5)]
+    assert scored(write_objects(tmp_path, layout, val=[sliver, *[[OAK]] * 9]))[0] == sliver
+    with pytest.raises(DataError, match="in shares of its sides"):
+        read_objects(write_objects(tmp_path, layout, val=[sliver] * 10))
+
+
 def test_corners_in_coco_without_such_evidence_need_the_option(tmp_path):
     edit_annotations(write_objects(tmp_path, "coco"), bbox=ELM[1:])
     options = OUTSIDE.refusing(read_objects, tmp_path)
@@ -207,6 +226,12 @@ def test_empty_annotations_are_negatives_unless_only_the_scored_split_is_full_of
         with pytest.raises(DataError, match=r"5 of the 6 images .* labelling is not finished"):
             read_objects(write_objects(tmp_path / name, layout, **splits))
     assert scored(tmp_path / "val", unlabelled="skip") == [[OAK]]
+
+
+@every_layout
+def test_data_that_is_mostly_background_can_be_held_out_too(layout, tmp_path):
+    write_objects(tmp_path, layout, train=[[OAK]] * 5 + [[]] * 6, val=[[OAK]])
+    assert scored(tmp_path, hold_out=True) == [[OAK]]
 
 
 @every_layout

@@ -61,6 +61,11 @@ def test_a_closed_outline_is_a_polygon_though_it_would_fit_in_such_a_box(tmp_pat
     assert first_box(tmp_path) == ("oak", 6, 6, 8, 8)
 
 
+def test_an_outline_that_crosses_itself_is_a_polygon_if_it_starts_with_no_box(tmp_path):
+    with_lines(tmp_path, "0 0.125 0.25 0.75 0.25 0.125 0.5 0.75 0.5")
+    assert first_box(tmp_path) == ("oak", 2, 4, 12, 8)
+
+
 def test_any_dozen_of_cocos_outlines_are_polygons(pack):
     content = json.loads((pack("coco") / "annotations/instances_val2017.json").read_text())
     sizes = {image["id"]: (image["width"], image["height"]) for image in content["images"]}
