@@ -56,11 +56,18 @@ class StandIn:
         self.elements.append(element)
 
 
+class _GetAttribute(StandIn):
+    """Stands in for `getattr`, by which pickle names a nested class. It insists on a class as the result."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return type("Attribute", (StandIn,), {})
+
+
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if name == "getattr":  # This is how pickle names a nested class, and it insists on a class as the result.
-            return lambda *_: type("Attribute", (StandIn,), {})
-        return type("Global", (StandIn,), {"qualified_name": f"{module}.{name}"})
+    def find_class(self, module: str, name: str) -> type[StandIn]:
+        # Never a function. A pickle can set its attributes, and those can make PyTorch write a patch file anywhere.
+        base = _GetAttribute if name == "getattr" else StandIn
+        return type("Global", (base,), {"qualified_name": f"{module}.{name}"})
 
 
 _INERT_PICKLE = SimpleNamespace(

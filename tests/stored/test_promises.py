@@ -22,7 +22,6 @@ from ge2ae.data.options import DataOptions
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.records.outcomes import read_outcomes
 from ge2ae.records.result import read_record
-from ge2ae.utils.errors import UserError
 from tests.helpers.support import ROOT, record
 from tests.helpers.support import ge2ae as command
 
@@ -102,7 +101,7 @@ def test_the_model_file_and_the_outcomes(tmp_path):
 
 
 @pytest.mark.slow
-def test_resuming_runs_nothing_that_a_checkpoint_holds(tmp_path):
+def test_resuming_runs_nothing_that_a_checkpoint_holds(tmp_path, capsys):
     class Trap:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
@@ -112,8 +111,9 @@ def test_resuming_runs_nothing_that_a_checkpoint_holds(tmp_path):
     resume = ["pretrain", write_images(tmp_path / "images"), "--out", folder, *EXPECTED["flags"]]
     torch.save({**checkpoint, "extra": Trap()}, folder / "epoch_1.pth")
     assert command(*resume) == 2
-    with pytest.raises(UserError, match="could run code"):
-        open_encoder(folder / "epoch_1.pth")
+    assert "could run code" in capsys.readouterr().err
+    # Its encoder can still be taken out, since that passes over the object.
+    assert open_encoder(folder / "epoch_1.pth").content_hash == open_encoder(V1 / "run/epoch_1.pth").content_hash
     checkpoint["meta"]["cfg"] = checkpoint["meta"]["config"] = f"open({str(tmp_path / 'ran')!r}, 'w')"
     torch.save(checkpoint, folder / "epoch_1.pth")
     assert command(*resume) == 0
