@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import os
+import pickle
 import subprocess
 import sys
 import types
@@ -155,6 +156,25 @@ def test_no_code_of_a_file_is_run(saved, tmp_path):
     assert not mark.exists()
 
 
+@pytest.mark.parametrize("name", [b"builtins\ngetattr", b"nets\nModel"])
+def test_a_file_cannot_make_pytorch_write_a_patch(name, tmp_path):
+    """PyTorch's older format stores a class's source, and writes its changes to `NAME.patch` if the class asks."""
+
+    def pushed(*values):
+        return b"".join(pickle.dumps(value, 2)[2:-1] for value in values)
+
+    attributes = {"dump_patches": True}, {"__name__": str(tmp_path / "ran")}
+    container = pickle.GLOBAL + name + b"\n" + pushed(attributes) + pickle.BUILD
+    fields = pushed("module") + container + pushed("nets.py", "old source")
+    body = pickle.MARK + fields + pickle.TUPLE + pickle.BINPERSID + pickle.STOP
+    header = (torch.serialization.MAGIC_NUMBER, torch.serialization.PROTOCOL_VERSION, {})
+    path = tmp_path / "model.pth"
+    path.write_bytes(b"".join(pickle.dumps(each, 2) for each in header) + body + pickle.dumps([], 2))
+    with pytest.raises(UserError):
+        load_encoder(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_a_damaged_file_with_objects_is_refused(saved):
     path = saved({"mode": Mode.TRAIN, "weight": torch.ones(2)}, _use_new_zipfile_serialization=False)
     path.write_bytes(path.read_bytes()[:-40])
@@ -279,6 +299,26 @@ def test_settings_that_disagree_are_refused_with_their_values(saved):
     path = saved({"state_dict": under("net.", theirs), "hyper_parameters": settings})
     options = Advice("Add the right one with").refusing(load_encoder, path)
     assert_embeds_like(load_encoder(path, **options), theirs)
+
+
+def test_the_settings_of_a_transformer_on_top_are_not_taken_for_the_encoders(saved):
+    theirs = vit(192, 3)
+    tensors = under("backbone.", theirs) | under("over_frames.", nn.TransformerEncoderLayer(192, 8, 16))
+    path = saved({"state_dict": tensors, "hyper_parameters": {"num_heads": 8, "pooling": "mean"}})
+    with pytest.raises(UserError, match="heads=8 or heads=3"):
+        load_encoder(path)
+    assert_embeds_like(load_encoder(path, heads=3), theirs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"target": {"mean": [0.3], "std": [0.1]}}, Normalization()),
+        ({"pixel_mean": [0, 0, 0], "pixel_std": [255, 255, 255]}, Normalization((0.0,) * 3, (1.0,) * 3)),
+    ],
+)
+def test_only_the_statistics_of_pixels_are_read_and_at_their_scale(settings, expected, saved):
+    assert load_encoder(saved({"state_dict": vit(192, 3).state_dict(), "config": settings})).normalization == expected
 
 
 def test_beits_flag_and_a_models_name_are_read(saved):

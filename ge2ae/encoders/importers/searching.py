@@ -162,7 +162,7 @@ def _suggest_option(found: Sequence[Found]) -> str:
         option = by_prefix
     else:
         option = f"{by_key} --encoder-option {by_prefix}"
-    return f"{option}, which such methods usually evaluate" if usual else option
+    return f"{option}, which self-supervised methods usually evaluate" if usual else option
 
 
 def _are_equal(first: Tensors, second: Tensors) -> bool:

@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 import timm
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, IMAGENET_INCEPTION_MEAN, IMAGENET_INCEPTION_STD
 
+from ge2ae.encoders.importers.assembly import DEFAULT_HEADS
 from ge2ae.encoders.importers.mmpretrain_checkpoint import stated_normalization, stored_config
-from ge2ae.encoders.importers.searching import SETTINGS
+from ge2ae.encoders.importers.searching import SETTINGS, entries
 from ge2ae.encoders.importers.timm_models import outline, registered_name
 from ge2ae.encoders.spec import EncoderOptions
 from ge2ae.utils.errors import CheckpointError
 
 #: The sections of a config that are about another part than the encoder.
-OTHER_PART = re.compile(r"decoder|predictor|projector|text|neck|head|pool|loss|criterion|optim|noise")
+OTHER_PART = re.compile(r"decoder|predictor|projector|text|neck|head|pool|loss|criterion|optim|noise|target$|label")
+#: A tensor of an attention layer that is no ViT block under timm's names.
+OTHER_ATTENTION = re.compile(r"in_proj_weight|q_proj|to_q|query\.|(?<!attn\.)qkv")
 MAX_DEPTH = 6
 CHANNELS = r"(data_|dataset_|image_|img_|input_|norm_|normalize_|pixel_)?"
 WIDTH = "embed_dims?|hidden_size|width"
@@ -64,6 +67,8 @@ class Stated:
                 counts += _values(section, "(encoder_|vit_)?(n_?|num_(attention_)?)?heads")
         if not (counts and self.values(WIDTH)):  # Own sizes override those of a name.
             counts += [_heads_of(name, width) for name in self.timm_names()]
+        if counts and self._has_other_attention():
+            counts.append(DEFAULT_HEADS.get(width))
         return self._only(
             "heads", (count for count in counts if type(count) is int and count > 0 and not width % count)
         )
@@ -74,7 +79,8 @@ class Stated:
 
     def pooling(self) -> str | None:
         """Return `cls` or `mean`."""
-        words = [value for value in self.values("global_pool|gp|pool|pooling|pool_type") if isinstance(value, str)]
+        names = "global_pool|gp" if self._has_other_attention() else "global_pool|gp|pool|pooling|pool_type"
+        words = [value for value in self.values(names) if isinstance(value, str)]
         words += ["mean" if value else "cls" for value in self.values("global_pool") if isinstance(value, bool)]
         return self._only("pooling", (POOLINGS[word] for word in words if word in POOLINGS))
 
@@ -96,6 +102,10 @@ class Stated:
         values = self.values("((timm|model|backbone|encoder)_?)?(name|arch|architecture|model|type)?")
         names = (value.removeprefix("timm/") for value in values if isinstance(value, str))
         return list(dict.fromkeys(registered_name(name) for name in names if timm.is_model(name)))
+
+    def _has_other_attention(self) -> bool:
+        """Tell whether the model has another transformer, such as one over frames, that settings may be about."""
+        return any(OTHER_ATTENTION.search(name) for _, tensors in entries(self.checkpoint) for name in tensors)
 
     def _only(self, option: str, values: Iterable[Value]) -> Value | None:
         distinct = list(dict.fromkeys(values))
@@ -136,7 +146,7 @@ def _normalization(section: Mapping[str, Any]) -> dict[str, Channels]:
         std = IMAGENET_DEFAULT_STD if is_imagenets else IMAGENET_INCEPTION_STD
     if 0 in std:
         return {}
-    scale = 255 if max(mean or std or (0,)) > 1 else 1
+    scale = 255 if max(mean + std, default=0) > 1 else 1
     found = {"mean": mean, "std": std}
     return {name: tuple(round(value / scale, 8) for value in values) for name, values in found.items() if values}
 
