@@ -149,12 +149,18 @@ class EncoderSpec:
     def check_exists(self) -> None:
         """Refuse a source that names a missing file, or the twin of one."""
         source = _original(_absolute(self.source))
-        if not (source in NAMED_ARCHITECTURES or source.startswith((HF, TIMM, PY)) or Path(source).is_file()):
-            raise ConfigError(
-                f"The encoder {source} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
-                "py:MODULE:FUNCTION, "
-                f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
-            )
+        if source in NAMED_ARCHITECTURES or source.startswith((HF, TIMM, PY)) or Path(source).is_file():
+            return
+        folder = Path(source).parent
+        if Path(source).name == ENCODER_NAME and any(
+            (folder / name).is_file() for name in ("config.json", "adapter_config.json")
+        ):
+            raise ConfigError(f"{folder} was written by save_pretrained. Give it as {HF}{folder}")
+        raise ConfigError(
+            f"The encoder {source} does not exist. Give an encoder file or checkpoint, hf:ORG/NAME, timm:NAME, "
+            "py:MODULE:FUNCTION, "
+            f"random:ENCODER for its untrained twin, or random:ARCH with one of {', '.join(NAMED_ARCHITECTURES)}."
+        )
 
 
 EncoderSource = str | os.PathLike[str] | EncoderSpec

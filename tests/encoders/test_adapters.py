@@ -150,9 +150,38 @@ def test_a_merged_model_beside_its_adapter_is_not_adapted_twice(base, model, tmp
     shutil.copy(tmp_path / "merged/model.safetensors", folder)
     assert_gives(opened(f"hf:{folder}"), expected)
 
-    shutil.rmtree(tmp_path / "base")
-    assert opened(f"hf:{folder}").guesses == {"adapter": "true"}
-    assert_gives(opened(f"hf:{folder}", adapter=False), expected)
+
+def beside_its_adapter(model, is_merged, tmp_path):
+    """Leave one folder, with the adapter and either its base or the merged model."""
+    model.save_pretrained(tmp_path / "base")
+    if is_merged:
+        model.merge_and_unload().save_pretrained(tmp_path / "base")
+    return f"hf:{(tmp_path / 'base').rename(tmp_path / 'moved')}"
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_without_the_named_base_the_weights_show_whether_they_are_merged(is_merged, base, tmp_path):
+    model = trained(base, lora(target_modules="all-linear", modules_to_save=["layernorm"]))
+    expected = embedding(model)
+    encoder = opened(beside_its_adapter(model, is_merged, tmp_path))
+    assert_gives(encoder, expected)
+    assert encoder.guesses == {}
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize("config", [lora(use_dora=True), lora(lora_alpha=0.1)], ids=["dora", "faint"])
+def test_weights_that_do_not_show_it_are_refused(config, is_merged, base, tmp_path):
+    model = trained(base, config)
+    expected = embedding(model)
+    source = beside_its_adapter(model, is_merged, tmp_path)
+    Advice("may be the base of its adapter or the merged model").refusing(opened, source)
+    assert_gives(opened(source, adapter=not is_merged), expected)
+
+
+def test_a_folder_without_its_prefix_is_told_the_source_to_give(model, tmp_path):
+    with pytest.raises(UserError, match="was written by save_pretrained") as caught:
+        opened(tmp_path / "lora")
+    assert_gives(opened(str(caught.value).rpartition(" ")[2]), embedding(model))
 
 
 def test_a_checkpoint_of_trainer_takes_the_processor_above_it(base, tmp_path):

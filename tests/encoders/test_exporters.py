@@ -70,8 +70,8 @@ def test_each_export_gives_the_same_output_in_its_own_library(tmp_path, capsys):
     [("hf", "hf", "hf:"), ("timm", "timm", "timm:local-dir:"), ("ge2ae", "e.safetensors", "")],
 )
 def test_an_export_imports_again_and_is_never_overwritten(kind, out, prefix, tmp_path, capsys):
-    source = stored_variant("plain", tmp_path)
-    images = torch.randn(2, 3, 32, 32)
+    source = stored_variant("other-epsilon", tmp_path)
+    images = torch.randn(2, 3, 16, 24)
     assert ge2ae("export", source, "--format", kind, "--out", tmp_path / out) == 0
     torch.testing.assert_close(
         open_encoder(f"{prefix}{tmp_path / out}").build()(images), open_encoder(source).build()(images)

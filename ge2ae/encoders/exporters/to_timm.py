@@ -8,7 +8,7 @@ import torch
 
 from ge2ae.data.options import CROP, PAD, SQUASH
 from ge2ae.encoders.exporters import DEFAULT_CROP_RATIO
-from ge2ae.encoders.importers.timm_models import is_noted_as_quick_gelu
+from ge2ae.encoders.importers.timm_models import NORM_EPS, is_noted_as_quick_gelu
 from ge2ae.encoders.keys import Tensors, pop_prefix, rename_keys
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture, native_grid
@@ -54,6 +54,7 @@ def _write(
     architecture = encoder.architecture
     tensors = dict(encoder.tensors)
     extra = ""
+    own = {}
     if not isinstance(architecture, ViTArchitecture | TimmArchitecture):
         raise ConfigError("timm has no GFNet, and no model of your own or of transformers. Use --format onnx or ge2ae.")
     if isinstance(architecture, ViTArchitecture):
@@ -64,6 +65,7 @@ def _write(
             eps = architecture.norm_eps
             warn(f"timm's config cannot hold this model's norm epsilon of {eps}: pass norm_layer too.")
             extra = f", norm_layer=functools.partial(torch.nn.LayerNorm, eps={eps})"
+            own[NORM_EPS] = eps
     else:
         name = architecture.name
         # Or else we would read it back with the activation that timm notes for the name.
@@ -82,7 +84,7 @@ def _write(
     }
     labels = {"num_classes": len(classes), **({"label_names": classes} if classes else {})}
     config = {"architecture": name, **labels, "model_args": arguments, "pretrained_cfg": inputs | labels}
-    write_json(path / "config.json", config)
+    write_json(path / "config.json", config | own)
     (path / "model.safetensors").write_bytes(as_safetensors(tensors | head, {}))
     return f'timm.create_model("local-dir:" + PATH, pretrained=True{extra})'
 

@@ -9,7 +9,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,8 @@ PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 REPEATABLE_STARTS = ("pissa", "olora")
 #: The settings that choose layers. An adapter's tensors show which they chose.
 CHOOSING = ("exclude_modules", "layers_to_transform", "layers_pattern", "modules_to_save", "task_type")
+#: How far training may move the slope in `contains_update`, since it does not leave an update quite orthogonal.
+SLOPE_BIAS = 0.25
 PEFT_PREFIX = "base_model.model."
 #: `nn.MultiheadAttention` is adapted as a whole, and this is its inner layer.
 INNER_LAYER = ".base_layer.out_proj"
@@ -110,6 +112,13 @@ class Adapter:
         is_attention = any(INNER_LAYER in name for name in self.layers[layer])
         return f"{layer}.in_proj_weight" if is_attention else f"{layer}.weight"
 
+    def additive_part(self) -> "Adapter | None":
+        """Return a plain LoRA without its `replacements`, or `None` if its update depends on the base."""
+        is_lora = self.settings.get("peft_type") == "LORA" and not self.settings.get("use_dora")
+        if not is_lora or self.settings.get("init_lora_weights", True) not in PLAIN_STARTS:
+            return None
+        return replace(self, tensors={name: each for layer in self.layers.values() for name, each in layer.items()})
+
     def refusal(self, reason: str) -> CheckpointError:
         return CheckpointError(
             f"The adapter of {self.source} cannot be merged: {reason}. Merge it with peft's merge_and_unload() and "
@@ -144,6 +153,21 @@ def merge(adapter: Adapter, base: Tensors, places: Mapping[str, str]) -> Tensors
     except Exception as error:  # `peft` raises errors of any kind.
         raise adapter.refusal(" ".join(str(error).split())[:300].rstrip(".")) from error
     return merged
+
+
+def contains_update(weights: Tensors, updated: Tensors) -> bool | None:
+    """Tell whether `weights` already hold the update that turns them into `updated`, or return `None` if in doubt.
+
+    An update is nearly orthogonal to its base. So the slope of the weights on it is near 0, or once merged near 1.
+    """
+    pairs = [(each.float(), updated[name].float() - each) for name, each in weights.items() if each.ndim > 1]
+    size = sum(update.square().sum().item() for _, update in pairs)
+    if not size:
+        return False
+    slope = sum((weight * update).sum().item() for weight, update in pairs) / size
+    error = sum((weight.square().mean() * update.square().sum()).item() for weight, update in pairs) ** 0.5 / size
+    plausible = [holds for holds in (False, True) if abs(slope - holds) < SLOPE_BIAS + 3 * error]
+    return plausible[0] if len(plausible) == 1 else None
 
 
 def check_layers(adapter: Adapter, model: nn.Module, names: Collection[str]) -> None:

@@ -10,11 +10,11 @@ import torch
 
 from ge2ae.encoders.importers import huggingface, timm_models
 from ge2ae.encoders.importers.adapted_models import merge_into_timm
-from ge2ae.encoders.importers.adapters import Adapter
+from ge2ae.encoders.importers.adapters import Adapter, contains_update
 from ge2ae.encoders.importers.model_files import CONFIG, WEIGHTS, ModelFiles
 from ge2ae.encoders.spec import HF, TIMM, TIMM_FOLDER, TIMM_HUB, EncoderOptions, EncoderSpec, as_pretrained
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.models.architecture import TransformersArchitecture
+from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
 from ge2ae.utils import hub
 from ge2ae.utils.errors import CheckpointError, ConfigError, UserError, format_list
 from ge2ae.utils.logging import warn
@@ -45,7 +45,7 @@ def read_untrained(source: str) -> StoredEncoder:
     if not source.startswith((TIMM_HUB, TIMM_FOLDER)):
         return _from_timm(source.removeprefix(TIMM).partition("@")[0], pretrained=False)
     files = ModelFiles.open(source.removeprefix(TIMM_HUB).removeprefix(TIMM_FOLDER))
-    encoder = _from_timm(_timm_name(files), pretrained=False)
+    encoder = _from_timm_files(files, pretrained=False)
     return _with_provenance(encoder, revision=files.commit)
 
 
@@ -70,8 +70,8 @@ def _check_no_adapter_within(own: Model, options: EncoderOptions) -> None:
 def _adapted(own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> StoredEncoder:
     """Import an adapter, merged into the base that the user names, or that lies beside it, or that it names."""
 
-    def merged_into(base: Model) -> StoredEncoder:
-        encoder = _imported(base, options, None if options.adapter is False else adapter, own)
+    def merged_into(base: Model, has_update: bool = False) -> StoredEncoder:
+        encoder = _imported(base, options, None if has_update or options.adapter is False else adapter, own)
         licence = own.licence() or encoder.provenance.licence
         name = str(base) if isinstance(base, ModelFiles) else _timm_source(base, encoder.provenance.revision)
         is_elsewhere = base not in own.with_enclosing
@@ -89,8 +89,7 @@ def _adapted(own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> Stor
     except UserError:
         if holder is None:
             raise
-        encoder = merged_into(holder)
-        return replace(encoder, guesses={**encoder.guesses, "adapter": "true"})
+        return merged_into(holder, options.adapter is None and _shows_update(holder, own, adapter, options))
     return merged_into(own if is_base else named)
 
 
@@ -109,6 +108,22 @@ def _holds_update(beside: ModelFiles, named: Model, adapter: Adapter, options: E
         return sum(torch.dist(each.float(), tensors[name].float()).item() ** 2 for name, each in theirs.items())
 
     return distance(plain) > 0 and distance(_imported(named, options, adapter, beside).tensors) < distance(plain)
+
+
+def _shows_update(holder: ModelFiles, own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> bool:
+    """Tell from a model's own weights whether an adapter is merged into them, and refuse if they do not show it."""
+    answer = None
+    if lora := adapter.additive_part():
+        answer = contains_update(
+            _imported(holder, options, own=own).tensors, _imported(holder, options, lora, own).tensors
+        )
+    if answer is None:
+        raise CheckpointError(
+            f"The model in {holder} may be the base of its adapter or the merged model, and the base that the adapter "
+            "names cannot be opened. If it is the base, add --encoder-option adapter=true. If it is merged already, "
+            "add --encoder-option adapter=false."
+        )
+    return answer
 
 
 def _named_base(own: ModelFiles, adapter: Adapter) -> Model:
@@ -147,7 +162,7 @@ def _imported(
     if "architecture" in config and config.get("model_type") in (None, "timm_wrapper"):
         if model.find(*WEIGHTS) is None:
             model.check_reached()
-        encoder = _from_timm(_timm_name(model), adapter)
+        encoder = _from_timm_files(model, adapter)
     else:
         encoder = huggingface.read(model, options, adapter, own)
     return _with_provenance(encoder, revision=model.commit)
@@ -189,9 +204,14 @@ def _from_timm(name: str, adapter: Adapter | None = None, **creation: Any) -> St
     return replace(encoder, left_out=(*encoder.left_out, *left_out))
 
 
-def _timm_name(files: ModelFiles) -> str:
-    """Return timm's name for a model's files. It knows no subfolders on the Hub, but reads one from the cache."""
-    return f"local-dir:{files.needed(CONFIG).parent}" if files.folder or files.subfolder else f"hf-hub:{files.root}"
+def _from_timm_files(files: ModelFiles, adapter: Adapter | None = None, pretrained: bool = True) -> StoredEncoder:
+    # timm knows no subfolders on the Hub, but reads one from the cache.
+    name = f"local-dir:{files.needed(CONFIG).parent}" if files.folder or files.subfolder else f"hf-hub:{files.root}"
+    encoder = _from_timm(name, adapter, pretrained=pretrained)
+    eps = (files.settings(CONFIG) or {}).get(timm_models.NORM_EPS)
+    if eps and isinstance(encoder.architecture, ViTArchitecture):
+        return replace(encoder, architecture=replace(encoder.architecture, norm_eps=eps))
+    return encoder
 
 
 def _timm_source(name: str, commit: str | None) -> str:

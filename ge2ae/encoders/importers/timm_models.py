@@ -24,6 +24,8 @@ from ge2ae.utils.errors import CheckpointError, UserError
 
 METHOD = "imported:timm"
 QUICK_GELU = {"act_layer": "quick_gelu"}
+#: The key under which our exports state a ViT's norm epsilon in their config. timm does not read it.
+NORM_EPS = "ge2ae_norm_eps"
 POOLINGS = {"token": "cls", "avg": "mean"}
 #: The arguments that the wrapper sets by itself.
 WRAPPERS_ARGUMENTS = {"num_classes", "in_chans", "img_size", *(name for each in RESIZING.values() for name in each)}
