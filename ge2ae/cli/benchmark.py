@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--out", type=Path, required=True, help="the folder for the runs and the leaderboard")
 
     how = parser.add_argument_group("how to run it")
-    how.add_argument("--dry-run", action="store_true", help="check everything, and list what is done and what is not")
+    how.add_argument("--dry-run", action="store_true", help="check the inputs, and list what is done and what is not")
     how.add_argument("--devices", type=positive, help="GPUs for each run, or processes without GPUs (default: 1)")
     how.add_argument("--jobs", type=positive, help="runs side by side (default: as many as fill the GPUs, or 1)")
     how.add_argument("--slurm", action="store_true", help="submit each run to Slurm")
