@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
@@ -12,6 +13,7 @@ import ge2ae
 from ge2ae.benchmark.live_modules import live_source, stored_source
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.file import write_encoder
+from ge2ae.encoders.importers.module_code import describe_tensor
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from tests.helpers.advice import Advice
 from tests.helpers.support import noise, probed, save_image, small_vit
@@ -19,6 +21,7 @@ from tests.helpers.support import noise, probed, save_image, small_vit
 #: Each `build` that a test appends to this returns a module on the means of an image's four quarters.
 PRELUDE = """
 import os, random, numpy as np, torch, torch.nn.functional as F
+from collections import OrderedDict
 from functools import partial
 from torch import nn
 
@@ -122,6 +125,17 @@ def test_a_setting_from_outside_the_code_makes_another_module(expression, before
         monkeypatch.setenv("WAVE", wave)
         hashes.add(hash_of(written))
     assert len(hashes) == 2
+
+
+def test_large_random_matrices_outside_the_state_dict_are_told_apart():
+    matrices = (torch.randn(512, 512, generator=torch.Generator().manual_seed(seed)) for seed in range(12))
+    assert len({describe_tensor(matrix, digits=2) for matrix in matrices}) == 12
+
+
+def test_a_compiled_module_is_known_by_what_it_wraps(source):
+    compiled = "torch.compile(Quarters(torch.{}), backend='eager')"
+    first, second, again = (hash_of(source(compiled.format(wave))) for wave in ("sin", "cos", "sin"))
+    assert first == again != second
 
 
 def test_an_imported_module_stays_the_same_as_its_caches_fill_but_not_as_its_settings_change(
@@ -255,6 +269,7 @@ CLASSIFIERS = [
     "then(nn.Linear(12, 5, bias=False), nn.Sigmoid())",
     "then(nn.Linear(12, 512), nn.ReLU(), nn.Linear(512, 100))",
     "then(nn.Linear(12, 1000))",
+    "then(nn.Linear(12, 64), nn.Sequential(OrderedDict(classifier=nn.Linear(64, 16))))",
     "then(nn.Linear(12, 16), nn.Softmax(1))",
     "then(nn.Linear(12, 10), nn.LogSoftmax(1))",
     f"then({AS_MAP}, nn.Conv2d(12, 10, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())",
@@ -295,7 +310,7 @@ PROJECTIONS = {
 
 @pytest.mark.parametrize(("expression", "width"), PROJECTIONS.items())
 def test_a_projection_head_runs(expression, width, source):
-    assert ge2ae.embed(source(expression, "from collections import OrderedDict"), IMAGES).shape == (3, width)
+    assert ge2ae.embed(source(expression), IMAGES).shape == (3, width)
 
 
 def test_a_module_of_one_size_runs_once_it_is_given_that(source):
@@ -323,6 +338,11 @@ def test_a_wrapped_vit_that_is_loaded_as_advised_gives_the_features_of_its_sourc
 MISTAKES = [
     ("Wrap it so that it gives", "Quarters(lambda x: x[:, None])", "Quarters(lambda x: x[:, None][:, 0])"),
     ("It must return an nn.Module", "Quarters", "Quarters()"),
+    (
+        "Call it once on a batch",
+        "then(nn.LazyBatchNorm1d(eps=1e-12))",
+        "(net := then(nn.LazyBatchNorm1d(eps=1e-12)).eval(), net(torch.zeros(1, 3, 8, 8)))[0]",
+    ),
 ]
 
 

@@ -50,6 +50,10 @@ UNCHANGING = (Number, str, type, FunctionType, BuiltinFunctionType, staticmethod
 DEVICE = re.compile(r"cpu|mps|cuda(:\d+)?")
 #: Deeper objects are known by their class alone, which keeps the walk within Python's recursion limit.
 MAX_DEPTH = 100
+#: A tensor's direction is known by so many random projections. Each agrees by chance about once in a hundred.
+PROJECTIONS = 4
+#: Where `torch.compile` keeps what it wraps. Its other attributes differ from call to call.
+UNCOMPILED = "_torchdynamo_orig_callable"
 
 
 def fingerprint_module(module: nn.Module, function: str) -> str:
@@ -124,11 +128,13 @@ class Contents:
         return description
 
     def _describe_object(self, value: object) -> object:
+        if isinstance(value, nn.Module | FunctionType) and UNCOMPILED in vars(value):
+            return self._describe(vars(value)[UNCOMPILED])
         match value:
             case Tensor() if value.layout == torch.strided and not (value.is_meta or value.is_quantized):
-                return summary(value.detach().cpu())
+                return describe_tensor(value.detach().cpu())
             case np.ndarray() if value.dtype.kind in "biufc":
-                return summary(torch.from_numpy(value.astype(np.result_type(value, np.int64))))
+                return describe_tensor(torch.from_numpy(value.astype(np.result_type(value, np.int64))))
             case np.ndarray() | np.generic():
                 return self._describe(value.tolist())
             case list():
@@ -270,10 +276,18 @@ def _stored_globals(code: CodeType) -> set[str]:
     return {each.argval for each in _instructions(code) if each.opname == "STORE_GLOBAL"}
 
 
-def summary(constant: Tensor, digits: int = 4) -> str:
-    """Summarise a constant's values with their order and signs, but not the last digits, which differ by machine."""
+def describe_tensor(constant: Tensor, digits: int = 4, with_direction: bool = True) -> str:
+    """Summarise a constant's values with their order and signs, but not the last digits, which differ by machine.
+
+    Its sums are much alike for large matrices of one distribution, which only their direction tells apart.
+    """
     if not (constant.is_floating_point() or constant.is_complex()):
         return fingerprint(constant.tolist())
     values = (torch.view_as_real(constant.resolve_conj()) if constant.is_complex() else constant).double().flatten()
-    weighted = values * torch.rand(len(values), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return f"{weighted.clamp(min=0).sum():.{digits}g} {weighted.clamp(max=0).sum():.{digits}g}"
+    draw = partial(torch.rand, len(values), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    weighted = values * draw()
+    sums = f"{weighted.clamp(min=0).sum():.{digits}g} {weighted.clamp(max=0).sum():.{digits}g}"
+    if not with_direction:
+        return sums
+    unit = values / values.norm()
+    return " ".join([sums, *(f"{unit @ (draw() - 0.5):z.2f}" for _ in range(PROJECTIONS))])

@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ge2ae.encoders.importers.module_code import summary
+from ge2ae.encoders.importers.module_code import describe_tensor
 
 #: Widths of features are multiples of this, and counts of classes seldom are.
 FEATURE_MULTIPLE = 16
 #: A classifier has fewer outputs than inputs, unless it has ImageNet's count of classes or more.
 MANY_CLASSES = 1000
+#: From this width on, a layer named `classifier` may be a projection that was put in its place.
+FEW_CLASSES = 32
 #: The words by which an author says that a layer gives features.
 FEATURE_WORDS = ("proj", "embed", "neck", "feat")
 SOFTMAX = {"_softmax", "_log_softmax"}
@@ -105,7 +107,9 @@ class Trace(TorchDispatchMode):
             return repr(value) if isinstance(value, int | float | str) else type(value).__name__
         if id(value) in self.tensors:
             return self.tensors[id(value)][0]
-        return f"constant {list(value.shape)} {summary(value, self.digits or 4)}"
+        # Stored files hold the fingerprint of a trace without `digits`, and so without directions.
+        summary = describe_tensor(value, self.digits) if self.digits else describe_tensor(value, with_direction=False)
+        return f"constant {list(value.shape)} {summary}"
 
     def _number(self, values: object) -> None:
         for each in _tensors(values):
@@ -154,7 +158,9 @@ def _gives_logits(layer: Step, after: frozenset[str]) -> bool:
     outputs, inputs = layer.shape
     if after & SOFTMAX:
         return True
-    own_name = [word for word in str(layer.weight).lower().split(".") if not word.isdigit()][-1:]
-    if outputs % FEATURE_MULTIPLE == 0 or any(word in "".join(own_name) for word in FEATURE_WORDS):
+    own_name = next((word for word in reversed(str(layer.weight).lower().split(".")) if not word.isdigit()), "")
+    if "classif" in own_name and outputs < min(inputs, FEW_CLASSES):
+        return True
+    if outputs % FEATURE_MULTIPLE == 0 or any(word in own_name for word in FEATURE_WORDS):
         return False
     return outputs >= MANY_CLASSES or (outputs < inputs and "relu" not in after)  # SqueezeNet's ends in a ReLU.

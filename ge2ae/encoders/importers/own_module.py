@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ge2ae.encoders.importers.assembly import guessing
 from ge2ae.encoders.importers.module_checks import check_depends_on_image_alone, trial_images
-from ge2ae.encoders.importers.module_code import fingerprint_module
+from ge2ae.encoders.importers.module_code import UNCOMPILED, fingerprint_module
 from ge2ae.encoders.importers.module_trace import Trace, find_classifier
 from ge2ae.encoders.spec import PY, EncoderOptions, EncoderSpec
 from ge2ae.encoders.stored import Provenance, StoredEncoder
@@ -42,6 +42,8 @@ def read(function: str, options: EncoderOptions) -> StoredEncoder:
 def _read(function: str, options: EncoderOptions, name: str) -> tuple[StoredEncoder, nn.Module]:
     """Build, describe and check a module, which messages call `name`."""
     module = build_module(function)
+    if any(map(nn.parameter.is_lazy, module.state_dict().values())):
+        raise ConfigError(f"{name} has lazy layers without weights. Call it once on a batch of images first.")
     code = fingerprint_module(module, function)
     stated_size, normalization = _stated_input(module)
     tensors = {f"model.{key}": tensor for key, tensor in module.state_dict().items()}
@@ -139,6 +141,7 @@ def _measure(module: nn.Module, function: str, size: Grid, name: str) -> tuple[M
     settings = [
         sorted((key, value) for key, value in vars(each).items() if type(value) in (int, float, bool))
         for each in module.modules()
+        if UNCOMPILED not in vars(each)
     ]
     with _trying(name, size):
         blank = torch.zeros(2, 3, *size)
