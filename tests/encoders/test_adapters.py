@@ -178,6 +178,16 @@ def test_weights_that_do_not_show_it_are_refused(config, is_merged, base, tmp_pa
     assert_gives(opened(source, adapter=not is_merged), expected)
 
 
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_a_state_dict_that_was_saved_after_merge_adapter_is_not_adapted_twice(is_merged, tmp_path):
+    model = trained(scrambled(timm.create_model("test_vit", **TIMM_VIT)), lora(target_modules=["qkv"]))
+    expected = model.forward_features(IMAGES)[:, 0].detach()
+    if is_merged:
+        model.merge_adapter()
+    torch.save(model.state_dict(), tmp_path / "last.pth")
+    assert_gives(opened(tmp_path / "last.pth", lora_alpha=16, **UNSTATED), expected)
+
+
 def test_a_folder_without_its_prefix_is_told_the_source_to_give(model, tmp_path):
     with pytest.raises(UserError, match="was written by save_pretrained") as caught:
         opened(tmp_path / "lora")

@@ -155,7 +155,7 @@ def merge(adapter: Adapter, base: Tensors, places: Mapping[str, str]) -> Tensors
     return merged
 
 
-def contains_update(weights: Tensors, updated: Tensors) -> bool | None:
+def contains_update(weights: Mapping[str, Tensor], updated: Mapping[str, Tensor]) -> bool | None:
     """Tell whether `weights` already hold the update that turns them into `updated`, or return `None` if in doubt.
 
     An update is nearly orthogonal to its base. So the slope of the weights on it is near 0, or once merged near 1.

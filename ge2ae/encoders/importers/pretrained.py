@@ -85,11 +85,11 @@ def _adapted(own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> Stor
     try:
         named = _named_base(own, adapter)
         # People also save the merged model beside its adapter.
-        is_base = holder == own and (named == own or not _holds_update(own, named, adapter, options))
+        is_base = holder == own and (named == own or not _is_nearer_to_merged(own, named, adapter, options))
     except UserError:
         if holder is None:
             raise
-        return merged_into(holder, options.adapter is None and _shows_update(holder, own, adapter, options))
+        return merged_into(holder, options.adapter is None and _is_merged_already(holder, own, adapter, options))
     return merged_into(own if is_base else named)
 
 
@@ -97,7 +97,7 @@ def _has_model(files: ModelFiles) -> bool:
     return bool(files.find(CONFIG) and files.find(*WEIGHTS))
 
 
-def _holds_update(beside: ModelFiles, named: Model, adapter: Adapter, options: EncoderOptions) -> bool:
+def _is_nearer_to_merged(beside: ModelFiles, named: Model, adapter: Adapter, options: EncoderOptions) -> bool:
     """Tell whether the weights beside an adapter are nearer to its base with it merged in than to that base."""
     theirs = _imported(beside, options).tensors
     plain = _imported(named, options, own=beside).tensors
@@ -110,7 +110,7 @@ def _holds_update(beside: ModelFiles, named: Model, adapter: Adapter, options: E
     return distance(plain) > 0 and distance(_imported(named, options, adapter, beside).tensors) < distance(plain)
 
 
-def _shows_update(holder: ModelFiles, own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> bool:
+def _is_merged_already(holder: ModelFiles, own: ModelFiles, adapter: Adapter, options: EncoderOptions) -> bool:
     """Tell from a model's own weights whether an adapter is merged into them, and refuse if they do not show it."""
     answer = None
     if lora := adapter.additive_part():

@@ -7,7 +7,15 @@ from typing import Any
 
 from torch import Tensor
 
-from ge2ae.encoders.importers.adapters import INNER_LAYER, METHODS, PEFT_PREFIX, Adapter, merge, plain_name
+from ge2ae.encoders.importers.adapters import (
+    INNER_LAYER,
+    METHODS,
+    PEFT_PREFIX,
+    Adapter,
+    contains_update,
+    merge,
+    plain_name,
+)
 from ge2ae.encoders.importers.model_files import ADAPTER_CONFIG, ModelFiles
 from ge2ae.encoders.importers.searching import MAX_DEPTH, without_wrappers
 from ge2ae.encoders.keys import Tensors
@@ -71,7 +79,10 @@ def merge_state_dict(tensors: Tensors, beside: ModelFiles, source: object, optio
             raise adapter.refusal(f"the {ADAPTER_CONFIG} beside it is for another method")
         if lost := [place for place in places.values() if place not in base]:
             raise adapter.refusal(f"the file lacks the weights that it adapts, such as {lost[0]}")
-        base = merge(adapter, base, places)
+        merged = merge(adapter, base, places)
+        # After peft's `merge_adapter()`, a state dict has the same names, and the update is in its weights.
+        if not (adapter.additive_part() and contains_update({each: base[each] for each in places.values()}, merged)):
+            base = merged
     return base
 
 
