@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ge2ae.config.protocol import USER_CODE
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME
 from ge2ae.records import result
@@ -126,6 +127,11 @@ class RunFolder:
         if not self.holds_work():
             return
         settings = json.loads(json.dumps(settings))
+        if earlier.get(USER_CODE) and settings.get(USER_CODE) not in (None, earlier[USER_CODE]):
+            raise UserError(
+                f"{self.path} holds another run: the code of your method has changed since it began. "
+                "Use another folder, or put the earlier code back."
+            )
         if fingerprint(earlier) != fingerprint(settings):
             keys = sorted(earlier.keys() | settings.keys(), key=lambda key: (key.count("."), key))
             differences = [

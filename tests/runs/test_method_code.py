@@ -102,13 +102,15 @@ def test_an_edited_method_neither_resumes_nor_runs_as_it_was_imported(pretrainin
     set_gain(0)
     Advice("Restart the notebook or script").refusing(run.train, pretraining(), tmp_path / "new")
     restart()
-    with pytest.raises(UserError, match="holds another run: user_code was"):
-        run.train(pretraining(), tmp_path / "run", resume=True)
+    Advice("the code of your method has changed").refusing(run.train, pretraining(), tmp_path / "run", resume=True)
     (checkpoint,) = tmp_path.glob("run/*.pth")
     with pytest.raises(UserError, match="is from another run"):
         run.train(pretraining(), tmp_path / "new", resume=True, checkpoint=checkpoint)
     assert run.train(pretraining(), tmp_path / "new").user_code == pretraining().protocol[USER_CODE]
     assert sys.modules["idea_parts.gains"].GAIN == 0
+    set_gain(1)
+    restart()
+    assert run.train(pretraining(), tmp_path / "run", resume=True).user_code == pretraining().protocol[USER_CODE]
 
 
 def test_a_run_from_before_run_keys_had_code_goes_on_unless_a_file_is_newer(pretraining, tmp_path):
