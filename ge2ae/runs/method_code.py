@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.registry import Registry, root
 
 from ge2ae.config.loading import imported_names
-from ge2ae.config.placeholders import leaves
+from ge2ae.config.protocol import protocol_of
 from ge2ae.encoders.importers.module_code import Contents
 from ge2ae.tasks import Task
 from ge2ae.utils.errors import ConfigError, format_list
@@ -74,8 +74,11 @@ class MethodCode:
 
 
 def _components(recipe: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each class or function that is registered under a name which the recipe gives as a `type`."""
-    named = {str(value).rpartition(".")[2] for key, value in leaves(dict(recipe)) if key.endswith(".type")}
+    """Yield each class or function that is registered under a name which the protocol gives as a `type`.
+
+    A hook or a logger that leaves the result alone is outside the protocol, so a run resumes with or without it.
+    """
+    named = {str(value).rpartition(".")[2] for key, value in protocol_of(recipe).items() if key.endswith(".type")}
     waiting = [each for each in vars(root).values() if isinstance(each, Registry)]
     while waiting:
         registry = waiting.pop()
