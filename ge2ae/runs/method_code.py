@@ -78,7 +78,8 @@ def _components(recipe: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
     A hook or a logger that leaves the result alone is outside the protocol, so a run resumes with or without it.
     """
-    named = {str(value).rpartition(".")[2] for key, value in protocol_of(recipe).items() if key.endswith(".type")}
+    protocol = protocol_of(dict(recipe))
+    named = {str(value).rpartition(".")[2] for key, value in protocol.items() if key.endswith(".type")}
     waiting = [each for each in vars(root).values() if isinstance(each, Registry)]
     while waiting:
         registry = waiting.pop()
