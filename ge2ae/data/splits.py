@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
+from unicodedata import normalize
 
 from ge2ae.data.listing import ImageLister, subfolders
 from ge2ae.data.options import DataOptions
@@ -30,6 +31,11 @@ Source = TypeVar("Source")
 def normalize_split_name(name: str) -> str:
     """Strip numbers and filler words from a split's name, so that `val2017` and `Val_Images` give `val`."""
     return " ".join(word for word in re.split(r"[\W\d_]+", name.lower()) if word not in FILLER_WORDS)
+
+
+def split_in_cell(cell: str) -> str:
+    """Return the split that a table's cell names, however it was typed: `Train.` gives `train`."""
+    return normalize("NFKC", cell).lower().strip().rstrip(".")
 
 
 def _role(name: str) -> str:

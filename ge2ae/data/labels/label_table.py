@@ -20,6 +20,7 @@ from ge2ae.data.splits import (
     differ_in_split_alone,
     folders_of_split,
     normalize_split_name,
+    split_in_cell,
     splits_named_in,
 )
 from ge2ae.utils.errors import DataError, format_list
@@ -122,9 +123,12 @@ def _label_table(column: LabelColumn, index: ImageIndex) -> LabelTable:
     split = own_split(table.path, root, options)
     folder = root if table.names_folders else _folder_of(table.path, root, options)
     clean = cache(lambda cell: clean_label(cell, as_written=column.is_one_hot or bool(options.single_label)))
+    splits = [split] * len(table.lines)
+    if table.split_column is not None:
+        splits = list(map(split_in_cell, table.cells(table.split_column)))
     rows = [
-        Row(line, name, clean(label), split if table.split_column is None else line.cell(table.split_column).lower())
-        for line, label in zip(table.lines, column.labels(), strict=True)
+        Row(line, name, clean(label), its_split)
+        for line, label, its_split in zip(table.lines, column.labels(), splits, strict=True)
         for name in table.names_of(line, index, split)
     ]
     if table.split_column is None and folder == root and split not in SPLIT_NAMES:

@@ -10,13 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from unicodedata import normalize
 
 from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.text import read_lines, read_text
 from ge2ae.data.listing import ImageFinder, ImageLister, is_ignored, is_image_name, subfolders
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, normalize_split_name
+from ge2ae.data.splits import SPLIT_NAMES, normalize_split_name, split_in_cell
 from ge2ae.utils.errors import DataError, format_list
 
 TRAINVAL = "trainval"
@@ -159,7 +158,7 @@ def _read_json(path: Path) -> list[tuple[str, Row]]:
     content = json.loads(read_text(path))
     lists = content if isinstance(content, dict) else {"": content}
     return [
-        (_split_name(split), Row(path, number, [str(name).strip()]))
+        (split_in_cell(split), Row(path, number, [str(name).strip()]))
         for split, names in lists.items()
         if isinstance(names, list)
         for number, name in enumerate(names, 1)
@@ -185,17 +184,15 @@ def _read_text(path: Path, options: DataOptions) -> list[tuple[str, Row]]:
             return [_under_header(path, number, cells, column, split) for number, cells in rows if any(cells[column:])]
     rows = ((number, _cells(line, _delimiter_of(line))) for number, line in lines)
     return [
-        (_split_name(cells[-1]), Row(path, number, cells)) for number, row in rows if (cells := list(filter(None, row)))
+        (split_in_cell(cells[-1]), Row(path, number, cells))
+        for number, row in rows
+        if (cells := list(filter(None, row)))
     ]
 
 
 def _under_header(path: Path, number: int, cells: list[str], column: int, split: int | None) -> tuple[str, Row]:
-    name = _split_name(cells[split]) if split is not None and split < len(cells) else ""
+    name = split_in_cell(cells[split]) if split is not None and split < len(cells) else ""
     return name, Row(path, number, cells[column:])
-
-
-def _split_name(cell: str) -> str:
-    return normalize("NFKC", cell).lower().strip(" .")
 
 
 def _delimiter_of(line: str) -> str:

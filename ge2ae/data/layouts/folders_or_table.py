@@ -34,6 +34,7 @@ from ge2ae.data.splits import (
     index_classes,
     normalize_split_name,
     read_splits,
+    split_in_cell,
     unlabelled_split,
 )
 from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
@@ -155,7 +156,7 @@ def _images_by_split(table: ImageTable, index: ImageIndex, images: Container[str
         paths = [path for path in table.images_of(line, index) if path in images]
         if not paths or (len(paths) > 1 and not table.names_folders):
             return {}
-        splits[line.cell(table.split_column).lower()] += paths
+        splits[split_in_cell(line.cell(table.split_column))] += paths
     return splits
 
 

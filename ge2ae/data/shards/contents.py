@@ -10,7 +10,7 @@ from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.index import DamagedShard, Scan, ShardIndex, load_shard_index
 from ge2ae.data.shards.reader import ShardRecord
-from ge2ae.data.splits import SPLIT_NAMES, has_splits, normalize_split_name
+from ge2ae.data.splits import SPLIT_NAMES, has_splits, normalize_split_name, split_in_cell
 from ge2ae.data.types import FILE_NAME_COLUMN, Sample
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import DataError, format_list
@@ -112,7 +112,7 @@ def by_split_column(contents: Contents, options: DataOptions) -> dict[str, Conte
     for sample, cell in zip(contents.samples, contents.cells(header), strict=True):
         if not cell.strip():
             raise DataError(f"{sample['img_path']} has no split in the column {header!r}. Give each row its split.")
-        splits[cell.strip().lower()].append(sample)
+        splits[split_in_cell(cell)].append(sample)
     columns = {name: cells for name, cells in contents.columns.items() if name != header}
     return {
         name: replace(contents, samples=part, columns=columns, split_column=header) for name, part in splits.items()

@@ -206,3 +206,12 @@ def test_an_unreadable_class_folder_does_not_let_predictions_pass_for_labels(tmp
     with monkeypatch.context() as patch, pytest.raises(DataError, match="train/oak cannot be read"):
         patch.setattr(os, "scandir", deny)
         read_dataset("classes", tmp_path)
+
+
+@pytest.mark.parametrize("typed", ["Val.", "\uff56\uff41\uff4c"], ids=["period", "full width"])
+def test_a_split_is_one_however_a_cell_spells_it(typed, tmp_path):
+    splits = ["train"] * 4 + ["val", "val", typed, typed]
+    save_distinct(tmp_path, *(f"{number}.png" for number in range(8)))
+    rows = (f"{number}.png,{'ab'[number % 2]},{split}\n" for number, split in enumerate(splits))
+    (tmp_path / "labels.csv").write_text("path,label,split\n" + "".join(rows), encoding="utf-8")
+    assert [len(split.samples) for split in read_dataset("classes", tmp_path).splits] == [4, 4]
