@@ -23,8 +23,6 @@ from ge2ae.utils.values import to_plain
 FOLDERS = "folders"
 #: A value of `background`.
 NO_BACKGROUND = "none"
-#: The value of `mask_values`.
-AS_STORED = "stored"
 #: Values of `group_by`, beside the header of a column.
 BY_FOLDER = "folder"
 BY_REGEX = "regex:"

@@ -4,6 +4,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 from unicodedata import normalize
@@ -136,6 +137,13 @@ def read_splits(
     if eval_name is None:
         return train, held_out_placeholder(train)
     return train, Split(eval_name, read(found[eval_name]))
+
+
+def with_trainval(options: DataOptions) -> DataOptions:
+    """Default to the splits of published transfer results, which train on `trainval` and score `test`."""
+    eval_split = options.eval_split or "test"
+    train_split = options.train_split or ("train" if eval_split == "val" else "trainval")
+    return replace(options, train_split=train_split, eval_split=eval_split)
 
 
 def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:

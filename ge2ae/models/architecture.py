@@ -394,8 +394,6 @@ class ModuleArchitecture(BaseArchitecture):
 
 
 Architecture = ViTArchitecture | GFNetArchitecture | TimmArchitecture | TransformersArchitecture | ModuleArchitecture
-#: The families that offer a choice of pooling, and of how their positions are resampled.
-Adjustable = ViTArchitecture | TransformersArchitecture
 NAMED_ARCHITECTURES = (*VIT_SIZES, *GFNET_SIZES)
 
 

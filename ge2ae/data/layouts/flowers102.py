@@ -1,6 +1,5 @@
 """Oxford Flowers-102 (Nilsback and Zisserman, 2008), as its site and torchvision lay it out."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.matlab import read_variables
 from ge2ae.data.listing import candidate_roots
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import read_splits
+from ge2ae.data.splits import read_splits, with_trainval
 from ge2ae.utils.errors import DataError
 
 FILES = ("imagelabels.mat", "setid.mat")
@@ -35,14 +34,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             for number in sorted(map(int, numbers))
         ]
 
-    # Published transfer results train on train and val together, and score on test.
-    eval_split = options.eval_split or "test"
-    train_split = options.train_split or ("train" if eval_split == "val" else "trainval")
     splits = {"trainval": np.hstack([train, val]), "train": train, "val": val, "test": test}
-    chosen = replace(options, train_split=train_split, eval_split=eval_split)
     classes = tuple(str(number) for number in range(1, int(labels.max()) + 1))
     files = tuple(folder / name for name in FILES)
-    return Dataset(root, classes, *read_splits(splits, chosen, samples), label_files=files)
+    return Dataset(root, classes, *read_splits(splits, with_trainval(options), samples), label_files=files)
 
 
 def _are_from_1_to(highest: int, numbers: np.ndarray) -> bool:

@@ -1,13 +1,12 @@
 """Class folders in `images/`, which lists of paths divide into splits, as in Food-101 and DTD."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.split_lists import listed_images, read_rows
 from ge2ae.data.listing import candidate_roots, is_folder
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, index_classes, read_splits
+from ge2ae.data.splits import SPLIT_NAMES, index_classes, read_splits, with_trainval
 
 WRAPPERS = ("food-101", "dtd", "dtd/dtd")
 #: Where the list of a split may lie. DTD has ten partitions, and published scores are of the first.
@@ -26,11 +25,9 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if not any(options.allows_labels_from(path, root) for path in files.values()):
         return None
     splits = {name: [path] for name, path in files.items()}
-    if lists == DTD_LISTS and {"val", "test"} <= splits.keys():  # As in published transfer results.
+    if lists == DTD_LISTS and {"val", "test"} <= splits.keys():
         splits["trainval"] = splits["train"] + splits["val"]
-        eval_split = options.eval_split or "test"
-        train_split = options.train_split or ("train" if eval_split == "val" else "trainval")
-        options = replace(options, train_split=train_split, eval_split=eval_split)
+        options = with_trainval(options)
     images = folder / "images"
 
     def samples(paths: list[Path]) -> list[Sample]:
