@@ -24,14 +24,18 @@ def keep_freed_memory() -> None:
 
 
 class OneDnnMode(TorchFunctionMode):
-    """Speeds up linear layers and attention under bf16 autocast, within its context.
+    """Speeds up linear layers, and under bf16 autocast attention too, within its context.
 
     A linear layer's weight is cast and laid out for oneDNN once, and attention is two plain products.
-    It needs a CPU that computes in bf16. The weights must not change while the object lives.
+    The weights must not change while the object lives.
+
+    Args:
+        dtype: bf16, for a CPU that computes in it, or fp32, in which PyTorch's own kernel leaves AMD's AVX-512 unused.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype = torch.bfloat16) -> None:
         super().__init__()
+        self.dtype = dtype
         self.packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
@@ -39,21 +43,23 @@ class OneDnnMode(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = None
-        if func is F.linear and torch.is_autocast_enabled("cpu"):
+        is_reduced = self.dtype != torch.float32
+        if func is F.linear and torch.is_autocast_enabled("cpu") == is_reduced:
             result = self._linear(*args, **kwargs)
-        elif func is F.scaled_dot_product_attention and torch.is_autocast_enabled("cpu"):
+        elif func is F.scaled_dot_product_attention and is_reduced and torch.is_autocast_enabled("cpu"):
             result = _attention(*args, **kwargs)
         return func(*args, **kwargs) if result is None else result
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         """Apply a linear layer with its packed weight, or return `None` to leave it to PyTorch."""
         is_plain = type(weight) is nn.Parameter and weight.ndim == 2 and _are_plain(input, weight)
-        if not is_plain or input.ndim < 2:
+        if not is_plain or input.ndim < 2 or (self.dtype == torch.float32 and input.dtype != self.dtype):
             return None
         if weight not in self.packed:
-            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), input.shape[:-1].numel())
-        bias = None if bias is None else bias.bfloat16()
-        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self.packed[weight], bias, "none", [], "")
+            rows = input.shape[:-1].numel()
+            self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype), rows)
+        bias = None if bias is None else bias.to(self.dtype)
+        return torch.ops.mkldnn._linear_pointwise(input.to(self.dtype), self.packed[weight], bias, "none", [], "")
 
 
 def _attention(

@@ -67,8 +67,8 @@ class FrozenEncoder:
     def __init__(self, model: BaseModel, precision: Precision = "fp32") -> None:
         self.model = model.eval()
         self.precision = precision
-        is_native_on_cpu = get_device() == "cpu" and precision == choose_precision("auto") == "bf16"
-        self.kernels = OneDnnMode() if is_native_on_cpu else nullcontext()
+        has_onednn = get_device() == "cpu" and choose_precision("auto") == "bf16"
+        self.kernels = OneDnnMode(DTYPES[precision]) if has_onednn and precision != "fp16" else nullcontext()
         if get_device() == "cpu":
             keep_freed_memory()
 
@@ -78,7 +78,7 @@ class FrozenEncoder:
         prepared = self.model.data_preprocessor(batch, False)
         images = prepared["inputs"]
         is_reduced = self.precision != "fp32"
-        at_once = max(CPU_PIXELS_AT_ONCE // images[0, 0].numel(), 1) if images.is_cpu and is_reduced else len(images)
+        at_once = max(CPU_PIXELS_AT_ONCE // images[0, 0].numel(), 1) if images.is_cpu else len(images)
         with torch.autocast(get_device(), DTYPES[self.precision], enabled=is_reduced), self.kernels:
             parts = [self.model.extract_feat(part) for part in images.split(at_once)]
         outputs = tuple(torch.cat(output).float() for output in zip(*parts, strict=True))
