@@ -6,7 +6,7 @@ from ge2ae.compat.coco_metric import Ge2AECocoMetric
 import mmpretrain.registry
 from mmengine import registry
 
-from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AELoadMask, Ge2AEResize
+from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AELoadMask, Ge2AEPreprocess, Ge2AEResize
 from ge2ae.data.pipeline.random_crop import Ge2AECropPreprocessor, Ge2AELoadRandomCrop
 from ge2ae.encoders.backbone import Ge2AEBackbone, build_vit
 from ge2ae.engine.hooks.checkpoint import Ge2AECheckpointHook
@@ -33,7 +33,7 @@ for _registry, _classes in (
     (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AECropPreprocessor]),
     (registry.DATASETS, [Ge2AEDataset]),
     (registry.DATA_SAMPLERS, [Ge2AEWholeBatchSampler]),
-    (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEResize]),
+    (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEPreprocess, Ge2AEResize]),
     (registry.METRICS, [Ge2AEAccuracy, Ge2AECocoMetric]),
     (registry.HOOKS, [Ge2AECheckpointHook]),
     (registry.VISBACKENDS, [Ge2AEWandbBackend]),

@@ -13,6 +13,7 @@ from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
 from ge2ae.data.labels.masks import IGNORED, ignored_label
 from ge2ae.data.shards.shuffle import Blocks
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import (
     DEFAULT_SIZE,
@@ -87,10 +88,11 @@ def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dic
         "square": (size, size),
         "short_side_bounds": (4 * size, size),
         "slide_stride": (2 * size // 3, 2 * size // 3),
-        "size_before_crop": round(size / recipe.get("eval_crop_ratio", 1)),
+        "size_before_crop": round(size / (recipe.get("eval_crop_ratio") or 1)),
     }
     if encoder:
         values["width"] = encoder.architecture.width
+        values["preprocessing"] = (encoder.preprocessing or Preprocessing()).arguments(size)
         values |= {name: _by_size(table, encoder) for name, table in recipe.get("by_size", {}).items()}
     return values
 

@@ -50,6 +50,7 @@ class Ge2AEBackbone(BaseModule):
         pretrained: Ignored with a warning, since the weights come from `encoder`.
         init_cfg: Ignored with a warning too.
         antialias: Whether a ViT's positions are resampled with antialiasing. `None` follows its source library.
+        projected: Whether a CLIP's embedding goes through its projection. Other encoders have none.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Ge2AEBackbone(BaseModule):
         pretrained: str | None = None,
         init_cfg: dict[str, Any] | None = None,
         antialias: bool | None = None,
+        projected: bool = False,
     ) -> None:
         super().__init__()
         if pretrained or init_cfg:  # mmseg hands a stock config's ResNet weights to any backbone.

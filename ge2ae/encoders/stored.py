@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.spec import identity
 from ge2ae.models.architecture import (
     Architecture,
@@ -93,6 +94,7 @@ class StoredEncoder:
         guesses: What its file does not say, as the encoder options that would override it.
         given: The encoder options that the user gave, as text.
         left_out: The tensors of its source that are no part of it.
+        preprocessing: How its publisher resizes and crops an image, if its source says.
     """
 
     architecture: Architecture
@@ -103,6 +105,7 @@ class StoredEncoder:
     guesses: Mapping[str, str] = field(default_factory=dict)
     given: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = None
 
     @classmethod
     def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":

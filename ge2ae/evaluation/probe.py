@@ -17,13 +17,13 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.data.splits import few_shot_indices
 from ge2ae.data.splitting import tuning_mask
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFoldScores, iter_folds
 from ge2ae.evaluation.feature_cache import cached_features
 from ge2ae.evaluation.features import Features, compute_features, image_count, in_batches, safe_precision
+from ge2ae.evaluation.shots import DRAWS
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
 
 
@@ -136,6 +136,7 @@ class Ge2AEProbeLoop(FrozenLoop):
         fit_dataloader: The config of the loader of the training images.
         shots: If given, the head is fitted to this many images of each class.
         seed: Draws those images.
+        draw: `"mieb"` for the very images that MIEB takes in its draw number `seed`, or `"random"`.
     """
 
     def __init__(
@@ -146,14 +147,16 @@ class Ge2AEProbeLoop(FrozenLoop):
         fit_dataloader: dict[str, Any],
         shots: int | None = None,
         seed: int = 0,
+        draw: str = "random",
     ) -> None:
         super().__init__(runner, dataloader, evaluator, fit_dataloader)
         self.shots = shots
         self.seed = seed
+        self.draw = DRAWS[draw]
         self.drawn_rows = None
         if shots:
             labels = (self.fit_dataloader.dataset.get_data_info(row)["gt_label"] for row in range(self.train_size))
-            self.drawn_rows = few_shot_indices(labels, shots, seed)
+            self.drawn_rows = self.draw(labels, shots, seed)
             self.train_size = len(self.drawn_rows)
 
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
@@ -184,7 +187,7 @@ class Ge2AEProbeLoop(FrozenLoop):
 
     def _fit_to_rows(self, model: BaseModel, features: Features, rows: np.ndarray) -> None:
         if self.shots:
-            rows = rows[few_shot_indices(features.labels[rows].tolist(), self.shots, self.seed)]
+            rows = rows[self.draw(features.labels[rows].tolist(), self.shots, self.seed)]
         fit_head(model, features.select(rows.tolist()), self.train_assignment.groups[rows])
 
     def _features(self, model: BaseModel, split: int, rows: list[int] | None = None) -> Features:

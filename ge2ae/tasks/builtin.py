@@ -32,7 +32,7 @@ FEW_SHOT = Task(
     presets={
         "smoke": "classification/few-shot_smoke.py",
         "quick": "classification/few-shot_quick.py",
-        "paper": "classification/few-shot_224px.py",
+        "paper": "classification/few-shot_quick.py",
     },
 )
 

@@ -1,6 +1,7 @@
 """The dataset class, loading transforms and per-sample seeds through which every layout reaches OpenMMLab."""
 
 import hashlib
+import math
 import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -197,6 +198,31 @@ class Ge2AEResize(BaseTransform):
         if self.mode != PAD:
             return shorter
         return longer if longer <= 2 * shorter else min(longer, MAX_PADDED_STRIP)
+
+
+class Ge2AEPreprocess(BaseTransform):
+    """Resizes and crops an image as an encoder's publisher does, pixel for pixel.
+
+    Args:
+        size: The side of the result, in pixels.
+        resize: The publisher's `mode`, `scale`, `interpolation` and `rounds_down`, as `"$preprocessing"` gives them.
+        fill: The colour of any padding, in the order of the image's channels.
+    """
+
+    def __init__(self, size: int, resize: Mapping[str, Any], fill: Sequence[int] = (0, 0, 0)) -> None:
+        self.size = size
+        self.mode = resize["mode"]
+        self.scale = resize["scale"]
+        self.resample = Image.Resampling[resize["interpolation"].upper()]
+        self.rounding = math.floor if resize["rounds_down"] else round
+        self.fill = fill
+
+    def transform(self, results: Sample) -> Sample:
+        image = resize_image(Image.fromarray(results["img"]), self.scale, self.mode, self.fill, self.resample)
+        left, top = (self.rounding((edge - self.size) / 2) for edge in image.size)
+        results["img"] = np.array(image.crop((left, top, left + self.size, top + self.size)))
+        results["img_shape"] = results["img"].shape[:2]
+        return results
 
 
 class Ge2AELoadMask(BaseTransform):

@@ -23,15 +23,17 @@ def parse_resize_mode(mode: object) -> str:
     return DataOptions.parse({"resize": mode}).resize or DEFAULT_RESIZE
 
 
-def resize_image(image: Image.Image, side: int, mode: str, fill: Sequence[int]) -> Image.Image:
+def resize_image(
+    image: Image.Image, side: int, mode: str, fill: Sequence[int], resample: Image.Resampling = BICUBIC
+) -> Image.Image:
     """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, for a centre crop."""
     if mode == SQUASH:
-        return image.resize((side, side), BICUBIC)
+        return image.resize((side, side), resample)
     reference = max(image.size) if mode == PAD else min(image.size)
     width, height = (max(int(side * edge / reference), 1) for edge in image.size)
     if mode == CROP:
-        return _scaled_middle(image, width, height)
-    return ImageOps.pad(image.resize((width, height), BICUBIC), (side, side), color=tuple(fill))
+        return _scaled_middle(image, width, height, resample)
+    return ImageOps.pad(image.resize((width, height), resample), (side, side), color=tuple(fill))
 
 
 def with_bounded_resize(pipeline: Sequence[Any]) -> list[Any]:
@@ -49,15 +51,15 @@ def with_bounded_resize(pipeline: Sequence[Any]) -> list[Any]:
     return steps
 
 
-def _scaled_middle(image: Image.Image, width: int, height: int) -> Image.Image:
+def _scaled_middle(image: Image.Image, width: int, height: int, resample: Image.Resampling) -> Image.Image:
     """Scale an image to this size, and compute none of what lies beyond `MAX_ASPECT`."""
     kept = MAX_ASPECT * min(width, height)
     if max(width, height) <= kept:
-        return image.resize((width, height), BICUBIC)
+        return image.resize((width, height), resample)
     left, right, start_x, end_x, width = _middle(image.width, width, kept)
     top, bottom, start_y, end_y, height = _middle(image.height, height, kept)
     # Pillow's box has single precision, which is too coarse far from the origin. So the whole pixels are cut first.
-    return image.crop((left, top, right, bottom)).resize((width, height), BICUBIC, (start_x, start_y, end_x, end_y))
+    return image.crop((left, top, right, bottom)).resize((width, height), resample, (start_x, start_y, end_x, end_y))
 
 
 def _middle(length: int, scaled: int, kept: int) -> tuple[int, int, float, float, int]:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, is_same, measure_vit
+from ge2ae.encoders.preprocessing import of_timm
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
 from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture, as_grid, evaluated_size
 from ge2ae.models.wrapped import LOADING_ARGUMENTS, TimmEncoder
@@ -57,8 +58,10 @@ def from_model(model: Any, name: str, source: object) -> StoredEncoder:
         is_vit = isinstance(model, VisionTransformer)
         vit = _as_our_vit(model, normalization, name, is_custom=bool(settings)) if is_vit else None
         if vit:
-            return vit.at_size(evaluated_size(min(data["input_size"][1:])))
-        return _wrapped(model, images, normalization, name, settings)
+            encoder = vit.at_size(evaluated_size(min(data["input_size"][1:])))
+        else:
+            encoder = _wrapped(model, images, normalization, name, settings)
+        return replace(encoder, preprocessing=of_timm(data))
 
 
 class _WithoutInitialising(TorchFunctionMode):
