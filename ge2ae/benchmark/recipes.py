@@ -63,6 +63,6 @@ def _check_task(recipe: Config, name: object, kind: str) -> None:
 
 
 def _with_data(recipe: Config, suite: Suite, step: Step) -> Config:
-    recipe.data_root = str(suite.root(step))
+    recipe.data_root = suite.root(step)
     recipe.data_options = drop_none({**recipe.get("data_options", {}), **step.data_options})
     return recipe

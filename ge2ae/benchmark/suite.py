@@ -99,9 +99,9 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     def steps(self) -> list[Step]:
         return [*self.pretrain, *self.tasks]
 
-    def root(self, step: Step) -> Path:
-        """Return the folder of a step's dataset."""
-        return Path(self.data.get(step.data, step.data)).expanduser()
+    def root(self, step: Step) -> str:
+        """Return a step's dataset: a folder or a name. As a `Path`, `./@name` would turn into a name."""
+        return self.data.get(step.data, step.data)
 
     def encoder_specs(self) -> list[EncoderSpec]:
         """Parse `encoders`."""

@@ -18,6 +18,7 @@ from ge2ae.data.hash_cache import sample_stats, stats_of_bands
 from ge2ae.data.options import DataOptions
 from ge2ae.data.types import Labels, Sample, Split
 from ge2ae.utils.plugins import collect
+from ge2ae.utils.values import drop_none
 
 __all__ = ["Dataset", "Labels", "Layout", "Sample", "Split", "all_layouts"]
 
@@ -38,6 +39,8 @@ class Dataset:
         columns: The cells of further columns, which may tell groups: by header, and then by the image's path.
         cautions: What goes beside every score on it, in every format of the leaderboard.
         whole: If ge2ae made the scored split, the dataset before that. The fingerprint and the digest describe it.
+        source: If it was fetched by name, the text that names these very files again.
+        source_options: The data options that such a dataset brings along. The user's own win over them.
     """
 
     root: Path
@@ -51,6 +54,17 @@ class Dataset:
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
     whole: "Dataset | None" = None
+    source: str | None = None
+    source_options: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def location(self) -> str:
+        """The `data_root` that reads it again, from any working directory."""
+        return self.source or str(self.root)
+
+    def completed(self, options: Mapping[str, object] | None) -> dict[str, object]:
+        """Return the user's data options together with its source's."""
+        return {**self.source_options, **drop_none(options or {})}
 
     @property
     def summary(self) -> str:

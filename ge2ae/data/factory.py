@@ -17,12 +17,14 @@ from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions, check_data
+from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
 from ge2ae.data.types import Labels, Split
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.limits import MAX_CLASSES
 from ge2ae.utils.plugins import broken_plugins, skip_if_broken
+from ge2ae.utils.values import drop_none
 
 #: With more label files than this, an error names their top folders.
 MAX_LABEL_FILES_NAMED = 4
@@ -37,25 +39,21 @@ def read_dataset(
     folds: int | None = None,
     keep_empty: bool = False,
 ) -> Dataset:
-    """Read a folder in whichever layout it has.
+    """Read a folder in whichever layout it has. A dataset that goes by a name is fetched first.
 
     Args:
         labels: The kind of label that the task needs, such as "classes".
-        root: The folder.
+        root: The folder, `@NAME` or `hf:ORG/NAME[@REVISION]`.
         options: The data options, by name.
         folds: If given, data without a scored split is cross-validated, as with the data option of that name.
         keep_empty: The default of the data option of that name. The dataset has it only if it has such images.
     """
-    parsed = check_data(root, options or {})
-    splitter = partial(_split_by_group, default_folds=folds)
-    keep_empty = keep_empty and (options or {}).get("keep_empty") is None
-    return _read(label_kind(labels), Path(root).expanduser().absolute(), parsed, splitter, keep_empty)
+    return _open(labels, root, options, partial(_split_by_group, default_folds=folds), keep_empty)
 
 
 def read_without_groups(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
     """Read the data as it was split for a stored run that has no groups, which must not be scored on another part."""
-    parsed = check_data(root, options or {})
-    return _read(label_kind(labels), Path(root).expanduser().absolute(), parsed, _split_by_image)
+    return _open(labels, root, options, _split_by_image)
 
 
 def times_held_out(dataset: Dataset) -> int:
@@ -63,6 +61,22 @@ def times_held_out(dataset: Dataset) -> int:
     if dataset.options.hold_out:
         return dataset.options.hold_out
     return 1 if dataset.eval and is_held_out(dataset.eval) else 0
+
+
+def _open(
+    labels: Labels, root: str | Path, options: Mapping[str, object] | None, splitter: Splitter, keep_empty: bool = False
+) -> Dataset:
+    """Read a folder, or fetch a named dataset and read it with the options that it brings along."""
+    check_data(root, options or {})
+    given = drop_none(options or {})
+    source = parse_source(root)
+    fetched = source.fetch(given) if source else None
+    folder = fetched.folder if fetched else Path(root).expanduser()
+    brought = {name: value for name, value in fetched.options.items() if name not in given} if fetched else {}
+    options = brought | given
+    keep_empty = keep_empty and "keep_empty" not in options
+    dataset = _read(label_kind(labels), folder.absolute(), DataOptions.parse(options), splitter, keep_empty)
+    return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
 
 
 def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter, keep_empty: bool = False) -> Dataset:

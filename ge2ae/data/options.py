@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import msgspec
 from msgspec import Meta
 
+from ge2ae.data.sources.parse import is_named, parse_source
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.values import to_plain
 
@@ -159,33 +160,42 @@ _TYPES: dict[str, Any] = {field.name: field.type for field in fields(DataOptions
 OPTION_NAMES = tuple(_TYPES)
 
 
-def options_for(root: Path, options: DataOptionsInput) -> dict[str, Any]:
+def options_for(root: str | Path, options: DataOptionsInput) -> dict[str, Any]:
     """Return the typed values of the options that apply to the dataset in `root`. One that names it wins."""
     entries = sorted(_entries(options), key=lambda entry: bool(entry[0]))
-    return typed_values({key: value for dataset, key, value in entries if dataset in ("", dataset_name(root))})
+    prefixes = ("", *_prefixes(root))
+    return typed_values({key: value for dataset, key, value in entries if dataset in prefixes})
 
 
-def check_dataset_names(roots: Iterable[Path], options: DataOptionsInput) -> None:
+def check_dataset_names(roots: Iterable[str | Path], options: DataOptionsInput) -> None:
     """Refuse an option whose `DATASET.` names none of these datasets."""
-    names = sorted({dataset_name(root) for root in roots})
+    names = sorted({name for root in roots for name in _prefixes(root)})
     for dataset, key, _ in _entries(options):
         if dataset and dataset not in names:
             raise ConfigError(f"--data-option {dataset}.{key} names no dataset. They are: {', '.join(names)}.")
+
+
+def _prefixes(root: str | Path) -> list[str]:
+    """Return what an option's `DATASET.` may call a dataset. The whole text tells `hf:a/pets` from `hf:b/pets`."""
+    return [dataset_name(root), str(root)] if is_named(root) else [dataset_name(root)]
 
 
 def check_data(root: str | Path, options: Mapping[str, object]) -> DataOptions:
     """Check all that needs no look into a file, and return the parsed options."""
     parsed = DataOptions.parse(options)
     folder = Path(root).expanduser().absolute()
-    if not folder.is_dir():
+    if not (parse_source(root) or folder.is_dir()):
         problem = "is a file" if folder.exists() else "does not exist"
         raise DataError(f"The data folder {folder} {problem}. Give the folder that holds the dataset.")
     return parsed
 
 
-def dataset_name(root: Path) -> str:
-    """Return the name of the dataset in `root`. A link keeps the name that the user gave it."""
-    return root.resolve().name if root.name in ("", "..") else root.name
+def dataset_name(root: str | Path) -> str:
+    """Return a dataset's name on a leaderboard. A link keeps the name that the user gave it."""
+    if source := parse_source(root):
+        return source.name
+    folder = Path(root).expanduser()
+    return folder.resolve().name if folder.name in ("", "..") else folder.name
 
 
 def typed_values(options: Mapping[str, object]) -> dict[str, Any]:

@@ -56,7 +56,8 @@ class OpenInputs:
     def read(self, labels: Labels, root: str, options: Mapping[str, object] | None) -> Dataset:
         """Return the open dataset if it is the one that is asked for, and else read that one."""
         own = self.dataset
-        if own and (labels, Path(root), DataOptions.parse(options or {})) == (self.labels, own.root, own.options):
+        is_there = own and labels == self.labels and Path(root) == Path(own.location)
+        if own and is_there and DataOptions.parse(own.completed(options)) == own.options:
             return own
         return read_dataset(labels, root, options)
 

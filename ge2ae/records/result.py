@@ -153,6 +153,8 @@ class DatasetEntry:
     cautions: list[str] = field(default_factory=list)
     #: A fingerprint of its path alone. Tables on one folder may be corrections of each other.
     folder: str | None = None
+    #: If it was fetched by name, the text that names these very files: `hf:ORG/NAME@COMMIT` or `@NAME`.
+    source: str | None = None
 
     @property
     def folds(self) -> int | None:

@@ -185,6 +185,7 @@ def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: 
         leaked_images=count_leaked_images(dataset) if dataset.eval else None,
         cautions=plan.audit.cautions,
         folder=fingerprint(str(dataset.root)),
+        source=dataset.source,
     )
 
 

@@ -244,7 +244,7 @@ class Plan:
             raise ConfigError("The recipe's code has been edited since this job was planned. Run the benchmark again.")
         dataset = inputs.read(task.labels, config.data_root, config.data_options)
         if dataset.digest != stored.data_digest or dataset.division != stored.protocol.get(DIVISION):
-            raise DataError(f"{dataset.root} has changed since this job was planned. Run the benchmark again.")
+            raise DataError(f"{dataset.location} has changed since this job was planned. Run the benchmark again.")
 
         encoder = inputs.encoder
         if config.encoder != inputs.source:
@@ -286,9 +286,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     task = find_task(recipe.task)
     config = unresolve(copy.deepcopy(recipe.to_dict()))
     assign_task_options([config])
-    protocol = protocol_of(config)
-    if code := MethodCode.of(config, task).fingerprint:
-        protocol[USER_CODE] = code
+    code = MethodCode.of(config, task).fingerprint
     inputs = {key: config.pop(key, None) for key in INPUTS}
 
     name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
@@ -303,6 +301,9 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     options = inputs["data_options"] or {}
     keep_empty = bool(config.get("keep_empty"))
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
+    protocol = protocol_of({**config, "data_options": dataset.completed(options)})
+    if code:
+        protocol[USER_CODE] = code
     if encoder and not (inputs["tuning"] or {}).get("trial"):
         check_labels_are_unseen(encoder.provenance, str(source), dataset)
     if dataset.division:
@@ -316,7 +317,7 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     # Locations fill placeholders too, but stay out of the run key.
     locations = {
         "encoder": pinned_source(source, encoder) if source and encoder else None,
-        "data_root": str(dataset.root),
+        "data_root": dataset.location,
         "data_options": options,
     }
     values = run_values(config, task, encoder, dataset)

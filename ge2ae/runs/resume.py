@@ -206,13 +206,13 @@ def _datasets(plan: Plan) -> Iterator[Dataset]:
     """Yield the plan's split, that without background images, and that which held out single images with no folds."""
     yield plan.dataset
     if plan.dataset.options.keep_empty:
-        yield read_dataset(plan.task.labels, plan.dataset.root, _options_without_defaults(plan))
+        yield read_dataset(plan.task.labels, plan.dataset.location, _options_without_defaults(plan))
     if not plan.dataset.is_cross_validated or plan.dataset.options.folds == DEFAULT_FOLDS:
         yield _read_without_groups(plan)
 
 
 def _read_without_groups(plan: Plan) -> Dataset:
-    return read_without_groups(plan.task.labels, plan.dataset.root, _options_without_defaults(plan))
+    return read_without_groups(plan.task.labels, plan.dataset.location, _options_without_defaults(plan))
 
 
 def _options_without_defaults(plan: Plan) -> dict[str, object]:
