@@ -31,6 +31,7 @@ def no_default_scope():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["GE2AE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("GE2AE_DATA", None)
 
 
 def pytest_runtest_setup(item):
