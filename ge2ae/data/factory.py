@@ -17,6 +17,7 @@ from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions, check_data
+from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
@@ -70,18 +71,28 @@ def _open(
     check_data(root, options or {})
     given = drop_none(options or {})
     source = parse_source(root)
+    entry = source if isinstance(source, Entry) else None
+    if entry:
+        entry.check_suits(label_kind(labels))
     fetched = source.fetch(given) if source else None
     folder = fetched.folder if fetched else Path(root).expanduser()
     brought = {name: value for name, value in fetched.options.items() if name not in given} if fetched else {}
     options = brought | given
     keep_empty = keep_empty and "keep_empty" not in options
-    dataset = _read(label_kind(labels), folder.absolute(), DataOptions.parse(options), splitter, keep_empty)
+    dataset = _read(label_kind(labels), folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
     return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
 
 
-def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter, keep_empty: bool = False) -> Dataset:
+def _read(
+    kind: LabelKind,
+    root: Path,
+    options: DataOptions,
+    splitter: Splitter,
+    keep_empty: bool = False,
+    entry: Entry | None = None,
+) -> Dataset:
     if not kind.is_labelled and options.hold_out:
-        remaining = _without_held_out_images(root, options, splitter)
+        remaining = _without_held_out_images(root, options, splitter, entry)
         if remaining:
             return remaining
     layouts = _layouts_for(kind)
@@ -90,6 +101,8 @@ def _read(kind: LabelKind, root: Path, options: DataOptions, splitter: Splitter,
     dataset = _read_any_layout(layouts, root, options)
     if dataset is None:
         raise _unknown_layout(layouts, root, options)
+    if entry:
+        dataset = entry.as_published(dataset, options)
     if kind.has_instance_masks:
         check_has_masks(with_trainable_objects(dataset))
     elif kind.annotates == "objects":
@@ -179,13 +192,15 @@ def _unknown_layout(layouts: list[Layout], root: Path, options: DataOptions) -> 
     return DataError(f"{' '.join(sentences)} Give a folder that holds:{expected}")
 
 
-def _without_held_out_images(root: Path, options: DataOptions, splitter: Splitter) -> Dataset | None:
+def _without_held_out_images(
+    root: Path, options: DataOptions, splitter: Splitter, entry: Entry | None
+) -> Dataset | None:
     """Return the images that a task with `hold_out` trains on, so that pre-training sees none that it scores."""
     kinds = dict.fromkeys(label_kind(layout.labels) for layout in all_layouts())
     of_plugins = [kind for kind in kinds if not kind.is_built_in]
     for kind in (*of_plugins, INSTANCES, MASKS, CLASSES, BOXES):
         with suppress(UserError):
-            train = _read(kind, root, options, splitter).train
+            train = _read(kind, root, options, splitter, entry=entry).train
             if not train.samples:
                 return None
             images = [{key: sample[key] for key in sample.keys() & IMAGE_KEYS} for sample in train.samples]

@@ -1,0 +1,93 @@
+"""The catalogue: the datasets that `@NAME` stands for, from catalogue.toml, plug-ins and the user's own files."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from ge2ae.data.options import typed_values
+from ge2ae.data.sources.entry import Entry, EntryTable
+from ge2ae.utils.errors import ConfigError
+from ge2ae.utils.plugins import broken_plugins, plugins
+
+__all__ = ["Entry", "all_entries", "find_entry"]
+
+VARIABLE = "GE2AE_CATALOGUE"
+OURS = Path(__file__).with_suffix(".toml")
+#: A name is a folder of the cache, and stands before the dot of `--data-option NAME.KEY=VALUE`.
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+PINNED = re.compile(r"[\w.-]+/[\w.-]+@[0-9a-f]{40}", re.ASCII)
+
+
+def all_entries() -> dict[str, Entry]:
+    """Return ge2ae's entries and the plug-ins'. Those of the files in `GE2AE_CATALOGUE` add to them or replace them."""
+    entries = read_entries(OURS)
+    for plugin in plugins():
+        path = getattr(plugin.module, "CATALOGUE", None)
+        if path is None:
+            continue
+        try:
+            added = read_entries(Path(path))
+        except (ConfigError, TypeError) as error:
+            plugin.report(f"its CATALOGUE is no readable file of entries ({error})")
+            continue
+        for name, entry in added.items():
+            if entries.setdefault(name, entry) is not entry:
+                plugin.report(f"the name {name!r} in its CATALOGUE is taken")
+    for path in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
+        entries |= read_entries(Path(path).expanduser())
+    return entries
+
+
+def find_entry(name: str) -> Entry:
+    """Return the entry that `@NAME` stands for. It also takes the `source` that a record holds, less its `@`."""
+    entries = all_entries()
+    bare, *rest = re.split(r"(?=[+@])", name, maxsplit=1)
+    entry = entries.get(bare)
+    if entry is None:
+        wanted = bare.lower()
+        near = [each for each in entries if len(wanted) > 2 and wanted in each]
+        near = list(dict.fromkeys([*difflib.get_close_matches(wanted, entries), *near]))
+        guess = f" Did you mean {' or '.join(f'@{each}' for each in near[:4])}?" if near else ""
+        raise ConfigError(f"The catalogue has no @{bare}.{guess} `ge2ae data list` shows all.{broken_plugins()}")
+    if rest and rest[0].startswith("@"):
+        other = f" For another revision, write hf:{entry.hub.partition('@')[0]}{rest[0]}." if entry.hub else ""
+        raise ConfigError(f"@{bare} is pinned, and takes no revision.{other}")
+    if rest and entry.source != f"@{name}":
+        raise ConfigError(
+            f"@{name} is an entry from someone's own catalogue, and here @{bare} stands for other files. "
+            f"Install the plug-in that has that entry, or name its file in {VARIABLE}."
+        )
+    return entry
+
+
+def read_entries(path: Path) -> dict[str, Entry]:
+    """Read a TOML file that has a table for each dataset."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"The catalogue {path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"The catalogue {path} cannot be read: {error}. It must be UTF-8 TOML.") from error
+    entries = {}
+    for name, table in tables.items():
+        try:
+            entries[name] = _entry(name, table, origin=None if path == OURS else str(path))
+        except (msgspec.ValidationError, ConfigError) as error:
+            raise ConfigError(f"The entry {name!r} of the catalogue {path} is invalid. {error}") from error
+    return entries
+
+
+def _entry(name: str, content: object, origin: str | None) -> Entry:
+    if not NAME.fullmatch(name):
+        raise ConfigError("Name it with up to 64 lower-case letters, digits, - and _.")
+    table = msgspec.convert(content, EntryTable)
+    if bool(table.files) == bool(table.hub):
+        raise ConfigError("Give it either files or hub.")
+    if table.hub and not PINNED.fullmatch(table.hub):
+        raise ConfigError("Write its hub as ORG/NAME@COMMIT, with all 40 digits of the commit.")
+    values = msgspec.structs.asdict(table) | {"options": typed_values(table.options)}
+    return Entry(name=name, origin=origin, **values)
