@@ -99,7 +99,8 @@ def evaluate(
 
     Args:
         encoders: Sources such as `"hf:facebook/dinov2-small"`, or live modules. A dictionary gives them names.
-        tasks: Texts such as `"linear:photos/"`, or pairs of a task's kind and its data folder.
+        tasks: Texts such as `"linear:photos/"`, `"knn:@cifar100"` and `"linear:hf:ORG/NAME"`, or pairs of a task's kind
+            and its data.
         out: The folder for the runs and the leaderboard.
         seeds: How many times each task that trains or draws is run. The default is the suite's, or 1.
         preset: `"smoke"`, `"quick"` or `"paper"`. The default is the suite's, or `"quick"`.
@@ -107,7 +108,7 @@ def evaluate(
         metric: The metric that ranks each table that has it, such as `"macro_f1"`. The default is the table's first.
         sweep: How many learning rates each encoder first tries on held-out images.
         suite: A TOML file or the name of a shipped suite, to which the other arguments add.
-        data: A folder for each name of a dataset in the suite.
+        data: A folder, `"@NAME"` or `"hf:ORG/NAME"` for each name of a dataset in the suite.
         data_options: What the data's files do not state, such as `{"ignore_index": 11}`. A key such as
             `"CamVid.ignore_index"` is for one dataset. `None` gives an option its default.
         encoder_options: What a checkpoint does not state, such as `{"moco.heads": 12}`.
@@ -120,7 +121,7 @@ def evaluate(
         slurm: Options such as `{"partition": "gpu", "exclusive": True}`. With any dictionary, even an empty one,
             each run is submitted to Slurm.
         wait: Whether to wait for the Slurm jobs to end.
-        dry_run: Whether to check the inputs and list the runs without starting any.
+        dry_run: Whether to check the inputs and list the runs, without starting any or downloading any data.
         print_tables: Whether to print the leaderboard too.
 
     Returns:
@@ -202,7 +203,7 @@ def pretrain(
     It trains in this process, or on each rank under torchrun. The same call again resumes.
 
     Args:
-        images: A folder of images, at any depth.
+        images: A folder of images at any depth, `"@NAME"` or `"hf:ORG/NAME[@REVISION]"`.
         out: The folder for the encoder file and the checkpoints.
         method: `"ge2ae"`, or the name of a plug-in's method.
         arch: The size of the ViT, from `"micro"` to `"huge"`. The default is `"base"`.
@@ -220,7 +221,7 @@ def pretrain(
         log_to: The loggers that get the curves too: `"tensorboard"`, `"wandb"` or `"mlflow"`.
         reduced_decoding: Whether to decode large JPEGs at a smaller scale. It is faster, and changes the pixels.
         launcher: What started the processes. The default is `"pytorch"` under torchrun, and otherwise `"none"`.
-        watch: A labelled folder, for a kNN score during the training.
+        watch: A labelled dataset, for a kNN score during the training.
         watch_every: The epochs between two RankMe and kNN scores, or 0 for none. The default is 10.
 
     Returns:
@@ -239,10 +240,10 @@ def pretrain(
     from ge2ae.runs.start import REDUCED_DECODING, start_pretraining
 
     data_options = data_options or ()
-    check_dataset_names([Path(each) for each in (images, watch) if each], data_options)
+    check_dataset_names([os.fspath(each) for each in (images, watch) if each], data_options)
     flags = {
         "data_root": images,
-        "data_options": drop_none(options_for(Path(images), data_options)),
+        "data_options": drop_none(options_for(os.fspath(images), data_options)),
         "encoder": init,
         "model.backbone.arch": arch,
         "model.backbone.patch_size": patch_size,
@@ -251,7 +252,7 @@ def pretrain(
         "effective_batch_size": batch_size,
         "randomness.seed": seed,
         "watch.data": watch,
-        "watch.data_options": drop_none(options_for(Path(watch), data_options)) if watch else None,
+        "watch.data_options": drop_none(options_for(os.fspath(watch), data_options)) if watch else None,
         "watch.every": watch_every,
     }
     overrides = with_run_flags(cfg_options, precision=precision, compile=compile, log_to=log_to)

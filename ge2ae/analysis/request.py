@@ -26,7 +26,7 @@ class AnalysisRequest:
 
     Attributes:
         sources: The encoders, each as `[NAME=]SOURCE`.
-        images: The folder of the images.
+        images: The folder of the images, or a dataset's name.
         data_options: The options for reading that folder.
         limit: How many images to use, evenly spaced.
         image_size: The input size, in place of each encoder's own.
@@ -38,7 +38,7 @@ class AnalysisRequest:
     """
 
     sources: Sequence[str]
-    images: Path | None = None
+    images: str | Path | None = None
     data_options: Mapping[str, str] = field(default_factory=dict)
     limit: int | None = None
     image_size: int | None = None

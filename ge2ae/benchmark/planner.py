@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mmengine import Config
 
+from ge2ae.benchmark.downloads import Downloads
 from ge2ae.benchmark.encoders import BenchmarkEncoder, compare_weights, open_encoders, pretrained_encoder
 from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, load_recipes, method_of
 from ge2ae.benchmark.run_index import RunIndex, label
@@ -26,10 +27,12 @@ from ge2ae.data.grouping.notes import invalid_split_reason
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splitting import hold_out_split
 from ge2ae.encoders.factory import open_encoder
-from ge2ae.encoders.spec import ENCODER_NAME
+from ge2ae.encoders.spec import ENCODER_NAME, RANDOM
+from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.launch import plan_config_batches
 from ge2ae.records.job import Job, JobFolder, ResultKey, State
 from ge2ae.records.result import Record
+from ge2ae.runs.named_data import Pins, pin_data
 from ge2ae.runs.plan import Plan, plan_run, uses_seed
 from ge2ae.runs.pretrain import fit_defaults
 from ge2ae.tasks import find_task
@@ -37,6 +40,8 @@ from ge2ae.utils.errors import CheckpointError, ConfigError, DataError
 from ge2ae.utils.grid_search import next_candidate
 from ge2ae.utils.logging import log
 from ge2ae.utils.storage import fingerprint
+
+WIDENING = "further trials if the best is at an edge"
 
 
 class FinishedRun(NamedTuple):
@@ -64,21 +69,62 @@ class PlannedJob:
     run: FinishedRun | None = None
 
 
+class SuitePlan(NamedTuple):
+    """A suite's jobs, the titles of the runs that cannot be planned without a download, and what the cache lacked."""
+
+    jobs: list[PlannedJob]
+    unplanned: list[str]
+    downloads: Downloads
+
+
 def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int) -> list[PlannedJob]:
     """Return the suite's jobs, each after those that it waits for. `devices` is for the steps that name no count."""
+    return plan_suite(suite, out, overrides, devices).jobs
+
+
+def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int, fetch: bool = True) -> SuitePlan:
+    """Fetch a suite's named datasets and plan its jobs. Without `fetch`, the runs that lack data are only listed."""
     suite.check()
     planner = _Planner(suite, out, devices, overrides)
     pretraining_recipes, task_recipes = load_recipes(suite, overrides)
+    task_recipes = [sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe for recipe in task_recipes]
+    recipes = [*pretraining_recipes, *task_recipes]
+    downloads = Downloads(recipes)
+    specs = suite.encoder_specs()
+    # Before any download, so that a mistake in an encoder costs none.
+    opened = {index: open_encoders(spec, []) for index, spec in enumerate(specs) if not suite.is_twin(spec)}
+    starts = [open_encoder(recipe.encoder) if recipe.get("encoder") else None for recipe in pretraining_recipes]
+
+    if fetch:
+        for line in downloads.lines():
+            log(line)
+    held_up = [] if fetch else [id(recipe) for recipe in recipes if downloads.holds_up(recipe)]
+    pins: Pins = {}
+    for recipe in recipes:
+        if id(recipe) not in held_up:
+            pin_data(recipe, pins)
+
     pretrained = []
-    for step, recipe in zip(suite.pretrain, pretraining_recipes, strict=True):
-        pretrained += planner.add_pretraining(step, recipe)
+    unmade = []
+    for step, recipe, start in zip(suite.pretrain, pretraining_recipes, starts, strict=True):
+        if id(recipe) in held_up:
+            unmade += planner.list_pretraining(step, recipe)
+        else:
+            pretrained += planner.add_pretraining(step, recipe, start)
     encoders = list(pretrained)
-    for spec in suite.encoder_specs():
-        encoders += open_encoders(spec, pretrained)
+    for index, spec in enumerate(specs):
+        if twins := [spec.name for name in unmade if RANDOM + name == str(spec)]:
+            unmade += twins
+        else:
+            encoders += opened.get(index) or open_encoders(spec, pretrained)
     compare_weights(encoders)
     for task, recipe in zip(suite.tasks, task_recipes, strict=True):
-        planner.add_task(task, sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe, encoders)
-    return list(planner.jobs.values())
+        if id(recipe) in held_up:
+            planner.list_task(task, recipe, [*unmade, *(encoder.name for encoder in encoders)])
+        else:
+            planner.add_task(task, recipe, encoders)
+            planner.list_task(task, recipe, unmade)
+    return SuitePlan(list(planner.jobs.values()), planner.unplanned, downloads)
 
 
 class _Planner:
@@ -95,11 +141,28 @@ class _Planner:
         self.datasets: dict[str, Dataset] = {}
         #: By their keys, so that what is asked for twice runs once.
         self.jobs: dict[str, PlannedJob] = {}
+        self.unplanned: list[str] = []
 
-    def add_pretraining(self, step: PretrainStep, recipe: Config) -> list[BenchmarkEncoder]:
+    def list_pretraining(self, step: PretrainStep, recipe: Config) -> list[str]:
+        """List the runs of a step whose data is not there, and return the name of each encoder that they make."""
+        seeds = range(step.seeds or 1)
+        self.unplanned += [f"{_subject_of(step.name, recipe)}, seed {seed}" for seed in seeds]
+        return [step.name for _ in seeds]
+
+    def list_task(self, step: Step, recipe: Config, encoders: list[str]) -> None:
+        """List the runs of a task for which the data, or that of the encoders' pre-training, is not there."""
+        endings = [_trial_ending(rate) for rate in recipe.get("swept_rates", [])]
+        if endings:
+            endings.append(WIDENING)
+        endings += [f"seed {seed}" for seed in range(self._seeds(step, recipe))]
+        self.unplanned += [f"{_subject_of(name, recipe)}, {ending}" for name in encoders for ending in endings]
+
+    def _seeds(self, step: Step, recipe: Config) -> int:
+        return (step.seeds or self.suite.seeds) if uses_seed(recipe) else 1
+
+    def add_pretraining(self, step: PretrainStep, recipe: Config, init: StoredEncoder | None) -> list[BenchmarkEncoder]:
         """Add a job for each seed, and return the encoders that they make."""
         dataset = self._dataset(recipe)
-        init = open_encoder(recipe.encoder) if recipe.get("encoder") else None
         if step.config is None:  # The recipe of `ge2ae pretrain`.
             given = [*step.overrides(), *self.overrides]
             if self.suite.preset == "smoke":
@@ -122,7 +185,6 @@ class _Planner:
             trial_dataset = hold_out_split(dataset)
             if refusal := invalid_split_reason(trial_dataset):
                 raise DataError(f"A sweep chooses on held-out training images. {refusal}")
-        seeds = (step.seeds or self.suite.seeds) if uses_seed(recipe) else 1
         for encoder in encoders:
             applied = _merged(recipe, {"encoder": encoder.source, "encoder_name": encoder.name})
             widening = None
@@ -131,7 +193,7 @@ class _Planner:
                 trials = [self._add_transfer(step, trial.with_tuning(sweep.trial_of(rate)), encoder) for rate in rates]
                 widening = self._add_widening(trial, trials)
                 applied = sweep.tuned(applied, [0.0] * len(rates))  # A stand-in, until the trials have their scores.
-            for seed in range(seeds):
+            for seed in range(self._seeds(step, recipe)):
                 plan = plan_run(_merged(applied, {"randomness.seed": seed}), encoder.stored, dataset)
                 self._add_transfer(step, plan, encoder, widening)
 
@@ -153,7 +215,7 @@ class _Planner:
         job = replace(
             trials[0].job,
             name=f"{label(trial)}_{key}",
-            title=f"{_subject(trial)}, further trials if the best is at an edge",
+            title=f"{_subject(trial)}, {WIDENING}",
             after=names,
             trials=names,
             widens=True,
@@ -286,8 +348,12 @@ def _merged(recipe: Config, overrides: dict[str, object]) -> Config:
 
 def _title(plan: Plan) -> str:
     if plan.is_trial:
-        return f"{_subject(plan)}, trial of learning rate {plan.config.tuning.rate:g}"
+        return f"{_subject(plan)}, {_trial_ending(plan.config.tuning.rate)}"
     return f"{_subject(plan)}, seed {plan.settings['seed']}"
+
+
+def _trial_ending(rate: float) -> str:
+    return f"trial of learning rate {rate:g}"
 
 
 def _subject(plan: Plan) -> str:
@@ -295,7 +361,11 @@ def _subject(plan: Plan) -> str:
     name = plan.config.encoder_name
     if plan.encoder and plan.mode != "pretrain" and plan.encoder.provenance.seed:
         name += f" (its seed {plan.encoder.provenance.seed})"
-    return f"{name}, {plan.task.kind} on {dataset_name(plan.dataset.root)}"
+    return _subject_of(name, plan.config)
+
+
+def _subject_of(encoder: str, recipe: Config) -> str:
+    return f"{encoder}, {recipe.task} on {dataset_name(recipe.data_root)}"
 
 
 def _result_key(plan: Plan) -> ResultKey | None:

@@ -13,7 +13,7 @@ from ge2ae.benchmark.executors import slurm
 from ge2ae.benchmark.executors.local import Devices, LocalRunner
 from ge2ae.benchmark.executors.process import PrestartedWorker
 from ge2ae.benchmark.options import LaunchOptions
-from ge2ae.benchmark.planner import PlannedJob, plan_jobs
+from ge2ae.benchmark.planner import PlannedJob, SuitePlan, plan_suite
 from ge2ae.benchmark.results import check_baseline
 from ge2ae.benchmark.run_index import RUNS
 from ge2ae.benchmark.suite import Suite
@@ -41,23 +41,28 @@ def run_benchmark(
         RunsFailed: A job did not finish.
     """
     check_can_publish(out)
+    if launch.slurm:
+        slurm.check([], out, launch.slurm)
+    else:
+        refuse_unusable_gpus()
+        choose_precision(launch.overrides.get("precision", "auto"))
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob(f"{JOBS}/*") if JobFolder(out, path.name).state()}
     with PROCESS_STATE:
-        planned = plan_jobs(suite, out, launch.overrides, launch.devices)
-    check_baseline(suite.baseline, dict.fromkeys(each.job.cell.encoder for each in planned if each.job.cell))
+        suite_plan = plan_suite(suite, out, launch.overrides, launch.devices, fetch=not launch.dry_run)
+    planned = suite_plan.jobs
+    if not suite_plan.unplanned:
+        check_baseline(suite.baseline, dict.fromkeys(each.job.cell.encoder for each in planned if each.job.cell))
     jobs = [each.job for each in planned if not each.finished]
     devices = None
     if launch.slurm:
         slurm.check(jobs, out, launch.slurm)
-    else:
-        refuse_unusable_gpus()
-        choose_precision(launch.overrides.get("precision", "auto"))
-        devices = Devices(_visible_gpus(), jobs, launch.at_once) if jobs else None
+    elif jobs:
+        devices = Devices(_visible_gpus(), jobs, launch.at_once)
     if launch.dry_run:
         with PROCESS_STATE:
             is_whole = try_plans([each.plan for each in planned if not each.finished])
-        _print_plan(planned, out, is_whole)
+        _print_plan(suite_plan, out, is_whole)
         return Leaderboard()
 
     log(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
@@ -107,7 +112,10 @@ def _visible_gpus() -> list[str]:
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
-def _print_plan(planned: Sequence[PlannedJob], out: Path, is_whole: bool) -> None:
+def _print_plan(suite_plan: SuitePlan, out: Path, is_whole: bool) -> None:
+    planned, unplanned, downloads = suite_plan
+    for line in downloads.lines():
+        print(line)
     for each in planned:
         if each.finished:
             status = "done"
@@ -117,11 +125,15 @@ def _print_plan(planned: Sequence[PlannedJob], out: Path, is_whole: bool) -> Non
             status = "to run"
         devices = f" ({each.job.devices} devices)" if each.job.devices > 1 else ""
         print(f"{status:7} {each.job.title}{devices}")
+    for title in unplanned:
+        print(f"{'fetch':7} {title}")
     done = sum(each.finished is not None for each in planned)
     summary = "All encoders and datasets fit."
     if not is_whole:
         summary = f"All encoders fit, and so do {MAX_IMAGES:,} images of each split. `ge2ae check` reads the others."
-    print(f"{summary} {done} done, {len(planned) - done} to run.")
+    if unplanned:
+        summary = "What is here fits. The runs marked `fetch` are checked once their data has been fetched."
+    print(f"{summary} {done} done, {len(planned) - done + len(unplanned)} to run.")
 
 
 def _publish(out: Path, suite: Suite, print_tables: bool) -> Board | None:

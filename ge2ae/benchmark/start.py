@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ge2ae.benchmark.executors.process import prestarted_worker
 from ge2ae.benchmark.options import LaunchOptions
+from ge2ae.benchmark.results import check_baseline
 from ge2ae.benchmark.suite import Suite, add_encoders
 from ge2ae.data.options import check_data
 from ge2ae.leaderboard.leaderboard import Leaderboard
@@ -54,11 +55,15 @@ def _preflight(suite: Suite, overrides: Mapping[str, object]) -> None:
     if suite.metric and suite.metric not in metrics:
         raise ConfigError(f"No task here has the metric {suite.metric!r}. Choose from: {format_list(metrics, 20)}.")
     check_overrides(configs, overrides)
-    for step in suite.steps:
+    for step in suite.pretrain:
         check_data(suite.root(step), step.data_options)
+    for step in suite.tasks:
+        check_data(suite.root(step), step.data_options, find_task(step.kind).labels)
     for spec in suite.encoder_specs():
         if not suite.is_twin(spec):
             spec.check_exists()
+    names = [each.name for each in (*suite.pretrain, *suite.encoder_specs())]
+    check_baseline(suite.baseline, dict.fromkeys(names))
 
 
 def _configs(suite: Suite) -> list[str | Path]:

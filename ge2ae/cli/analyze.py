@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ge2ae.analysis import KINDS
-from ge2ae.cli.arguments import ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
+from ge2ae.cli.arguments import DATA_HELP, ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
 from ge2ae.data.options import check_data
 from ge2ae.encoders.spec import assign_options, check_run_or_encoder_exists
 from ge2ae.utils.logging import log
@@ -13,7 +13,7 @@ from ge2ae.utils.logging import log
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = "; ".join(f"{kind}: {about}" for kind, (_, about) in KINDS.items())
     parser.add_argument("kind", choices=KINDS, metavar="KIND", help=kinds)
-    parser.add_argument("images", nargs="?", type=Path, help="a folder; labelled for resolution, and unused by filters")
+    parser.add_argument("images", nargs="?", help=f"{DATA_HELP}; labelled for resolution, and unused by filters")
     parser.add_argument("--encoder", action="append", required=True, help=f"{ENCODER_HELP} (repeatable)")
     parser.add_argument("--out", type=Path, required=True, help="a folder, which gets KIND.{png,pdf,json}")
     parser.add_argument("--limit", type=positive, help="evenly spaced images to use (default: all, or a few to show)")

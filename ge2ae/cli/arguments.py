@@ -22,6 +22,7 @@ ENCODER_HELP = (
     "an encoder file, run folder or checkpoint, hf:ORG/NAME, timm:NAME, py:MODULE:FUNCTION, random:ARCH or "
     "random:ENCODER. NAME= before it gives it a name"
 )
+DATA_HELP = "a dataset's folder, @NAME of the catalogue, or hf:ORG/NAME[@REVISION] of the Hub"
 
 
 def positive(text: str) -> int:
@@ -112,7 +113,7 @@ def add_config_arguments(parser: argparse.ArgumentParser, *, trains: bool) -> No
     """Add the arguments that `train` and `test` share."""
     parser.add_argument("config", help="a config file, or the path of a shipped one within mm_configs/")
     parser.add_argument("--encoder", help=ENCODER_HELP)
-    parser.add_argument("--data-root", help="the dataset's folder")
+    parser.add_argument("--data-root", help=DATA_HELP)
     parser.add_argument("--work-dir", type=Path, help="the folder to write to")
     add_run_arguments(parser, trains=trains)
     parser.add_argument("--amp", action="store_true", help="accepted for OpenMMLab's sake; already the default")
@@ -181,8 +182,8 @@ def set_stock_inputs(cfg: "Config", args: argparse.Namespace) -> None:
 
 def data_options(args: argparse.Namespace, root: str | Path) -> dict[str, Any]:
     """Return the typed values of the `--data-option`s of a command with one dataset."""
-    check_dataset_names([Path(root)], args.data_option)
-    return options_for(Path(root), args.data_option)
+    check_dataset_names([root], args.data_option)
+    return options_for(root, args.data_option)
 
 
 def print_scores(scores: dict[str, Any]) -> None:

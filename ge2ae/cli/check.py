@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from ge2ae.cli.arguments import add_data_option, data_options
+from ge2ae.cli.arguments import DATA_HELP, add_data_option, data_options
 from ge2ae.data.options import check_data, dataset_name
 from ge2ae.tasks import all_tasks, find_task
 from ge2ae.utils.errors import DataError
@@ -18,7 +18,7 @@ class _Kinds:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA_DIR", help="the dataset's folder")
+    parser.add_argument("data", metavar="DATA_DIR", help=DATA_HELP)
     parser.add_argument(
         "--task", required=True, choices=_Kinds(), metavar="KIND", help="the task that it is for: %(choices)s"
     )
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.diagnostics.contact_sheet import check_may_write, draw_contact_sheet
     from ge2ae.diagnostics.dataset import check_dataset
 
-    sheet = args.out or Path("work_dirs", "check", f"{dataset_name(Path(args.data))}.png")
+    sheet = args.out or Path("work_dirs", "check", f"{dataset_name(args.data)}.png")
     check_may_write(sheet)
     task = find_task(args.task)
     recipe = read_config(task.presets["quick"], with_imports=False) if "quick" in task.presets else {}

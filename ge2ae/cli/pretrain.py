@@ -11,7 +11,7 @@ from ge2ae.utils.logging import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", help="a folder of images, at any depth")
+    parser.add_argument("images", help="a folder of images at any depth, @NAME or hf:ORG/NAME[@REVISION]")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the encoder and the checkpoints")
     parser.add_argument(
         "--method", default=DEFAULT_METHOD, help="a plug-in's pre-training method (default: %(default)s)"
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="decode large JPEGs at a smaller scale; it changes the pixels",
     )
-    parser.add_argument("--watch", metavar="DATA_DIR", help="a labelled folder, for a kNN score during the training")
+    parser.add_argument("--watch", metavar="DATA_DIR", help="a labelled dataset, for a kNN score during the training")
     parser.add_argument(
         "--watch-every",
         type=int,

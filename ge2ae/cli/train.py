@@ -39,7 +39,9 @@ def run(args: argparse.Namespace) -> None:
 
     from ge2ae.config.loading import load_config
     from ge2ae.runs import run, stock
+    from ge2ae.runs.folder import RunFolder
     from ge2ae.runs.plan import plan_run
+    from ge2ae.runs.resume import stored_pins
 
     cfg = load_config(args.config, config_overrides(args) | drop_none({"randomness.seed": args.seed}))
     folder = args.work_dir or Path(cfg.get("work_dir") or Path("work_dirs", Path(args.config).stem))
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     if "task" in cfg:
         set_inputs(cfg, args)
         join_process_group(args.launcher, dist_timeout(cfg))
-        plan = plan_run(cfg)
+        plan = plan_run(cfg, pins=stored_pins(cfg, RunFolder(folder), checkpoint))
         record = run.train(plan, folder, resume, launcher=args.launcher, validate=validate, checkpoint=checkpoint)
         scores = record.metrics
     else:

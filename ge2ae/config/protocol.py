@@ -6,8 +6,10 @@ from typing import Any
 from ge2ae.config.placeholders import leaves
 from ge2ae.data.options import DataOptions
 
+#: Where a resolved config holds the pinned source of each dataset that was given by a branch or a tag.
+DATA_PINS = "data_pins"
 #: The user's own text and a sweep's outcome, in which nothing is a placeholder.
-INPUTS = ("encoder", "encoder_name", "data_root", "data_options", "work_dir", "tuning")
+INPUTS = ("encoder", "encoder_name", "data_root", "data_options", DATA_PINS, "work_dir", "tuning")
 #: What says where, how fast or how loudly a run goes, and so is no part of its protocol.
 OPERATIONAL_SECTIONS = (
     "launcher",

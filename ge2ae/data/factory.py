@@ -68,7 +68,7 @@ def _open(
     labels: Labels, root: str | Path, options: Mapping[str, object] | None, splitter: Splitter, keep_empty: bool = False
 ) -> Dataset:
     """Read a folder, or fetch a named dataset and read it with the options that it brings along."""
-    check_data(root, options or {})
+    check_data(root, options or {}, labels)
     given = drop_none(options or {})
     source = parse_source(root)
     entry = source if isinstance(source, Entry) else None

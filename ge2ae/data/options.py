@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import msgspec
 from msgspec import Meta
 
+from ge2ae.data.label_kinds import label_kind
 from ge2ae.data.sources.parse import is_named, parse_source
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.values import to_plain
@@ -180,11 +181,24 @@ def _prefixes(root: str | Path) -> list[str]:
     return [dataset_name(root), str(root)] if is_named(root) else [dataset_name(root)]
 
 
-def check_data(root: str | Path, options: Mapping[str, object]) -> DataOptions:
-    """Check all that needs no look into a file, and return the parsed options."""
+def check_data(root: str | Path, options: Mapping[str, object], labels: str | None = None) -> DataOptions:
+    """Check all that needs no look into a file and no network, and return the parsed options.
+
+    Args:
+        root: A folder, `@NAME` or `hf:ORG/NAME[@REVISION]`.
+        options: Its data options.
+        labels: The kind of label that the task needs, if that is known.
+    """
     parsed = DataOptions.parse(options)
+    source = parse_source(root)
+    offered = getattr(source, "labels", None)  # Only an entry of the catalogue states it.
+    if labels and offered and not label_kind(labels).is_served_by(offered):
+        raise DataError(
+            f"{root} has labels of the kind {offered!r}, and this task needs {labels!r}. "
+            "`ge2ae data list` shows the kind of each dataset."
+        )
     folder = Path(root).expanduser().absolute()
-    if not (parse_source(root) or folder.is_dir()):
+    if not (source or folder.is_dir()):
         problem = "is a file" if folder.exists() else "does not exist"
         raise DataError(f"The data folder {folder} {problem}. Give the folder that holds the dataset.")
     return parsed

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 
+from ge2ae.data.label_kinds import CLASSES
 from ge2ae.data.options import check_data
 from ge2ae.utils.errors import ConfigError
 
@@ -52,8 +53,8 @@ class OnlineEvalOptions(Section, frozen=True):
     Attributes:
         every: The interval in epochs, or 0 for no evaluation.
         images: The most images that an evaluation takes from each split.
-        data: A labelled folder for kNN.
-        data_options: The data options of that folder.
+        data: A labelled dataset for kNN.
+        data_options: The data options of that dataset.
     """
 
     key = "watch"
@@ -74,7 +75,7 @@ def check_operational(config: Mapping[str, Any]) -> None:
     if watch.data:
         if not watch.every:
             raise ConfigError("With --watch-every 0, the folder of --watch would never be scored. Leave one out.")
-        check_data(watch.data, watch.data_options)
+        check_data(watch.data, watch.data_options, CLASSES.name)
     check_loggers(config)
 
 

@@ -184,7 +184,7 @@ def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: 
         groups=int(FoldAssignment.of(runner.val_dataloader, plan.inputs).groups.max()) + 1 if is_scored else None,
         leaked_images=count_leaked_images(dataset) if dataset.eval else None,
         cautions=plan.audit.cautions,
-        folder=fingerprint(str(dataset.root)),
+        folder=fingerprint(plan.data_place),
         source=dataset.source,
     )
 

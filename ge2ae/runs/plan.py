@@ -13,7 +13,7 @@ from mmengine import Config
 from ge2ae.config import placeholders
 from ge2ae.config.changes import recipe_changes
 from ge2ae.config.files import unresolve
-from ge2ae.config.protocol import ADJUSTED, DIVISION, INPUTS, USER_CODE, protocol_of
+from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CODE, protocol_of
 from ge2ae.config.resolve import (
     adjustments_for,
     ignored_label_keys,
@@ -35,6 +35,7 @@ from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
 from ge2ae.records.result import SORTED_SHARDS
 from ge2ae.runs.method_code import MethodCode
+from ge2ae.runs.named_data import Pins, name_as_given, pin_data
 from ge2ae.runs.seen_images import check_labels_are_unseen, may_have_seen_scored_images, training_images
 from ge2ae.tasks import BALANCED_METRIC, Task, find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError, format_list
@@ -142,10 +143,17 @@ class Plan:
         return sorted(self.task.metrics, key=lambda name: name != first)
 
     @property
+    def data_place(self) -> str:
+        """Where the data was asked for, whatever it holds: its folder, or its name and configuration."""
+        if self.dataset.source is None:
+            return str(self.dataset.root)
+        return repr((name_as_given(self.config), self.config.data_options.get("config")))
+
+    @property
     def data_origin(self) -> str:
-        """A fingerprint of the data's folder and of how it is read, whatever it holds."""
+        """A fingerprint of the data's place and of how it is read."""
         options = {key: value for key, value in self.protocol.items() if key.startswith("data_options.")}
-        return fingerprint([str(self.dataset.root), self.task.labels, options])
+        return fingerprint([self.data_place, self.task.labels, options])
 
     @property
     def is_trial(self) -> bool:
@@ -275,29 +283,34 @@ def uses_seed(recipe: Config) -> bool:
     return bool(recipe.get("train_cfg")) or "seed" in (recipe.get("val_cfg") or {})
 
 
-def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None) -> Plan:
+def plan_run(
+    recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None, pins: Pins | None = None
+) -> Plan:
     """Apply a recipe to the encoder and the data that it names.
 
     Args:
         recipe: A config with a `task`. A resolved one is resolved anew.
         encoder: The encoder that it names, if that is open already.
         dataset: The dataset that it names, if that has been read already.
+        pins: The sources to which a run that is resumed had pinned its datasets.
     """
     task = find_task(recipe.task)
     config = unresolve(copy.deepcopy(recipe.to_dict()))
     assign_task_options([config])
     code = MethodCode.of(config, task).fingerprint
-    inputs = {key: config.pop(key, None) for key in INPUTS}
 
-    name, source = split_name(inputs["encoder"]) if inputs["encoder"] else (None, None)
+    name, source = split_name(config["encoder"]) if config.get("encoder") else (None, None)
     if source is None and not task.makes_encoder:
         raise ConfigError(f"The {task.kind} task needs an encoder. Add --encoder FILE, or --encoder random:base.")
-    if not inputs["data_root"]:
+    if not config.get("data_root"):
         raise ConfigError("No data is named. Add --data-root DIR.")
     if source is not None:
         encoder = encoder or open_on_all_ranks(source)
         _check_use_of_encoder(config, source, encoder)
+    if dataset is None:
+        pin_data(config, pins or {})
 
+    inputs = {key: config.pop(key, None) for key in INPUTS}
     options = inputs["data_options"] or {}
     keep_empty = bool(config.get("keep_empty"))
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
@@ -341,6 +354,8 @@ def plan_run(recipe: Config, encoder: StoredEncoder | None = None, dataset: Data
     # In pre-training the name is that of the encoder that comes out.
     config["encoder_name"] = inputs["encoder_name"] or (None if task.makes_encoder else name)
     config["tuning"] = inputs["tuning"]
+    if inputs[DATA_PINS]:
+        config[DATA_PINS] = inputs[DATA_PINS]
     config[placeholders.FILLED] = unfilled
 
     filled_values = {key: value for key, value in filled.items() if unfilled[key].removeprefix("$") in values}

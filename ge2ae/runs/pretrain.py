@@ -16,6 +16,7 @@ from ge2ae.data.label_kinds import UNLABELLED
 from ge2ae.encoders.stored import DECODERS, StoredEncoder
 from ge2ae.engine.inputs import open_on_all_ranks
 from ge2ae.models.architecture import named_architecture
+from ge2ae.runs.named_data import Pins, pin_data
 from ge2ae.runs.plan import Plan, plan_run
 from ge2ae.tasks import PRETRAIN
 from ge2ae.tasks.builtin import METHOD
@@ -39,18 +40,22 @@ def peak_rate(batch_size: int, width: int) -> float:
     return PAPER_PEAK * min(math.sqrt(batch_size / PAPER_BATCH) * max(PAPER_WIDTH / width, 1), 1)
 
 
-def plan_pretraining(flags: Mapping[str, object], cfg_options: Mapping[str, object], method: Method = METHOD) -> Plan:
+def plan_pretraining(
+    flags: Mapping[str, object], cfg_options: Mapping[str, object], method: Method = METHOD, pins: Pins | None = None
+) -> Plan:
     """Plan the run of `ge2ae pretrain`.
 
     Args:
         flags: The config keys that the command's own flags set.
         cfg_options: Further overrides, which win over `flags`.
         method: The pre-training method.
+        pins: The sources to which a run that is resumed had pinned its datasets.
     """
     given = {**flags, **cfg_options}
     recipe = load_method(method, given)
-    dataset = read_dataset(UNLABELLED.name, recipe.data_root, recipe.data_options)
     encoder = open_on_all_ranks(recipe.encoder) if recipe.get("encoder") else None
+    pin_data(recipe, pins or {})
+    dataset = read_dataset(UNLABELLED.name, recipe.data_root, recipe.data_options)
     fit_defaults(recipe, given, dataset, encoder, get_world_size(), method)
     return plan_run(recipe, encoder, dataset)
 

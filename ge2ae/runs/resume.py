@@ -19,7 +19,7 @@ from mmengine import Config
 
 from ge2ae.config import placeholders
 from ge2ae.config.files import parse_resolved
-from ge2ae.config.protocol import ADJUSTED, DEFAULTED, USER_CODE
+from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DEFAULTED, USER_CODE
 from ge2ae.config.resolve import NO_ADJUSTMENT
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset, read_without_groups
@@ -30,6 +30,7 @@ from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.records.result import CONFIG_NAME
 from ge2ae.runs.checkpoints import read_details, read_meta
 from ge2ae.runs.folder import SETTINGS_NAME, RunFolder
+from ge2ae.runs.named_data import Pins, named_data
 from ge2ae.runs.plan import START_DIGEST, Plan, plan_run
 from ge2ae.runs.pretrain import defaulted_keys
 from ge2ae.utils.errors import UserError, format_list
@@ -58,6 +59,18 @@ class _StoredRun:
     def adjustments(self) -> dict[str, Any]:
         """Return the config keys that were added for the encoder."""
         return placeholders.select(self.config, [key for key in self.config.get(ADJUSTED, []) if key in NO_ADJUSTMENT])
+
+
+def stored_pins(recipe: Config, folder: RunFolder, checkpoint: Path | None = None) -> Pins:
+    """Return the sources to which the run that is to be resumed has pinned its datasets, whatever was pushed since."""
+    if not named_data(recipe):
+        return {}
+
+    def read() -> Pins:
+        text = read_meta(checkpoint).get("cfg", "") if checkpoint else _config_text(folder)
+        return parse_resolved(text).get(DATA_PINS, {})
+
+    return run_on_rank_zero(lambda: read() if checkpoint or folder.holds_work() else {})
 
 
 def plan_of_folder(plan: Plan, folder: RunFolder) -> Plan:
@@ -121,17 +134,20 @@ def _read_folder(folder: RunFolder, run_key: str) -> _StoredRun | None:
     settings = folder.settings()
     if fingerprint(settings) == run_key:
         return None
-    text = ""
-    if (folder.path / CONFIG_NAME).is_file():
-        text = (folder.path / CONFIG_NAME).read_text(errors="replace")
-    elif checkpoint := newest_valid_checkpoint(folder.path):
-        text = read_meta(checkpoint).get("cfg", "")
     return _StoredRun(
         path=folder.path,
         run_key=fingerprint(settings),
         start_digest=settings.get(START_DIGEST),
-        config=parse_resolved(text),
+        config=parse_resolved(_config_text(folder)),
     )
+
+
+def _config_text(folder: RunFolder) -> str:
+    """Return the resolved config of a folder's run, from a checkpoint if the file is lost."""
+    if (folder.path / CONFIG_NAME).is_file():
+        return (folder.path / CONFIG_NAME).read_text(errors="replace")
+    checkpoint = newest_valid_checkpoint(folder.path)
+    return read_meta(checkpoint).get("cfg", "") if checkpoint else ""
 
 
 def _read_checkpoint(checkpoint: Path, run_key: str) -> _StoredRun | None:

@@ -36,10 +36,13 @@ def start_pretraining(
 
     from ge2ae.engine.runner import preserve_process_state
     from ge2ae.runs import run
+    from ge2ae.runs.folder import RunFolder
     from ge2ae.runs.pretrain import load_method, plan_pretraining
+    from ge2ae.runs.resume import stored_pins
 
-    join_process_group(launcher, dist_timeout(load_method(method, given)))
+    recipe = load_method(method, given)
+    join_process_group(launcher, dist_timeout(recipe))
     with preserve_process_state():
-        plan = plan_pretraining(flags, overrides, method=method)
+        plan = plan_pretraining(flags, overrides, method, stored_pins(recipe, RunFolder(folder)))
         run.train(plan, folder, resume=True, launcher=launcher)
     return folder / ENCODER_NAME

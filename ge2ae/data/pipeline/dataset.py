@@ -20,6 +20,7 @@ from ge2ae.data.image_source import shard_records
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.options import CROP, PAD
+from ge2ae.data.pipeline.fetching import pinned_in_process
 from ge2ae.data.pipeline.resize import resize_image, with_bounded_resize
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
@@ -63,7 +64,7 @@ class Ge2AEDataset(BaseDataset):
 
     Args:
         labels: The kind of label to read, such as "classes".
-        root: The data folder.
+        root: The data folder, `@NAME` or `hf:ORG/NAME[@REVISION]`.
         split: "train" or "eval".
         pipeline: The transforms for each sample.
         options: The data options, by name.
@@ -81,6 +82,7 @@ class Ge2AEDataset(BaseDataset):
         limit: int | None = None,
         read: Callable[[Labels, str, Mapping[str, object] | None], Dataset] = read_dataset,
     ) -> None:
+        root = pinned_in_process(labels, root, options or {})
         dataset = read(labels, root, options)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise ConfigError(f"A dataset's limit is {limit!r}. Give a positive number of images, or None.")
