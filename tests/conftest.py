@@ -1,20 +1,24 @@
 import os
 import tarfile
+from contextlib import ExitStack
 
 import mmengine  # noqa: F401  Before the workers start, which would race for yapf's cache.
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import close_session, hf_hub_download
 from mmengine.registry import DefaultScope
 
 from ge2ae.data import synthetic
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
+from tests.helpers.file_server import FileServer
 from tests.helpers.support import ROOT, scrambled, small_vit
 
 PACKS = ROOT.parent / "shared" / "data"
 #: Reasons to skip that no installation removes. The summary names each test that skips.
 BEYOND_CI = ("needs CUDA", "needs a CPU with bf16", "a second core", "no data packs", "cannot be downloaded")
+#: The proxy of every test that is not marked `network`. It has no files, so no real host is ever reached.
+DEAD_END = pytest.StashKey[FileServer]()
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +35,28 @@ def no_default_scope():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["GE2AE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["GE2AE_DATA"] = str(tmp_path_factory.mktemp("datasets"))
+
+
+def pytest_configure(config):
+    os.environ.pop("GE2AE_CATALOGUE", None)
+    servers = ExitStack()
+    config.stash[DEAD_END] = servers.enter_context(FileServer())
+    config.add_cleanup(servers.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Keep a test, its fixtures and the processes that it starts on this machine, unless it downloads a model."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("network"):
+            for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+                patch.delenv(name)
+            for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+                patch.setenv(name, item.config.stash[DEAD_END].url())
+            patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        close_session()  # The Hub's client reads these variables once.
+        return (yield)
     os.environ.pop("GE2AE_DATA", None)
 
 
