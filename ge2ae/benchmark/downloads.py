@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mmengine import Config
 
+from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.sources.progress import format_size
 from ge2ae.runs.named_data import NamedData, check_before_download, named_data
@@ -52,6 +53,8 @@ class Downloads:
 
 def _missing_bytes(dataset: NamedData) -> int | None:
     source = parse_source(dataset.name)
+    if isinstance(source, Entry):
+        source.check_obtainable()
     return source.missing_bytes(dataset.options) if source else 0
 
 

@@ -39,10 +39,6 @@ class LabelKind:
         """Whether the labels are class indices, which ge2ae can count and draw."""
         return self.annotates is not None
 
-    def is_served_by(self, other: str) -> bool:
-        """Tell whether data with labels of that kind may do for a task that needs these."""
-        return not self.is_labelled or other in (self.name, *self.also_reads, *self.falls_back_on)
-
 
 UNLABELLED = LabelKind(name="none", is_labelled=False, has_one_input_size=True)
 CLASSES = LabelKind(name="classes", annotates="images", min_classes=2, has_one_input_size=True)

@@ -191,12 +191,8 @@ def check_data(root: str | Path, options: Mapping[str, object], labels: str | No
     """
     parsed = DataOptions.parse(options)
     source = parse_source(root)
-    offered = getattr(source, "labels", None)  # Only an entry of the catalogue states it.
-    if labels and offered and not label_kind(labels).is_served_by(offered):
-        raise DataError(
-            f"{root} has labels of the kind {offered!r}, and this task needs {labels!r}. "
-            "`ge2ae data list` shows the kind of each dataset."
-        )
+    if labels and source and hasattr(source, "check_suits"):  # Only an entry of the catalogue knows its labels.
+        source.check_suits(label_kind(labels))
     folder = Path(root).expanduser().absolute()
     if not (source or folder.is_dir()):
         problem = "is a file" if folder.exists() else "does not exist"

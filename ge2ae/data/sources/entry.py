@@ -110,6 +110,11 @@ class Entry(EntryTable, kw_only=True, frozen=True):
                 "`ge2ae data list` shows the labels of each dataset."
             )
 
+    def check_obtainable(self) -> None:
+        """Refuse it before any other dataset is downloaded, if it needs a step by hand."""
+        if self.files:
+            store.check_obtainable(store.dataset_folder(self.name, self.files), self.files)
+
     def as_published(self, dataset: "Dataset", options: DataOptions) -> "Dataset":
         """Refuse what a layout has read if it has other counts than the entry's, and take out the rows to leave out."""
         found = [*self._other_splits(dataset, options), *self._other_classes(dataset, options)]

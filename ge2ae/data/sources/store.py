@@ -70,6 +70,12 @@ def missing_bytes(folder: Path, files: Sequence[RemoteFile]) -> int | None:
     return None if None in sizes else sum(filter(None, sizes))
 
 
+def check_obtainable(folder: Path, files: Sequence[RemoteFile]) -> None:
+    """Refuse a dataset that lacks files which the user must get, or any file while offline. It asks no server."""
+    if not is_complete(folder, files):
+        _Assembly(folder, files).check_obtainable()
+
+
 def fetch_files(folder: Path, files: Sequence[RemoteFile]) -> None:
     """Download and unpack what a folder lacks. Of several processes that ask at once, one does, and the others wait.
 
