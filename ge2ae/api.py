@@ -70,7 +70,7 @@ class EncoderKeywords(TypedDict, total=False):
 
 def evaluate(
     encoders: Mapping[str, EncoderInput] | Iterable[EncoderInput] | EncoderInput,
-    tasks: Sequence[str | tuple[str, PathLike]],
+    tasks: Sequence[str | tuple[str, PathLike]] = (),
     *,
     out: PathLike,
     seeds: int | None = None,
@@ -79,6 +79,7 @@ def evaluate(
     metric: str | None = None,
     sweep: int | None = None,
     suite: PathLike | None = None,
+    only: str | Sequence[str] = (),
     data: Mapping[str, PathLike] | None = None,
     data_options: Options = (),
     encoder_options: Options = (),
@@ -107,7 +108,9 @@ def evaluate(
         baseline: The name of the encoder over which gains are shown.
         metric: The metric that ranks each table that has it, such as `"macro_f1"`. The default is the table's first.
         sweep: How many learning rates each encoder first tries on held-out images.
-        suite: A TOML file or the name of a shipped suite, to which the other arguments add.
+        suite: A TOML file, or a shipped suite such as `"transfer"` or `"mieb@1"`. The other arguments add to it.
+        only: The suite's datasets, tiers or tasks to keep, such as `["frozen", "flowers102"]`. Names of one sort add
+            up, and different sorts intersect.
         data: A folder, `"@NAME"` or `"hf:ORG/NAME"` for each name of a dataset in the suite.
         data_options: What the data's files do not state, such as `{"ignore_index": 11}`. A key such as
             `"CamVid.ignore_index"` is for one dataset. `None` gives an option its default.
@@ -136,19 +139,20 @@ def evaluate(
         >>> board = ge2ae.evaluate(["timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"], ["knn:photos/"], out="board")
         >>> print(board.verdict)
     """
+    from ge2ae.benchmark.request import SuiteSettings, build_suite
     from ge2ae.benchmark.start import start_benchmark
-    from ge2ae.benchmark.suite import SuiteSettings, build_suite
 
     settings = SuiteSettings(seeds=seeds, preset=preset, sweep=sweep, baseline=baseline, metric=metric, devices=devices)
     specs = [TaskSpec.parse(task) for task in ([tasks] if isinstance(tasks, str) else tasks)]
-    requested = build_suite(suite, specs, data or {}, data_options or (), settings)
+    overrides = with_run_flags(cfg_options, precision=precision, compile=compile, log_to=log_to)
+    requested = build_suite(suite, specs, data or {}, data_options or (), settings, only or (), overrides)
     launch = LaunchOptions(
         devices=to_plain(devices) or 1,
         at_once=to_plain(jobs),
         slurm=None if slurm is None else SlurmOptions.parse(slurm),
         wait=wait,
         dry_run=dry_run,
-        overrides=with_run_flags(cfg_options, precision=precision, compile=compile, log_to=log_to),
+        overrides=overrides,
         print_tables=print_tables,
     )
     return start_benchmark(requested, encoders, to_plain(encoder_options or ()), Path(out).expanduser(), launch)

@@ -15,7 +15,7 @@ from ge2ae.benchmark.downloads import Downloads
 from ge2ae.benchmark.encoders import BenchmarkEncoder, compare_weights, open_encoders, pretrained_encoder
 from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, load_recipes, method_of
 from ge2ae.benchmark.run_index import RunIndex, label
-from ge2ae.benchmark.suite import PretrainStep, Step, Suite
+from ge2ae.benchmark.suite import PretrainStep, Step, Suite, VersionedStep
 from ge2ae.config import sweep
 from ge2ae.config.keys import check_keys
 from ge2ae.config.loading import as_literal
@@ -266,7 +266,7 @@ class _Planner:
             devices=devices,
             after=[*(encoder.after if encoder else ()), *trials],
             trials=list(trials),
-            cell=_result_key(plan),
+            cell=_result_key(plan, step),
             plan=plan.to_stored(awaits_encoder=bool(encoder and not encoder.exists)),
             python_path=list(map(os.path.abspath, sys.path)),
             shares=_shared_key(plan, encoder, devices) if encoder and plan.mode == "probe" else None,
@@ -368,7 +368,7 @@ def _subject_of(encoder: str, recipe: Config) -> str:
     return f"{encoder}, {recipe.task} on {dataset_name(recipe.data_root)}"
 
 
-def _result_key(plan: Plan) -> ResultKey | None:
+def _result_key(plan: Plan, step: Step) -> ResultKey | None:
     if plan.is_trial or plan.mode == "pretrain" or plan.encoder is None:
         return None
     return ResultKey(
@@ -383,4 +383,5 @@ def _result_key(plan: Plan) -> ResultKey | None:
         transfer_seed=plan.transfer_seed,
         dataset_digest=plan.dataset.digest,
         dataset_origin=plan.data_origin,
+        suite=step.place if isinstance(step, VersionedStep) else None,
     )

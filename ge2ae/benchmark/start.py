@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ge2ae.benchmark.announcement import announcement
 from ge2ae.benchmark.executors.process import prestarted_worker
 from ge2ae.benchmark.options import LaunchOptions
 from ge2ae.benchmark.results import check_baseline
@@ -16,6 +17,7 @@ from ge2ae.utils.errors import ConfigError, UserError, format_list
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.launcher import JOB_VARIABLE, default_launcher
 from ge2ae.utils.locks import PROCESS_STATE
+from ge2ae.utils.logging import log
 
 
 def start_benchmark(
@@ -34,6 +36,8 @@ def start_benchmark(
         add_encoders(suite, encoders, encoder_options, out)
         with importing():
             _preflight(suite, launch.overrides)
+    for line in announcement(suite):
+        log(line)
 
     runs_here = launch.slurm is None and not launch.dry_run
     is_one_process = launch.devices == 1 and launch.at_once in (None, 1)

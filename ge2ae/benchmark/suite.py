@@ -1,25 +1,26 @@
-"""A suite: the encoders and tasks of a benchmark, from a TOML file, from the arguments of `evaluate`, or both.
+"""A suite: the encoders and tasks of a benchmark, and how they are read from a TOML file.
 
 Nothing here imports torch, unless an encoder is a live module.
 """
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 import msgspec
 
 from ge2ae.benchmark.live_modules import stored_source
-from ge2ae.benchmark.options import Preset, TaskSpec
+from ge2ae.benchmark.options import Preset
 from ge2ae.config.paths import find_file, shipped_configs
 from ge2ae.config.placeholders import leaves
-from ge2ae.data.options import DataOptionsInput, check_dataset_names, options_for, typed_values
+from ge2ae.data.sources.parse import is_named
 from ge2ae.encoders.spec import PY, RANDOM, EncoderSpec, options_of_each
+from ge2ae.records.job import SuitePlace
 from ge2ae.utils.errors import ConfigError, format_list
-from ge2ae.utils.values import drop_none, to_plain
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -29,7 +30,7 @@ class Step(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """What a pre-training step and a transfer step share.
 
     Attributes:
-        data: A name in the suite's `data`, or a folder.
+        data: A name in the suite's `data`, a folder or a named dataset.
         data_options: The options of that dataset.
         config: A config in place of the preset's or the method's.
         options: Overrides of the config's keys, as nested tables.
@@ -58,9 +59,23 @@ class PretrainStep(Step, kw_only=True):
 
 
 class TransferStep(Step, kw_only=True):
-    """A `[[tasks]]` table, which is run for each encoder."""
+    """A `[[tasks]]` table, which is run for each encoder.
+
+    Attributes:
+        kind: The task.
+        tier: A name for several steps, to which the suite can be cut.
+        gpu_hours: An estimate for one run on one GPU, which is announced before the start.
+    """
 
     kind: Text
+    tier: Text | None = None
+    gpu_hours: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+
+
+class VersionedStep(TransferStep, kw_only=True):
+    """A task of a suite that has a version, with what the leaderboard says of it."""
+
+    place: SuitePlace
 
 
 class NamedEncoder(msgspec.Struct, forbid_unknown_fields=True):
@@ -74,7 +89,9 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """The content of a suite file.
 
     Attributes:
-        data: A folder for each name of a dataset.
+        version: It rises whenever a change to the suite could change a score.
+        about: A line that the command prints.
+        data: The folder or named dataset of each name. Of a list, the first that exists is taken.
         pretrain: The encoders to pre-train first.
         encoders: Further encoders. `random:NAME` is the untrained twin of the pre-training step of that name.
         tasks: The tasks that each encoder is scored on.
@@ -85,7 +102,9 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         metric: The metric that ranks each table that has it.
     """
 
-    data: dict[str, Text] = {}
+    version: Count | None = None
+    about: Text | None = None
+    data: dict[str, Text | Annotated[list[Text], msgspec.Meta(min_length=1)]] = {}
     pretrain: list[PretrainStep] = []
     encoders: list[Text | NamedEncoder] = []
     tasks: list[TransferStep] = []
@@ -101,7 +120,12 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def root(self, step: Step) -> str:
         """Return a step's dataset: a folder or a name. As a `Path`, `./@name` would turn into a name."""
-        return self.data.get(step.data, step.data)
+        return first_present(self.candidates(step))
+
+    def candidates(self, step: Step) -> list[str]:
+        """List the places of a step's dataset, in the order in which they are tried."""
+        given = self.data.get(step.data, step.data)
+        return [given] if isinstance(given, str) else given
 
     def encoder_specs(self) -> list[EncoderSpec]:
         """Parse `encoders`."""
@@ -129,66 +153,49 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             raise ConfigError(f"Several pre-training steps are named {format_list(repeated)}. Give each its own name.")
 
 
-class SuiteSettings(TypedDict):
-    """The arguments that replace a suite's own settings, unless they are `None`."""
-
-    seeds: int | None
-    preset: Preset | None
-    sweep: int | None
-    baseline: str | None
-    metric: str | None
-    devices: int | None
+def first_present(candidates: Sequence[str]) -> str:
+    """Return the first of some datasets that is named or whose folder is there, or else the last."""
+    present = (each for each in candidates if is_named(each) or not _is_absent(Path(each).expanduser()))
+    return next(present, candidates[-1])
 
 
-def read_suite(name: str) -> Suite:
-    """Read a TOML file, or a shipped suite by its name."""
+def _is_absent(folder: Path) -> bool:
+    """Tell whether nothing is at this path. A broken link on the way, or a closed folder, may hide the user's copy."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return nearest != folder and nearest.is_dir() and os.access(nearest, os.X_OK)
+
+
+def find_suite(name: str) -> Path:
+    """Find a TOML file, or a shipped suite by its name."""
     path = find_file(name) or find_file(f"suites/{name.removesuffix('.toml')}.toml")
     if path is None:
         shipped = sorted(path.stem for path in (shipped_configs() / "suites").glob("*.toml"))
         raise ConfigError(f"The suite {name} does not exist. Give a TOML file, or one of: {', '.join(shipped)}.")
+    return path
+
+
+def read_suite(name: str) -> Suite:
+    """Read a TOML file, or a shipped suite by its name. `NAME@VERSION` refuses any other version."""
+    name, version = split_version(name)
+    path = find_suite(name)
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Suite)
+        suite = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Suite)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"The suite {path} cannot be read: {error}. It must be UTF-8 TOML.") from error
-
-
-def build_suite(
-    name: str | os.PathLike[str] | None,
-    tasks: Sequence[TaskSpec],
-    folders: Mapping[str, str | os.PathLike[str]],
-    data_options: DataOptionsInput,
-    settings: SuiteSettings,
-) -> Suite:
-    """Read the suite of this name, or start an empty one, and apply the arguments of `evaluate` to it."""
-    suite = read_suite(os.fspath(name)) if name else Suite()
-    for key, folder in folders.items():
-        if key not in suite.data or not folder:
-            known = format_list(suite.data, 20) or "none"
-            raise ConfigError(f"--data takes NAME=DIR, and the suite's names are: {known}.")
-        suite.data[key] = os.fspath(folder)
-    suite.tasks += [TransferStep(kind=task.kind, data=task.data) for task in tasks]
-
-    check_dataset_names(map(suite.root, suite.steps), data_options)
-    for step in suite.steps:
-        step.data_options = typed_values(step.data_options | options_for(suite.root(step), data_options))
-
-    _apply_settings(suite, drop_none(to_plain(settings)))
-    try:
-        msgspec.convert(msgspec.to_builtins(suite), Suite)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise ConfigError(f"An argument does not fit: {error}.") from error
+    if version is not None and suite.version is None:
+        raise ConfigError(f"The suite {name} has no version. Give it without @{version}.")
+    if version not in (None, str(suite.version)):
+        raise ConfigError(
+            f"The suite {name} is at version {suite.version} here, and not {version}. Give {name}@{suite.version}, "
+            "or install the release of ge2ae that has the other version, whose scores may differ."
+        )
     return suite
 
 
-def _apply_settings(suite: Suite, given: Mapping[str, Any]) -> None:
-    if given.get("sweep") == 1:
-        raise ConfigError("--sweep 1 leaves nothing to choose. Give 3 or more.")
-    for key in given.keys() - {"devices"}:
-        setattr(suite, key, given[key])
-    for step in suite.steps:
-        step.devices = given.get("devices", step.devices)
-    for task in suite.tasks:
-        task.seeds = given.get("seeds", task.seeds)
+def split_version(text: str) -> tuple[str, str | None]:
+    """Split `NAME[@VERSION]`. The path of a file may hold an `@` too."""
+    match = None if find_file(text) else re.fullmatch(r"(.+)@([\w.]+)(?<!\.toml)", text)
+    return (match[1], match[2]) if match else (text, None)
 
 
 def add_encoders(suite: Suite, encoders: object, options: Mapping[str, object] | Iterable[str], out: Path) -> None:

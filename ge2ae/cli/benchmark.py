@@ -25,7 +25,16 @@ def _task_spec(text: str) -> TaskSpec:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_argument_group("what to run")
-    what.add_argument("suite", nargs="?", help="a TOML file, or a shipped suite's name; flags add to it")
+    what.add_argument(
+        "suite", nargs="?", help="a TOML file, or a shipped suite such as transfer or mieb@1; flags add to it"
+    )
+    what.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="cut the suite to these datasets, tiers or tasks; names of one sort add up, and sorts intersect",
+    )
     what.add_argument("--encoder", action="append", default=[], help=f"{ENCODER_HELP} (repeatable)")
     what.add_argument(
         "--task",
@@ -35,12 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KIND:DATA_DIR",
         help=f"KIND is one of {', '.join(KINDS)}, or a plug-in's (repeatable)",
     )
-    what.add_argument("--data", action="append", default=[], metavar="NAME=DIR", help="where a suite's dataset is")
+    what.add_argument(
+        "--data",
+        action="append",
+        default=[],
+        metavar="NAME=DIR",
+        help="a folder, @NAME or hf:ORG/NAME in place of a suite's dataset (repeatable)",
+    )
     what.add_argument("--seeds", type=positive, help="runs of each task that trains or draws (default: 1)")
     what.add_argument(
         "--preset",
         choices=get_args(Preset),
-        help="the recipes: a few steps to prove the fit, one for a single machine (default), or the published one",
+        help="the recipes: a few steps to prove the fit, one for a single machine, or the published one "
+        "(default: the suite's, or quick)",
     )
     what.add_argument(
         "--sweep",
@@ -52,7 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--metric", metavar="NAME", help="rank by this metric each table that has it (default: its first)"
     )
-    what.add_argument("--out", type=Path, required=True, help="the folder for the runs and the leaderboard")
+    what.add_argument(
+        "--out",
+        type=Path,
+        help="the folder for the runs and the leaderboard (default: work_dirs/SUITE, or work_dirs/SUITE-PRESET)",
+    )
 
     how = parser.add_argument_group("how to run it")
     how.add_argument("--dry-run", action="store_true", help="check the inputs, and list what is done and what is not")
@@ -70,6 +90,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser, launcher=False)
 
 
+def _default_out(suite: str | None, preset: str | None) -> Path:
+    """Return a suite's folder. Another preset gets one apart, so that a trial stays off the suite's board."""
+    from ge2ae.benchmark.suite import read_suite, split_version
+
+    if suite is None:
+        raise ConfigError("A benchmark without a SUITE has no default folder. Add --out DIR.")
+    name = Path(split_version(suite)[0]).name.removesuffix(".toml")
+    return Path("work_dirs") / (name if preset in (None, read_suite(suite).preset) else f"{name}-{preset}")
+
+
 def run(args: argparse.Namespace) -> None:
     atexit.register(gc.freeze)  # The last collection would spend two seconds on OpenMMLab's modules.
     if (args.slurm_option or args.no_wait) and not args.slurm:
@@ -77,13 +107,14 @@ def run(args: argparse.Namespace) -> None:
     api.evaluate(
         args.encoder,
         args.task,
-        out=args.out,
+        out=args.out or _default_out(args.suite, args.preset),
         seeds=args.seeds,
         preset=args.preset,
         baseline=args.baseline,
         metric=args.metric,
         sweep=args.sweep,
         suite=args.suite,
+        only=args.only,
         data=dict(text.partition("=")[::2] for text in args.data),
         data_options=args.data_option,
         encoder_options=args.encoder_option,

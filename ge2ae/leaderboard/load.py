@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ge2ae.records import result
-from ge2ae.records.job import JOB_NAME, JOBS, JobFolder, ResultKey, State
+from ge2ae.records.job import JOB_NAME, JOBS, JobFolder, ResultKey, State, SuitePlace
 from ge2ae.records.result import Record, parse_protocol_name
 from ge2ae.utils.errors import ConfigError, UserError
 from ge2ae.utils.logging import warn
@@ -26,6 +26,7 @@ class RunRequest(NamedTuple):
     #: 0 for a job from an older release, whose time does not tell which jobs were asked for together.
     time: float
     data_origin: str | None = None
+    suite: SuitePlace | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class _Job(NamedTuple):
     @property
     def request(self) -> RunRequest:
         time = self.planned_at if self.cell.dataset_origin else 0
-        return RunRequest(self.out, time, self.cell.dataset_origin)
+        return RunRequest(self.out, time, self.cell.dataset_origin, self.cell.suite)
 
 
 class Collected(NamedTuple):

@@ -17,6 +17,19 @@ MAX_SHARING = 64
 
 
 @dataclass(frozen=True)
+class SuitePlace:
+    """Which task of a versioned suite a job belongs to."""
+
+    #: The suite's name and version, such as `mieb@1`.
+    suite: str
+    #: The task's index among the `tasks` of the uncut suite.
+    index: int
+    tasks: int
+    #: How the command departs from the suite.
+    changes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class ResultKey:
     """Where the job's result goes on the leaderboard, which shows it as missing or failed until then."""
 
@@ -31,6 +44,7 @@ class ResultKey:
     transfer_seed: int | None
     dataset_digest: str | None = None
     dataset_origin: str | None = None
+    suite: SuitePlace | None = None
 
 
 @dataclass(frozen=True)

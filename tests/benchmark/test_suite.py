@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ge2ae.benchmark.recipes import load_recipes
-from ge2ae.benchmark.suite import SuiteSettings, add_encoders, build_suite, read_suite
+from ge2ae.benchmark.request import SuiteSettings, build_suite
+from ge2ae.benchmark.suite import add_encoders, read_suite
 from ge2ae.utils.errors import UserError
 from tests.helpers.support import ROOT
 

@@ -24,7 +24,8 @@ from tests.helpers.support import ROOT
 HERE = Path(__file__).parent
 CONFIGS = ROOT / "mm_configs"
 RECIPES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.py") if path.parent.name != "_base_")
-SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml"))
+#: Those with a version are left to test_suite_versions.py.
+SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml") if not read_suite(str(path)).version)
 RELEASED = json.loads((HERE / "fingerprints.json").read_text())
 ADDED = json.loads((HERE / "fingerprints_added.json").read_text())
 WHOLE_IMAGE = json.loads((HERE / "fingerprints_whole_image.json").read_text())
@@ -40,6 +41,8 @@ CORRECTED = {
         "the learning rates are those with published results",
     ),
 }
+#: The steps that their suites no longer have. This one's recipe has changed since its records were made.
+DROPPED = ("suites/published.toml: few-shot on cifar100",)
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +94,8 @@ def current(name, data):
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
     pinned = RELEASED | ADDED | WHOLE_IMAGE
-    assert current(name, data) == {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
+    own = {key: value for key, value in pinned.items() if key.partition(":")[0] == name and key not in DROPPED}
+    assert current(name, data) == own
 
 
 def test_a_swept_recipe_keeps_its_protocol(data):

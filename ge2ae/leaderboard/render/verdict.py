@@ -5,6 +5,7 @@ import math
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.stats.intervals import Gain, IntervalKind
 from ge2ae.leaderboard.stats.ranking import RankGroup
+from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import MAX_DIGITS, Entry, Table, table_title
 from ge2ae.records.result import PERCENT
 
@@ -18,7 +19,11 @@ DECIDING_SEEDS = 3
 
 
 def verdict(board: Board) -> str:
-    """Say in a few sentences who ranks first, and whether the lead is more than noise."""
+    """Say in a few sentences who ranks first, whether the lead is more than noise, and by which suite."""
+    return " ".join(filter(None, [_comparison(board), suite_statement(board)]))
+
+
+def _comparison(board: Board) -> str:
     groups = [group for group in board.groups if group.tables]
     if not groups:
         return _nothing_to_compare(board)

@@ -1,0 +1,51 @@
+"""How much of a versioned suite a board holds, and how that departs from the suite."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.table import Entry
+from ge2ae.records.job import SuitePlace
+from ge2ae.utils.errors import format_list
+
+
+def suite_statement(board: Board) -> str:
+    """Say for each suite whether it is whole and unchanged. Commands with different cuts add up in one folder."""
+    current = [table for table in board.tables if not table.superseded]
+    # By suite, encoder and task, the changes of each finished task.
+    finished: dict[tuple[str, int], dict[str, dict[int, set[str]]]] = defaultdict(lambda: defaultdict(dict))
+    for entry in (entry for table in current for entry in table.entries.values() if not entry.superseded):
+        places = _places(entry)
+        for place in places:
+            tasks = finished[place.suite, place.tasks][entry.name]
+            changes = {change for each in places for change in each.changes}
+            if not entry.missing:  # Of several tables of one task, the one nearest to the suite counts.
+                tasks[place.index] = min(changes, tasks.get(place.index, changes), key=len)
+
+    sentences = []
+    for (suite, total), encoders in finished.items():
+        alike = defaultdict(list)
+        for name, tasks in encoders.items():
+            alike[describe_extent(tasks, total)].append(name)
+        for extent, names in alike.items():
+            whose = f" for {format_list(names)}" if len(alike) > 1 else ""
+            sentences.append(f"The suite {suite} is {extent}{whose}.")
+
+    places = [place for table in current for entry in table.entries.values() for place in _places(entry)]
+    others = len(current) - len({(place.suite, place.index) for place in places})
+    if sentences and others > 0:
+        sentences.append(f"The board also has {others} other table{'s' * (others > 1)}.")
+    return " ".join(sentences)
+
+
+def describe_extent(tasks: Mapping[int, Collection[str]], total: int) -> str:
+    """Say whether these are all of a suite's tasks, and unchanged. `tasks` has the changes of each by its index."""
+    size = "whole" if len(tasks) == total else f"cut to {len(tasks)} of its {total} tasks"
+    changes = {change for own in tasks.values() for change in own}
+    settings_first = sorted(changes, key=lambda change: ("=" not in change, change))
+    return f"{size} and changed ({format_list(settings_first)})" if changes else f"{size} and unchanged"
+
+
+def _places(entry: Entry) -> list[SuitePlace]:
+    requests = [*(run.request for run in entry.runs), *(run.request for run in entry.missing)]
+    return [request.suite for request in requests if request and request.suite]
