@@ -1,5 +1,6 @@
 """Which of a recipe's keys make up its protocol."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -47,6 +48,9 @@ ALSO_LEFT_OUT = (
     "data_options.folds",  # `DIVISION` records it.
     "keep_empty",  # The data option of that name records it, on data where it matters.
 )
+#: These only find the images and labels in one copy of a dataset, and its fingerprint tells what they found. Where a
+#: named dataset brings them along they are left out, so that it ranks with a folder that reads the same without them.
+LOCATING_OPTIONS = ("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from")
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"
 #: The protocol's key that identifies the user's own code, if the recipe runs any.
@@ -57,9 +61,13 @@ ADJUSTED = "adjusted_keys"
 DEFAULTED = "defaulted_keys"
 
 
-def protocol_of(recipe: dict[str, Any]) -> dict[str, Any]:
-    """Return the dotted keys and values of a recipe that decide which runs are ranked together."""
-    options = asdict(DataOptions.parse(recipe.get("data_options") or {}))
+def protocol_of(recipe: dict[str, Any], source_options: Mapping[str, object] | None = None) -> dict[str, Any]:
+    """Return the dotted keys and values of a recipe that decide which runs are ranked together.
+
+    `source_options` are the data options that a named dataset brings along, beside those of the recipe.
+    """
+    brought = {name: value for name, value in (source_options or {}).items() if name not in LOCATING_OPTIONS}
+    options = asdict(DataOptions.parse({**(recipe.get("data_options") or {}), **brought}))
     given = {name: value for name, value in options.items() if value is not None}
     content = {key: value for key, value in recipe.items() if key not in (*INPUTS, DEFAULTED)}
     if given:

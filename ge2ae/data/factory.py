@@ -72,8 +72,6 @@ def _open(
     given = drop_none(options or {})
     source = parse_source(root)
     entry = source if isinstance(source, Entry) else None
-    if entry:
-        entry.check_suits(label_kind(labels))
     fetched = source.fetch(given) if source else None
     folder = fetched.folder if fetched else Path(root).expanduser()
     brought = {name: value for name, value in fetched.options.items() if name not in given} if fetched else {}

@@ -314,7 +314,7 @@ def plan_run(
     options = inputs["data_options"] or {}
     keep_empty = bool(config.get("keep_empty"))
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
-    protocol = protocol_of({**config, "data_options": dataset.completed(options)})
+    protocol = protocol_of({**config, "data_options": options}, dataset.source_options)
     if code:
         protocol[USER_CODE] = code
     if encoder and not (inputs["tuning"] or {}).get("trial"):
