@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from tests.helpers.file_server import FileServer
 from tests.helpers.support import ge2ae
 
 
@@ -20,3 +21,18 @@ def check(tmp_path_factory, capsys):
         return status, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty cache of datasets."""
+    monkeypatch.setenv("GE2AE_DATA", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def host(home, monkeypatch):
+    """A file server, with an empty cache of datasets and no pause before a retry."""
+    monkeypatch.setattr("ge2ae.data.sources.download.PAUSES", (0, 0))
+    with FileServer() as server:
+        yield server

@@ -1,6 +1,7 @@
 """Unpacks zip and tar archives into plain files and folders, all inside one folder, with the umask's permissions."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import os
@@ -24,7 +25,8 @@ DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 #: zipfile raises a RuntimeError for a password or an unknown compression, and a ValueError for a wrong offset.
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
-NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
+#: Not the disk's faults: gzip and bz2 report damage with no number, and the rest come of bad offsets and names.
+DAMAGE_NUMBERS = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 
 
 class BadArchive(Exception):
@@ -37,13 +39,14 @@ def unpack(archive: Path, file: RemoteFile, folder: Path) -> None:
         with archive.open("rb") as stream:
             progress = ByteProgress(f"unpacking {file.file_name}", archive.stat().st_size)
             writer = _Writer(folder, lambda: progress.update(stream.tell()), file.strip, file.nested)
-            read = _read_zip if stream.peek().startswith((b"PK\3\4", b"PK\5\6")) else _read_tar
-            read(stream, writer)
+            if stream.peek().startswith((b"PK\3\4", b"PK\5\6")):
+                _read_zip(stream, writer)
+            else:
+                _read_tar(stream, writer, check_tail=not file.checksum)
     except (*DAMAGE, OSError) as error:
-        # gzip and bz2 report damage by an OSError without a number. One with a number is the disk's.
-        if isinstance(error, OSError) and error.errno and not isinstance(error, NAME_CLASHES):
+        if isinstance(error, OSError) and error.errno not in DAMAGE_NUMBERS:
             raise
-        raise BadArchive(" ".join(str(error).split())) from error
+        raise BadArchive(" ".join(str(error).split()).rstrip(".") or "it is cut short") from error
 
 
 class _Writer:
@@ -108,7 +111,8 @@ class _StrictHeader(tarfile.TarInfo):
             raise BadArchive(f"it is cut short, damaged or no archive: {error}") from error
 
 
-def _read_tar(stream: BufferedReader, writer: _Writer) -> None:
+def _read_tar(stream: BufferedReader, writer: _Writer, check_tail: bool = False) -> None:
+    """Unpack a tar in one pass. Some have junk after their end, so `check_tail` is for one without a checksum."""
     start = stream.peek(8)
     content = next((opener(stream) for magic, opener in DECOMPRESSORS.items() if start.startswith(magic)), stream)
     with tarfile.open(fileobj=content, mode="r|", tarinfo=_StrictHeader) as archive:
@@ -124,7 +128,7 @@ def _read_tar(stream: BufferedReader, writer: _Writer) -> None:
             else:
                 raise BadArchive(f"{member.name!r} is a special file")
         # A compressed stream is checked only at its end. And a block of zeros amid the members looks like the end.
-        while rest := archive.fileobj.read(CHUNK_BYTES):
+        while check_tail and (rest := archive.fileobj.read(CHUNK_BYTES)):
             if rest.strip(b"\0"):
                 raise BadArchive("it goes on after its end mark")
     writer.finish()

@@ -59,6 +59,8 @@ class Download:
         self.path = path
         self._version_path = path.with_name(f"{path.name}.json")
         self._version = _Version()
+        #: Whether all the bytes came in one answer, so that a second try would bring the same.
+        self._is_fresh = False
         with suppress(OSError, msgspec.DecodeError):
             self._version = msgspec.json.decode(self._version_path.read_bytes(), type=_Version)
 
@@ -78,7 +80,6 @@ class Download:
     def run(self, check_room: Callable[[int], None]) -> None:
         """Complete and verify the file, or raise `DownloadFailed`. `check_room` gets the length that is announced."""
         for is_last_try in (False, True):
-            self._is_fresh = False
             if self.missing_bytes != 0:
                 self._transfer(check_room)
             fault = self._undo_encoding() or self.file.find_fault(self.path)
@@ -107,6 +108,8 @@ class Download:
     def _transfer(self, check_room: Callable[[int], None]) -> None:
         import httpx2  # Here, since listing the catalogue should not wait for it.
 
+        if is_offline():
+            raise DownloadFailed("HF_HUB_OFFLINE is set")
         headers = {"User-Agent": f"ge2ae/{VERSION}", "Accept-Encoding": "identity"}
         try:
             client = httpx2.Client(headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True)
@@ -141,7 +144,7 @@ class Download:
                 self._receive(response, start, check_room)
         except (httpx2.TooManyRedirects, httpx2.UnsupportedProtocol, httpx2.InvalidURL) as error:
             raise DownloadFailed(f"its address leads nowhere ({str(error).rstrip('.')})") from error
-        except httpx2.TransportError as error:
+        except httpx2.RequestError as error:
             if self.missing_bytes != 0:
                 raise _Interrupted(f"the connection failed ({str(error) or type(error).__name__})") from error
 
@@ -168,6 +171,8 @@ class Download:
             for chunk in chunks:
                 stream.write(chunk)
                 progress.update(stream.tell())
+                if length and stream.tell() > length:
+                    break
         if self.bytes_on_disk < (length or 0):  # Without Content-Length, a cut connection looks like the end.
             raise _Interrupted(f"the connection ended after {self.bytes_on_disk:,} of {length:,} bytes")
         self._save(msgspec.structs.replace(self._version, length=self.bytes_on_disk))
@@ -189,6 +194,9 @@ class Download:
         length = int(response.headers.get("Content-Length", 0)) or expected
         if expected not in (None, length):
             raise DownloadFailed(f"the server has {length:,} bytes in place of {expected:,}, so it is another file")
+        has_end = length or is_gzipped or "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+        if not (has_end or self.file.checksum or self.file.is_archive):
+            raise DownloadFailed("nothing would show a cut connection, so its entry needs its size or a checksum")
         self.discard()
         self._save(_Version(self.file.url, _validator(response), length, is_gzipped))
         return chain([start], chunks)
@@ -220,6 +228,13 @@ class Download:
     def _save(self, version: _Version) -> None:
         write_bytes(self._version_path, msgspec.json.encode(version))
         self._version = version
+
+
+def is_offline() -> bool:
+    """Tell whether `HF_HUB_OFFLINE` forbids the network, as the Hub's library reads it."""
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
 
 
 def _validator(response: "httpx2.Response") -> str | None:

@@ -15,7 +15,7 @@ import msgspec
 
 from ge2ae.data.cache import cache_folder
 from ge2ae.data.sources.archives import BadArchive, unpack
-from ge2ae.data.sources.download import Download, DownloadFailed
+from ge2ae.data.sources.download import Download, DownloadFailed, is_offline
 from ge2ae.data.sources.progress import format_size
 from ge2ae.data.sources.remote_file import RemoteFile
 from ge2ae.utils.errors import DataError, format_list
@@ -114,7 +114,7 @@ class _Assembly:
     def own_copy(self, file: RemoteFile) -> Path | None:
         """Return the user's copy of a file, if there is one."""
         path = self.manual / file.file_name
-        return path if os.path.isfile(path) else None  # noqa: PTH113 (it may be unreadable)
+        return path if _takes_own_copy(file) and os.path.isfile(path) else None  # noqa: PTH113 (it may be unreadable)
 
     def absent(self) -> list[RemoteFile]:
         """List the files that are still to come, from a server or from the user."""
@@ -123,8 +123,6 @@ class _Assembly:
 
     def check_obtainable(self) -> None:
         """Refuse at once what would fail only after other files, or after another process."""
-        from huggingface_hub import constants
-
         absent = self.absent()
         if not absent or is_complete(self.folder, self.files):  # Another process may have just finished.
             return
@@ -137,7 +135,7 @@ class _Assembly:
                 f"{self.folder.name} needs files that you must get yourself: {names}. {steps}"
                 f"Put them, or links to them, into {self.manual} without unpacking them, and run this again."
             )
-        if constants.is_offline_mode():
+        if is_offline():
             raise DataError(
                 f"HF_HUB_OFFLINE is set, and the cache {data_home()} lacks {self.folder.name}. Run `ge2ae data get "
                 f"{self.folder.name}` without that variable, on a machine that has a network and shares this cache."
@@ -148,6 +146,8 @@ class _Assembly:
         self._clear_place()
         shutil.rmtree(self.unpacking, ignore_errors=True)
         (self.whole / PARTS).mkdir(parents=True, exist_ok=True)
+        if size := missing_bytes(self.folder, self.files):
+            logger.info(f"Fetching {self.folder.name}: {format_size(size)} to download.")
         for file in self.files:
             if file in self.pending():
                 self._check_room()
@@ -197,7 +197,7 @@ class _Assembly:
     def _verify_own(self, file: RemoteFile, path: Path) -> Path:
         logger.info(f"Reading {path} ({format_size(path.stat().st_size)}).")
         if fault := file.find_fault(path):
-            raise DataError(f"{path} is not the file that {self.folder.name} needs: it {fault}. Get it again.")
+            raise DataError(f"{path} is not the file that {self.folder.name} needs: it {fault}. Replace it.")
         return path
 
     def _download(self, file: RemoteFile) -> Path:
@@ -205,10 +205,9 @@ class _Assembly:
         try:
             download.run(lambda length: self._check_room({file.key: length}))
         except DownloadFailed as error:
-            raise DataError(
-                f"{file.url} cannot be downloaded: {error}. Run this again to go on, or get {file.file_name} in "
-                f"another way and put it into {self.manual}."
-            ) from error
+            by_hand = f", or get it in another way and put it at {self.manual / file.file_name}"
+            cure = f"Run this again later{by_hand if _takes_own_copy(file) else ''}."
+            raise DataError(f"{file.url} cannot be downloaded: {error}. {cure}") from error
         return download.path
 
     def _check_room(self, announced: dict[str, int] | None = None) -> None:
@@ -216,8 +215,8 @@ class _Assembly:
         needed = used = 0
         for file in self.pending():
             own = self.own_copy(file)
-            size = own.stat().st_size if own else (announced or {}).get(file.key, file.size or 0)
             arrived = self.download(file).bytes_on_disk
+            size = own.stat().st_size if own else (announced or {}).get(file.key, file.size or arrived)
             needed = max(needed, used + size + (0 if own else size - arrived))  # The archive lies beside its content.
             used += size - arrived
         disk = shutil.disk_usage(self.work)
@@ -253,6 +252,11 @@ def _explaining_disk_errors(folder: Path) -> Iterator[None]:
             raise
         place = error.filename or folder.parent
         raise DataError(f"{folder.name} cannot be fetched ({place}: {error.strerror}). {cure}.") from error
+
+
+def _takes_own_copy(file: RemoteFile) -> bool:
+    """Tell whether the user may supply a file. Only a checksum shows that a copy is what a URL has."""
+    return file.url is None or file.checksum is not None
 
 
 def _move_content(source: Path, target: Path) -> None:
