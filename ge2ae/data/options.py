@@ -110,6 +110,7 @@ class DataOptions:
         group_by: What makes images one group, in place of the groups that are found.
         folds: The folds of the cross-validation, where there is no scored split.
         resize: How the quick recipes make an image square. It does not affect reading.
+        config: The configuration of a dataset from the Hugging Face Hub.
     """
 
     train_split: _Name = None
@@ -141,6 +142,7 @@ class DataOptions:
     group_by: _GroupBy = None
     folds: _Folds = None
     resize: _Resize = None
+    config: _Name = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> Self:

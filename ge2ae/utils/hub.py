@@ -19,6 +19,7 @@ from huggingface_hub.errors import (
 )
 
 from ge2ae.utils.errors import CheckpointError, DataError, UserError
+from ge2ae.utils.storage import OUT_OF_SPACE
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 Kind = Literal["model", "dataset"]
@@ -106,7 +107,7 @@ class Snapshot:
             )
         if status:
             return f"The Hub did not send {name} ({status}: {detail}). Try again later."
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, OSError) and (error.filename or error.errno in OUT_OF_SPACE):
             return f"{name} cannot be cached ({detail}). Set HF_HOME to a folder with room, to which you may write."
         return f"The Hub cannot be reached ({detail}), and the cache lacks files of {self}. Check the network."
 
@@ -132,6 +133,13 @@ def fetch_matching(name: str, patterns: list[str], kind: Kind = "model") -> Path
         return Path(
             snapshot_download(asked.repository, repo_type=kind, revision=asked.revision, allow_patterns=patterns)
         )
+
+
+def is_outage(error: Exception) -> bool:
+    """Tell whether the Hub could not be asked or could not answer, as opposed to a refusal or a fault of the disk."""
+    if isinstance(error, HfHubHTTPError):
+        return error.response.status_code == 429 or error.response.status_code >= 500
+    return isinstance(error, OfflineModeIsEnabled) or type(error).__module__.startswith("http")
 
 
 def _asked(name: str, kind: Kind) -> Snapshot:

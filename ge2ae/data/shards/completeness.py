@@ -18,6 +18,7 @@ import yaml
 from ge2ae.data.labels.text import read_text
 from ge2ae.data.shards.contents import Contents
 from ge2ae.data.shards.index import NUMBERED_AS_ON_THE_HUB, PARTITION
+from ge2ae.data.sources.hub_card import CARD, FRONT_MATTER, Configuration
 from ge2ae.utils.errors import DataError, format_list
 
 #: Where CLIP benchmark states the number of shards, in each split's folder.
@@ -25,9 +26,7 @@ COUNT_FILE = "nshards.txt"
 #: Where open_clip lists the shards of a folder.
 SIZES_FILE = "sizes.json"
 #: Where Hugging Face `datasets` and timm state the number of images in each split.
-CARD = "README.md"
 INFO_FILES = (CARD, "dataset_info.json", "dataset_infos.json", "_info.json", "info.json")
-FRONT_MATTER = re.compile(r"\s*---[ \t]*[\r\n](.*?)[\r\n]---", re.DOTALL)
 LAST_NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d+)(?P<after>\D*)")
 #: Longer numbers are dates or ids, such as WordNet's.
 MAX_SHARD_NUMBER = 10**5
@@ -44,10 +43,12 @@ class Inventory:
     """All shards of a dataset, against which those of one split are checked.
 
     Attributes:
+        configuration: What the Hub's card says of them, which stands in place of their names and of other files.
         files: The files whose counts have been used.
     """
 
-    def __init__(self, root: Path, shards: list[Path]) -> None:
+    def __init__(self, root: Path, shards: list[Path], configuration: Configuration | None = None) -> None:
+        self.configuration = configuration
         self.root = root
         self.shards = shards
         self.files: dict[Path, None] = {}
@@ -61,6 +62,8 @@ class Inventory:
 
     def missing_images(self, split: str, shards: list[Path], count: int) -> list[str]:
         """Return a sentence if the file that is nearest to a split's shards says that it has more images."""
+        if self.configuration:
+            return self.configuration.miscount(split, count)
         on_hub = NUMBERED_AS_ON_THE_HUB.match(shards[0].stem)
         names = [on_hub["name"].lower()] if on_hub else []
         names.append(Path(split).name.lower())

@@ -61,8 +61,8 @@ class Contents:
         return replace(self, samples=[dict(sample) for sample in self.samples])
 
 
-def read_contents(shards: list[Path], scan: Scan, options: DataOptions) -> Contents:
-    """List what some shards hold."""
+def read_contents(shards: list[Path], scan: Scan, options: DataOptions, class_names: dict[str, list[str]]) -> Contents:
+    """List what some shards hold. `class_names`, by column, serve where a shard does not state its own."""
 
     def load(path: Path) -> ShardIndex | None:
         try:
@@ -78,6 +78,10 @@ def read_contents(shards: list[Path], scan: Scan, options: DataOptions) -> Conte
             if index is None:
                 contents.damaged.append(path)
             elif index.entries or index.label_source:  # Labels without an image that is read are a problem to report.
+                index.classes = index.classes or class_names.get(index.label_column or "", [])
+                index.class_names = {
+                    name: class_names[name] for name in index.columns if name in class_names
+                } | index.class_names
                 _add_shard(contents, index, str(path))
     return contents
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items
 from ge2ae.data.options import DataOptions
@@ -13,6 +15,7 @@ from ge2ae.data.shards import labels
 from ge2ae.data.shards.completeness import Inventory, missing_last_classes
 from ge2ae.data.shards.contents import Contents, by_split_column, read_contents
 from ge2ae.data.shards.index import DamagedShard, Scan, find_shards, load_shard_index, shards_by_split
+from ge2ae.data.sources.hub_card import cloned_configuration, stored_configuration
 from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, TRAIN_NAMES, choose_split, read_splits
 from ge2ae.utils.errors import DataError, format_list
 
@@ -38,7 +41,7 @@ class ShardFormat:
 
     def read(self, root: Path, options: DataOptions) -> Dataset | None:
         """Read the shards in `root` with their class labels, or return `None` if there are none."""
-        inventory = Inventory(root, find_shards(root, self.endings, options))
+        inventory = self._inventory(root, options)
         splits = self._find_splits(inventory, options)
         if not splits:
             return None
@@ -72,7 +75,7 @@ class ShardFormat:
 
     def training_images(self, root: Path, options: DataOptions) -> Dataset | None:
         """Read the images of the training split alone, whether or not they have labels."""
-        inventory = Inventory(root, find_shards(root, self.endings, options))
+        inventory = self._inventory(root, options)
         splits = self._find_splits(inventory, options)
         if not splits:
             return None
@@ -97,19 +100,37 @@ class ShardFormat:
         files = (*_shards_with_images([part]), *inventory.files)
         return Dataset(root, (), Split(name, part.samples), notes=tuple(notes), label_files=files)
 
+    def _inventory(self, root: Path, options: DataOptions) -> Inventory:
+        """Find the shards: those of the configuration that was fetched or that the options name, or else all."""
+        shards = find_shards(root, self.endings, options)
+        whole = stored_configuration(root) if shards else None
+        if shards and options.config and not whole:
+            whole = cloned_configuration(root, options.config)
+        if not whole:
+            return Inventory(root, shards)
+        found = set(shards)
+        splits = {name: [path for path in files if root / path in found] for name, files in whole.splits.items()}
+        configuration = replace(whole, splits={name: files for name, files in splits.items() if files})
+        return Inventory(root, [root / path for files in splits.values() for path in files], configuration)
+
     def _find_splits(self, inventory: Inventory, options: DataOptions) -> LazySplits:
-        """Find the splits, by the shards' names or else by a column."""
+        """Find the splits, by the Hub's card or the shards' names, or else by a column."""
         if not self._hold_images(inventory.shards, options):
             return {}  # Tables of predictions and archives of other things are no shards.
         by_name = {"all": inventory.shards}
-        if not options.split_column:
+        stated_names = inventory.configuration.class_names if inventory.configuration else {}
+        read = partial(read_contents, scan=self.scan, options=options, class_names=stated_names)
+        if inventory.configuration:
+            joined = inventory.configuration.joined_splits(options)
+            by_name = {name: [inventory.root / path for path in files] for name, files in joined.items()}
+        elif not options.split_column:
             by_name = shards_by_split(inventory.shards, inventory.root, options)
         if len(by_name) > 1:
             by_name = {name: paths for name, paths in by_name.items() if self._is_split(name, paths, options)}
         if len(by_name) > 1 or options.train_split == "all":
-            return {name: partial(read_contents, paths, self.scan, options) for name, paths in by_name.items()}
+            return {name: partial(read, paths) for name, paths in by_name.items()}
         ((name, paths),) = by_name.items()
-        contents = read_contents(paths, self.scan, options)
+        contents = read(paths)
         splits = by_split_column(contents, options) or {name: contents}
         return {name: part.copy for name, part in splits.items()}
 
@@ -173,7 +194,9 @@ def _missing(part: Contents, split: str, inventory: Inventory) -> list[str]:
     if part.damaged:
         missing.append(f"These shards are damaged, and left out: {format_list(part.damaged, 3)}.")
     # To the Hub, files that only a column divides are all the split `train`.
-    return missing or inventory.missing_images("train" if part.split_column else split, part.shards, part.image_count)
+    if part.split_column:
+        split = "all" if inventory.configuration else "train"
+    return missing or inventory.missing_images(split, part.shards, part.image_count)
 
 
 def _check_is_allowed(missing: list[str], root: Path, options: DataOptions) -> None:
