@@ -21,10 +21,11 @@ from huggingface_hub import HfApi, RepoFile, constants, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
+from ge2ae.data.sources.progress import ByteProgress, format_size
 from ge2ae.utils.errors import DataError
 from ge2ae.utils.hub import COMMIT, Snapshot, is_outage
 from ge2ae.utils.locks import lock
-from ge2ae.utils.logging import Progress, log, warn
+from ge2ae.utils.logging import logger, warn
 from ge2ae.utils.storage import write_bytes, write_text
 from ge2ae.utils.threads import ThreadPool
 
@@ -32,7 +33,6 @@ DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 THREADS = 8
 #: A download is given up after this many attempts in a row that bring no byte.
 MAX_ATTEMPTS = 3
-MEGABYTE = 10**6
 
 
 class HubFile(msgspec.Struct, array_like=True):
@@ -150,7 +150,7 @@ class Repository:
             if is_held:
                 yield
                 return
-        log(f"Waiting for another process, which is fetching {self.asked.repository}.")
+        logger.info(f"Waiting for another process, which is fetching {self.asked.repository}.")
         with lock(path, wait=True):
             yield
 
@@ -158,9 +158,9 @@ class Repository:
         """Verify these files, and download those that the cache lacks or has wrong. Call it while `locked`."""
         total = self.missing_bytes(paths)
         if total:
-            log(f"Fetching {total / MEGABYTE:,.1f} MB of {self.asked.repository} into {self._folder}.")
+            logger.info(f"Downloading {format_size(total)} of {self.asked.repository} into {self._folder}.")
             self._check_room(total)
-        meter = _Meter(total)
+        meter = _Meter(ByteProgress(self.asked.repository, total))
         by_digest: dict[str, list[str]] = {}
         for path in paths:
             by_digest.setdefault(self.files[path].digest, []).append(path)
@@ -186,8 +186,8 @@ class Repository:
         free = shutil.disk_usage(self.own_folder).free
         if free < size:
             raise DataError(
-                f"{self.asked.repository} needs {size / MEGABYTE:,.0f} MB, and the disk of {self._folder} has "
-                f"{free / MEGABYTE:,.0f} MB free. Free some space, or set HF_HOME to a folder with room."
+                f"{self.asked.repository} needs {format_size(size)}, and the disk of {self._folder} has "
+                f"{format_size(free)} free. Free some space, or set HF_HOME to a folder with room."
             )
 
     def _fetch_file(self, path: str, on_bytes: Callable[[int], None]) -> None:
@@ -257,9 +257,9 @@ class _Stopped(Exception):
 class _Meter:
     """Shows the progress of several threads, and stops them."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, progress: ByteProgress) -> None:
         self.is_stopped = False
-        self._progress = Progress("MB received", total // MEGABYTE)
+        self._progress = progress
         self._received = 0
         self._lock = threading.Lock()
 
@@ -267,10 +267,8 @@ class _Meter:
         if self.is_stopped:
             raise _Stopped
         with self._lock:
-            before = self._received // MEGABYTE
             self._received += count
-            if before < (done := self._received // MEGABYTE) <= self._progress.total:
-                self._progress.update(done)
+            self._progress.update(self._received)
 
 
 def _size(path: Path) -> int:
