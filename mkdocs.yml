@@ -61,6 +61,7 @@ nav:
       - reference/cli.md
       - reference/python.md
       - reference/plugins.md
+      - reference/catalogue.md
       - reference/layouts.md
       - reference/data-options.md
       - reference/splits.md

@@ -13,7 +13,7 @@ from ge2ae.benchmark.suite import read_suite
 from ge2ae.cli import build_parser
 from ge2ae.data.options import DataOptions
 from tests.helpers.support import ROOT, python
-from tools.write_reference import PAGE, cli_page
+from tools.write_reference import CATALOGUE_PAGE, PAGE, catalogue_page, cli_page, command_parsers
 
 READMES = ["README.md", "CONTRIBUTING.md", "results/README.md", "examples/plugin/README.md", "work_dirs/README.md"]
 PAGES = [*(ROOT / name for name in READMES), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -40,7 +40,7 @@ def commands(text):
 
 
 def known_flags():
-    parsers = build_parser()._subparsers._group_actions[0].choices.values()
+    parsers = command_parsers().values()
     return {*OTHERS_FLAGS, *(flag for parser in parsers for flag in parser._option_string_actions)}
 
 
@@ -76,6 +76,10 @@ def test_the_example_suite_loads(tmp_path):
 
 def test_the_reference_of_the_command_line_is_up_to_date():
     assert PAGE.read_text() == cli_page(), "run python tools/write_reference.py"
+
+
+def test_the_reference_of_the_catalogue_is_up_to_date():
+    assert CATALOGUE_PAGE.read_text() == catalogue_page(), "run python tools/write_reference.py"
 
 
 def test_each_data_option_is_explained():

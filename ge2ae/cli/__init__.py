@@ -7,6 +7,7 @@ from ge2ae.cli import (
     analyze,
     benchmark,
     check,
+    data,
     demo,
     doctor,
     export,
@@ -20,7 +21,7 @@ from ge2ae.cli import (
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.version import VERSION
 
-COMMANDS = (demo, doctor, check, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
+COMMANDS = (demo, doctor, data, check, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """Finds tasks, layouts, importers and pre-training methods: ours in their packages, and others' by entry points.
 
 Either kind of module adds one by defining `TASK`, `LAYOUT`, `read_checkpoint` or `METHOD`. `TASKS` lists several tasks.
+A plug-in's `CATALOGUE` is the path of a TOML file of datasets.
 """
 
 import importlib

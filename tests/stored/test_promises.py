@@ -17,22 +17,25 @@ from PIL import Image
 
 import ge2ae
 from ge2ae.benchmark.suite import PretrainStep, Suite, TransferStep
-from ge2ae.cli import build_parser
 from ge2ae.data.options import DataOptions
+from ge2ae.data.sources.catalogue import own_entries
+from ge2ae.data.sources.entry import EntryTable
+from ge2ae.data.sources.store import RemoteFile
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.records.outcomes import read_outcomes
 from ge2ae.records.result import read_record
 from tests.helpers.support import ROOT, record
 from tests.helpers.support import ge2ae as command
+from tools.write_reference import command_parsers
 
 V1 = Path(__file__).parent / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
-DEVELOPERS_TOOLS = ("__init__.py", "check_slurm.sh", "site_hooks.py", "write_reference.py")
+DEVELOPERS_TOOLS = ("__init__.py", "check_catalogue.py", "check_slurm.sh", "site_hooks.py", "write_reference.py")
 
 
 def public_names():
     names = [f"ge2ae.{name}" for name in ge2ae.__all__] + [f"--data-option {f.name}" for f in fields(DataOptions)]
-    for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
+    for name, parser in command_parsers().items():
         for action in parser._actions:
             for flag in action.option_strings or [action.dest.upper()]:
                 names += [f"ge2ae {name} {flag} {choice}".rstrip() for choice in action.choices or [""]]
@@ -41,7 +44,8 @@ def public_names():
             if component.__module__.startswith("ge2ae."):
                 arguments = ["type", *inspect.signature(component).parameters]
                 names += [f"{each.scope} {each.name} {name} {argument}" for argument in arguments]
-    tables = {"Suite": Suite, "Pretraining": PretrainStep, "Transfer": TransferStep}
+    names += [f"@{name}" for name in own_entries()]
+    tables = {"Entry": EntryTable, "File": RemoteFile, "Suite": Suite, "Pretraining": PretrainStep, "Transfer": TransferStep}
     names += [f"{name} {key}" for name, table in tables.items() for key in table.__struct_fields__]
     files = [*ROOT.glob("mm_configs/**/*.py"), *ROOT.glob("mm_configs/**/*.toml"), *ROOT.glob("tools/*.*")]
     files = [path for path in files if path.name not in DEVELOPERS_TOOLS]

@@ -4,6 +4,8 @@ import difflib
 import os
 import re
 import tomllib
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -13,7 +15,7 @@ from ge2ae.data.sources.entry import Entry, EntryTable
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.plugins import broken_plugins, plugins
 
-__all__ = ["Entry", "all_entries", "find_entry"]
+__all__ = ["Entry", "all_entries", "find_entry", "own_entries"]
 
 VARIABLE = "GE2AE_CATALOGUE"
 OURS = Path(__file__).with_suffix(".toml")
@@ -22,15 +24,21 @@ NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 PINNED = re.compile(r"[\w.-]+/[\w.-]+@[0-9a-f]{40}", re.ASCII)
 
 
+@cache
+def own_entries() -> Mapping[str, Entry]:
+    """Return the entries that ship with ge2ae."""
+    return _read(OURS, origin=None)
+
+
 def all_entries() -> dict[str, Entry]:
     """Return ge2ae's entries and the plug-ins'. Those of the files in `GE2AE_CATALOGUE` add to them or replace them."""
-    entries = read_entries(OURS)
+    entries = dict(own_entries())
     for plugin in plugins():
         path = getattr(plugin.module, "CATALOGUE", None)
         if path is None:
             continue
         try:
-            added = read_entries(Path(path))
+            added = _read(Path(path), origin=str(path))
         except (ConfigError, TypeError) as error:
             plugin.report(f"its CATALOGUE is no readable file of entries ({error})")
             continue
@@ -38,7 +46,7 @@ def all_entries() -> dict[str, Entry]:
             if entries.setdefault(name, entry) is not entry:
                 plugin.report(f"the name {name!r} in its CATALOGUE is taken")
     for path in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
-        entries |= read_entries(Path(path).expanduser())
+        entries |= _read(Path(os.path.expanduser(path)), origin=path)  # noqa: PTH111 (a user may have no home)
     return entries
 
 
@@ -64,7 +72,7 @@ def find_entry(name: str) -> Entry:
     return entry
 
 
-def read_entries(path: Path) -> dict[str, Entry]:
+def _read(path: Path, origin: str | None) -> dict[str, Entry]:
     """Read a TOML file that has a table for each dataset."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -75,7 +83,7 @@ def read_entries(path: Path) -> dict[str, Entry]:
     entries = {}
     for name, table in tables.items():
         try:
-            entries[name] = _entry(name, table, origin=None if path == OURS else str(path))
+            entries[name] = _entry(name, table, origin)
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"The entry {name!r} of the catalogue {path} is invalid. {error}") from error
     return entries

@@ -10,6 +10,7 @@ from msgspec import Meta
 from ge2ae.data.label_kinds import LabelKind
 from ge2ae.data.options import DataOptions
 from ge2ae.data.sources import store
+from ge2ae.data.sources.progress import format_size
 from ge2ae.data.sources.store import RemoteFile
 from ge2ae.data.sources.types import Fetched, Source
 from ge2ae.data.types import Split
@@ -79,6 +80,19 @@ class Entry(EntryTable, kw_only=True, frozen=True):
         rows = {split: sorted(rows) for split, rows in self.leave_out.items()}
         content = fingerprint([[file.key for file in self.files], self.hub, self.options, rows])
         return f"@{self.name}+{content[:8]}"
+
+    def describe_splits(self) -> str:
+        """Name each split with its number of images."""
+        return ", ".join(f"{count:,} {name}" for name, count in self.splits.items())
+
+    def describe_download(self) -> str:
+        """Say in a word or two how it is got, or how large its files are."""
+        if self.hub:
+            return "Hub"
+        if not all(file.url for file in self.files):
+            return "by hand"
+        sizes = [file.size for file in self.files if file.size]
+        return format_size(sum(sizes)) if len(sizes) == len(self.files) else "files"
 
     def is_cached(self) -> bool:
         """Tell whether the cache serves its own splits. It needs no network."""
