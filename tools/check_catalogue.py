@@ -51,6 +51,7 @@ def differences(entry: Entry, task: dict[str, Any], statistics: dict[str, Any]) 
     """Yield a line for each value in which an entry differs from its task."""
     dataset = task["dataset"]
     dropped = task.get("_CORRUPTED_TRAIN_INDEX")
+    has_repeats = any(each["image_statistics"]["unique_images"] < each["num_samples"] for each in statistics.values())
     pairs = {
         "hub": (entry.hub, f"{dataset['path']}@{dataset['revision']}"),
         "configuration": (entry.options.get("config"), dataset.get("name")),
@@ -58,6 +59,7 @@ def differences(entry: Entry, task: dict[str, Any], statistics: dict[str, Any]) 
         "eval_split": ([entry.options.get("eval_split")], task["eval_splits"]),
         "image_column": (entry.options.get("image_column"), task["input_column_name"]),
         "label_column": (entry.options.get("label_column"), task["label_column_name"]),
+        "single_label": (entry.options.get("single_label", False), has_repeats),
         "metric": (entry.metric, METRICS.get(task["main_score"])),
         "splits": (entry.splits, {name: split["num_samples"] for name, split in statistics.items()}),
         "classes": (entry.classes, statistics[task["train_split"]]["label_statistics"]["unique_labels"]),

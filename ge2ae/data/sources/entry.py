@@ -163,7 +163,9 @@ class Entry(EntryTable, kw_only=True, frozen=True):
         """Describe another number of classes, unless the user has asked for other labels."""
         own = DataOptions.parse(self.options)
         has_own_labels = all(getattr(options, name) == getattr(own, name) for name in LABEL_OPTIONS)
-        if self.classes and has_own_labels and len(dataset.classes) not in (0, self.classes):
+        in_use = {sample.get("gt_label") for sample in dataset.train.samples}  # Shards may name classes of no image.
+        counts = (None, len(dataset.classes), len(in_use - {None}))
+        if dataset.classes and has_own_labels and self.classes not in counts:
             yield f"it has {len(dataset.classes):,} classes and not {self.classes:,}"
 
     def _kept(self, split: Split) -> Split:
