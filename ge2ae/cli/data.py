@@ -64,6 +64,9 @@ def _get(names: Sequence[str], data_options: Sequence[str], dry_run: bool) -> No
     # A mistake in the last name or option is found before the first download.
     wanted = [(text, _source(text), options_for(text, data_options)) for text in texts]
     check_dataset_names(texts, data_options)
+    for _, source, _ in wanted:
+        if isinstance(source, Entry):
+            source.check_obtainable()
     if dry_run:
         sizes = {text: source.missing_bytes(options) for text, source, options in wanted}
         print("\n".join(_download_lines(sizes)))

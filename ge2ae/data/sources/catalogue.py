@@ -12,7 +12,7 @@ import msgspec
 
 from ge2ae.data.options import typed_values
 from ge2ae.data.sources.entry import Entry, EntryTable
-from ge2ae.utils.errors import ConfigError
+from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.plugins import broken_plugins, plugins
 
 __all__ = ["Entry", "all_entries", "find_entry", "own_entries"]
@@ -42,9 +42,9 @@ def all_entries() -> dict[str, Entry]:
         except (ConfigError, TypeError) as error:
             plugin.report(f"its CATALOGUE is no readable file of entries ({error})")
             continue
-        for name, entry in added.items():
-            if entries.setdefault(name, entry) is not entry:
-                plugin.report(f"the name {name!r} in its CATALOGUE is taken")
+        if taken := sorted(added.keys() & entries.keys()):
+            plugin.report(f"its CATALOGUE has names that are taken: {format_list(taken)}")
+        entries = added | entries
     for path in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
         entries |= _read(Path(os.path.expanduser(path)), origin=path)  # noqa: PTH111 (a user may have no home)
     return entries
@@ -77,7 +77,8 @@ def _read(path: Path, origin: str | None) -> dict[str, Entry]:
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise ConfigError(f"The catalogue {path} cannot be read: {error.strerror}.") from error
+        cure = f"Correct its path in {VARIABLE}, or in the plug-in that names it."
+        raise ConfigError(f"The catalogue {path} cannot be read: {error.strerror}. {cure}") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"The catalogue {path} cannot be read: {error}. It must be UTF-8 TOML.") from error
     entries = {}
@@ -97,5 +98,8 @@ def _entry(name: str, content: object, origin: str | None) -> Entry:
         raise ConfigError("Give it either files or hub.")
     if table.hub and not PINNED.fullmatch(table.hub):
         raise ConfigError("Write its hub as ORG/NAME@COMMIT, with all 40 digits of the commit.")
+    for split, rows in table.leave_out.items():
+        if max(rows, default=0) >= table.splits.get(split, 0):
+            raise ConfigError(f"Its leave_out names {split!r}, for which its splits must count more than those rows.")
     values = msgspec.structs.asdict(table) | {"options": typed_values(table.options)}
     return Entry(name=name, origin=origin, **values)
