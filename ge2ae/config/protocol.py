@@ -48,9 +48,12 @@ ALSO_LEFT_OUT = (
     "data_options.folds",  # `DIVISION` records it.
     "keep_empty",  # The data option of that name records it, on data where it matters.
 )
-#: These only find the images and labels in one copy of a dataset, and its fingerprint tells what they found. Where a
-#: named dataset brings them along they are left out, so that it ranks with a folder that reads the same without them.
-LOCATING_OPTIONS = ("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from")
+#: These only find and decode the images and labels in one copy of a dataset, and its fingerprint tells what came of
+#: it. Where a named dataset brings them along they are left out, so that it ranks with a folder that reads the same.
+LOCATING_OPTIONS = (
+    *("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from"),
+    *("background", "single_label"),
+)
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"
 #: The protocol's key that identifies the user's own code, if the recipe runs any.
