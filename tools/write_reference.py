@@ -50,9 +50,13 @@ def catalogue_page() -> str:
     before, _, rest = CATALOGUE_PAGE.read_text(encoding="utf-8").partition(CATALOGUE_START)
     after = rest.partition(CATALOGUE_END)[2]
     entries = sorted(own_entries().items())
-    facts = _table(["Name", "Dataset", "Labels", "Images", "Its source's metric"], [_facts(each) for _, each in entries])
+    facts = _table(
+        ["Name", "Dataset", "Labels", "Images", "Its source's metric"], [_facts(each) for _, each in entries]
+    )
     sources = _table(["Name", "Fetched from", "Credit", "Terms"], [_provenance(each) for _, each in entries])
-    return before + "\n\n".join([CATALOGUE_START, facts, "## Sources, credit and terms", sources, CATALOGUE_END]) + after
+    return (
+        before + "\n\n".join([CATALOGUE_START, facts, "## Sources, credit and terms", sources, CATALOGUE_END]) + after
+    )
 
 
 def _facts(entry: Entry) -> list[str]:

@@ -45,7 +45,13 @@ def public_names():
                 arguments = ["type", *inspect.signature(component).parameters]
                 names += [f"{each.scope} {each.name} {name} {argument}" for argument in arguments]
     names += [f"@{name}" for name in own_entries()]
-    tables = {"Entry": EntryTable, "File": RemoteFile, "Suite": Suite, "Pretraining": PretrainStep, "Transfer": TransferStep}
+    tables = {
+        "Entry": EntryTable,
+        "File": RemoteFile,
+        "Suite": Suite,
+        "Pretraining": PretrainStep,
+        "Transfer": TransferStep,
+    }
     names += [f"{name} {key}" for name, table in tables.items() for key in table.__struct_fields__]
     files = [*ROOT.glob("mm_configs/**/*.py"), *ROOT.glob("mm_configs/**/*.toml"), *ROOT.glob("tools/*.*")]
     files = [path for path in files if path.name not in DEVELOPERS_TOOLS]

@@ -79,7 +79,7 @@ def has_other_label_column(train: Contents, scored: Contents) -> bool:
 def check_label_column(train: Contents, scored: Contents, root: Path, options: DataOptions) -> None:
     """Refuse labels that give an image several classes, and those that another column puts in doubt."""
     for part in (train, scored):
-        _check_one_label_each(part)
+        _check_one_label_each(part, options)
     part = train if train.samples else scored
     if options.label_column or not part.samples:
         return
@@ -105,8 +105,8 @@ def check_label_column(train: Contents, scored: Contents, root: Path, options: D
             )
 
 
-def _check_one_label_each(part: Contents) -> None:
-    file_names = part.columns.get(FILE_NAME_COLUMN, {})
+def _check_one_label_each(part: Contents, options: DataOptions) -> None:
+    file_names = {} if options.single_label else part.columns.get(FILE_NAME_COLUMN, {})
     copies = Counter(sample["member"].digest for sample in part.samples)
     seen: dict[tuple[str, int], Label] = {}
     for sample in part.samples:

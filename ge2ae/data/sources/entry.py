@@ -10,9 +10,10 @@ from msgspec import Meta
 from ge2ae.data.label_kinds import LabelKind
 from ge2ae.data.options import DataOptions
 from ge2ae.data.sources import store
+from ge2ae.data.sources.hub import HubDataset
 from ge2ae.data.sources.progress import format_size
 from ge2ae.data.sources.store import RemoteFile
-from ge2ae.data.sources.types import Fetched, Source
+from ge2ae.data.sources.types import Fetched
 from ge2ae.data.types import Split
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.storage import fingerprint
@@ -136,6 +137,7 @@ class Entry(EntryTable, kw_only=True, frozen=True):
             cure = "Delete that folder, and it is fetched again."
             if self.origin:
                 cure += f" If the files are right, correct the entry in {self.origin}."
+            cure += f" To use them as they are, give {f'hf:{self.hub}' if self.hub else 'the folder'} and not the name."
             raise DataError(f"{dataset.root} is not @{self.name} as published: {'; '.join(found)}. {cure}")
         notes = [
             f"Of the split {split.name!r}, @{self.name} leaves out these rows: {format_list(sorted(rows))}."
@@ -174,7 +176,5 @@ class Entry(EntryTable, kw_only=True, frozen=True):
             return split
         return replace(split, samples=[sample for row, sample in enumerate(split.samples) if row not in rows])
 
-    def _repository(self) -> Source:
-        from ge2ae.data.sources.hub import HubDataset
-
+    def _repository(self) -> HubDataset:
         return HubDataset(str(self.hub), name=self.name)

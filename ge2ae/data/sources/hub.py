@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,18 @@ class HubDataset:
         self.repository = address["repository"]
         self.revision = address["revision"] or ""
         self.name = name or address["name"]
+
+    def is_cached(self, options: Mapping[str, object]) -> bool:
+        """Tell whether `fetch` would download nothing. Of a revision that is a commit, it asks no server."""
+        from ge2ae.data.sources.hub_card import CARD_FILES
+
+        repository = self._cached
+        if not repository.listing_path.is_file():
+            return False
+        has_card = all(repository.has(name) for name in CARD_FILES if name in repository.files)
+        with suppress(DataError):  # What cannot be read has not been fetched.
+            return has_card and self.missing_bytes(options) == 0
+        return False
 
     def missing_bytes(self, options: Mapping[str, object]) -> int | None:
         """Return how much `fetch` would download, or `None` if the Hub cannot be asked. It fetches the card."""

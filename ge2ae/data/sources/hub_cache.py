@@ -98,10 +98,14 @@ class Repository:
             with suppress(OSError):
                 write_text(self._ref, self.commit)
 
+    @property
+    def listing_path(self) -> Path:
+        return self.own_folder / self.commit / "listing.json"
+
     @cached_property
     def files(self) -> dict[str, HubFile]:
         """All files of the commit, by their paths. The listing is stored, since the cache holds only some."""
-        stored = self.own_folder / self.commit / "listing.json"
+        stored = self.listing_path
         with suppress(OSError, msgspec.MsgspecError):
             return msgspec.json.decode(stored.read_bytes(), type=dict[str, HubFile])
         api = HfApi(endpoint=constants.ENDPOINT)

@@ -57,8 +57,9 @@ def test_a_cache_that_has_lost_an_image_is_refused_until_it_is_fetched_again(tre
     root = read_dataset("classes", "@trees").root
     (root / "train/oak/0.png").unlink()
     for labels in ("classes", "none"):
-        with pytest.raises(DataError, match="'train' has 7 images and not 8. Delete that folder"):
+        with pytest.raises(DataError, match=r"'train' has 7 images and not 8\. Delete that folder"):
             read_dataset(labels, "@trees")
+    assert len(read_dataset("classes", root).train.samples) == 7
     shutil.rmtree(root)
     assert len(read_dataset("classes", "@trees").train.samples) == 8
 

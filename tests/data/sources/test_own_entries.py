@@ -72,7 +72,9 @@ def inat(year):
             "annotations": [{"id": row, "image_id": row, "category_id": row % 2} for row in range(count)],
             "categories": [{"id": label, "name": str(label)} for label in range(2)],
         }
-        archives[f"{split}{year}.json.tar.gz"] = tar_bytes({f"{split}{year}.json": json.dumps(content).encode()}, "", "gz")
+        archives[f"{split}{year}.json.tar.gz"] = tar_bytes(
+            {f"{split}{year}.json": json.dumps(content).encode()}, "", "gz"
+        )
         images += names
     return archives | {f"train_val{year}.tar.gz": tar_bytes(photos(images), "", "gz")}, {"train": 4, "val": 2}
 
@@ -87,7 +89,11 @@ def coco():
         objects = [{"image_id": image["id"], "category_id": each, **shape} for image in listed[1:] for each in (1, 90)]
         categories = [{"id": 1, "name": "person"}, {"id": 90, "name": "toothbrush"}]
         for kind in ("instances", "captions", "person_keypoints"):
-            content = {"images": listed, "annotations": objects if kind == "instances" else [], "categories": categories}
+            content = {
+                "images": listed,
+                "annotations": objects if kind == "instances" else [],
+                "categories": categories,
+            }
             annotations[f"{kind}_{split}.json"] = json.dumps(content).encode()
         archives[f"{split}.zip"] = zip_bytes(images, f"{split}/")
     archives["annotations_trainval2017.zip"] = zip_bytes(annotations, "annotations/")
