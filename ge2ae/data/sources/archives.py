@@ -137,6 +137,8 @@ def _read_tar(stream: BufferedReader, writer: _Writer, check_tail: bool = False)
 def _read_zip(stream: BufferedReader, writer: _Writer) -> None:
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
+            if b"PK\1\2" in member.comment:  # A wrong length of the comment has swallowed the next members.
+                raise BadArchive("its list of files is damaged")
             if member.is_dir():
                 writer.add_folder(member.filename)
                 continue

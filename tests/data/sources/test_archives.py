@@ -137,5 +137,12 @@ def test_a_damaged_header_is_not_taken_for_the_end_of_a_tar(unpacked, block):
         unpacked(content[:1536] + block + content[2048:])
 
 
+def test_a_damaged_list_of_files_does_not_shorten_a_zip(unpacked):
+    content = bytearray(PACKED["a.zip"])
+    content[content.find(b"PK\1\2") + 32] = 255  # The length of the first member's comment.
+    with pytest.raises(BadArchive, match="list of files"):
+        unpacked(bytes(content))
+
+
 def test_junk_after_the_end_is_no_fault_in_a_verified_archive(unpacked):
     assert unpacked(PACKED["a.tar"] + b"junk", md5="0" * 32) == FILES
