@@ -64,6 +64,7 @@ nav:
       - reference/catalogue.md
       - reference/layouts.md
       - reference/data-options.md
+      - reference/downloads.md
       - reference/splits.md
       - reference/encoders.md
       - reference/tasks.md
