@@ -57,7 +57,6 @@ def pytest_runtest_protocol(item):
             patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         close_session()  # The Hub's client reads these variables once.
         return (yield)
-    os.environ.pop("GE2AE_DATA", None)
 
 
 def pytest_runtest_setup(item):

@@ -64,6 +64,7 @@ def bytes_in(folder):
 
 def test_the_cache_lies_beside_the_others_unless_it_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("GE2AE_CACHE", str(tmp_path))
+    monkeypatch.delenv("GE2AE_DATA", raising=False)
     assert data_home() == tmp_path / "datasets"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GE2AE_DATA", "big")
