@@ -8,8 +8,9 @@ from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.layouts import class_folders, csv_labels
 from ge2ae.data.listing import candidate_roots, is_image_name, subfolder, subfolders
 from ge2ae.data.options import FOLDERS, DataOptions
+from ge2ae.data.shards.index import find_shards
 from ge2ae.data.sources.hub_card import Configuration, stored_configuration
-from ge2ae.data.sources.hub_selection import are_bare_images
+from ge2ae.data.sources.hub_selection import SHARD_ENDINGS, are_bare_images
 from ge2ae.data.splits import EVAL_NAMES, SPLIT_NAMES, TRAIN_NAMES, index_classes, normalize_split_name, read_splits
 from ge2ae.utils.errors import DataError
 
@@ -21,6 +22,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read the metadata file of each split's folder. A `metadata.csv` at the top is left to the CSV layout."""
     if configuration := stored_configuration(root):
         return _read_fetched(root, configuration, options)
+    if options.config and not find_shards(root, SHARD_ENDINGS, options):
+        raise DataError(f"{root} has no shards among which config could choose. Leave it out, or give hf:ORG/NAME.")
     folders = [folder for parent in candidate_roots(root, ["data"]) for folder in subfolders(parent)]
     chosen = (options.train_split, options.eval_split)
     splits = [folder for folder in folders if normalize_split_name(folder.name) in SPLIT_NAMES or folder.name in chosen]
@@ -40,7 +43,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
 
 def _read_fetched(root: Path, configuration: Configuration, options: DataOptions) -> Dataset | None:
     """Read loose images from the Hub in the order of `datasets`, unless files other than metadata lie among them."""
-    paths = [path for files in configuration.splits.values() for path in files]
+    paths = configuration.paths
     others = [root / path for path in paths if not is_image_name(path)]
     metadata = [path for path in others if path.name in (CSV_NAME, *OTHER_NAMES)]
     if len(others) == len(paths) or (others and not metadata):

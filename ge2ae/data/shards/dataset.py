@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items
 from ge2ae.data.options import DataOptions
@@ -102,16 +100,14 @@ class ShardFormat:
 
     def _inventory(self, root: Path, options: DataOptions) -> Inventory:
         """Find the shards: those of the configuration that was fetched or that the options name, or else all."""
-        shards = find_shards(root, self.endings, options)
-        whole = stored_configuration(root) if shards else None
-        if shards and options.config and not whole:
+        whole = stored_configuration(root)
+        if whole is None:
+            shards = find_shards(root, self.endings, options)
+            if not (shards and options.config):
+                return Inventory(root, shards)
             whole = cloned_configuration(root, options.config)
-        if not whole:
-            return Inventory(root, shards)
-        found = set(shards)
-        splits = {name: [path for path in files if root / path in found] for name, files in whole.splits.items()}
-        configuration = replace(whole, splits={name: files for name, files in splits.items() if files})
-        return Inventory(root, [root / path for files in splits.values() for path in files], configuration)
+        configuration = whole.keeping(lambda path: path.endswith(self.endings))
+        return Inventory(root, [root / path for path in configuration.paths], configuration)
 
     def _find_splits(self, inventory: Inventory, options: DataOptions) -> LazySplits:
         """Find the splits, by the Hub's card or the shards' names, or else by a column."""

@@ -42,6 +42,16 @@ class Configuration(msgspec.Struct):
     class_names: dict[str, list[str]] = {}
     is_declared: bool = False
 
+    @property
+    def paths(self) -> list[str]:
+        """The files of all splits."""
+        return list(dict.fromkeys(path for files in self.splits.values() for path in files))
+
+    def keeping(self, is_kept: Callable[[str], bool]) -> "Configuration":
+        """Return it with only some files, and without the splits that have none of them."""
+        splits = {name: list(filter(is_kept, files)) for name, files in self.splits.items()}
+        return msgspec.structs.replace(self, splits={name: files for name, files in splits.items() if files})
+
     def parts_of(self, split: str) -> list[str]:
         """Return the splits that a value of `train_split` or `eval_split` stands for, such as `all` or `train,val`."""
         if split == "all" and split not in self.splits:
@@ -122,6 +132,9 @@ def _configuration(where: object, paths: list[str], texts: dict[str, str], wante
         raise ValueError(f"{unfit[0]!r} is no name for a split")
     info = infos.get(name, {})
     features = entry.get("features") or info.get("features") or []
+    if features and not re.search("image|binary", str(features), re.IGNORECASE):
+        columns = format_list((column for column, _ in _by_name(features)), 10)
+        raise DataError(f"{where} holds no images, only the columns {columns}. Take a dataset with its images inside.")
     is_declared = bool(entry.get("data_files") or entry.get("data_dir"))
     return Configuration(splits, _counts(info.get("splits") or []), _class_names(features), is_declared)
 
@@ -180,9 +193,9 @@ def _counts(splits: Any) -> dict[str, int]:
 def _class_names(features: Any) -> dict[str, list[str]]:
     found = {}
     for column, feature in _by_name(features):
-        kind = (
-            feature.get("dtype") if isinstance(feature, dict) and "class_label" in feature.get("dtype", "") else feature
-        )
+        kind = feature
+        if isinstance(feature, dict) and isinstance(feature.get("dtype"), dict):
+            kind = feature["dtype"]
         names = kind.get("class_label", kind).get("names") if isinstance(kind, dict) else None
         if isinstance(names, dict):
             numbered = {int(number): name for number, name in names.items()}

@@ -51,9 +51,9 @@ def select(
     ending = _ending_of_shards(name, paths, whole)
     if ending is None:
         return _select_images(name, whole, options)
-    shards = {split: [path for path in files if path.endswith(ending)] for split, files in whole.splits.items()}
-    chosen = _needed(name, replace(whole, splits=shards), options, lambda files: is_withheld(files[0]))
-    files = [path for each in chosen.splits.values() for path in each]
+    shards = whole.keeping(lambda path: path.endswith(ending))
+    chosen = _needed(name, shards, options, lambda files: is_withheld(files[0]))
+    files = chosen.paths
     folders = dict.fromkeys(["", *map(posixpath.dirname, files)])
     if not options.allow_incomplete and any(posixpath.basename(each).startswith("partial-") for each in folders):
         raise DataError(
@@ -71,8 +71,8 @@ def select(
 
 def _ending_of_shards(name: str, paths: Collection[str], whole: Configuration) -> str | None:
     """Return the ending of a configuration's shards, or `None` for loose images, and refuse any other data."""
-    files = [path for each in whole.splits.values() for path in each if not path.endswith("/metadata.parquet")]
-    endings = Counter(posixpath.splitext(path)[1] for path in files if path != "metadata.parquet")
+    files = [path for path in whole.paths if posixpath.basename(path) != "metadata.parquet"]
+    endings = Counter(posixpath.splitext(path)[1] for path in files)
     ending = max(SHARD_ENDINGS, key=endings.__getitem__)
     images = sum(map(is_image_name, files))
     packed = [path for path in files if path.lower().endswith(PACKED_ENDINGS)]
@@ -99,7 +99,6 @@ def _needed(
     name: str, whole: Configuration, options: DataOptions, is_withheld: Callable[[list[str]], bool]
 ) -> Configuration:
     """Keep the training split and the scored one, and the next to score after each that has no labels."""
-    whole = replace(whole, splits={split: files for split, files in whole.splits.items() if files})
     candidates = whole.joined_splits(options)
     if len(candidates) == 1:  # A column may divide it, and the options may name the values of that.
         return whole
@@ -122,11 +121,8 @@ def _needed(
 
 def _select_images(name: str, whole: Configuration, options: DataOptions) -> Selection:
     """Give each split a folder of its name, with its images and the files that may label them."""
-    usable = {
-        split: [path for path in files if is_image_name(path) or path.lower().endswith(LABEL_SUFFIXES)]
-        for split, files in whole.splits.items()
-    }
-    chosen = _needed(name, replace(whole, splits=usable), options, are_bare_images)
+    usable = whole.keeping(lambda path: is_image_name(path) or path.lower().endswith(LABEL_SUFFIXES))
+    chosen = _needed(name, usable, options, are_bare_images)
     places = {}
     for split, files in chosen.splits.items():
         base = posixpath.commonpath([posixpath.dirname(path) for path in files])

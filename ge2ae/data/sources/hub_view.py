@@ -12,7 +12,7 @@ from ge2ae.data.cache import cache_folder
 from ge2ae.data.labels.label_values import is_placeholder
 from ge2ae.data.layouts import parquet, webdataset
 from ge2ae.data.options import DataOptions
-from ge2ae.data.shards.index import load_shard_index
+from ge2ae.data.shards.index import DamagedShard, load_shard_index
 from ge2ae.data.sources.hub_cache import Repository
 from ge2ae.data.sources.hub_card import MANIFEST, choose_configuration
 from ge2ae.data.sources.hub_selection import Selection, select
@@ -44,7 +44,7 @@ class View:
         for folder in (beside_files, apart):
             if self._is_whole(folder, selection):
                 return folder
-        is_read_only = repository.own_folder.is_dir() and not os.access(repository.own_folder, os.W_OK)
+        is_read_only = not os.access(next(filter(Path.is_dir, beside_files.parents)), os.W_OK)
         folder = apart if is_read_only else beside_files
         with lock(apart.parent / ".lock", wait=True) if is_read_only else repository.locked():
             if not self._is_whole(folder, selection):
@@ -65,7 +65,11 @@ class View:
             with repository.locked():
                 repository.fetch([shard])
         scan = parquet.scan if shard.endswith(".parquet") else webdataset.scan
-        labels = {entry.label for entry in load_shard_index(repository.path_of(shard), scan, self._options).entries}
+        try:
+            index = load_shard_index(repository.path_of(shard), scan, self._options)
+        except DamagedShard:
+            return True  # One split too many is harmless, and the readers judge once all is verified.
+        labels = {entry.label for entry in index.entries}
         return all(label is None or is_placeholder(str(label), ()) for label in labels)
 
     def _is_whole(self, folder: Path, selection: Selection) -> bool:

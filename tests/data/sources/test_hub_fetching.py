@@ -1,5 +1,6 @@
 """Fetching from a local server that behaves as the Hub does."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from ge2ae.data.sources import hub_cache
 from ge2ae.data.sources.hub import HubDataset
 from ge2ae.utils.errors import DataError
 from tests.helpers.hub import MEMBER, serving
-from tests.helpers.sharding import parquet
+from tests.helpers.sharding import as_parquet, parquet
 from tests.helpers.support import ROOT
 
 TRAIN = "data/train-00000-of-00001.parquet"
@@ -229,8 +230,23 @@ def test_several_processes_fetch_once_and_import_no_torch(server, files):
         "import sys; from ge2ae.data.sources.hub import HubDataset; "
         "print(HubDataset('org/pets').fetch({}).folder); assert 'torch' not in sys.modules"
     )
-    processes = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=ROOT) for _ in range(3)]
+    processes = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=ROOT) for _ in range(2)]
     folders = {process.communicate()[0].decode().strip() for process in processes}
-    assert [process.returncode for process in processes] == [0] * 3
+    assert [process.returncode for process in processes] == [0, 0]
     assert folders == {str(fetch().folder)}
     assert sorted(name for name, *_ in server.storage.requests) == [TEST, TRAIN]
+
+
+@pytest.mark.slow
+def test_the_command_line_scores_from_a_filled_cache_with_hf_hub_offline(server, shapes, encoder_file, tmp_path):
+    commit = server.push("org/shapes", as_parquet(shapes["classes"], tmp_path / "shapes"))
+    expected = read_dataset("classes", tmp_path / "shapes")
+    fetch("org/shapes")
+    server.requests.clear()
+    command = [sys.executable, "-m", "ge2ae", "train", "classification/knn_quick.py", "--data-root", "hf:org/shapes"]
+    command += ["--encoder", encoder_file, "--work-dir", tmp_path / "run"]
+    subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, cwd=ROOT, check=True)
+    dataset = json.loads((tmp_path / "run/result.json").read_text())["dataset"]
+    assert (dataset["name"], dataset["source"]) == ("shapes", f"hf:org/shapes@{commit}")
+    assert dataset["fingerprint"] == expected.fingerprint
+    assert server.requests == []

@@ -124,10 +124,7 @@ def test_a_configuration_gives_the_files_their_order_the_class_names_and_the_cou
         parquet(repository / path, first=10 * number)
     info = {
         "config_name": "full",
-        "features": [
-            {"name": "image", "dtype": "image"},
-            {"name": "label", "dtype": {"class_label": {"names": {"1": "no", "0": "007"}}}},
-        ],
+        "features": features_with({"1": "no", "0": "007"}),
         "splits": [{"name": "train", "num_examples": 8}, {"name": "test", "num_examples": 4}],
     }
     configs = [
@@ -140,7 +137,7 @@ def test_a_configuration_gives_the_files_their_order_the_class_names_and_the_cou
     assert_rows_as_in_datasets(dataset, repository, config="full")
     assert "other/train.parquet" not in downloaded(server)
     assert read_dataset("classes", repository, options).fingerprint == dataset.fingerprint  # A clone.
-    with pytest.raises(DataError, match="has no configuration 'ful'. Set config to one of: full, small"):
+    with pytest.raises(DataError, match=r"has no configuration 'ful'\. Set config to one of: full, small"):
         read(config="ful")
 
     for count in (3, 5):
@@ -150,16 +147,19 @@ def test_a_configuration_gives_the_files_their_order_the_class_names_and_the_cou
             read(**options)
 
 
+def features_with(names):
+    return [{"name": "image", "dtype": "image"}, {"name": "label", "dtype": {"class_label": {"names": names}}}]
+
+
+OLD_FEATURES = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": ["z", "a"]}}
+
+
 @pytest.mark.parametrize(
     "files",
     [
-        {
-            "README.md": card(
-                dataset_info={"features": [{"name": "label", "dtype": {"class_label": {"names": ["z", "a"]}}}]}
-            )
-        },
-        {".huggingface.yaml": "dataset_info: {features: [{name: label, dtype: {class_label: {names: {0: z, 1: a}}}}]}"},
-        {"dataset_infos.json": json.dumps({"org--set": {"features": {"label": {"names": ["z", "a"]}}}})},
+        {"README.md": card(dataset_info={"features": features_with(["z", "a"])})},
+        {".huggingface.yaml": yaml.safe_dump({"dataset_info": {"features": features_with({0: "z", 1: "a"})}})},
+        {"dataset_infos.json": json.dumps({"org--set": {"features": OLD_FEATURES}})},
         {"classnames.txt": "z\na\n"},
     ],
 )
@@ -217,7 +217,7 @@ def test_only_the_splits_that_are_read_are_fetched(withheld, options, fetched, u
 
 def test_an_unknown_split_is_refused_before_any_download(read, repository, server):
     write_shards(repository, "train.parquet", "test.parquet")
-    with pytest.raises(DataError, match="There is no split 'val'. Set eval_split to one of: train, test"):
+    with pytest.raises(DataError, match=r"There is no split 'val'\. Set eval_split to one of: train, test"):
         read(eval_split="val")
     assert not downloaded(server)
 
@@ -257,6 +257,7 @@ def test_a_partial_conversion_is_refused_or_cautioned(read, repository):
     [
         ({"train.zip": "", "figure.png": ""}, "keeps its data in train.zip"),
         ({"train.csv": "", "test.csv": ""}, "has no Parquet files, tar files or images"),
+        ({"README.md": card(dataset_info={"features": [{"name": "url", "dtype": "string"}]})}, "holds no images"),
         ({"train_test.parquet": ""}, "'train' and 'test' of org/set both have train_test.parquet"),
         ({"README.md": "---\nconfigs: [\n---"}, "card of org/set cannot be read"),
         ({"README.md": card(configs=[{"config_name": "a", "data_files": "../a.parquet"}])}, "there is no file"),
@@ -279,6 +280,9 @@ def test_class_folders_keep_the_order_of_datasets(read, repository, server):
     assert_rows_as_in_datasets(read(), repository)
     assert len(read("none").train.samples) == 4
 
+    with pytest.raises(DataError, match="no shards among which config could choose"):
+        read_dataset("classes", repository, {"config": "default"})
+
     write(repository, {"data/val/0.png": png(20), "data/val/1.png": png(21)})
     write(repository, {"data/train/test tube/0.png": png(22), "data/test/test tube/0.png": png(23)})
     assert labels(read()) == [["pie 2", "pie 2", "pie", "pie", "test tube"]] * 2
@@ -288,7 +292,7 @@ def test_metadata_gives_the_order_and_the_card_the_splits_names_and_counts(read,
     for number, folder in enumerate(["fit", "held"]):
         write(repository, {f"{folder}/{n}.png": png(10 * number + n) for n in range(4)})
         write(repository, {f"{folder}/metadata.csv": "file_name,label\n3.png,1\n0.png,0\n2.png,0\n1.png,1\n"})
-    features = [{"name": "image", "dtype": "image"}, {"name": "label", "dtype": {"class_label": {"names": ["z", "a"]}}}]
+    features = features_with(["z", "a"])
     configs = [{"config_name": "default", "data_files": split_files(train="fit/*", test="held/*")}]
     write(repository, {"README.md": card(configs=configs, dataset_info={"features": features})})
     assert_rows_as_in_datasets(read(), repository, names=["z", "a"])
