@@ -98,7 +98,7 @@ def _with_checked_counts(dataset: Dataset, configuration: Configuration, options
     ]
     if wrong and not options.allow_incomplete:
         raise DataError(
-            f"{' '.join(wrong)} Take another revision, or go on with a caution beside every score, with "
+            f"{' '.join(wrong)} Take another revision, or score these, under a caution, with "
             "--data-option allow_incomplete=true."
         )
     return replace(dataset, cautions=(*dataset.cautions, *(f"the data is incomplete. {each}" for each in wrong)))

@@ -299,7 +299,7 @@ def test_metadata_gives_the_order_and_the_card_the_splits_names_and_counts(read,
 
     splits = [{"name": "test", "num_examples": 5}]
     write(repository, {"README.md": card(configs=configs, dataset_info={"splits": splits})})
-    dataset = read(**Advice("Take another revision, or go on").refusing(read))
+    dataset = read(**Advice("Take another revision, or score these").refusing(read))
     assert "has 5 images, and 4 are here" in dataset.cautions[0]
 
 
