@@ -106,7 +106,7 @@ def _row(entry: "Entry") -> tuple[str, ...]:
 def _details(entry: "Entry") -> Iterator[str]:
     files = list(map(_describe_file, entry.files))
     options = (format_setting(name, format_value(value)) for name, value in entry.options.items())
-    facts = {
+    facts: dict[str, Sequence[object]] = {
         "Labels": [entry.labels],
         "Classes": [entry.classes],
         "Images": [entry.describe_splits()],

@@ -101,5 +101,6 @@ def _entry(name: str, content: object, origin: str | None) -> Entry:
     for split, rows in table.leave_out.items():
         if max(rows, default=0) >= table.splits.get(split, 0):
             raise ConfigError(f"Its leave_out names {split!r}, for which its splits must count more than those rows.")
-    values = msgspec.structs.asdict(table) | {"options": typed_values(table.options)}
+    values = msgspec.structs.asdict(table)
+    values["options"] = typed_values(table.options)
     return Entry(name=name, origin=origin, **values)

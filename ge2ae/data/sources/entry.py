@@ -93,7 +93,7 @@ class Entry(EntryTable, kw_only=True, frozen=True):
         if not all(file.url for file in self.files):
             return "by hand"
         sizes = [file.size for file in self.files if file.size]
-        return format_size(sum(sizes)) if len(sizes) == len(self.files) else "files"
+        return format_size(sum(sizes)) if len(sizes) == len(self.files) else "no size"
 
     def is_cached(self) -> bool:
         """Tell whether the cache serves its own splits. It needs no network."""

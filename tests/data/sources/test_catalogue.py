@@ -224,8 +224,8 @@ def test_get_fills_the_cache_that_list_shows(trees, capsys):
     ("arguments", "message"),
     [
         (["treez"], "Did you mean @trees"),
-        (["imagenet"], "Log in at"),
-        (["imagenet", "--dry-run"], "Log in at"),
+        (["imagenet"], "log in at"),
+        (["imagenet", "--dry-run"], "log in at"),
         (["--data-option", "bushes.eval_split=val"], "names no dataset"),
         (["--data-option", "split=val"], "Unknown data option"),
     ],

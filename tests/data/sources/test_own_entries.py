@@ -202,7 +202,7 @@ def test_imagenet_says_which_files_to_get_and_unpacks_them(tmp_path, monkeypatch
     manual = tmp_path / "datasets/manual/imagenet"
     with pytest.raises(DataError) as caught:
         read_dataset("classes", "@imagenet")
-    for words in (*archives, "Log in at https://image-net.org/", f"into {manual} ", "@imagenet-mieb"):
+    for words in (*archives, "log in at https://image-net.org/", f"into {manual} ", "@imagenet-mieb"):
         assert str(caught.value).count(words) == 1, words
 
     for name, content in archives.items():
