@@ -57,8 +57,8 @@ def select(
     folders = dict.fromkeys(["", *map(posixpath.dirname, files)])
     if not options.allow_incomplete and any(posixpath.basename(each).startswith("partial-") for each in folders):
         raise DataError(
-            f"The Hub has converted only the start of {name}. Take the dataset from its own branch, or go on with a "
-            "caution beside every score, with --data-option allow_incomplete=true."
+            f"The Hub has converted only the start of {name}. Take the dataset from its own branch, or score that "
+            "part, under a caution, with --data-option allow_incomplete=true."
         )
     origins = {path: path for path in files}
     lists = (posixpath.join(folder, each) for folder in folders for each in (*CLASS_NAME_FILES, COUNT_FILE))
