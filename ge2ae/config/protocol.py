@@ -45,6 +45,7 @@ ALSO_LEFT_OUT = (
     "model.head.widen_by",  # The starting grid identifies a sweep.
     "data_options.max_duplicates",  # It changes no score.
     "data_options.allow_incomplete",  # The data's fingerprint tells what is there.
+    "data_options.config",  # It says where in a repository the data is.
     "data_options.folds",  # `DIVISION` records it.
     "keep_empty",  # The data option of that name records it, on data where it matters.
 )
