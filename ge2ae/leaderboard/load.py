@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -156,13 +157,16 @@ def _missing_runs(jobs: list[_Job]) -> list[MissingRun]:
 
     Once a user has fixed the data, recipe or encoder and asked again, the old job is of no interest.
     """
-    latest: dict[Hashable, _Job] = {}
+    latest: dict[Hashable, list[_Job]] = {}
     for job in jobs:
         cell = job.cell
         recipe = parse_protocol_name(cell.protocol_name).recipe
-        latest[cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed] = job
+        key = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
+        # One command may ask for two datasets of one name.
+        together = [each for each in latest.get(key, []) if each.request.time == job.request.time != 0]
+        latest[key] = [*together, job]
     missing = []
-    for job in latest.values():
+    for job in chain.from_iterable(latest.values()):
         if job.state is None or job.state.status == "stopped":
             missing.append(MissingRun(job.cell, "missing", "It has not finished.", job.request))
         elif job.state.status == "failed":
