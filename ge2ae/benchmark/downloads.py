@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from mmengine import Config
 
-from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.sources.progress import format_size
-from ge2ae.runs.named_data import NamedData, check_before_download, named_data
+from ge2ae.runs.named_data import NamedData, Pins, check_before_download, named_data, pin_data
+from ge2ae.utils.logging import log
 
 
 class Downloads:
     """The datasets of some recipes that the cache lacks. One that cannot be fetched is refused here."""
 
     def __init__(self, recipes: Sequence[Config]) -> None:
+        self.recipes = recipes
         wanted = [dataset for recipe in recipes for dataset in named_data(recipe)]
         for recipe in recipes if wanted else ():
             check_before_download(recipe)
@@ -36,8 +37,22 @@ class Downloads:
         # Steps that choose other splits of one dataset mostly share its training files.
         self.sizes[title] = None if size is None or known is None else max(size, known)
 
+    def fetch(self) -> None:
+        """Say how much there is to fetch, fetch it, and pin it in the recipes."""
+        for line in self.lines():
+            log(line)
+        self.lacking = []
+        self.pin_what_is_there()
+
+    def pin_what_is_there(self) -> None:
+        """Pin the names in each recipe that is not held up. A name means one commit in all of them."""
+        pins: Pins = {}
+        for recipe in self.recipes:
+            if not self.holds_up(recipe):
+                pin_data(recipe, pins)
+
     def holds_up(self, recipe: Config) -> bool:
-        """Tell whether a recipe needs a download."""
+        """Tell whether a recipe needs a download that has not been made."""
         return any(dataset in self.lacking for dataset in named_data(recipe))
 
     def lines(self) -> list[str]:
@@ -53,8 +68,6 @@ class Downloads:
 
 def _missing_bytes(dataset: NamedData) -> int | None:
     source = parse_source(dataset.name)
-    if isinstance(source, Entry):
-        source.check_obtainable()
     return source.missing_bytes(dataset.options) if source else 0
 
 

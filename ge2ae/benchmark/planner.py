@@ -32,7 +32,6 @@ from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.launch import plan_config_batches
 from ge2ae.records.job import Job, JobFolder, ResultKey, State
 from ge2ae.records.result import Record
-from ge2ae.runs.named_data import Pins, pin_data
 from ge2ae.runs.plan import Plan, plan_run, uses_seed
 from ge2ae.runs.pretrain import fit_defaults
 from ge2ae.tasks import find_task
@@ -70,7 +69,7 @@ class PlannedJob:
 
 
 class SuitePlan(NamedTuple):
-    """A suite's jobs, the titles of the runs that cannot be planned without a download, and what the cache lacked."""
+    """A suite's jobs, the titles of the runs that cannot be planned without a download, and what the cache lacks."""
 
     jobs: list[PlannedJob]
     unplanned: list[str]
@@ -88,26 +87,21 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
     planner = _Planner(suite, out, devices, overrides)
     pretraining_recipes, task_recipes = load_recipes(suite, overrides)
     task_recipes = [sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe for recipe in task_recipes]
-    recipes = [*pretraining_recipes, *task_recipes]
-    downloads = Downloads(recipes)
+    downloads = Downloads([*pretraining_recipes, *task_recipes])
     specs = suite.encoder_specs()
     # Before any download, so that a mistake in an encoder costs none.
     opened = {index: open_encoders(spec, []) for index, spec in enumerate(specs) if not suite.is_twin(spec)}
     starts = [open_encoder(recipe.encoder) if recipe.get("encoder") else None for recipe in pretraining_recipes]
 
     if fetch:
-        for line in downloads.lines():
-            log(line)
-    held_up = [] if fetch else [id(recipe) for recipe in recipes if downloads.holds_up(recipe)]
-    pins: Pins = {}
-    for recipe in recipes:
-        if id(recipe) not in held_up:
-            pin_data(recipe, pins)
+        downloads.fetch()
+    else:
+        downloads.pin_what_is_there()
 
     pretrained = []
-    unmade = []
+    unmade = []  # The names of the encoders whose pre-training lacks its data, and of their twins.
     for step, recipe, start in zip(suite.pretrain, pretraining_recipes, starts, strict=True):
-        if id(recipe) in held_up:
+        if downloads.holds_up(recipe):
             unmade += planner.list_pretraining(step, recipe)
         else:
             pretrained += planner.add_pretraining(step, recipe, start)
@@ -119,7 +113,7 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
             encoders += opened.get(index) or open_encoders(spec, pretrained)
     compare_weights(encoders)
     for task, recipe in zip(suite.tasks, task_recipes, strict=True):
-        if id(recipe) in held_up:
+        if downloads.holds_up(recipe):
             planner.list_task(task, recipe, [*unmade, *(encoder.name for encoder in encoders)])
         else:
             planner.add_task(task, recipe, encoders)

@@ -24,6 +24,7 @@ def run(args: argparse.Namespace) -> None:
 
     from ge2ae.config.loading import load_config
     from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME, last_checkpoint
+    from ge2ae.engine.dist import run_on_rank_zero
     from ge2ae.runs import checkpoints, run, stock
     from ge2ae.runs.plan import plan_run
 
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
             cfg.update(checkpoints.checkpoint_inputs(checkpoint))
         set_inputs(cfg, args)
         join_process_group(args.launcher, dist_timeout(cfg))
+        if checkpoint:  # A wrong path must cost no download.
+            run_on_rank_zero(lambda: checkpoints.read_details(checkpoint))
         scores = run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics
     else:
         set_stock_inputs(cfg, args)

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Meta
 
 from ge2ae.data.label_kinds import label_kind
-from ge2ae.data.sources.parse import is_named, parse_source
+from ge2ae.data.sources.parse import CATALOGUE, is_named, parse_source
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.values import to_plain
 
@@ -193,13 +193,22 @@ def check_data(root: str | Path, options: Mapping[str, object], labels: str | No
     """
     parsed = DataOptions.parse(options)
     source = parse_source(root)
-    if labels and source and hasattr(source, "check_suits"):  # Only an entry of the catalogue knows its labels.
-        source.check_suits(label_kind(labels))
+    if source and str(root).startswith(CATALOGUE):
+        _check_entry(str(root), labels)
     folder = Path(root).expanduser().absolute()
     if not (source or folder.is_dir()):
         problem = "is a file" if folder.exists() else "does not exist"
         raise DataError(f"The data folder {folder} {problem}. Give the folder that holds the dataset.")
     return parsed
+
+
+def _check_entry(name: str, labels: str | None) -> None:
+    from ge2ae.data.sources.catalogue import find_entry
+
+    entry = find_entry(name.removeprefix(CATALOGUE))
+    if labels:
+        entry.check_suits(label_kind(labels))
+    entry.check_obtainable()
 
 
 def dataset_name(root: str | Path) -> str:

@@ -101,6 +101,8 @@ def _entry(name: str, content: object, origin: str | None) -> Entry:
     for split, rows in table.leave_out.items():
         if max(rows, default=0) >= table.splits.get(split, 0):
             raise ConfigError(f"Its leave_out names {split!r}, for which its splits must count more than those rows.")
+    if of_tasks := sorted(table.options.keys() & {"folds", "resize", "shots"}):
+        raise ConfigError(f"The option {of_tasks[0]} says how a task uses the data. Give it in a suite's step.")
     values = msgspec.structs.asdict(table)
     values["options"] = typed_values(table.options)
     return Entry(name=name, origin=origin, **values)

@@ -76,9 +76,9 @@ def test_a_missing_scored_split_is_not_made_up(tmp_path, monkeypatch):
 
 
 def test_the_users_options_win_and_may_name_a_split_that_is_not_counted(trees):
-    trees(options={"eval_split": "val", "resize": "pad"})
+    trees(options={"eval_split": "val", "max_duplicates": 0.5})
     dataset = read_dataset("classes", "@trees", {"eval_split": "extra"})
-    assert (len(dataset.eval.samples), dataset.options.resize) == (2, "pad")
+    assert (len(dataset.eval.samples), dataset.options.max_duplicates) == (2, 0.5)
     assert len(read_dataset("classes", "@trees", {"hold_out": True}).eval.samples) == 2
 
 
