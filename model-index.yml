@@ -154,6 +154,9 @@ Models:
   - Name: knn_smoke
     In Collection: Ge2-AE
     Config: mm_configs/classification/knn_smoke.py
+  - Name: linear_logistic_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/classification/linear_logistic_224px.py
   - Name: linear_quick
     In Collection: Ge2-AE
     Config: mm_configs/classification/linear_quick.py

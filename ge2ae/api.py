@@ -61,6 +61,7 @@ class EncoderKeywords(TypedDict, total=False):
     size: int | None
     py: str | None
     revision: str | None
+    preprocessing: str | None
     subfolder: str | None
     adapter: bool | None
     base: str | None
@@ -284,6 +285,7 @@ def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.
         prefix (str): The start of the names of the encoder's tensors.
         timm (str): The name of the timm model that the tensors are for.
         size (int): The side of the encoder's input, in pixels.
+        preprocessing (str): How `few-shot` resizes its images, as in `"squash"` or `"crop,0.875,bicubic"`.
         py (str): The `MODULE:FUNCTION` that builds the encoder which a file holds.
         revision (str): The branch, tag or commit of a model on the Hub.
         subfolder (str): The subfolder of an `hf:` source that holds the model or the adapter.
@@ -317,7 +319,8 @@ def embed(
     """Return a row of features for each image. They are what the quick `knn` and `linear` tasks score, in fp32.
 
     Args:
-        encoder: A source, as for `load_encoder`, or a live module.
+        encoder: A source, as for `load_encoder`, or a live module. The folder of a `few-shot` run gives the
+            features that this run scored.
         images: Paths or Pillow images, or a single one.
         resize: How an image is made square. The default is `"squash"`.
         bits: The bits that 16-bit images use, from 8 to 16. The default is that of the run, if `encoder` is
@@ -334,19 +337,17 @@ def embed(
     """
     from ge2ae.benchmark.live_modules import live_source
     from ge2ae.data.images import as_image_list
-    from ge2ae.data.pipeline.resize import parse_resize_mode
     from ge2ae.encoders.spec import EncoderSpec
     from ge2ae.inference.decoding import decoding_for, record_of
     from ge2ae.inference.embed import embed_images
 
     listed = as_image_list(images)
-    mode = parse_resize_mode(resize)
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(encoder, str | os.PathLike):
             encoder = live_source(encoder, Path(folder, f"{type(encoder).__name__}.pkl"))
         source = str(EncoderSpec.parse(encoder, to_plain(options)))
         decoding = decoding_for(record_of(source), {"bits": bits, "background": background, "bands": bands})
-        return embed_images(source, listed, decoding, mode)
+        return embed_images(source, listed, decoding, resize)
 
 
 def load_model(run: PathLike) -> ge2ae.TrainedModel:

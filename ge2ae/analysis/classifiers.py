@@ -10,12 +10,12 @@ from timm.data import ImageNetInfo
 from torch import Tensor, nn
 
 from ge2ae.analysis.images import Framing
-from ge2ae.config.resolve import antialias_rule
+from ge2ae.config.resolve import antialias_rule, own_processor_step, scored_preprocessing
 from ge2ae.data.options import CROP
 from ge2ae.encoders.backbone import Ge2AEBackbone
-from ge2ae.encoders.exporters import DEFAULT_CROP_RATIO
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.parts import load_classifier_into
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import CLASSIFIER
 from ge2ae.evaluation.heads import Ge2AEKNNHead
 from ge2ae.inference.model import load_run
@@ -37,11 +37,13 @@ class Classifier:
     crop_ratio: float
     is_differentiable: bool = True
     resize: str = CROP
+    #: The encoder's own image processor, in a run that used it.
+    processor: Preprocessing | None = None
 
     @property
     def framing(self) -> Framing:
         mean_colour = [round(255 * value) for value in self.encoder.normalization.mean]
-        return Framing(self.crop_ratio, self.resize, fill=mean_colour)
+        return Framing(self.crop_ratio, self.resize, mean_colour, self.processor)
 
 
 def open_classifier(name: str, source: str) -> Classifier:
@@ -61,9 +63,10 @@ def _from_run(folder: Path, image_size: int) -> Classifier:
         logits=run.model,
         classes=run.classes,
         image_size=image_size,
-        crop_ratio=run.config.eval_crop_ratio,
+        crop_ratio=run.config.eval_crop_ratio or 1,
         is_differentiable=not isinstance(run.model.head, Ge2AEKNNHead),
         resize=run.config.get("resize", CROP),
+        processor=scored_preprocessing(run.config, image_size) if own_processor_step(run.config) else None,
     )
 
 
@@ -81,7 +84,7 @@ def _from_encoder(name: str, source: str) -> Classifier:
         logits=lambda images: head(backbone(images)[0]),
         classes=part.settings["classes"],
         image_size=min(stored.architecture.image_size),
-        crop_ratio=DEFAULT_CROP_RATIO,
+        crop_ratio=Preprocessing.crop_ratio,
     )
 
 

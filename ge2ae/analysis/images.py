@@ -14,7 +14,8 @@ from torchvision.transforms.v2 import functional as F
 from ge2ae.data.dataset import Sample
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.options import CROP
-from ge2ae.data.pipeline.resize import resize_image
+from ge2ae.data.pipeline.resize import resize_and_crop, resize_image
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.engine.devices import default_workers
 from ge2ae.models.architecture import Grid, as_grid, native_size
 from ge2ae.models.encoder import Encoder
@@ -24,11 +25,12 @@ BATCH_SIZE = 32
 
 
 class Framing(NamedTuple):
-    """How an image becomes a square: see `resize_image`."""
+    """How an image becomes a square: see `resize_image`. A `processor` takes the place of the first two."""
 
     crop_ratio: float = 1.0
     resize: str = CROP
     fill: Sequence[int] = (0, 0, 0)
+    processor: Preprocessing | None = None
 
 
 CENTRE_CROP = Framing()
@@ -43,7 +45,11 @@ def crops(samples: Sequence[Sample], size: Grid, framing: Framing = CENTRE_CROP)
     """Return the samples' centre crops (B, 3, H, W), with values from 0 to 1."""
     side = round(max(size) / framing.crop_ratio)
     images = (Image.fromarray(sample_rgb(sample)) for sample in samples)
-    scaled = (resize_image(image, side, framing.resize, framing.fill) for image in images)
+    if framing.processor:
+        arguments = framing.processor.arguments(max(size))
+        scaled = (resize_and_crop(image, max(size), framing.fill, **arguments) for image in images)
+    else:
+        scaled = (resize_image(image, side, framing.resize, framing.fill) for image in images)
     return torch.stack([F.pil_to_tensor(F.center_crop(image, list(size))) for image in scaled]) / 255
 
 

@@ -75,11 +75,17 @@ def pretrained_encoder(name: str, plan: Plan, job: str, folder: Path, finished: 
 
 def compare_weights(encoders: list[BenchmarkEncoder]) -> None:
     """Say where two names stand for the same tensors, whether or not they are read alike."""
-    first_names: dict[str, str] = {}
+    firsts: dict[str, BenchmarkEncoder] = {}
     for index, encoder in enumerate(encoders):
-        first_name = first_names.setdefault(encoder.identity, encoder.name)
-        if first_name != encoder.name:
-            warn(f"{encoder.name} is the same encoder as {first_name}, and runs once, under that name.")
+        first = firsts.setdefault(encoder.identity, encoder)
+        if first.name != encoder.name and first.stored.reading != encoder.stored.reading:
+            warn(
+                f"{encoder.name} is {first.name} with another image processor or projection. Only few-shot scores "
+                f"both, and the other tasks run once, under the name {first.name}."
+            )
+            continue
+        if first.name != encoder.name:
+            warn(f"{encoder.name} is the same encoder as {first.name}, and runs once, under that name.")
             continue
         other = next((each for each in encoders[:index] if _have_equal_tensors(each, encoder)), None)
         if other is not None:

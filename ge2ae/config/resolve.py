@@ -12,6 +12,7 @@ from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
 from ge2ae.data.labels.masks import IGNORED, ignored_label
+from ge2ae.data.options import CROP
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import StoredEncoder
@@ -91,10 +92,35 @@ def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dic
         "size_before_crop": round(size / (recipe.get("eval_crop_ratio") or 1)),
     }
     if encoder:
-        values["width"] = encoder.architecture.width
-        values["preprocessing"] = (encoder.preprocessing or Preprocessing()).arguments(size)
+        values["width"] = embedding_width(recipe, encoder)
+        values["preprocessing"] = encoder.own_preprocessing.arguments(size)
         values |= {name: _by_size(table, encoder) for name, table in recipe.get("by_size", {}).items()}
     return values
+
+
+def is_projected(recipe: Mapping[str, Any]) -> bool:
+    """Tell whether a recipe reads a CLIP's embedding after its projection."""
+    return bool((recipe.get("model", {}).get("backbone") or {}).get("projected"))
+
+
+def embedding_width(recipe: Mapping[str, Any], encoder: StoredEncoder) -> int:
+    """Return the width of the encoder's embedding, as the recipe reads it."""
+    projection = encoder.projection if is_projected(recipe) else None
+    return len(projection["weight"]) if projection else encoder.architecture.width
+
+
+def own_processor_step(config: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Return the step of a resolved config's evaluation that resizes as the encoder's publisher does, if it has one."""
+    pipeline = (config.get("val_dataloader") or {}).get("dataset", {}).get("pipeline", ())
+    return next((step for step in pipeline if step.get("type") == "Ge2AEPreprocess"), None)
+
+
+def scored_preprocessing(config: Mapping[str, Any], size: int) -> Preprocessing:
+    """Return how a classification run of this input size has resized and cropped the images that it scored."""
+    if step := own_processor_step(config):
+        return Preprocessing.of_arguments(size, **step["resize"])
+    scale = round(size / (config.get("eval_crop_ratio") or 1))
+    return Preprocessing.of_arguments(size, config.get("resize", CROP), scale)
 
 
 def weighs_classes(recipe: Mapping[str, Any], dataset: Dataset) -> bool:

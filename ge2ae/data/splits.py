@@ -1,6 +1,5 @@
 """Which split trains and which one scores, for layouts that name their splits."""
 
-import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -173,15 +172,6 @@ def spaced_rows(count: int, limit: int | None) -> list[int]:
     """Return the indices of the samples that `evenly_spaced` keeps out of `count`."""
     kept = min(limit or count, count)
     return [index * count // kept for index in range(kept)]
-
-
-def few_shot_indices(labels: Iterable[object], shots: int, seed: int) -> list[int]:
-    """Draw `shots` of each class, or all of a smaller one. With one seed, a larger draw holds every smaller one."""
-    generator = random.Random(f"few-shot {seed}")
-    by_class: dict[object, list[tuple[float, int]]] = defaultdict(list)
-    for index, label in enumerate(labels):
-        by_class[label].append((generator.random(), index))
-    return sorted(index for draws in by_class.values() for _, index in sorted(draws)[:shots])
 
 
 def held_out_placeholder(train: Split) -> Split:

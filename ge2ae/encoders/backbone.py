@@ -50,7 +50,7 @@ class Ge2AEBackbone(BaseModule):
         pretrained: Ignored with a warning, since the weights come from `encoder`.
         init_cfg: Ignored with a warning too.
         antialias: Whether a ViT's positions are resampled with antialiasing. `None` follows its source library.
-        projected: Whether a CLIP's embedding goes through its projection. Other encoders have none.
+        projected: Whether a CLIP's embedding goes through its projection. It is for a frozen encoder's embedding.
     """
 
     def __init__(
@@ -80,6 +80,10 @@ class Ge2AEBackbone(BaseModule):
         if output in FROZEN_READOUTS and not frozen:
             raise ConfigError(
                 f"The backbone output {output!r} is for a frozen encoder. Set model.backbone.frozen=True."
+            )
+        if projected and not (frozen and output in ("pooled", "cls", "mean")):
+            raise ConfigError(
+                "Only the embedding of a frozen encoder is projected. Set model.backbone.projected=False."
             )
         if len(taps) != len(STRIDES) or min(taps) <= 0 or max(taps) != 1:
             raise ConfigError(f"taps is {taps}. Give four fractions of the depth, the largest being 1.")
@@ -123,7 +127,9 @@ class Ge2AEBackbone(BaseModule):
         elif output == "pyramid":
             self.readout = readouts.MapPyramid(model, pyramid, taps)
         else:
-            self.readout = readouts.Embedding(None if self.output == "pooled" else output)
+            self.readout = readouts.Embedding(
+                None if self.output == "pooled" else output, stored.projection if projected else None
+            )
             if model.architecture.may_have_unused_parameters and not frozen:
                 readouts.freeze_bypassed(model, lambda images: [model(images)])
 

@@ -90,7 +90,7 @@ def _check_pretrained_options(spec: EncoderSpec) -> None:
 def _read(spec: EncoderSpec) -> StoredEncoder:
     if not spec.source.startswith(RANDOM):
         encoder = _read_trained(spec)
-        check_finite(encoder.all_tensors(), spec.source)
+        check_finite(encoder.all_tensors() | encoder.projection_tensors(), spec.source)
         return apply_options(encoder, spec)
     original = spec.source.removeprefix(RANDOM)
     if original in NAMED_ARCHITECTURES:
@@ -130,4 +130,9 @@ def _twin(original: StoredEncoder) -> StoredEncoder:
     with torch.random.fork_rng(devices=[]):  # The same weights in every run and process.
         torch.default_generator.manual_seed((provenance.seed or 0) % 2**64)
         twin = StoredEncoder.of(new_encoder(original.architecture, original.normalization), provenance)
+        projection = None
+        if original.projection:
+            weight = original.projection["weight"]
+            projection = {"weight": torch.randn(weight.shape) / weight.shape[1] ** 0.5}  # As CLIP starts.
+    twin = replace(twin, preprocessing=original.own_preprocessing, projection=projection)
     return replace(twin, guesses=original.guesses, given=original.given)

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from ge2ae.encoders.importers.own_module import with_present_code
 from ge2ae.encoders.keys import pop_prefix
-from ge2ae.encoders.stored import FAMILIES, Part, Provenance, StoredEncoder, check_tensors
+from ge2ae.encoders.preprocessing import Preprocessing
+from ge2ae.encoders.stored import FAMILIES, PROJECTION_PREFIX, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.models.architecture import ModuleArchitecture, Normalization, stated_fields
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
 from ge2ae.utils.errors import CheckpointError, UserError
@@ -39,12 +40,16 @@ def describe(encoder: StoredEncoder) -> str:
     }
     if encoder.guesses:
         description["guesses"] = dict(encoder.guesses)
+    if encoder.preprocessing:
+        description["preprocessing"] = asdict(encoder.preprocessing)
+    if encoder.projection is not None:
+        description["projection"] = sorted(encoder.projection)
     return json.dumps(description)
 
 
 def write_encoder(encoder: StoredEncoder, path: Path) -> None:
     """Write an encoder file."""
-    tensors = encoder.all_tensors()
+    tensors = encoder.all_tensors() | encoder.projection_tensors()
     write_bytes(path, as_safetensors(tensors, {METADATA_KEY: describe(encoder), CHECKSUM_KEY: checksum(tensors)}))
 
 
@@ -90,7 +95,7 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
 def from_description(
     text: str, tensors: Mapping[str, Tensor], path: Path, function: str | None = None
 ) -> StoredEncoder:
-    """Rebuild and check an encoder from the results of `describe` and `all_tensors`.
+    """Rebuild and check an encoder from the results of `describe`, `all_tensors` and `projection_tensors`.
 
     Args:
         text: The description, as JSON.
@@ -126,6 +131,8 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
     parts = {}
     for name, settings in description["parts"].items():
         parts[name] = Part(settings, pop_prefix(tensors, f"{name}."))
+    names = description.get("projection")
+    projection = None if names is None else {name: tensors.pop(PROJECTION_PREFIX + name) for name in names}
     architecture_class, _ = FAMILIES[description["family"]]
     try:
         architecture = architecture_class(**_with_tuples(description["architecture"]))
@@ -136,7 +143,9 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
         raise ValueError(f"{architecture.depth} blocks in {len(tensors)} tensors")
     provenance = msgspec.convert(description["provenance"], Provenance)
     guesses = msgspec.convert(description.get("guesses", {}), dict[str, str])
-    return StoredEncoder(architecture, normalization, tensors, provenance, parts, guesses)
+    preprocessing = msgspec.convert(description.get("preprocessing"), Preprocessing | None)
+    encoder = StoredEncoder(architecture, normalization, tensors, provenance, parts, guesses)
+    return replace(encoder, preprocessing=preprocessing, projection=projection)
 
 
 def _check_decoders(encoder: StoredEncoder, path: Path) -> None:

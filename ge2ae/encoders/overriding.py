@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ge2ae.encoders.importers import timm_models
 from ge2ae.encoders.keys import pop_prefix
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.spec import EncoderSpec
 from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
 from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
@@ -34,6 +35,10 @@ def apply_options(encoder: StoredEncoder, spec: EncoderSpec) -> StoredEncoder:
     encoder = encoder.resampling(options.antialias)
     if options.size:
         encoder = encoder.at_size(options.size)
+    if options.preprocessing:
+        rounds_down = encoder.own_preprocessing.rounds_down  # That goes with the library that it came from.
+        given = replace(Preprocessing.parse(options.preprocessing), rounds_down=rounds_down)
+        encoder = replace(encoder, preprocessing=given)
 
     channels = {name: values for name, values in (("mean", options.mean), ("std", options.std)) if values}
     for name, values in channels.items():

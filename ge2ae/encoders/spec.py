@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 import msgspec
 from msgspec import Meta
 
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.models.architecture import NAMED_ARCHITECTURES, is_pickle
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.storage import fingerprint
@@ -58,6 +59,12 @@ class EncoderOptions(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     size: Annotated[
         Annotated[int, Meta(gt=0, lt=10_000)] | None, Meta(description="the side of the encoder's input, in pixels")
+    ] = None
+    preprocessing: Annotated[
+        _Text | None,
+        Meta(
+            description="how few-shot resizes: crop, squash or pad, then any ratio and filter, as in crop,0.9,bicubic"
+        ),
     ] = None
     py: Annotated[_Text | None, Meta(description="the MODULE:FUNCTION that builds the encoder which a file holds")] = (
         None
@@ -309,6 +316,8 @@ def _convert(name: str, text: str) -> Any:
     value: object = text
     if name == "eps":
         value = float(text)  # msgspec reads only JSON's numbers, which `.5` is not.
+    elif name == "preprocessing":
+        Preprocessing.parse(text)
     elif name in ("mean", "std"):
         channels = [float(part) for part in text.split(",")]
         value = channels * 3 if len(channels) == 1 else channels

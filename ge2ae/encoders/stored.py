@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ge2ae.encoders.image_processors import guess_for
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.spec import identity
 from ge2ae.models.architecture import (
@@ -40,6 +41,7 @@ FAMILIES: dict[str, tuple[Any, Any]] = {
     "module": (ModuleArchitecture, ModuleEncoder),
 }
 CLASSIFIER = "classifier"
+PROJECTION_PREFIX = "projection."
 DECODERS = ("pixel_decoder", "frequency_decoder")
 
 
@@ -95,6 +97,8 @@ class StoredEncoder:
         given: The encoder options that the user gave, as text.
         left_out: The tensors of its source that are no part of it.
         preprocessing: How its publisher resizes and crops an image, if its source says.
+        projection: The `weight` and any `bias` of a CLIP's projection. It is empty for a CLIP that came without.
+            Like `preprocessing`, it is no part of the content hash, since only `few-shot` reads it.
     """
 
     architecture: Architecture
@@ -106,6 +110,7 @@ class StoredEncoder:
     given: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
+    projection: Mapping[str, Tensor] | None = None
 
     @classmethod
     def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
@@ -121,6 +126,10 @@ class StoredEncoder:
             norm = {"fc_norm": nn.LayerNorm(width)} if classifier.settings["output"] == "mean_norm" else {}
             head = nn.Linear(width, len(classifier.settings["classes"]), device="meta")
             check_tensors(nn.ModuleDict({**norm, "head": head}), classifier.tensors, f"the classifier in {source}")
+        if self.projection:
+            outputs = len(self.projection["weight"])
+            layer = nn.Linear(self.architecture.width, outputs, "bias" in self.projection, device="meta")
+            check_tensors(layer, self.projection, f"the projection in {source}")
 
     def build(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         """Build the module on the CPU, with these weights."""
@@ -154,6 +163,33 @@ class StoredEncoder:
         """Return the encoder's tensors, and those of each part under its name."""
         extra = {f"{name}.{key}": t for name, part in self.parts.items() for key, t in part.tensors.items()}
         return {name: t.detach().cpu().contiguous() for name, t in {**self.tensors, **extra}.items()}
+
+    def projection_tensors(self) -> dict[str, Tensor]:
+        """Return the projection's tensors, under the names that they have in a file."""
+        return {PROJECTION_PREFIX + name: t.detach().cpu().contiguous() for name, t in (self.projection or {}).items()}
+
+    @property
+    def is_imported(self) -> bool:
+        return self.provenance.method.startswith("imported")
+
+    @property
+    def own_preprocessing(self) -> Preprocessing:
+        """The preprocessing that it states, or else ours if ge2ae made it, or else a guess that says so."""
+        if self.preprocessing:
+            return self.preprocessing
+        if self.is_imported or self.provenance.method == "py":
+            return guess_for(self.provenance.method.removeprefix("imported:"))
+        return Preprocessing()
+
+    @cached_property
+    def projection_hash(self) -> str | None:
+        """A hash of the projection, if it has one."""
+        return _digest([], self.projection_tensors())[:16] if self.projection else None
+
+    @property
+    def reading(self) -> str:
+        """A fingerprint of the preprocessing and the projection, in which encoders of one identity may differ."""
+        return fingerprint([self.own_preprocessing.arguments(native_size(self.architecture)), self.projection_hash])
 
     @property
     def group(self) -> str:
@@ -190,11 +226,7 @@ class StoredEncoder:
             for f in fields(self.architecture)
             if f.compare and getattr(self.architecture, f.name) != f.default
         }
-        digest = hashlib.sha256(fingerprint([architecture, asdict(self.normalization)]).encode())
-        for name, tensor in sorted(self.all_tensors().items()):
-            digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return _digest([architecture, asdict(self.normalization)], self.all_tensors())
 
     def _outline(self) -> Encoder:
         """Build the module for its shapes alone, so that a file with huge ones is refused before they take memory."""
@@ -203,6 +235,14 @@ class StoredEncoder:
     def _blank(self, on_meta: bool, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
         with torch.device("meta" if on_meta else "cpu"), torch.random.fork_rng(devices=[]):
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
+
+
+def _digest(description: object, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(fingerprint(description).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def check_tensors(model: nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:

@@ -23,7 +23,7 @@ from ge2ae.engine.options import CacheLimits, Precision
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFoldScores, iter_folds
 from ge2ae.evaluation.feature_cache import cached_features
 from ge2ae.evaluation.features import Features, compute_features, image_count, in_batches, safe_precision
-from ge2ae.evaluation.shots import DRAWS
+from ge2ae.evaluation.shots import find_draw
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
 
 
@@ -152,7 +152,7 @@ class Ge2AEProbeLoop(FrozenLoop):
         super().__init__(runner, dataloader, evaluator, fit_dataloader)
         self.shots = shots
         self.seed = seed
-        self.draw = DRAWS[draw]
+        self.draw = find_draw(draw)
         self.drawn_rows = None
         if shots:
             labels = (self.fit_dataloader.dataset.get_data_info(row)["gt_label"] for row in range(self.train_size))

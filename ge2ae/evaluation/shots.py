@@ -1,11 +1,12 @@
 """The draws of a few training images of each class."""
 
-from collections import Counter
-from collections.abc import Iterable
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ge2ae.data.splits import few_shot_indices
+from ge2ae.utils.errors import ConfigError
 
 #: mteb seeds NumPy with this before every shuffle.
 MIEB_SEED = 42
@@ -38,4 +39,21 @@ def _power(permutation: np.ndarray, exponent: int) -> np.ndarray:
     return result
 
 
-DRAWS = {"random": few_shot_indices, "mieb": mieb_indices}
+def random_indices(labels: Iterable[object], shots: int, seed: int) -> list[int]:
+    """Draw `shots` of each class, or all of a smaller one. With one seed, a larger draw holds every smaller one."""
+    generator = random.Random(f"few-shot {seed}")
+    by_class: dict[object, list[tuple[float, int]]] = defaultdict(list)
+    for index, label in enumerate(labels):
+        by_class[label].append((generator.random(), index))
+    return sorted(index for draws in by_class.values() for _, index in sorted(draws)[:shots])
+
+
+#: The config of a run by an earlier release names no draw, and means the first.
+DRAWS = {"random": random_indices, "mieb": mieb_indices}
+
+
+def find_draw(name: object) -> Callable[[Iterable[object], int, int], list[int]]:
+    """Return the draw of this name."""
+    if not isinstance(name, str) or name not in DRAWS:
+        raise ConfigError(f"val_cfg.draw is {name!r}. Choose from: {', '.join(DRAWS)}.")
+    return DRAWS[name]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ge2ae.data.options import CROP
+from ge2ae.config.resolve import is_projected, scored_preprocessing
 from ge2ae.encoders import exporters
 from ge2ae.encoders.exporters import to_onnx
 from ge2ae.encoders.factory import open_encoder
@@ -41,7 +41,9 @@ def export(source: str, kind: str, path: Path, keep_head: bool = False) -> str:
         raise ConfigError(f"The model of {folder} is exported as it was scored. Leave out --encoder-option.")
     if run and keep_head:
         return _export_run(folder, run, kind, path)
-    encoder = _frozen_encoder(folder) if is_frozen_run else open_encoder(source)
+    encoder, projects = _frozen_encoder(folder) if is_frozen_run else (open_encoder(source), False)
+    if kind == "onnx" and not projects:  # The graph gives the embedding that was scored.
+        encoder = replace(encoder, projection=None)
     if keep_head and kind != "ge2ae":
         return _export_classifier(encoder, source, kind, path)
     usage = exporters.export(encoder, kind, path)
@@ -54,13 +56,14 @@ def export(source: str, kind: str, path: Path, keep_head: bool = False) -> str:
     return usage
 
 
-def _frozen_encoder(folder: Path) -> StoredEncoder:
+def _frozen_encoder(folder: Path) -> tuple[StoredEncoder, bool]:
+    """Return the encoder of a frozen run, and whether that run applied any projection."""
     from ge2ae.runs.model_file import read_model
 
-    encoder = read_model(folder).encoder
-    if encoder is None:
+    stored = read_model(folder)
+    if stored.encoder is None:
         raise CheckpointError(f"The model of {folder} has no Ge2AEBackbone, and so no encoder to export.")
-    return encoder
+    return stored.encoder, is_projected(stored.config)
 
 
 def _export_run(folder: Path, record: Record, kind: str, path: Path) -> str:
@@ -73,17 +76,16 @@ def _export_run(folder: Path, record: Record, kind: str, path: Path) -> str:
     run = load_run(folder)
     behaviour = find_task(record.task).load_behaviour()
     model = getattr(run.model, "module", run.model).cpu()
-    crop_ratio = run.config.get("eval_crop_ratio")
-    resize = run.config.get("resize", CROP)
+    preprocessing = scored_preprocessing(run.config, record.image_size)
     if kind != "onnx":
         encoder = _at_size(behaviour.with_classifier(model, run.classes), record.image_size)
-        return exporters.export(encoder, kind, path, crop_ratio or 1, resize)
+        return exporters.export(replace(encoder, preprocessing=preprocessing), kind, path, keep_head=True)
 
     graph = behaviour.graph(model, run.config)
     size = (record.image_size, record.image_size)
     metadata: dict[str, object] = {"classes": list(run.classes)}
-    if crop_ratio:
-        metadata |= {"crop_ratio": crop_ratio, "resize": resize}
+    if "eval_crop_ratio" in run.config:
+        metadata |= to_onnx.resizing_facts(preprocessing)
     normalization = model.backbone.encoder.normalization
     write = partial(to_onnx.write_graph, graph.module, graph.outputs, size, normalization, metadata)
     log(f"The graph takes normalised images of {size[0]}×{size[1]}. Decoding and normalising them is left out.")
@@ -93,7 +95,7 @@ def _export_run(folder: Path, record: Record, kind: str, path: Path) -> str:
 def _export_classifier(encoder: StoredEncoder, source: str, kind: str, path: Path) -> str:
     if CLASSIFIER not in encoder.parts:
         raise CheckpointError(f"{source} has no head to keep. Give a finished run, or an encoder with a classifier.")
-    return exporters.export(as_trained(encoder, source), kind, path, exporters.DEFAULT_CROP_RATIO)
+    return exporters.export(as_trained(encoder, source), kind, path, keep_head=True)
 
 
 def _at_size(encoder: StoredEncoder, side: int) -> StoredEncoder:

@@ -10,7 +10,6 @@ from ge2ae.data.images import Decoding, read_rgb
 from ge2ae.data.listing import PREDICTIONS_MARKER, ImageLister
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions
-from ge2ae.data.pipeline.resize import parse_resize_mode
 from ge2ae.inference.decoding import decoding_for, record_of
 from ge2ae.inference.embed import embed_images
 from ge2ae.inference.model import load_run
@@ -50,13 +49,13 @@ def predict(
     decoding = decoding_for(record_of(model), given)
     with guarding_edits(out / PREDICTIONS_MARKER, "embeddings.*", "predictions.json", "*/**/*", cure=NEW_OUT):
         if record is None or find_task(record.task).makes_encoder:
-            return _write_embeddings(model, list(images.values()), out, decoding, parse_resize_mode(resize))
+            return _write_embeddings(model, list(images.values()), out, decoding, resize)
         if resize:
             raise ConfigError(f"{model} predicts as it was scored. Leave out the data option resize.")
         return _write_predictions(Path(model), images, out, decoding, threshold)
 
 
-def _write_embeddings(encoder: str, paths: list[str], out: Path, decoding: Decoding, resize: str) -> Path:
+def _write_embeddings(encoder: str, paths: list[str], out: Path, decoding: Decoding, resize: str | None) -> Path:
     embeddings = embed_images(encoder, paths, decoding, resize)
     with atomic_path(out / "embeddings.npy") as partial, partial.open("wb") as file:
         np.save(file, embeddings)

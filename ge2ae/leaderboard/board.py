@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ge2ae.encoders.spec import has_default_name
 from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
+from ge2ae.leaderboard.readings import told_apart
 from ge2ae.leaderboard.stats.intervals import SeedSummary
 from ge2ae.leaderboard.stats.per_image import read_image_groups, read_per_image_stats
 from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
@@ -78,6 +79,7 @@ def build_board(
     """
     # Where two records fill one cell, the later one is from the corrected recipe.
     trained = sorted((run for run in runs if run.record.mode == "train"), key=_format_age)
+    trained, missing = told_apart(trained, missing)
     superseded = find_superseded([run for run in trained if run.record.metrics], missing)
     missing = [each for each in missing if (each.cell.group, each.cell.encoder) not in superseded.names]
     tables = _Tables(trained, missing, superseded)

@@ -5,7 +5,7 @@ bypasses, since DDP refuses parameters without a gradient.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -20,20 +20,31 @@ from ge2ae.utils.errors import ConfigError
 
 
 class Embedding(nn.Module):
-    """The encoder's own embedding, or a ViT's with another `pooling`."""
+    """The encoder's own embedding, or a ViT's with another `pooling`, after any linear `projection`."""
 
-    def __init__(self, pooling: str | None = None) -> None:
+    weight: Tensor | None
+    bias: Tensor | None
+
+    def __init__(self, pooling: str | None = None, projection: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
         self.options = {"pooling": pooling} if pooling else {}
+        for name in ("weight", "bias"):  # They are stored with the encoder, and not with the model.
+            self.register_buffer(name, (projection or {}).get(name), persistent=False)
 
     def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
+        return (self.project(self._pooled(encoder, images)),)
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return embeddings if self.weight is None else F.linear(embeddings, self.weight, self.bias)
+
+    def _pooled(self, encoder: Encoder, images: Tensor) -> Tensor:
         # The shortcut rounds in another order, so fp32 goes without it and stays the same to the last bit.
         is_probed = not (encoder.training or torch.is_grad_enabled()) and torch.is_autocast_enabled(images.device.type)
         if is_probed and isinstance(encoder, ViT):
             pooling = self.options.get("pooling", encoder.architecture.pooling)
             if pooling == "cls":
-                return (encoder.class_embedding(images),)
-        return (encoder(images, **self.options),)
+                return encoder.class_embedding(images)
+        return encoder(images, **self.options)
 
 
 class EmbeddingAndTokens(nn.Module):

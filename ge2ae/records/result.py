@@ -111,6 +111,8 @@ class EncoderEntry:
     revision: str | None = None
     #: The source of the model that its adapter was merged into.
     base: str | None = None
+    #: A fingerprint of its image processor and its projection, in a run that uses them.
+    reading: str | None = None
 
     @property
     def identity(self) -> str:

@@ -1,7 +1,7 @@
 """`model.safetensors`: all that prediction needs of a finished run."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,7 @@ from ge2ae.config.loading import as_literal, from_literal
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import checksum, describe, from_description
 from ge2ae.encoders.keys import pop_prefix
-from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.encoders.stored import PROJECTION_PREFIX, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.heads import FittedHead
 from ge2ae.models.architecture import PICKLE_SUFFIX, is_pickle
@@ -85,7 +85,11 @@ def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
     backbone = getattr(model, "backbone", None)
     if isinstance(backbone, Ge2AEBackbone) and plan.encoder:
         origin = plan.encoder.provenance if backbone.frozen else plan.provenance
-        encoder = describe(StoredEncoder.of(backbone.encoder, origin))
+        stored = StoredEncoder.of(backbone.encoder, origin)
+        if backbone.frozen:
+            stored = replace(stored, preprocessing=plan.encoder.preprocessing, projection=plan.encoder.projection)
+            tensors |= {ENCODER_PREFIX + name: tensor for name, tensor in stored.projection_tensors().items()}
+        encoder = describe(stored)
         function = backbone.encoder.architecture.user_function
     if function and is_pickle(function):
         write_bytes(folder / PICKLE_NAME, Path(function).read_bytes())
@@ -121,6 +125,7 @@ def read_model(folder: Path) -> StoredModel:
     if stored.encoder:
         function = str(folder.absolute() / PICKLE_NAME) if is_pickle(stored.function or "") else stored.function
         encoder = from_description(stored.encoder, pop_prefix(dict(tensors), ENCODER_PREFIX), path, function)
+        pop_prefix(tensors, ENCODER_PREFIX + PROJECTION_PREFIX)  # It is no part of the model's state.
     fitted = pop_prefix(tensors, FITTED_PREFIX)
     return StoredModel(
         config=config,

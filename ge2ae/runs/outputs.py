@@ -154,12 +154,21 @@ def _encoder_entry(plan: Plan, encoder: StoredEncoder, path: Path) -> EncoderEnt
         parameters=encoder.parameter_count,
         method=encoder.provenance.method,
         group=encoder.group,
-        guesses=dict(plan.encoder.resampling(antialias_rule(plan.encoder)).guesses) if plan.encoder else {},
+        guesses=_guesses(plan),
         options=dict(plan.encoder.given) if plan.encoder else {},
         licence=encoder.provenance.licence,
         revision=encoder.provenance.revision,
         base=encoder.provenance.base,
+        reading=encoder.reading if plan.uses_own_processor else None,
     )
+
+
+def _guesses(plan: Plan) -> dict[str, str]:
+    """Return what was guessed of the encoder, with the resampling that this run gives it."""
+    if plan.encoder is None:
+        return {}
+    backbone = plan.config.model.get("backbone") or {}
+    return dict(plan.encoder.resampling(backbone.get("antialias", antialias_rule(plan.encoder))).guesses)
 
 
 def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: bool) -> DatasetEntry:

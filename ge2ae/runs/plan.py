@@ -17,6 +17,7 @@ from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CO
 from ge2ae.config.resolve import (
     adjustments_for,
     ignored_label_keys,
+    is_projected,
     run_values,
     shuffle_adjustment,
     trains_in_sorted_order,
@@ -28,6 +29,7 @@ from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import dataset_name
 from ge2ae.encoders.factory import open_encoder, pinned_source
+from ge2ae.encoders.projection import lacks_projection
 from ge2ae.encoders.spec import split_name
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs, open_on_all_ranks
@@ -43,6 +45,8 @@ from ge2ae.utils.storage import fingerprint
 
 #: The setting that identifies the weights in `load_from`.
 START_DIGEST = "load_from_digest"
+#: The setting that identifies the projection that a run applies, which the encoder's content hash leaves out.
+PROJECTION = "projection"
 
 #: A run makes an encoder, trains a model on one with an optimiser, or scores a frozen one with no training loop.
 Mode = Literal["pretrain", "train", "probe"]
@@ -123,15 +127,28 @@ class Plan:
         return notes
 
     @property
+    def uses_own_processor(self) -> bool:
+        """Whether it resizes images as the encoder's publisher does."""
+        return "$preprocessing" in self.config.get(placeholders.FILLED, {}).values()
+
+    @property
     def cautions(self) -> list[str]:
         """Reasons to doubt this encoder's score on this data."""
         if self.encoder is None:
             return []
         cautions = []
         published_size = native_size(self.encoder.architecture)
-        is_imported = self.encoder.provenance.method.startswith("imported")
+        is_imported = self.encoder.is_imported
         if is_imported and self.task.label_kind.annotates == "images" and published_size != self.image_size:
             cautions.append(f"it ran at {self.image_size} px, and is published at {published_size} px.")
+        preprocessing = self.encoder.own_preprocessing
+        if self.uses_own_processor and preprocessing.doubt:
+            cautions.append(
+                f"{preprocessing.doubt}, so MIEB may score it otherwise. It ran as with --encoder-option "
+                f"preprocessing={preprocessing}, which you can confirm or change."
+            )
+        if is_projected(self.config) and lacks_projection(self.encoder):
+            cautions.append("it is a CLIP whose file lacks its projection, so it ran without, unlike in MIEB.")
         if may_have_seen_scored_images(self.encoder.provenance, self.dataset):
             cautions.append("it was trained on a dataset of this name, and so may have seen the held-out images.")
         return cautions
@@ -210,6 +227,8 @@ class Plan:
             shared.append(self.dataset.division)
         if USER_CODE in self.protocol:
             shared.append(self.protocol[USER_CODE])
+        if PROJECTION in self.settings:
+            shared.append(self.settings[PROJECTION])
 
         def file_of(loader: Config) -> Path:
             name = fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
@@ -260,7 +279,9 @@ class Plan:
         settings = stored.settings
         if encoder and stored.awaits_encoder:
             settings = settings | {"encoder": encoder.content_hash}
-        if encoder and (encoder.kind != stored.encoder_kind or encoder.content_hash != settings["encoder"]):
+        if encoder and (
+            encoder.kind != stored.encoder_kind or not _is_as_planned(encoder, config, settings, stored.image_size)
+        ):
             raise CheckpointError(
                 f"{stored.source} is not the encoder that this job was planned for. Run the benchmark again."
             )
@@ -366,6 +387,7 @@ def plan_run(
         "data": dataset.fingerprint,
         "seed": values["seed"],
         **adjustments,
+        **_projection_digest(config, encoder),
         **_start_digest(config.get("load_from")),
     }
     return Plan(
@@ -397,6 +419,21 @@ def _check_use_of_encoder(recipe: dict[str, Any], source: str, encoder: StoredEn
             f"{recipe['task']} trains its encoder, and a live module serves only frozen tasks. Give it as "
             "py:MODULE:FUNCTION, so that the trained weights can name the code that they belong to."
         )
+
+
+def _is_as_planned(encoder: StoredEncoder, config: Config, settings: Mapping[str, Any], size: int) -> bool:
+    """Tell whether an encoder has the weights, the projection and the preprocessing that a run was planned with."""
+    keys = [key for key, name in config.get(placeholders.FILLED, {}).items() if name == "$preprocessing"]
+    resizes = placeholders.select(config.to_dict(), keys).values()
+    return (
+        encoder.content_hash == settings["encoder"]
+        and _projection_digest(config, encoder).get(PROJECTION) == settings.get(PROJECTION)
+        and all(each == encoder.own_preprocessing.arguments(size) for each in resizes)
+    )
+
+
+def _projection_digest(config: Mapping[str, Any], encoder: StoredEncoder | None) -> dict[str, str]:
+    return {PROJECTION: encoder.projection_hash} if encoder and encoder.projection_hash and is_projected(config) else {}
 
 
 def _start_digest(load_from: str | None) -> dict[str, str]:

@@ -38,8 +38,8 @@ from ge2ae.utils.logging import warn
 from ge2ae.utils.storage import fingerprint
 from ge2ae.utils.values import drop_none
 
-#: The placeholders that only pass on a part of the request.
-REQUESTED = ("$encoder", "$data_root", "$data_options", "$seed", "$rate")
+#: The placeholders that only pass on a part of the request. An encoder with another processor is another request.
+REQUESTED = ("$encoder", "$preprocessing", "$data_root", "$data_options", "$seed", "$rate")
 
 
 @dataclass(frozen=True, kw_only=True)

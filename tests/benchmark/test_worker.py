@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.splits import few_shot_indices
+from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.utils.cores import usable_cores
 from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, python, record
@@ -42,7 +42,7 @@ def test_four_tasks_and_their_seeds_embed_each_view_of_an_image_once(devices, sh
     passes = [line.split() for line in (tmp_path / "passes").read_text().splitlines()]
     assert len({process for process, _ in passes}) == devices
     labels = [sample["gt_label"] for sample in read_dataset("classes", shapes["classes"]).train.samples]
-    first, second = (set(few_shot_indices(labels, 2, seed)) for seed in (0, 1))
+    first, second = (set(mieb_indices(labels, 2, seed)) for seed in (0, 1))
     whole, cropped = [16, 9], [len(first), len(second - first), 9]  # Few-shot has a crop of its own.
     expected = sum(count + count % devices for count in whole + cropped)  # Ranks even out by a repeat.
     assert sum(int(images) for _, images in passes) == expected

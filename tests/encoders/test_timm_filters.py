@@ -50,7 +50,8 @@ def test_open_clips_training_checkpoint(saved):
     assert_is_the_tower(stored.build().eval(), theirs)
     assert stored.normalization.mean == OPENAI_CLIP_MEAN
     assert stored.parts == {}
-    assert {"state_dict.module.visual.proj", "state_dict.module.transformer.*"} <= set(stored.left_out)
+    assert "state_dict.module.transformer.*" in stored.left_out
+    assert not any("visual" in name for name in stored.left_out)
 
 
 def test_the_hub_config_beside_open_clips_weights_is_read(quick, tmp_path):

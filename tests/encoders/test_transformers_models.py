@@ -119,7 +119,7 @@ def test_clips_options_twin_and_export(tmp_path):
     source = f"hf:{tmp_path}"
     stored = open_encoder(source)
     images = torch.randn(2, 3, 64, 64)
-    assert stored.left_out == ("logit_scale", "text_model.*", "text_projection.*", "visual_projection.*")
+    assert stored.left_out == ("logit_scale", "text_model.*", "text_projection.*")
     tokens = theirs.post_layernorm(theirs(images).last_hidden_state)
     torch.testing.assert_close(load_encoder(source, pooling="mean")(images), tokens[:, 1:].mean(1))
     twin = open_encoder(f"random:{source}")

@@ -38,3 +38,38 @@ def test_attention_heeds_its_options(options):
 def test_a_part_that_switches_autocast_off_stays_exact():
     layer, rows = nn.Linear(8, 8), torch.randn(4, 8)
     assert rounding(torch.autocast("cpu", enabled=False)(lambda: layer(rows)), OneDnnMode()) == 0
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(4, 8), (2, 3, 8), (2, 3, 5, 8)])
+def test_fp32_differs_only_in_the_order_of_sums(bias, shape):
+    layer, kernels = nn.Linear(8, 6, bias), OneDnnMode(torch.float32)
+    for rows in (torch.randn(shape), torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))[1:]):
+        expected = layer(rows)
+        with kernels:
+            torch.testing.assert_close(layer(rows), expected)
+    assert len(kernels.packed) == 1
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16, "autocast"])
+def test_fp32_leaves_other_types_and_a_part_with_autocast_to_pytorch(dtype):
+    layer, rows, kernels = nn.Linear(8, 8), torch.randn(4, 8), OneDnnMode(torch.float32)
+    if dtype == "autocast":
+        layer = torch.autocast("cpu", torch.bfloat16)(layer.forward)
+    else:
+        layer, rows = layer.to(dtype), rows.to(dtype)
+    expected = layer(rows)
+    with kernels:
+        torch.testing.assert_close(layer(rows), expected, rtol=0, atol=0)
+    assert not kernels.packed
+
+
+@torch.no_grad()
+def test_fp32_serves_a_part_that_switches_autocast_off():
+    layer, rows, kernels = nn.Linear(8, 8), torch.randn(4, 8), OneDnnMode(torch.float32)
+    expected = layer(rows)
+    with kernels, torch.autocast("cpu", enabled=False):
+        torch.testing.assert_close(layer(rows), expected)
+    assert kernels.packed

@@ -16,10 +16,10 @@ from sklearn.preprocessing import StandardScaler
 
 from ge2ae import embed, load_model
 from ge2ae.config.loading import load_config
-from ge2ae.data.splits import few_shot_indices
 from ge2ae.data.splitting import tuning_mask
 from ge2ae.evaluation import attentive, linear_seg, probe
 from ge2ae.evaluation.heads import ProbeHead
+from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.runs import run
 from ge2ae.runs.plan import plan_run
 from ge2ae.tasks import find_task
@@ -33,23 +33,21 @@ def test_a_draw_has_as_many_of_each_class_and_a_larger_one_holds_it():
     generator = np.random.default_rng(0)
     for seed in range(20):
         labels, shots = generator.integers(6, size=80).tolist(), int(generator.integers(1, 16))
-        drawn = few_shot_indices(labels, shots, seed)
+        drawn = mieb_indices(labels, shots, seed)
         assert Counter(labels[row] for row in drawn) == {c: min(n, shots) for c, n in Counter(labels).items()}
-        assert set(drawn) <= set(few_shot_indices(labels, shots + 1, seed))
-        assert drawn == few_shot_indices(labels, shots, seed) != few_shot_indices(labels, shots, seed + 1)
-    # Stored results hold only while the draws stay the same.
-    assert few_shot_indices([0, 1] * 6, 2, 0) == [3, 6, 7, 10]
+        assert set(drawn) <= set(mieb_indices(labels, shots + 1, seed))
+        assert drawn == mieb_indices(labels, shots, seed) != mieb_indices(labels, shots, seed + 1)
 
 
 @pytest.mark.slow
 def test_few_shot_is_scikit_learns_on_the_drawn_images_and_embeds_no_others(data, encoder_file, tmp_path):
-    options = {"eval_crop_ratio": 1, "precision": "fp32", "randomness.seed": 3, "data_options": {"shots": 4}}
-    inputs = {"encoder": str(encoder_file), "data_root": str(data["classes"])}
+    options = {"randomness.seed": 3, "data_options": {"shots": 4}}
+    inputs = {"encoder": f"{encoder_file}?preprocessing=squash", "data_root": str(data["classes"])}
     plan = plan_run(load_config("classification/few-shot_quick.py", options | inputs))
     result = run.train(plan, tmp_path / "run", features=tmp_path)
 
     train, val = (sorted(data["classes"].glob(f"{split}/*/*.png")) for split in ("train", "val"))
-    rows = few_shot_indices([path.parent.name for path in train], 4, 3)
+    rows = mieb_indices([path.parent.name for path in train], 4, 3)
     drawn, truth = [train[row] for row in rows], [path.parent.name for path in val]
     classifier = LogisticRegression(max_iter=100).fit(embed(encoder_file, drawn), [path.parent.name for path in drawn])
     predicted = classifier.predict(embed(encoder_file, val))
@@ -58,7 +56,7 @@ def test_few_shot_is_scikit_learns_on_the_drawn_images_and_embeds_no_others(data
     assert result.metrics["mean_class_accuracy"] != result.metrics["top1"]
     assert result.dataset.train_size == 16
     assert result.transfer_seed == 3
-    assert result.protocol_name.startswith("quick, 4 shots")
+    assert result.protocol_name.startswith("mieb, 4 shots")
     assert load_file(plan.feature_files(tmp_path)[0])["rows"].tolist() == rows
 
 

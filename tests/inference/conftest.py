@@ -33,7 +33,9 @@ def shipped(shapes, encoder_file, tmp_path_factory):
             home = tmp_path_factory.mktemp("home")
             source = encoder if isinstance(encoder, str) else shutil.copy(encoder, home)
             inputs = ["--encoder", source, "--data-root", shutil.copytree(shapes[labels], home / "data")]
-            options = [f"image_size={SIDE}", *(["eval_crop_ratio=1"] if task == "few-shot" else [])]  # No graph crops.
+            options = [f"image_size={SIDE}"]
+            if task == "few-shot":  # No graph crops.
+                inputs += ["--encoder-option", "preprocessing=squash"]
             assert ge2ae("train", config, *inputs, "--work-dir", home / "run", "--cfg-options", *options, *flags) == 0
             folders[task, encoder, flags] = tmp_path_factory.mktemp("shipped")
             for name in ("result.json", "model.safetensors"):

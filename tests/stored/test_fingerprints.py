@@ -2,6 +2,8 @@
 
 `fingerprints.json` has the released values, and `fingerprints_added.json` those of new and of corrected recipes.
 `fingerprints_whole_image.json` has those of the quick recipes since they see the whole image, and of what runs them.
+`fingerprints_mieb.json` has those of `few-shot` since it takes each encoder's own processor, and MIEB's draws,
+and of the recipe that came with that.
 """
 
 import json
@@ -29,6 +31,7 @@ SUITES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.toml
 RELEASED = json.loads((HERE / "fingerprints.json").read_text())
 ADDED = json.loads((HERE / "fingerprints_added.json").read_text())
 WHOLE_IMAGE = json.loads((HERE / "fingerprints_whole_image.json").read_text())
+MIEB = json.loads((HERE / "fingerprints_mieb.json").read_text())
 #: Beside those, the only recipes that may differ from a release, and why.
 CORRECTED = {
     "classification/gfnet/finetune_384px_30e_in1k.py": "its authors resize to 438 before they crop",
@@ -93,7 +96,7 @@ def current(name, data):
 
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
-    pinned = RELEASED | ADDED | WHOLE_IMAGE
+    pinned = RELEASED | ADDED | WHOLE_IMAGE | MIEB
     own = {key: value for key, value in pinned.items() if key.partition(":")[0] == name and key not in DROPPED}
     assert current(name, data) == own
 

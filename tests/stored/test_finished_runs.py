@@ -8,6 +8,7 @@ import torch
 
 import ge2ae
 from ge2ae.cli import main
+from tests.helpers.support import record
 
 #: A probe is fitted to its training images again, in worker processes.
 TASKS = ["finetune", pytest.param("linear", marks=pytest.mark.slow), pytest.param("knn", marks=pytest.mark.slow)]
@@ -46,3 +47,15 @@ def test_a_fine_tuned_encoder_gives_its_own_embedding_or_the_trained_one(file, o
     expected = json.loads((run / "expected.json").read_text())
     image = torch.linspace(-1, 1, 3 * 16 * 16).view(1, 3, 16, 16)
     assert ge2ae.load_encoder(run / file, **options)(image)[0].tolist() == pytest.approx(expected[key], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_few_shot_run_keeps_its_crop_and_its_draw(restore):
+    """Written by 774986a, which cropped alike for every encoder and had draws of its own."""
+    run = restore("774986a", "few-shot")
+    found = ge2ae.load_model(run)(sorted(Path("split/val").glob("*/*.bmp")))
+    scores = [label["score"] for each in found for label in each["labels"] if label["class"] == "a"]
+    assert scores == pytest.approx(json.loads((run / "expected.json").read_text()), abs=1e-3)
+    assert main(["test", str(run / "config.py"), "--work-dir", "again"]) == 0
+    for key in ("metrics", "protocol_fingerprint", "run_key"):
+        assert record("again")[key] == record(run)[key]

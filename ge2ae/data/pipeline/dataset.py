@@ -1,7 +1,6 @@
 """The dataset class, loading transforms and per-sample seeds through which every layout reaches OpenMMLab."""
 
 import hashlib
-import math
 import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.options import CROP, PAD
 from ge2ae.data.pipeline.fetching import pinned_in_process
-from ge2ae.data.pipeline.resize import resize_image, with_bounded_resize
+from ge2ae.data.pipeline.resize import resize_and_crop, resize_image, with_bounded_resize
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.data.shards.unpacked import SingleImage
@@ -213,16 +212,11 @@ class Ge2AEPreprocess(BaseTransform):
 
     def __init__(self, size: int, resize: Mapping[str, Any], fill: Sequence[int] = (0, 0, 0)) -> None:
         self.size = size
-        self.mode = resize["mode"]
-        self.scale = resize["scale"]
-        self.resample = Image.Resampling[resize["interpolation"].upper()]
-        self.rounding = math.floor if resize["rounds_down"] else round
+        self.resize = resize
         self.fill = fill
 
     def transform(self, results: Sample) -> Sample:
-        image = resize_image(Image.fromarray(results["img"]), self.scale, self.mode, self.fill, self.resample)
-        left, top = (self.rounding((edge - self.size) / 2) for edge in image.size)
-        results["img"] = np.array(image.crop((left, top, left + self.size, top + self.size)))
+        results["img"] = np.array(resize_and_crop(Image.fromarray(results["img"]), self.size, self.fill, **self.resize))
         results["img_shape"] = results["img"].shape[:2]
         return results
 

@@ -36,6 +36,31 @@ def resize_image(
     return ImageOps.pad(image.resize((width, height), resample), (side, side), color=tuple(fill))
 
 
+def resize_and_crop(
+    image: Image.Image, size: int, fill: Sequence[int], mode: str, scale: int, interpolation: str, rounds_down: bool
+) -> Image.Image:
+    """Resize an image to `scale` and cut out its middle, pixel for pixel as timm and `transformers` do.
+
+    What the crop takes beyond the image has the colour `fill` in the mode `pad`, and is otherwise black.
+    """
+    resample = Image.Resampling[interpolation.upper()]
+    if mode == PAD:
+        width, height = (max(round(edge / (max(image.size) / scale)), 1) for edge in image.size)
+        scaled = image.resize((width, height), resample)
+    else:
+        scaled = resize_image(image, scale, mode, fill, resample)
+    left, top = (_margin(edge - size, rounds_down) for edge in scaled.size)
+    square = Image.new(scaled.mode, (size, size), tuple(fill) if mode == PAD else 0)
+    square.paste(scaled, (-left, -top))
+    return square
+
+
+def _margin(excess: int, rounds_down: bool) -> int:
+    if rounds_down:
+        return excess // 2
+    return round(excess / 2) if excess > 0 else ceil(excess / 2)
+
+
 def with_bounded_resize(pipeline: Sequence[Any]) -> list[Any]:
     """Put `Ge2AEResize` in place of a `ResizeEdge` before a centre crop, where it gives the same crop.
 

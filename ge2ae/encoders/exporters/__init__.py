@@ -12,34 +12,25 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ge2ae.data.options import CROP
 from ge2ae.utils.errors import ConfigError
 
 if TYPE_CHECKING:
     from ge2ae.encoders.stored import StoredEncoder
 
 MODULES = {"timm": "to_timm", "hf": "to_huggingface", "onnx": "to_onnx", "ge2ae": "to_file"}
-#: The share of the resized image that the centre crop takes, for a classifier that does not say.
-DEFAULT_CROP_RATIO = 224 / 256
 
 
-def export(encoder: "StoredEncoder", kind: str, path: Path, crop_ratio: float | None = None, resize: str = CROP) -> str:
+def export(encoder: "StoredEncoder", kind: str, path: Path, keep_head: bool = False) -> str:
     """Export an encoder, and return the line of Python that loads it.
 
     Args:
         encoder: The encoder to export.
         kind: The format, a key of `MODULES`.
         path: The new file or folder.
-        crop_ratio: The share of the resized image that the classifier's centre crop takes. With it the classifier is
-            kept, which must read the encoder's own embedding.
-        resize: The resize mode that the classifier was evaluated with.
+        keep_head: Whether the classifier is kept, which must read the encoder's own embedding.
     """
     module = importlib.import_module(f"{__name__}.{MODULES[kind]}")
-    if crop_ratio is None:
-        write = partial(module.write, encoder)
-    else:
-        write = partial(module.write_classifier, encoder, crop_ratio=crop_ratio, resize=resize)
-    return write_atomically(write, path)
+    return write_atomically(partial(module.write_classifier if keep_head else module.write, encoder), path)
 
 
 def check_is_new(path: Path) -> None:

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import torch
 
-from ge2ae.data.options import CROP, PAD
+from ge2ae.data.options import PAD
+from ge2ae.encoders.image_processors import as_processor
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, rename_keys, with_split_qkv
+from ge2ae.encoders.projection import write_exported
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import Architecture, TransformersArchitecture, ViTArchitecture, native_grid
+from ge2ae.models.architecture import Grid, TransformersArchitecture, ViTArchitecture, native_grid
 from ge2ae.models.transformers_model import TransformersEncoder, accepted_by
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import warn
@@ -15,7 +17,6 @@ from ge2ae.utils.storage import write_json
 from ge2ae.utils.torch_files import as_safetensors
 
 Settings = dict[str, object]
-BICUBIC = 3  # Pillow's code, which image processors store.
 NO_SUCH_MODEL = "transformers has no model that computes exactly this. Use --format timm or onnx."
 HF_BEIT = {**HF_VIT, "lambda_1": "ls1.gamma", "lambda_2": "ls2.gamma"}
 
@@ -36,12 +37,11 @@ def write(encoder: StoredEncoder, path: Path) -> str:
             "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
             "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
         )
-    processor: Settings = {"image_processor_type": "ViTImageProcessor", "size": _processor_size(vit)}
-    _write_files(encoder, config, tensors, processor, path)
+    _write_files(encoder, config, tensors, native_grid(vit), path)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_plain else ''})"
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     """Write the encoder with its classifier, for `AutoModelForImageClassification`.
 
     ViT's classifier reads the class token, DINOv2's that and the patches' mean, and BEiT's the mean's norm.
@@ -52,9 +52,8 @@ def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resi
         raise ConfigError(f"ge2ae writes transformers' {vit.name} only without a classifier. Try --format onnx.")
     if not isinstance(vit, ViTArchitecture):
         raise ConfigError(NO_SUCH_MODEL)
-    if resize == PAD:
+    if encoder.own_preprocessing.mode == PAD:
         raise ConfigError("This run pads its images, which transformers' processors do not. Use --format timm or onnx.")
-    side = round(max(vit.image_size) / crop_ratio)
     tensors = with_split_qkv(encoder.tensors)
     weight = classifier.tensors["head.weight"]
     if vit.pooling == "mean" and vit.norm_after_pooling:
@@ -68,12 +67,7 @@ def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resi
     tensors |= {"classifier.weight": weight, "classifier.bias": classifier.tensors["head.bias"]}
     labels = dict(enumerate(classifier.settings["classes"]))
     config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
-    processor: Settings = {
-        "image_processor_type": "BitImageProcessor",  # It resizes and crops, as evaluation does.
-        "size": {"shortest_edge": side} if resize == CROP else {"height": side, "width": side},
-        "crop_size": dict(zip(("height", "width"), vit.image_size, strict=True)),
-    }
-    _write_files(encoder, config, tensors, processor, path)
+    _write_files(encoder, config, tensors, vit.image_size, path)
     return "transformers.AutoModelForImageClassification.from_pretrained(PATH)"
 
 
@@ -81,22 +75,18 @@ def _write_wrapped(encoder: StoredEncoder, path: Path) -> str:
     wrapper = encoder.build()
     assert isinstance(wrapper, TransformersEncoder)
     architecture = wrapper.architecture
+    wrapper.model.config.update(write_exported(encoder, path))
     wrapper.model.save_pretrained(path)
-    processor = {
-        "image_processor_type": "ViTImageProcessor",
-        "size": _processor_size(architecture),
-        "image_mean": encoder.normalization.mean,
-        "image_std": encoder.normalization.std,
-        "resample": BICUBIC,
-    }
-    write_json(path / "preprocessor_config.json", processor)
+    _write_processor(encoder, native_grid(architecture), path)
     warn(f"The folder does not say that this encoder's pooling is {architecture.pooling!r}.")
     is_bare = not architecture.has_pooler and accepted_by(type(wrapper.model).__init__, add_pooling_layer=False)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_bare else ''})"
 
 
-def _processor_size(architecture: Architecture) -> Settings:
-    return dict(zip(("height", "width"), native_grid(architecture), strict=True))
+def _write_processor(encoder: StoredEncoder, size: Grid, path: Path) -> None:
+    resizing = as_processor(encoder.own_preprocessing, *size)
+    normalization = {"image_mean": encoder.normalization.mean, "image_std": encoder.normalization.std}
+    write_json(path / "preprocessor_config.json", resizing | normalization)
 
 
 def _as_vit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:
@@ -151,8 +141,7 @@ def _named(tensors: Tensors, names: dict[str, str]) -> Tensors:
     return rename_keys(tensors, {ours: theirs for theirs, ours in names.items()})
 
 
-def _write_files(encoder: StoredEncoder, config: Settings, tensors: Tensors, resizing: Settings, path: Path) -> None:
-    normalization = {"image_mean": encoder.normalization.mean, "image_std": encoder.normalization.std}
-    write_json(path / "config.json", config)
-    write_json(path / "preprocessor_config.json", {**resizing, "resample": BICUBIC, **normalization})
+def _write_files(encoder: StoredEncoder, config: Settings, tensors: Tensors, size: Grid, path: Path) -> None:
+    write_json(path / "config.json", config | write_exported(encoder, path))
+    _write_processor(encoder, size, path)
     (path / "model.safetensors").write_bytes(as_safetensors(tensors, {"format": "pt"}))

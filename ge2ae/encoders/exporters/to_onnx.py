@@ -9,37 +9,49 @@ import torch
 from torch import Tensor, nn
 
 from ge2ae.encoders.keys import pop_prefix
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import Grid, Normalization
 from ge2ae.models.encoder import Encoder
+from ge2ae.models.readouts import Embedding
 from ge2ae.utils.errors import ConfigError, UserError
 
 
 class _BothOutputs(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, readout: Embedding) -> None:
         super().__init__()
+        self.readout = readout
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encoder.forward_features(images)
-        return features, self.encoder.embedding(features)
+        return features, self.readout.project(self.encoder.embedding(features))
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
-    """Write a graph that gives the encoder's `features` and `embedding`."""
-    graph = _BothOutputs(encoder.build())
+    """Write a graph that gives the encoder's `features` and `embedding`, after the projection if it has one."""
+    graph = _BothOutputs(encoder.build(), Embedding(projection=encoder.projection))
     outputs = ["features", "embedding"]
     return write_graph(graph, outputs, encoder.architecture.image_size, encoder.normalization, {}, path)
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     """Write a graph that gives the `scores` of the classes, after a softmax."""
     classifier = encoder.parts[CLASSIFIER]
     head = nn.Linear(encoder.architecture.width, len(classifier.settings["classes"]))
     head.load_state_dict(pop_prefix(dict(classifier.tensors), "head."))
     graph = nn.Sequential(encoder.build(), head, nn.Softmax(1))
-    facts = {"classes": classifier.settings["classes"], "crop_ratio": crop_ratio, "resize": resize}
+    facts = {"classes": classifier.settings["classes"], **resizing_facts(encoder.own_preprocessing)}
     return write_graph(graph, ["scores"], encoder.architecture.image_size, encoder.normalization, facts, path)
+
+
+def resizing_facts(preprocessing: Preprocessing) -> dict[str, object]:
+    """Return the metadata that says how a classifier's images are resized and cropped."""
+    return {
+        "crop_ratio": preprocessing.crop_ratio,
+        "resize": preprocessing.mode,
+        "interpolation": preprocessing.interpolation,
+    }
 
 
 def write_graph(
@@ -75,6 +87,9 @@ def write_graph(
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise ConfigError(f"PyTorch cannot export this model to ONNX ({cause}). Choose another --format.") from error
     assert program is not None
+    from onnx_ir.passes.common import NameFixPass  # onnxscript brings it.
+
+    NameFixPass()(program.model)  # The result of an `nn.Embedding`, as in CLIP, has the name of our output.
     metadata = {"mean": normalization.mean, "std": normalization.std, **facts}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     program.save(path)

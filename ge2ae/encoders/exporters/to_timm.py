@@ -6,10 +6,10 @@ from typing import Any
 import timm
 import torch
 
-from ge2ae.data.options import CROP, PAD, SQUASH
-from ge2ae.encoders.exporters import DEFAULT_CROP_RATIO
 from ge2ae.encoders.importers.timm_models import NORM_EPS, is_noted_as_quick_gelu
 from ge2ae.encoders.keys import Tensors, pop_prefix, rename_keys
+from ge2ae.encoders.preprocessing import TIMM_MODES, of_timm
+from ge2ae.encoders.projection import write_exported
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture, native_grid
 from ge2ae.utils.errors import ConfigError
@@ -18,22 +18,21 @@ from ge2ae.utils.storage import write_json
 from ge2ae.utils.torch_files import as_safetensors
 
 TIMM_NORM_EPS = 1e-6
-CROP_MODES = {CROP: "center", SQUASH: "squash", PAD: "border"}
 
 
 def write(encoder: StoredEncoder, path: Path) -> str:
     """Write the encoder alone."""
-    return _write(encoder, path, DEFAULT_CROP_RATIO, CROP, classes=[], head={})
+    return _write(encoder, path, classes=[], head={})
 
 
-def write_classifier(encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str) -> str:
+def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     """Write the encoder with its classifier and the names of its classes."""
     classifier = encoder.parts[CLASSIFIER]
     classes = list(classifier.settings["classes"])
     head = dict(classifier.tensors)
     if isinstance(encoder.architecture, TimmArchitecture):
         head = rename_keys(head, {"head": _classifier_name(encoder.architecture, len(classes))})
-    return _write(encoder, path, crop_ratio, resize, classes, head)
+    return _write(encoder, path, classes, head)
 
 
 def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
@@ -48,13 +47,11 @@ def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
     return layer
 
 
-def _write(
-    encoder: StoredEncoder, path: Path, crop_ratio: float, resize: str, classes: list[str], head: Tensors
-) -> str:
+def _write(encoder: StoredEncoder, path: Path, classes: list[str], head: Tensors) -> str:
     architecture = encoder.architecture
     tensors = dict(encoder.tensors)
     extra = ""
-    own = {}
+    own: dict[str, object] = {}
     if not isinstance(architecture, ViTArchitecture | TimmArchitecture):
         raise ConfigError("timm has no GFNet, and no model of your own or of transformers. Use --format onnx or ge2ae.")
     if isinstance(architecture, ViTArchitecture):
@@ -73,17 +70,19 @@ def _write(
         arguments = activation | architecture.arguments
         tensors = pop_prefix(tensors, "model.")
     name, _, tag = name.partition(".")
+    preprocessing = encoder.own_preprocessing
     inputs = {
         "input_size": [3, *native_grid(architecture)],
-        "interpolation": "bicubic",
-        "crop_pct": crop_ratio,
+        "interpolation": preprocessing.interpolation,
+        "crop_pct": preprocessing.crop_ratio,
         "mean": encoder.normalization.mean,
         "std": encoder.normalization.std,
         "tag": tag,
-        "crop_mode": CROP_MODES[resize],
+        "crop_mode": TIMM_MODES[preprocessing.mode],
     }
     labels = {"num_classes": len(classes), **({"label_names": classes} if classes else {})}
     config = {"architecture": name, **labels, "model_args": arguments, "pretrained_cfg": inputs | labels}
+    own |= preprocessing.beyond(of_timm(inputs)) | write_exported(encoder, path)
     write_json(path / "config.json", config | own)
     (path / "model.safetensors").write_bytes(as_safetensors(tensors | head, {}))
     return f'timm.create_model("local-dir:" + PATH, pretrained=True{extra})'

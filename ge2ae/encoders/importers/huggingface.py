@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ge2ae.encoders.image_processors import of_processor
 from ge2ae.encoders.importers import transformers_models
 from ge2ae.encoders.importers.adapted_models import merge_into_transformers
 from ge2ae.encoders.importers.adapters import Adapter
@@ -14,7 +15,6 @@ from ge2ae.encoders.importers.assembly import assemble_vit, mlp_ratio
 from ge2ae.encoders.importers.model_files import CONFIG, ModelFiles
 from ge2ae.encoders.importers.unmerged import is_unmerged, merge_state_dict
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, pop_prefix, rename_keys, summarize_keys, with_fused_qkv
-from ge2ae.encoders.preprocessing import of_processor
 from ge2ae.encoders.spec import EncoderOptions
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import Normalization, ViTArchitecture, as_grid
@@ -68,7 +68,7 @@ def read(
             config, tensors, left_out = merge_into_transformers(adapter, config, tensors, source)
             architecture = _architecture(config, source)
         size = _size(processor)
-        preprocessing = of_processor(processor)
+        preprocessing, side = of_processor(processor, str(config.get("model_type"))) if processor else (None, None)
         labels = config.get("id2label") or {}
         classes = [labels[key] for key in sorted(labels, key=int)] or None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -78,7 +78,7 @@ def read(
     else:
         encoder = _as_our_vit(source, config, tensors, architecture, normalization, classes)
     if size and not encoder.architecture.has_fixed_size:
-        encoder = encoder.at_size(size)
+        encoder = encoder.at_size(side or size)  # The processor's class may crop by default.
     encoder = replace(encoder, left_out=(*encoder.left_out, *left_out), preprocessing=preprocessing)
     return encoder.under_licence(files.licence())
 

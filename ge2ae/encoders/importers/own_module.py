@@ -7,12 +7,14 @@ from pathlib import Path
 
 import cloudpickle
 import torch
+from timm.data import resolve_data_config
 from torch import Tensor, nn
 
 from ge2ae.encoders.importers.assembly import guessing
 from ge2ae.encoders.importers.module_checks import check_depends_on_image_alone, trial_images
 from ge2ae.encoders.importers.module_code import UNCOMPILED, fingerprint_module
 from ge2ae.encoders.importers.module_trace import Trace, find_classifier
+from ge2ae.encoders.preprocessing import Preprocessing, of_timm
 from ge2ae.encoders.spec import PY, EncoderOptions, EncoderSpec
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.models.architecture import DEFAULT_SIZE, Grid, ModuleArchitecture, Normalization, as_grid, evaluated_size
@@ -69,6 +71,7 @@ def _read(function: str, options: EncoderOptions, name: str) -> tuple[StoredEnco
         )
     architecture = replace(architecture, code=code)
     encoder = StoredEncoder(architecture, normalization or Normalization(), tensors, Provenance("py"))
+    encoder = replace(encoder, preprocessing=_stated_preprocessing(module))
     unstated_size = {} if stated_size else {"size": str(DEFAULT_SIZE)}
     unstated = () if normalization else ("mean", "std")
     return guessing(encoder, *unstated, **unstated_size), module
@@ -118,6 +121,11 @@ def _stated_input(module: nn.Module) -> tuple[Grid | None, Normalization | None]
     if stated.keys() >= {"input_size", "mean", "std"}:
         return as_grid(stated["input_size"][1:]), Normalization(tuple(stated["mean"]), tuple(stated["std"]))
     return None, None
+
+
+def _stated_preprocessing(module: nn.Module) -> Preprocessing | None:
+    stated = getattr(module, "pretrained_cfg", None) or {}
+    return of_timm(resolve_data_config(pretrained_cfg=stated)) if "crop_pct" in stated else None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import timm
 import torch
 
+from ge2ae.encoders import preprocessing, projection
 from ge2ae.encoders.importers import huggingface, timm_models
 from ge2ae.encoders.importers.adapted_models import merge_into_timm
 from ge2ae.encoders.importers.adapters import Adapter, contains_update
@@ -165,6 +166,8 @@ def _imported(
         encoder = _from_timm_files(model, adapter)
     else:
         encoder = huggingface.read(model, options, adapter, own)
+    if config.get(projection.EXPORTED_KEY):
+        encoder = projection.with_exported(encoder, model.find(projection.EXPORTED_NAME))
     return _with_provenance(encoder, revision=model.commit)
 
 
@@ -208,7 +211,13 @@ def _from_timm_files(files: ModelFiles, adapter: Adapter | None = None, pretrain
     # timm knows no subfolders on the Hub, but reads one from the cache.
     name = f"local-dir:{files.needed(CONFIG).parent}" if files.folder or files.subfolder else f"hf-hub:{files.root}"
     encoder = _from_timm(name, adapter, pretrained=pretrained)
-    eps = (files.settings(CONFIG) or {}).get(timm_models.NORM_EPS)
+    config = files.settings(CONFIG) or {}
+    try:
+        exported = encoder.own_preprocessing.updated(config.get(preprocessing.EXPORTED_KEY, {}))
+    except (ValueError, TypeError) as error:
+        raise CheckpointError(f"{files} has a damaged {CONFIG} ({error}). Copy it again.") from error
+    encoder = replace(encoder, preprocessing=exported)
+    eps = config.get(timm_models.NORM_EPS)
     if eps and isinstance(encoder.architecture, ViTArchitecture):
         return replace(encoder, architecture=replace(encoder.architecture, norm_eps=eps))
     return encoder

@@ -11,6 +11,7 @@ import torch
 
 from ge2ae.encoders.importers import gfnet, official, timm_state_dicts
 from ge2ae.encoders.importers.assembly import guessing
+from ge2ae.encoders.importers.clip import find_projection, read_clip
 from ge2ae.encoders.importers.searching import (
     ATTACHED,
     GFNET,
@@ -27,6 +28,7 @@ from ge2ae.encoders.importers.stated import Stated
 from ge2ae.encoders.importers.timm_models import outline
 from ge2ae.encoders.importers.timm_state_dicts import Fit, MisfitError
 from ge2ae.encoders.keys import Tensors, summarize_keys
+from ge2ae.encoders.preprocessing import UNSTATED, Preprocessing
 from ge2ae.encoders.spec import EncoderOptions
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.utils.errors import CheckpointError, UserError, format_list
@@ -72,6 +74,10 @@ def read_state_dict(checkpoint: dict[str, Any], path: Path, options: EncoderOpti
     encoder, chosen, dropped = reading
     everything = [joined(key, each) for key, tensors in held.items() for each in tensors]
     kept = {chosen.full_name(each) for each in chosen.tensors if each not in dropped}
+    projection, names = find_projection(held[chosen.key], chosen.prefix, encoder)
+    if projection is not None:
+        encoder = replace(encoder, projection=projection)
+        kept |= {joined(chosen.key, each) for each in names}
     left_out = summarize_keys(set(everything) - kept, everything)
     if left_out:
         kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".N.", name) for name in left_out)
@@ -157,7 +163,15 @@ class _Search:
 
     def _as_timm(self, found: Found, name: str) -> Reading:
         fit = self._fit(found, name)
-        return fit.encoder(self.path, self.options), found, fit.dropped
+        encoder = fit.encoder(self.path, self.options)
+        return replace(encoder, preprocessing=self._preprocessing(encoder, name)), found, fit.dropped
+
+    def _preprocessing(self, encoder: StoredEncoder, name: str) -> Preprocessing:
+        """Return CLIP's preprocessing, or else timm's. Without a tag or timm's own script, that is a guess."""
+        if clip := read_clip(self.checkpoint, self.path):
+            return clip.preprocessing
+        is_stated = "." in name or timm_name(self.checkpoint)
+        return encoder.own_preprocessing if is_stated else replace(encoder.own_preprocessing, doubt=UNSTATED)
 
     def _as_known(self, found: Found) -> Reading:
         named = _with_named_layers(found.tensors)

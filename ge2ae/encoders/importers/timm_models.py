@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, is_same, measure_vit
 from ge2ae.encoders.preprocessing import of_timm
+from ge2ae.encoders.projection import head_of_tower
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
 from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture, as_grid, evaluated_size
 from ge2ae.models.wrapped import LOADING_ARGUMENTS, TimmEncoder
@@ -61,7 +62,7 @@ def from_model(model: Any, name: str, source: object) -> StoredEncoder:
             encoder = vit.at_size(evaluated_size(min(data["input_size"][1:])))
         else:
             encoder = _wrapped(model, images, normalization, name, settings)
-        return replace(encoder, preprocessing=of_timm(data))
+        return replace(encoder, preprocessing=of_timm(data), projection=head_of_tower(encoder, _name_of(model)))
 
 
 class _WithoutInitialising(TorchFunctionMode):

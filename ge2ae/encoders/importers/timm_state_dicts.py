@@ -194,6 +194,9 @@ def _settings(
     normalization = (clip.normalization if clip else {}) | stated.normalization()
     known = {*normalization, *(["pooling"] if "global_pool" in settings else [])}
     inputs: dict[str, Any] = _usual_normalization(name, path, clip is not None) | normalization
+    if timm_name(checkpoint):
+        arguments = getattr(checkpoint.get("args"), "__dict__", {})
+        inputs |= {flag: arguments[flag] for flag in ("crop_pct", "interpolation") if arguments.get(flag)}
 
     bare = outline(name, **settings)
     # timm's own script trains the model that it names, whatever the weights that it started from were made for.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ge2ae.encoders.importers.assembly import classifier, is_same
 from ge2ae.encoders.keys import Tensors, key_prefixes, pop_prefix, summarize_keys
+from ge2ae.encoders.projection import linear_layer
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder, check_finite, refuse_faults
 from ge2ae.models.architecture import DEFAULT_SIZE, STRIDES, Normalization, TransformersArchitecture, as_grid
 from ge2ae.models.transformers_model import (
@@ -31,6 +32,8 @@ UNSAFE = re.compile(r"^_|implementation|auto_map|quantization")
 PREFIX_TOKENS = re.compile(r"^embeddings\.(cls_token|class_embedding|register_tokens|distillation_token)$")
 #: The dense layer that no classifier reads, and the token that only masked pre-training does.
 NOT_THE_ENCODER = re.compile(r"^pooler\.dense\.|mask_token$")
+#: The layer that `get_image_features` applies to the pooled output, in CLIP and its like.
+PROJECTION = "visual_projection"
 OWN_CODE = "Give its timm:NAME if timm has it, or else a function that builds it, as py:MODULE:FUNCTION."
 
 
@@ -64,10 +67,11 @@ def read(
         encoder, is_pooling_stated = _tried(model, images, has_pooler, normalization)
         parts, is_as_trained = _with_classifier(settings, tensors, images, encoder, classes)
     unused = [name for name in others if not (parts and name.startswith("classifier."))]
-    left_out = summarize_keys(unused, tensors)
+    projection = linear_layer(tensors, PROJECTION, encoder.architecture.width) if is_pooling_stated else {}
+    left_out = summarize_keys(set(unused) - {f"{PROJECTION}.{name}" for name in projection}, tensors)
     stored = StoredEncoder.of(encoder, Provenance(f"imported:{settings['model_type']}"), parts)
     guesses = {} if is_pooling_stated and is_as_trained else {"pooling": encoder.architecture.pooling}
-    return replace(stored, guesses=guesses, left_out=left_out)
+    return replace(stored, guesses=guesses, left_out=left_out, projection=projection or None)
 
 
 def is_masked(settings: dict[str, Any]) -> bool:

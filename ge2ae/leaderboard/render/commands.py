@@ -13,6 +13,14 @@ from ge2ae.tasks import all_tasks
 from ge2ae.utils.errors import UserError
 
 _tasks = cache(all_tasks)
+#: The recipes by protocol name, for a task whose names are not its presets.
+RECIPES = {
+    "few-shot": {
+        "mieb": "classification/few-shot_quick.py",
+        "224px": "classification/few-shot_224px.py",
+        "smoke": "classification/few-shot_smoke.py",
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -59,11 +67,12 @@ def _from_record(record: Record) -> RerunCommand:
     task = _tasks().get(record.task)
     protocol = record.protocol
     is_complete = protocol.is_plain_preset and record.dataset.digest and not record.removes_keys
-    if task is None or protocol.preset not in task.presets or not is_complete:
+    recipes = RECIPES.get(record.task) or (task.presets if task else {})
+    if protocol.preset not in recipes or not is_complete:
         remark = f"The record came without its {CONFIG_NAME}, and does not say enough to repeat the run."
         return RerunCommand("", remark)
 
-    arguments = [task.preset(protocol.preset)]
+    arguments = [str(recipes[protocol.preset])]
     blanks = []
     if _encoder_exists(record.encoder.source):
         arguments.append(f"--encoder={record.encoder.name}={_as_recorded(record.encoder)}")

@@ -17,6 +17,7 @@ from ge2ae.encoders.layout import EncoderLayout
 from ge2ae.encoders.overriding import as_trained
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
 from ge2ae.evaluation.metrics import MAX_CLASSES_FOR_AUROC
+from ge2ae.models.readouts import Embedding
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, RunInputs, Target
 from ge2ae.tasks.rescoring.classification import NO_CLASS
 from ge2ae.utils.errors import DataError, format_list
@@ -116,9 +117,12 @@ class Probabilities(nn.Module):
 
 
 def _as_linear(model: BaseModel) -> dict[str, Tensor] | None:
-    """Return the neck and the head as one linear layer, if they are one. A probe's standardisation folds into it."""
+    """Return the neck and the head as one linear layer, if they are one. A projection or a standardisation folds in."""
     layers = nn.Sequential(*filter(None, [getattr(model, "neck", None), model.head]))
     layers = copy.deepcopy(layers).cpu().double()
+    if isinstance(model.backbone.readout, Embedding):
+        project = copy.deepcopy(model.backbone.readout).cpu().double().project
+        layers.register_forward_pre_hook(lambda _, inputs: ((project(inputs[0][0]),),))
     width = model.backbone.encoder.architecture.width
     trial = torch.randn(4, width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     bias = layers((trial.new_zeros(1, width),))[0]
