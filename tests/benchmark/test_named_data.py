@@ -11,6 +11,7 @@ from unittest.mock import Mock
 from ge2ae.compat.distributed import join_process_group
 
 import pytest
+from huggingface_hub import constants
 from mmengine.registry import DATASETS
 from torch import distributed
 
@@ -201,7 +202,7 @@ def test_a_mistake_in_any_step_is_refused_before_the_first_download(benchmark, h
 
 
 def test_a_dry_run_downloads_nothing_and_lists_the_runs_that_it_lists_once_all_is_there(
-    benchmark, hosts, shapes, versions, tmp_path
+    benchmark, hosts, shapes, versions, tmp_path, monkeypatch
 ):
     (tmp_path / "suite.toml").write_text(f"""
         encoders = ["random:mine"]
@@ -223,7 +224,10 @@ def test_a_dry_run_downloads_nothing_and_lists_the_runs_that_it_lists_once_all_i
     assert len(titles(before, "to run")) == 1
 
     assert ge2ae("data", "get", "@shapes", "hf:a/pics") == 0
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    asked = hosts.asked()
     status, after = benchmark(*flags)
+    assert hosts.asked() == asked
     assert "All encoders and datasets fit" in after
     assert sorted(titles(after, "to run")) == sorted(titles(before, "to run") + titles(before, "fetch"))
 
