@@ -159,15 +159,18 @@ def evaluate(
     return start_benchmark(requested, encoders, to_plain(encoder_options or ()), Path(out).expanduser(), launch)
 
 
-def load_results(folder: PathLike, *, baseline: str | None = None, metric: str | None = None) -> ge2ae.Leaderboard:
+def load_results(
+    folder: PathLike, *, baseline: str | None = None, metric: str | None = None, shipped: bool = True
+) -> ge2ae.Leaderboard:
     """Return the leaderboard of the finished runs in a folder, as `ge2ae leaderboard` shows it.
 
     It imports no torch, and writes nothing.
 
     Args:
-        folder: The `out` of a benchmark, or any folder with result records at any depth.
+        folder: The `out` of a benchmark, any folder with result records at any depth, or a pack.
         baseline: The name of the encoder over which gains are shown.
         metric: The metric that ranks each table that has it. The default is the table's first.
+        shipped: Whether the known encoders that ship with ge2ae join the tables with their protocol and data.
 
     Returns:
         The leaderboard, with a row for each encoder, task, dataset and metric.
@@ -178,7 +181,7 @@ def load_results(folder: PathLike, *, baseline: str | None = None, metric: str |
     from ge2ae.benchmark.results import load_board
     from ge2ae.leaderboard.leaderboard import Leaderboard
 
-    return Leaderboard(load_board([Path(folder).expanduser()], baseline, metric))
+    return Leaderboard(load_board([Path(folder).expanduser()], baseline, metric, None if shipped else False))
 
 
 def pretrain(

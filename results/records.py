@@ -4,13 +4,17 @@ import json
 import shutil
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ge2ae.leaderboard.board import build_board
+from ge2ae.leaderboard import shipped
+from ge2ae.leaderboard.board import build_board, read_board
 from ge2ae.leaderboard.load import Run, collect_runs
+from ge2ae.leaderboard.packing import shareable
 from ge2ae.leaderboard.render.data import score_rows
-from ge2ae.records.result import OUTCOMES_NAME
+from ge2ae.records.outcomes import write_outcomes
+from ge2ae.records.result import OUTCOMES_NAME, write_record
 
 RESULTS = Path(__file__).resolve().parent
 #: The leaderboard's rows, made beside the runs. Their intervals need the data's labels, which we do not publish.
@@ -48,6 +52,32 @@ def copy_signs(out: Path) -> None:
     (RESULTS / "signs" / ROWS).unlink()
     for run in runs:
         shutil.copy(run.folder / OUTCOMES_NAME, RESULTS / "signs" / run.folder.name)
+
+
+def ship(outs: Iterable[Path]) -> None:
+    """Copy the finished runs of some benchmarks into the package. A row that still lacks a run is left out.
+
+    The runs take the place of what is there for the same encoder, task, recipe and dataset.
+    """
+
+    def place(run: Run) -> tuple[str, ...]:
+        record = run.record
+        return record.encoder.name, record.task, record.protocol_name, record.dataset.name
+
+    tables = [table for table in read_board(outs).tables if table.is_ranked]
+    runs = [run for table in tables for entry in table.ranked_entries if not entry.missing for run in entry.runs]
+    shipped.RECORDS.mkdir(exist_ok=True)
+    for old in collect_runs([shipped.RECORDS]).runs:
+        if place(old) in map(place, runs):
+            shutil.rmtree(old.folder)
+    for run in runs:
+        folder = shipped.RECORDS / run.folder.name
+        write_record(shareable(run.stored_record or run.record), folder)
+        outcomes = run.outcomes()
+        # Every class's score for every image would be nine tenths of the file, and serves only AUROC's interval.
+        values = {name: array for name, array in outcomes.values.items() if name != "scores"}
+        write_outcomes(replace(outcomes, values=values), folder / OUTCOMES_NAME)
+    print(f"{len(runs)} runs are shipped from these folders.")
 
 
 def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> None:

@@ -20,8 +20,9 @@ from ge2ae.diagnostics.dataset import check_sample
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.file import describe
 from ge2ae.encoders.parts import autoencoder
-from ge2ae.leaderboard.board import build_board
+from ge2ae.leaderboard.board import build_board, read_board
 from ge2ae.leaderboard.load import Run
+from ge2ae.leaderboard.packing import pack_board
 from ge2ae.leaderboard.render import FORMATS
 from ge2ae.records.result import Tuning, read_record
 from ge2ae.utils.errors import UserError
@@ -159,3 +160,15 @@ def test_the_result_record(tmp_path):
         assert all(render(board) for render in FORMATS.values())
 
     try_damage(path, load, lambda generator: path.write_text(json.dumps(spoilt_json(content, generator))))
+
+
+def test_a_pack(tmp_path):
+    path = tmp_path / "team.zip"
+    whole = read_board([ROOT / "tests/stored/probe_v1"])
+    pack_board(whole, path)
+
+    def load():
+        for table in read_board([path]).tables:
+            assert table.first.metrics == whole.tables[0].first.metrics
+
+    try_damage(path, load)

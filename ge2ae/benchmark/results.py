@@ -3,15 +3,28 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ge2ae.leaderboard.board import Board, read_board
+from ge2ae.leaderboard.board import Board, build_board, read_board
+from ge2ae.leaderboard.shipped import shipped_runs, with_shipped
 from ge2ae.utils.errors import ConfigError, UserError, format_list
 
 
-def load_board(folders: Sequence[Path], baseline: str | None, metric: str | None) -> Board:
-    """Build the board of the runs in `folders`, which must have a score, this baseline and this metric."""
-    board = read_board(folders, baseline, metric)
-    if not board.tables:
-        raise UserError(f"No scored runs are in {format_list(folders)}. Run `ge2ae benchmark` first.")
+def load_board(folders: Sequence[Path], baseline: str | None, metric: str | None, shipped: bool | None = None) -> Board:
+    """Build the board of the runs in some folders and packs, which must have a score, this baseline and this metric.
+
+    Args:
+        folders: The folders and the packs. Without any, the board is that of the shipped runs.
+        baseline: The encoder that gains are shown over.
+        metric: The metric that ranks.
+        shipped: Whether to show all shipped encoders, or none. The default is those on the board's tasks and datasets.
+    """
+    if folders:
+        board = read_board(folders, baseline, metric)
+        if not board.tables:
+            raise UserError(f"No scored runs are in {format_list(folders)}. Run `ge2ae benchmark` first.")
+        if shipped is not False:
+            board = with_shipped(board, everything=bool(shipped))
+    else:
+        board = build_board([] if shipped is False else shipped_runs(), baseline=baseline, metric=metric)
     metrics = dict.fromkeys(name for table in board.tables for name in table.metrics)
     if metric and metric not in metrics:
         raise ConfigError(f"No table here has the metric {metric!r}. Choose from: {format_list(metrics, 20)}.")

@@ -1,4 +1,4 @@
-"""Turn the result records in some folders into tables."""
+"""Turn the result records in some folders and packs into tables, or into one pack."""
 
 import argparse
 import gc
@@ -17,19 +17,25 @@ SUFFIXES = ("md", "html", "tex", "csv", "json")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="folders with result records, at any depth"
+        "folders", nargs="*", type=Path, metavar="DIR", help="folders with result records at any depth, and packs"
     )
     parser.add_argument(
         "--format",
-        choices=(*SUFFIXES, "tex-table"),
-        help="tex is a whole document, and tex-table one table to paste (default: by the suffix of --out, or md)",
+        choices=(*SUFFIXES, "tex-table", "zip"),
+        help="tex is a whole document, tex-table one table to paste, and zip a pack of the records "
+        "(default: by the suffix of --out, or md)",
     )
     parser.add_argument("--out", type=Path, help="a file, in place of standard output")
     parser.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
     parser.add_argument(
         "--metric", metavar="NAME", help="rank by this metric each table that has it (default: its first)"
     )
-    parser.add_argument("--reported", action="store_true", help="add the papers' tables, which the page always has")
+    parser.add_argument("--reported", action="store_true", help="add the published tables, which the page always has")
+    parser.add_argument(
+        "--shipped",
+        action=argparse.BooleanOptionalAction,
+        help="show all known encoders that ship with ge2ae, or none (default: those on the same tasks and datasets)",
+    )
     parser.add_argument("--no-pictures", action="store_true", help="keep the data's images out of the page")
     parser.add_argument("--rows", nargs="+", action="extend", default=[], metavar="NAME", help="only these encoders")
     parser.add_argument(
@@ -54,15 +60,20 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
 
     if (args.caption or args.label) and args.format != "tex-table":
         raise ConfigError("--caption and --label are for one LaTeX table. Add --format tex-table.")
+    if not (args.folders or args.shipped or args.reported):
+        raise ConfigError("Give a folder of runs or a pack, or --shipped to see the known encoders alone.")
     board = _selected_board(args)
     board.reported = args.reported
     board.pictures = not args.no_pictures
     suffix = args.out.suffix[1:].lower() if args.out else "md"
+    if (args.format or suffix) == "zip":
+        _write_pack(board, args.out)
+        return
     if args.out:
         check_may_overwrite(args.out)
     if not args.format and suffix not in FORMATS:
         raise ConfigError(
-            f"The name {args.out} shows no format. End it in one of {', '.join(SUFFIXES)}, or add --format."
+            f"The name {args.out} shows no format. End it in one of {', '.join(SUFFIXES)}, zip, or add --format."
         )
     if args.format == "tex-table":
         text = latex.render_paper_table(board, args.caption, args.label)
@@ -76,12 +87,22 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
         print(text, end="")
 
 
+def _write_pack(board: "Board", path: Path | None) -> None:
+    from ge2ae.leaderboard.packing import pack_board
+
+    if path is None:
+        raise ConfigError("A pack is no text to print. Name its file with --out team.zip.")
+    count = pack_board(board, path)
+    left_out = f" It lacks {board.unread} that cannot be read." if board.unread else ""
+    log(f"{path} holds the records of {count} runs.{left_out}")
+
+
 def _selected_board(args: argparse.Namespace) -> "Board":
     """Load the board, and keep only the `--rows` and `--columns`."""
     from ge2ae.benchmark.results import check_baseline, load_board
     from ge2ae.leaderboard.board import select_board
 
-    board = load_board(args.folders, args.baseline, args.metric)
+    board = load_board(args.folders, args.baseline, args.metric, args.shipped)
     if args.rows and args.baseline and args.baseline not in args.rows:
         raise ConfigError(f"The baseline {args.baseline!r} is not among the --rows. Add it to them.")
     if args.rows or args.columns:

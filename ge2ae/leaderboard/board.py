@@ -1,20 +1,19 @@
 """Sorts runs into tables of one task, protocol and dataset, and selects a part of the board."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, median
-from typing import NamedTuple
 
-from ge2ae.encoders.spec import has_default_name
 from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
 from ge2ae.leaderboard.readings import told_apart
+from ge2ae.leaderboard.rows import RowKey, Rows
 from ge2ae.leaderboard.stats.intervals import SeedSummary
 from ge2ae.leaderboard.stats.per_image import read_image_groups, read_per_image_stats
 from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
-from ge2ae.leaderboard.table import Entry, Table, VariedSeed, name_variants, with_remarks
+from ge2ae.leaderboard.table import Apart, Entry, Table, VariedSeed, name_variants, with_remarks
 from ge2ae.leaderboard.validity import invalid_reason, mark_corrected
 from ge2ae.records.job import ResultKey
 from ge2ae.records.result import Record, parse_protocol_name
@@ -27,8 +26,6 @@ class Board:
     """All tables of a leaderboard, from which each format is rendered."""
 
     tables: list[Table]
-    #: The names of the rows of all tables.
-    encoders: list[str]
     #: The encoder that gains are shown over.
     baseline: str | None = None
     #: The number of records that could not be read.
@@ -42,24 +39,45 @@ class Board:
     #: The columns that it was given, in the user's order. Each is a table and one of its metrics.
     chosen_columns: list[tuple[Table, str]] = field(default_factory=list)
 
+    #: The shipped scores that cannot be ranked with these tables.
+    apart: list[Apart] = field(default_factory=list)
+    #: Whether known encoders are shown beside the user's.
+    shows_known: bool = False
+
+    @cached_property
+    def encoders(self) -> list[str]:
+        """The names of the rows of all tables."""
+        return list(dict.fromkeys(name for table in self.tables for name in table.entries))
+
+    @cached_property
+    def guests(self) -> set[str]:
+        """The names of the shipped encoders that stand in the user's tables."""
+        entries = [entry for table in self.tables for entry in table.entries.values()]
+        shipped = {entry.name for entry in entries if entry.is_shipped}
+        return shipped if any(not entry.is_shipped for entry in entries) else set()
+
     @cached_property
     def groups(self) -> list[RankGroup]:
-        """The encoders' ranks, within each group that tables link."""
-        return rank_groups(self.tables)
+        """The encoders' ranks, within each group that tables link.
 
+        A shipped encoder has a rank only if it is in every table that counts. Else it could come first by the few that
+        it has, or push down just those of the user's encoders that it meets.
+        """
+        counting = [table for table in self.tables if table.is_ranked and table.ranked_entries]
+        partial = {name for name in self.guests if any(name not in table.entries for table in counting)}
+        return rank_groups(self.without(partial).tables)
 
-class _RowKey(NamedTuple):
-    """What the runs of one row have in common."""
-
-    #: The encoder's group, or its identity where the group does not tell it from another.
-    encoder: str
-    is_superseded: bool
-    #: The name by which the user keeps it apart from other seeds of its group.
-    given_name: str = ""
+    def without(self, names: Set[str]) -> "Board":
+        """Return the board as it would be without some encoders."""
+        if not names:
+            return self
+        kept = [name for name in self.encoders if name not in names]
+        tables = [_select_table(table, kept, [None]) if names & set(table.entries) else table for table in self.tables]
+        return replace(self, tables=[table for table in tables if table.entries])
 
 
 def read_board(folders: Iterable[Path], baseline: str | None = None, metric: str | None = None) -> Board:
-    """Build the board of the runs in some folders, at any depth."""
+    """Build the board of the runs in some packs, and in some folders at any depth."""
     runs, missing, unread = collect_runs(folders)
     return replace(build_board(runs, missing, baseline, metric), unread=unread)
 
@@ -77,38 +95,37 @@ def build_board(
         baseline: The encoder that gains are shown over.
         metric: Ranks each table that has it, in place of the table's first metric.
     """
-    # Where two records fill one cell, the later one is from the corrected recipe.
-    trained = sorted((run for run in runs if run.record.mode == "train"), key=_format_age)
+    trained = sorted((run for run in runs if run.record.mode == "train"), key=_precedence)
     trained, missing = told_apart(trained, missing)
-    superseded = find_superseded([run for run in trained if run.record.metrics], missing)
-    missing = [each for each in missing if (each.cell.group, each.cell.encoder) not in superseded.names]
+    own_missing = [each for each in missing if not each.packed]
+    superseded = find_superseded([run for run in trained if run.record.metrics and not run.packed], own_missing)
+    missing = [
+        *(each for each in own_missing if (each.cell.group, each.cell.encoder) not in superseded.names),
+        *_open_gaps([each for each in missing if each.packed], trained, own_missing),
+    ]
     tables = _Tables(trained, missing, superseded)
-    unique = {
-        (run.record.run_key, tables.distinguishing_digest(run.record.dataset.fingerprint, run.digest)): run
-        for run in trained
-    }
-    scored = [run for run in unique.values() if run.record.metrics]
 
-    row_keys = _row_keys(scored, superseded)
-    missing_keys = [_missing_row_key(each.cell, row_keys) for each in missing]
-    given = {
-        (row, run.record.encoder.group, run.record.encoder.name) for row, run in zip(row_keys, scored, strict=True)
-    }
-    given |= {(row, each.cell.group, each.cell.encoder) for row, each in zip(missing_keys, missing, strict=True)}
-    names = _row_names(given, baseline, superseded)
-    for row_key, run in zip(row_keys, scored, strict=True):
-        _entry(tables.of_run(run), names[row_key], row_key).runs.append(run)
-    for row_key, each in zip(missing_keys, missing, strict=True):
-        entry = _entry(tables.of_cell(each.cell), names[row_key], row_key)
+    def key_of(run: Run) -> tuple[str, str | None]:
+        return run.record.run_key, tables.distinguishing_digest(run.record.dataset.fingerprint, run.digest)
+
+    unique = {key_of(run): run for run in trained}
+    scored = [run for run in unique.values() if run.record.metrics]
+    # A packed run that is there twice still shows that two rows are one.
+    repeated = [run for run in trained if run.packed and run.record.metrics and unique[key_of(run)] is not run]
+    rows = Rows([*scored, *repeated], missing, superseded, baseline)
+    for run in sorted(scored, key=lambda run: not run.is_own):  # The first run of a table names it.
+        _entry(tables.of_run(run), rows.of_run(run), rows).runs.append(run)
+    for each in missing:
+        entry = _entry(tables.of_cell(each.cell), rows.of_missing(each), rows)
         if _seeds(each.cell) not in {_seeds(run.record) for run in entry.runs}:
             entry.missing.append(each)
 
     tasks = all_tasks()
     ordered = list(tables.by_key.values())
     for table in ordered:
-        _score_table(table, tasks.get(table.task), metric)
+        score_table(table, tasks.get(table.task), metric)
     mark_corrected(ordered)
-    _add_costs([entry for table in ordered for entry in table.scored], [run.record for run in unique.values()])
+    _add_costs([entry for table in ordered for entry in table.scored], list(unique.values()))
     name_variants(ordered)
 
     def sort_key(table: Table) -> tuple[object, ...]:
@@ -116,7 +133,7 @@ def build_board(
         return table.superseded, task_rank, table.task, table.dataset, table.protocol.text, table.variant
 
     ordered.sort(key=sort_key)
-    return Board(ordered, _encoder_names(ordered), baseline)
+    return Board(ordered, baseline)
 
 
 class _Tables:
@@ -161,99 +178,52 @@ class _Tables:
         return table
 
 
-def _entry(table: Table, name: str, row_key: _RowKey) -> Entry:
+def _entry(table: Table, row: RowKey, rows: Rows) -> Entry:
+    name = rows.names[row]
     if name not in table.entries:
-        table.entries[name] = Entry(name, superseded=row_key.is_superseded)
+        table.entries[name] = Entry(name, superseded=row.is_superseded)
     return table.entries[name]
 
 
-def _encoder_names(tables: Iterable[Table]) -> list[str]:
-    return list(dict.fromkeys(name for table in tables for name in table.entries))
+def _precedence(run: Run) -> tuple[object, ...]:
+    """Return a sort key by which, of two records that fill one cell, the later counts.
+
+    The user's own is the later. Then it is the one of a newer release, which has more fields and the corrected recipe.
+    """
+    dataset = run.record.dataset
+    return run.is_own, bool(dataset.digest), bool(dataset.folder), run.packed.pack.path.name if run.packed else ""
 
 
-def _format_age(run: Run) -> tuple[bool, bool]:
-    """Return a sort key that puts the records of older releases first, by the fields that they lack."""
-    return bool(run.record.dataset.digest), bool(run.record.dataset.folder)
+def _open_gaps(packed: Sequence[MissingRun], runs: Sequence[Run], own: Sequence[MissingRun]) -> list[MissingRun]:
+    """Return each missing run of the packs once, unless it has finished elsewhere or is the user's too."""
+
+    def place(run: Record | ResultKey, group: str, data: str) -> tuple[object, ...]:
+        return run.task, run.protocol_fingerprint, data, group, _seeds(run)
+
+    def place_of_cell(cell: ResultKey) -> tuple[object, ...]:
+        return place(cell, cell.group, cell.dataset_fingerprint)
+
+    taken = {place(run.record, run.record.encoder.group, run.record.dataset.fingerprint) for run in runs}
+    taken |= {place_of_cell(each.cell) for each in own}
+    by_place = {place_of_cell(each.cell): each for each in packed}
+    return [each for key, each in by_place.items() if key not in taken]
 
 
 def _seeds(run: Record | ResultKey) -> tuple[int | None, int | None]:
     return run.pretrain_seed, run.transfer_seed
 
 
-def _row_keys(runs: Sequence[Run], superseded: Superseded) -> list[_RowKey]:
-    """Return the row of each run. Encoders that differ though group and seed are equal get a row each."""
-    records = [run.record for run in runs]
-    given_names = _given_names(runs)
-    identities = [record.encoder.identity for record in records]
-    group_rows = {
-        identity: _RowKey(record.encoder.group, identity in superseded.encoders, given_names[identity])
-        for record, identity in zip(records, identities, strict=True)
-    }
-    identities_of_seed = defaultdict(set)
-    for record, identity in zip(records, identities, strict=True):
-        identities_of_seed[group_rows[identity], record.pretrain_seed].add(identity)
-    ambiguous = {row for (row, _), found in identities_of_seed.items() if len(found) > 1}
-    rows = {
-        identity: _RowKey(identity, row.is_superseded) if row in ambiguous else row
-        for identity, row in group_rows.items()
-    }
-    return [rows[identity] for identity in identities]
-
-
-def _given_names(runs: Sequence[Run]) -> dict[str, str]:
-    """Return the name that the user has given to each identity, or `""` unless the names within its group differ."""
-    latest = {run.record.encoder.identity: run.record.encoder for run in sorted(runs, key=lambda run: run.time)}
-    names = {}
-    of_group = defaultdict(set)
-    for identity, encoder in latest.items():
-        is_chosen = encoder.method != "untrained" and not has_default_name(encoder.source, encoder.name)
-        names[identity] = encoder.name if is_chosen else ""
-        of_group[encoder.group].add(names[identity])
-    return {identity: name if len(of_group[latest[identity].group]) > 1 else "" for identity, name in names.items()}
-
-
-def _missing_row_key(cell: ResultKey, rows: Sequence[_RowKey]) -> _RowKey:
-    named = _RowKey(cell.group, False, cell.encoder)
-    return named if named in rows else _RowKey(cell.group, is_superseded=False)
-
-
-def _row_names(
-    given: Iterable[tuple[_RowKey, str, str]], baseline: str | None, superseded: Superseded
-) -> dict[_RowKey, str]:
-    """Name each row by the first name that it still has, with the start of its hash where rows share that name.
-
-    `given` has each row with the group and the name of each of its runs.
-    """
-
-    def preference(candidate: tuple[_RowKey, str, str]) -> tuple[object, ...]:
-        _, group, name = candidate
-        return (group, name) in superseded.names, name != baseline, candidate
-
-    names: dict[_RowKey, str] = {}
-    for row, _, name in sorted(given, key=preference):
-        names.setdefault(row, name)
-
-    uses = Counter((name, row.is_superseded) for row, name in names.items())
-    marked = {}
-    for row, name in names.items():
-        marks = ["superseded"] if row.is_superseded else []
-        if uses[name, row.is_superseded] > 1:
-            marks.append(row.encoder[:6])
-        marked[row] = f"{name} ({' '.join(marks)})" if marks else name
-    return marked
-
-
-def _score_table(table: Table, task: Task | None, first_metric: str | None) -> None:
+def score_table(table: Table, task: Task | None, first_metric: str | None) -> None:
     """Set a table's metrics, which are those that all of its runs have, and each entry's scores."""
     runs = [run for entry in table.scored for run in entry.runs]
     if runs:
-        first = runs[0].record
+        first = next((run for run in runs if run.is_own), runs[0]).record
         table.metrics = [name for name in first.metrics if all(name in run.record.metrics for run in runs)]
         table.metrics.sort(key=lambda name: name != first_metric)
         images = first.dataset.eval_size
         groups = read_image_groups(runs, images)
         for entry in table.scored:
-            by_seeds = {_seeds(run.record): run for run in entry.runs}
+            by_seeds = {_seeds(run.record): run for run in sorted(entry.runs, key=_precedence)}
             entry.runs = [by_seeds[seeds] for seeds in sorted(by_seeds, key=str)]
             seeds, entry.varied_seed = _group_by_seed(entry.runs)
             for metric in table.metrics:
@@ -277,23 +247,22 @@ def _group_by_seed(runs: list[Run]) -> tuple[list[list[Run]], VariedSeed | None]
     return [[run] for run in runs], "transfer" if len(runs) > 1 else None
 
 
-def _add_costs(entries: Sequence[Entry], records: Sequence[Record]) -> None:
-    """Set each entry's pre-training hours and throughput.
+def _add_costs(entries: Sequence[Entry], runs: Sequence[Run]) -> None:
+    """Set each entry's pre-trainings and throughput.
 
     A probe that found its features in the cache has no throughput of its own, and takes that of the run that made them.
     """
     pretraining_tasks = {kind for kind, task in all_tasks().items() if task.makes_encoder}
-    hours = {record.encoder.content_hash: record.device_hours for record in records if record.task in pretraining_tasks}
+    pretrainings = {run.record.encoder.content_hash: run for run in runs if run.record.task in pretraining_tasks}
     feature_rates = {
         _features_key(record): record.images_per_second
-        for record in records
+        for record in (run.record for run in runs)
         if record.images_per_second and not record.trained_steps
     }
     for entry in entries:
         own = [run.record for run in entry.runs]
-        pretrained = hours.keys() & {record.encoder.content_hash for record in own}
-        if pretrained:
-            entry.pretraining_hours = fmean(hours[content_hash] for content_hash in pretrained)
+        pretrained = pretrainings.keys() & {record.encoder.content_hash for record in own}
+        entry.pretrainings = [pretrainings[content_hash] for content_hash in sorted(pretrained)]
         rates = [record.images_per_second or feature_rates.get(_features_key(record)) for record in own]
         if any(rates):
             entry.images_per_second = median(filter(None, rates))
@@ -329,11 +298,12 @@ def select_board(board: Board, rows: Sequence[str] = (), columns: Sequence[str] 
             f"None of {format_list(rows)} has a run in {format_list(columns)}. Choose other --rows or --columns."
         )
 
+    kept_names = {(table.task, table.dataset) for table in kept}
     scored = [(number, metric or tables[number].metrics[0]) for number, metric in chosen if tables[number].metrics]
     return replace(
         board,
         tables=kept,
-        encoders=_encoder_names(kept),
+        apart=[] if rows else [each for each in board.apart if each.beside in kept_names],
         chosen_rows=list(dict.fromkeys(rows)),
         chosen_columns=[(tables[number], metric) for number, metric in dict.fromkeys(scored)],
     )

@@ -8,8 +8,9 @@ from ge2ae.leaderboard.board import Board, read_board
 from ge2ae.leaderboard.files import check_may_overwrite, write_leaderboard
 from ge2ae.leaderboard.render import FORMATS, html, markdown
 from ge2ae.leaderboard.render.data import RankRow, ScoreRow, overall_rows, score_rows
-from ge2ae.leaderboard.render.grid import measured_text_tables
+from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
+from ge2ae.leaderboard.shipped import with_shipped
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import warn
@@ -48,7 +49,7 @@ class Leaderboard:
     verdict: str
 
     def __init__(self, board: Board | None = None, asked_for: Mapping[str, str] | None = None) -> None:
-        self._board = board or Board([], [])
+        self._board = board or Board([])
         # The encoder's name for each run key of the call that made this. Earlier runs may have had the same name.
         self._asked_for = asked_for or {}
         self.rows = list(score_rows(self._board))
@@ -67,14 +68,12 @@ class Leaderboard:
             The folder of the first seed's run. Choosing the best seed would inflate its score.
 
         Raises:
-            ConfigError: If no table has such a run, or more than one.
+            ConfigError: If no table has such a run, or more than one. A packed or a shipped run has no folder.
         """
         tables = [table for table in self._board.tables if table.task == task and dataset in (None, table.dataset)]
-        scored = [entry for table in tables for entry in table.scored]
-        requested = [
-            [run for run in entry.runs if self._asked_for.get(run.record.run_key) == encoder] for entry in scored
-        ]
-        named = [entry.runs for entry in scored if entry.name == encoder]
+        own = [(entry.name, [run for run in entry.runs if run.is_own]) for table in tables for entry in table.scored]
+        requested = [[run for run in runs if self._asked_for.get(run.record.run_key) == encoder] for _, runs in own]
+        named = [runs for name, runs in own if runs and name == encoder]
         folders = [runs[0].folder for runs in list(filter(None, requested)) or named]
         if len(folders) != 1:
             listed = format_list(folders) or "none"
@@ -94,7 +93,7 @@ class Leaderboard:
         return pandas.DataFrame(self.rows)
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.verdict, *map(markdown.table_as_markdown, measured_text_tables(self._board))])
+        return "\n\n".join([self.verdict, *map(markdown.table_as_markdown, text_tables(self._board))])
 
     def _repr_html_(self) -> str:
         return html.render_for_notebook(self._board)
@@ -114,7 +113,7 @@ def write_leaderboards(out: Path, baseline: str | None, metric: str | None = Non
     A lock makes sure that of two writers, the one who has seen more runs writes last.
     """
     with lock(out / ".publishing", wait=True):
-        board = read_board([out], baseline, metric)
+        board = with_shipped(read_board([out], baseline, metric))
         if not board.tables:
             return None
         if baseline and baseline not in board.encoders:

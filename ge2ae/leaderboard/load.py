@@ -1,4 +1,4 @@
-"""Finds the finished and the missing runs in some folders, and which of them a later change has superseded.
+"""Finds the finished and the missing runs in some folders and packs, and which of them a later change has superseded.
 
 A name belongs to the encoder that it was last given to, within one benchmark's folder or for one source. A data folder
 belongs to what it last held. Records that are too old to carry a time never supersede one another.
@@ -13,8 +13,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ge2ae.records import result
+from ge2ae.records import pack, result
 from ge2ae.records.job import JOB_NAME, JOBS, JobFolder, ResultKey, State, SuitePlace
+from ge2ae.records.outcomes import Outcomes, read_joined_outcomes
 from ge2ae.records.result import Record, parse_protocol_name
 from ge2ae.utils.errors import ConfigError, UserError
 from ge2ae.utils.logging import warn
@@ -27,7 +28,13 @@ class RunRequest(NamedTuple):
     #: 0 for a job from an older release, whose time does not tell which jobs were asked for together.
     time: float
     data_origin: str | None = None
-    suite: SuitePlace | None = None
+
+
+class Packed(NamedTuple):
+    """The pack that a run came in, and the name of its row there."""
+
+    pack: pack.Pack
+    row: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,31 @@ class Run:
     request: RunRequest | None = None
     #: The names of the files in its folder, if it has been listed.
     files: Container[str] | None = None
+    #: If it is set, `folder` lies within that pack.
+    packed: Packed | None = None
+    #: Whether it came with ge2ae.
+    is_shipped: bool = False
+    #: Its place in the versioned suite that asked for it.
+    suite: SuitePlace | None = None
+    #: The record as its file has it, if the board has changed `record`.
+    stored_record: Record | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it lies in one of the user's folders."""
+        return not (self.packed or self.is_shipped)
+
+    def outcomes(self) -> Outcomes:
+        """Read and validate the outcomes of its images."""
+        if self.packed:
+            return self.packed.pack.outcomes(self.folder.name)
+        return read_joined_outcomes(self.folder / result.OUTCOMES_NAME)
+
+    def outcomes_file(self) -> bytes:
+        """Return its `outcomes.npz` as it is stored."""
+        if self.packed:
+            return self.packed.pack.outcomes_file(self.folder.name)
+        return (self.folder / result.OUTCOMES_NAME).read_bytes()
 
     def has(self, name: str) -> bool:
         """Tell whether its folder holds a file of that name."""
@@ -66,6 +98,7 @@ class MissingRun:
     status: Literal["failed", "missing"]
     cause: str
     request: RunRequest | None = None
+    packed: Packed | None = None
 
 
 class _Job(NamedTuple):
@@ -77,7 +110,7 @@ class _Job(NamedTuple):
     @property
     def request(self) -> RunRequest:
         time = self.planned_at if self.cell.dataset_origin else 0
-        return RunRequest(self.out, time, self.cell.dataset_origin, self.cell.suite)
+        return RunRequest(self.out, time, self.cell.dataset_origin)
 
 
 class Collected(NamedTuple):
@@ -89,11 +122,18 @@ class Collected(NamedTuple):
 
 
 def collect_runs(folders: Iterable[Path]) -> Collected:
-    """Find the finished and the missing runs in some folders, at any depth. A damaged file is named and left out."""
+    """Find the finished and the missing runs in some packs, and in some folders at any depth.
+
+    A damaged file within a folder or a pack is named and left out.
+    """
     runs = []
     jobs = []
+    packs = []
     unread = 0
     for folder in folders:
+        if folder.is_file():
+            packs.append(pack.Pack(folder))
+            continue
         if not folder.is_dir():
             raise ConfigError(f"The folder {folder} does not exist. Give one that holds finished runs.")
         for path, files in _walk(folder, set()):
@@ -108,10 +148,40 @@ def collect_runs(folders: Iterable[Path]) -> Collected:
             except UserError as error:
                 warn(f"Left out: {error}")
                 unread += result.RECORD_NAME in files
-    if not jobs:
-        return Collected(runs, [], unread)
+            for found in _packs_among(path, files):
+                try:
+                    packs.append(pack.Pack(found))
+                except UserError as error:
+                    warn(f"Left out: {error}")
+                    unread += 1
     jobs.sort(key=lambda job: job.planned_at)
-    return Collected(_with_requests(runs, jobs), _missing_runs(jobs), unread)
+    runs = _with_requests(runs, jobs) if jobs else runs
+    missing = _missing_runs(jobs)
+    for packed in map(_read_pack, {each.path.resolve(): each for each in packs}.values()):
+        runs += packed.runs
+        missing += packed.missing
+        unread += packed.unread
+    return Collected(runs, missing, unread)
+
+
+def _packs_among(folder: Path, files: list[str]) -> list[Path]:
+    return [folder / name for name in files if name.lower().endswith(pack.SUFFIX) and pack.is_pack(folder / name)]
+
+
+def _read_pack(opened: pack.Pack) -> Collected:
+    runs = []
+    for name, listed in opened.index.runs.items():
+        try:
+            record = opened.record(name)
+        except UserError as error:
+            warn(f"Left out: {error}")
+            continue
+        packed = Packed(opened, listed.row)
+        files = opened.files(name)
+        runs.append(Run(record, opened.path / name, listed.digest, files=files, packed=packed, suite=listed.suite))
+    cause = f"It is from {opened.path.name}, which does not say why."
+    missing = [MissingRun(gap.cell, gap.status, cause, packed=Packed(opened, gap.row)) for gap in opened.index.gaps]
+    return Collected(runs, missing, len(opened.index.runs) - len(runs))
 
 
 def _read_run(folder: Path, files: list[str]) -> Run:
@@ -143,13 +213,14 @@ def _walk(folder: Path, followed: set[Path]) -> Iterator[tuple[Path, list[str]]]
 
 def _with_requests(runs: list[Run], jobs: list[_Job]) -> list[Run]:
     """Give each run the request of the last of `jobs` that ended in it."""
-    requests = {(job.out, job.state.run_key, job.cell.dataset_digest): job.request for job in jobs if job.state}
+    by_result = {(job.out, job.state.run_key, job.cell.dataset_digest): job for job in jobs if job.state}
 
-    def request(run: Run) -> RunRequest | None:
+    def with_request(run: Run) -> Run:
         key = (run.folder.parent.parent, run.record.run_key)
-        return requests.get((*key, run.digest)) or requests.get((*key, None))  # An older job has no digest.
+        job = by_result.get((*key, run.digest)) or by_result.get((*key, None))  # An older job has no digest.
+        return replace(run, request=job.request, suite=job.cell.suite) if job else run
 
-    return [replace(run, request=request(run)) for run in runs]
+    return [with_request(run) for run in runs]
 
 
 def _missing_runs(jobs: list[_Job]) -> list[MissingRun]:

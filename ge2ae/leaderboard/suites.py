@@ -47,5 +47,4 @@ def describe_extent(tasks: Mapping[int, Collection[str]], total: int) -> str:
 
 
 def _places(entry: Entry) -> list[SuitePlace]:
-    requests = [*(run.request for run in entry.runs), *(run.request for run in entry.missing)]
-    return [request.suite for request in requests if request and request.suite]
+    return list(filter(None, [*(run.suite for run in entry.runs), *(each.cell.suite for each in entry.missing)]))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ge2ae.leaderboard.load import MissingRun, Run
 from ge2ae.leaderboard.stats.intervals import (
@@ -42,8 +42,8 @@ class Entry:
     leads: set[str] = field(default_factory=set)
     #: The seed that its scores' spread is over, or `None` for one run.
     varied_seed: VariedSeed | None = None
-    #: The device-hours of one pre-training, if its record is at hand.
-    pretraining_hours: float | None = None
+    #: The runs that made its encoders, if their records are at hand.
+    pretrainings: list[Run] = field(default_factory=list)
     per_image: PerImageStats = NO_PER_IMAGE_STATS
     images_per_second: float | None = None
     #: Whether another encoder has since been given its name.
@@ -53,6 +53,16 @@ class Entry:
     def first(self) -> Record:
         """The record of its first run."""
         return self.runs[0].record
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether its runs came with ge2ae."""
+        return bool(self.runs) and self.runs[0].is_shipped
+
+    @property
+    def pretraining_hours(self) -> float | None:
+        """The mean device-hours of one pre-training, if its record is at hand."""
+        return fmean(run.record.device_hours for run in self.pretrainings) if self.pretrainings else None
 
     @property
     def has_one_seed(self) -> bool:
@@ -130,6 +140,16 @@ class Table:
             if entry.runs:
                 return entry.first
         return None
+
+    @property
+    def runs(self) -> list[Run]:
+        """The finished runs of all entries."""
+        return [run for entry in self.entries.values() for run in entry.runs]
+
+    @property
+    def source(self) -> str | None:
+        """The text that fetches its very files again, if a run read them by name."""
+        return min(filter(None, (run.record.dataset.source for run in self.runs)), default=None)
 
     @property
     def is_synthetic(self) -> bool:
@@ -222,6 +242,19 @@ class Table:
         leaders = {metric: self.comparison(metric).leader(candidates) for metric in self.metrics}
         for place, entry in enumerate(self.scored):
             entry.leads = {metric for metric, leader in leaders.items() if leader == place}
+
+
+class Apart(NamedTuple):
+    """A shipped score that is shown with a board, outside its ranks and its verdict."""
+
+    table: Table
+    entry: Entry
+    #: The metric to show: that of the board's table, if it has it.
+    metric: str
+    #: Why it is not ranked.
+    reason: str
+    #: The task and the dataset of the board's tables that it goes with.
+    beside: tuple[str, str] | None = None
 
 
 def with_remarks(name: str, remarks: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import permutations
 
 from ge2ae.data.options import NO_GROUPS
+from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.table import Table, recipe_changes
 from ge2ae.records.result import SORTED_SHARDS, Record
 
@@ -29,6 +30,8 @@ CORRECTING_OPTIONS = {
 }
 #: The data options that change nothing in what a table claims.
 INERT_OPTIONS = {"allow_incomplete", "ignore_other_files", "max_duplicates", "folds"}
+#: The recipe that has taken the place of an earlier release's, by the task and that one's name.
+REPLACED_RECIPES = {("few-shot", "quick"): "mieb", ("few-shot", "paper"): "mieb"}
 
 
 def invalid_reason(table: Table) -> str | None:
@@ -47,30 +50,47 @@ def invalid_reason(table: Table) -> str | None:
 
 
 def mark_corrected(tables: Iterable[Table]) -> None:
-    """Supersede each table whose task, recipe and data another table has in a corrected form."""
+    """Supersede each table whose task, recipe and data another table has in a corrected form.
+
+    Only the user's own runs correct anything.
+    """
     alike = defaultdict(list)
     for table in tables:
         if table.first and not table.superseded:
-            alike[table.task, table.dataset, table.protocol.recipe, *recipe_changes(table)].append(table)
+            alike[table.task, table.dataset, _recipe_today(table), *recipe_changes(table)].append(table)
     for candidates in alike.values():
         for table, other in permutations(candidates, 2):
-            if _corrects(_latest(other), _latest(table)) or _has_newer_code(other, table):
+            if _latest(other).is_own and _is_correction(other, table):
                 table.superseded = table.is_corrected = True
 
 
-def _has_newer_code(new: Table, old: Table) -> bool:
-    """Tell whether `new` is `old` after an edit of the user's code that its recipe runs."""
-    ours = _latest(new)
-    theirs = _latest(old)
-    if not (ours.user_code and theirs.user_code) or ours.user_code == theirs.user_code:
+def _recipe_today(table: Table) -> str:
+    """Return the name of a table's recipe, or of the one that has taken its place."""
+    protocol = table.protocol
+    successor = REPLACED_RECIPES.get((table.task, protocol.preset), protocol.preset)
+    return ", ".join([successor, *protocol.qualifiers])
+
+
+def _is_correction(new: Table, old: Table) -> bool:
+    ours = _latest(new).record
+    theirs = _latest(old).record
+    if (new.task, new.protocol.preset) in REPLACED_RECIPES and new.protocol.preset != old.protocol.preset:
         return False
     is_same_data = new.dataset_fingerprint == old.dataset_fingerprint and _options(ours) == _options(theirs)
-    new_time, old_time = (max(run.time for entry in each.scored for run in entry.runs) for each in (new, old))
-    return is_same_data and new_time > old_time
+    if new.protocol.preset != old.protocol.preset:
+        return is_same_data
+    has_other_code = ours.user_code and theirs.user_code and ours.user_code != theirs.user_code
+    if has_other_code and is_same_data and _last_asked_for(new) > _last_asked_for(old):
+        return True
+    return _corrects(ours, theirs)
 
 
-def _latest(table: Table) -> Record:
-    return max((run.record for entry in table.scored for run in entry.runs), key=lambda each: each.finished_at or 0)
+def _latest(table: Table) -> Run:
+    return max(table.runs, key=lambda run: (run.is_own, run.record.finished_at or 0))
+
+
+def _last_asked_for(table: Table) -> tuple[bool, float]:
+    return max((run.is_own, run.time) for run in table.runs)
 
 
 def _corrects(new: Record, old: Record) -> bool:

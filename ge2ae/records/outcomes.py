@@ -1,10 +1,12 @@
 """`outcomes.npz`: what a run's task keeps of each scored image. `docs/reference/formats.md` specifies it."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -109,10 +111,18 @@ def write_outcomes(outcomes: Sequence[Outcome] | Outcomes, path: Path, classes: 
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
-def read_joined_outcomes(path: Path) -> Outcomes:
-    """Read and validate an `outcomes.npz`, with all images' arrays concatenated."""
+def read_joined_outcomes(path: Path, content: BinaryIO | None = None, max_bytes: float = math.inf) -> Outcomes:
+    """Read and validate an `outcomes.npz`, with all images' arrays concatenated.
+
+    Args:
+        path: The file.
+        content: Its bytes, if it lies within an archive.
+        max_bytes: The most that its arrays may hold.
+    """
     try:
-        with np.load(path) as stored:
+        with np.load(content or path) as stored:
+            if sum(member.file_size for member in stored.zip.infolist()) > max_bytes:
+                raise ValueError(f"its arrays have more than {max_bytes:,} bytes")
             check_format_version(path, stored["format_version"].item(), FORMAT_VERSION)
             names = [key.removeprefix(VALUES) for key in stored if key.startswith(VALUES)]
             outcomes = Outcomes(
@@ -123,7 +133,7 @@ def read_joined_outcomes(path: Path) -> Outcomes:
                 folds=stored[FOLDS].astype(np.int64) if FOLDS in stored else None,
             )
         _check_shapes(outcomes)
-    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"{path} is damaged ({error}).") from error
     return outcomes
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ge2ae.encoders.spec import identity
-from ge2ae.utils.storage import read_json, write_json
+from ge2ae.utils.storage import decode_json, encode_json, read_json, write_bytes, write_json
 
 FORMAT_VERSION = 1
 SAMPLES_FORMAT_VERSION = 1
@@ -298,7 +298,17 @@ class Record:
 
 def write_record(record: Record, folder: Path) -> None:
     """Write `result.json` into a run's folder."""
-    write_json(folder / RECORD_NAME, {"format_version": FORMAT_VERSION, **asdict(record)})
+    write_bytes(folder / RECORD_NAME, encode_record(record))
+
+
+def encode_record(record: Record) -> bytes:
+    """Return the bytes of a record's `result.json`."""
+    return encode_json({"format_version": FORMAT_VERSION, **asdict(record)})
+
+
+def decode_record(text: bytes, path: Path, cure: str) -> Record:
+    """Validate the bytes of a `result.json`. `path` and `cure` go into the message about a damaged one."""
+    return decode_json(text, path, Record, FORMAT_VERSION, cure)
 
 
 def read_record(path: Path) -> Record:

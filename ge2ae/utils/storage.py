@@ -56,7 +56,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object, indent: int | None = 2) -> None:
     """Write strict JSON, without `NaN`, atomically."""
-    write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+    write_bytes(path, encode_json(content, indent))
+
+
+def encode_json(content: object, indent: int | None = 2) -> bytes:
+    """Return the bytes that `write_json` writes."""
+    return f"{json.dumps(content, indent=indent, allow_nan=False)}\n".encode()
 
 
 def read_json(path: Path, kind: type[Stored], known_version: int, cure: str = "") -> Stored:
@@ -69,10 +74,19 @@ def read_json(path: Path, kind: type[Stored], known_version: int, cure: str = ""
         cure: The end of the message about a damaged file.
     """
     try:
-        content = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+        text = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path} is damaged ({error}). {cure}".rstrip()) from error
+    return decode_json(text, path, kind, known_version, cure)
+
+
+def decode_json(text: bytes, path: Path, kind: type[Stored], known_version: int, cure: str = "") -> Stored:
+    """Do what `read_json` does with the bytes of a file. `path` only names it in messages."""
+    try:
+        content = json.loads(text, parse_constant=_refuse_constant)
         check_format_version(path, content.get("format_version"), known_version)
         return msgspec.convert(content, kind)
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
+    except (ValueError, AttributeError, RecursionError) as error:
         raise UserError(f"{path} is damaged ({error}). {cure}".rstrip()) from error
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ge2ae.data.sources.catalogue import own_entries
 from tests.helpers.support import ROOT, python, record
 
 pytestmark = pytest.mark.slow
@@ -68,6 +69,25 @@ def repository(tmp_path):
     for words in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit --message=test"):
         subprocess.run(["git", *words.split()], cwd=copy, check=True, capture_output=True)
     return copy
+
+
+def test_an_installed_wheel_lists_the_catalogue_and_shows_the_shipped_rows(repository, tmp_path):
+    assert python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, repository).returncode == 0
+    site = tmp_path / "site"
+    installed(next(tmp_path.glob("*.whl")), site)
+    shutil.rmtree(repository)
+
+    def printed(*arguments):
+        variables = os.environ | {"PYTHONPATH": str(site)}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=variables, text=True)
+
+    assert printed("-c", "import ge2ae; print(ge2ae.__file__)").startswith(str(site))
+    listed = printed("-m", "ge2ae", "data", "list")
+    assert all(name in listed for name in own_entries())
+    board = json.loads(printed("-m", "ge2ae", "leaderboard", "--shipped", "--reported", "--format", "json"))
+    row = next(row for row in board["rows"] if (row["encoder"], row["dataset"]) == ("dinov2-small (shipped)", "mnist"))
+    assert (row["seeds"], row["interval"]) == (5, "images and seeds")
+    assert board["reported"][-1]["paper"].startswith("MIEB")
 
 
 def test_choosing_an_encoder_with_an_installed_wheel(repository, shapes, hub, tmp_path):

@@ -1,5 +1,6 @@
 """Made-up result records, and short views of the leaderboard that they give."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.data import overall_rows, score_rows
 from ge2ae.records.result import DatasetEntry, EncoderEntry, Hardware, Record, write_record
 from ge2ae.utils.storage import fingerprint
+from tests.helpers.support import ge2ae
 
 ODD_NAMES = ["<script>alert(1)</script>", "=1+1", "a|b", "50%_&", "$(x)", "模型", "*x* _y_ `z` [l](u) \\ &amp; {#}~^"]
 
@@ -67,6 +69,13 @@ def table_of_seeds(data, changes=None, **means):
 
 def board_of(*records, baseline=None):
     return build_board([Run(record, Path()) for record in records], baseline=baseline)
+
+
+def printed_board(capsys, *arguments):
+    """Return what `ge2ae leaderboard` prints as JSON."""
+    capsys.readouterr()
+    assert ge2ae("leaderboard", *arguments, "--format", "json") == 0
+    return json.loads(capsys.readouterr().out)
 
 
 def ranks(runs):

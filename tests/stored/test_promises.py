@@ -30,7 +30,14 @@ from tools.write_reference import command_parsers
 
 V1 = Path(__file__).parent / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
-DEVELOPERS_TOOLS = ("__init__.py", "check_catalogue.py", "check_slurm.sh", "site_hooks.py", "write_reference.py")
+DEVELOPERS_TOOLS = (
+    "__init__.py",
+    "check_catalogue.py",
+    "check_slurm.sh",
+    "site_hooks.py",
+    "write_mieb_table.py",
+    "write_reference.py",
+)
 
 
 def public_names():
@@ -174,3 +181,12 @@ def test_a_cross_validated_record_and_its_groups(capsys):
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert [(row["scored_images"], row["groups"], row["interval"]) for row in rows] == [(120, 20, "images")] * 4
     assert rows[0]["mean"] == 60.8333
+
+
+def test_a_pack_gives_the_board_that_it_was_made_of(capsys):
+    """It holds `release_5a61137/benchmark` and `cross_validated_v1`."""
+    boards = []
+    for sources in (["pack_v1/team.zip"], ["release_5a61137/benchmark", "cross_validated_v1"]):
+        assert command("leaderboard", *(V1.parent / each for each in sources), "--format", "json") == 0
+        boards.append(json.loads(capsys.readouterr().out))
+    assert boards[0] == boards[1]

@@ -8,6 +8,7 @@ from ge2ae.leaderboard.table import Entry, Table
 from ge2ae.tasks import all_tasks
 
 SUPERSEDED = "another encoder has its name now, so it has no rank. To compare both, give them different names."
+SHIPPED = "its runs ship with ge2ae, and were made on another machine."
 
 
 def data_cautions(table: Table) -> list[str]:
@@ -54,6 +55,8 @@ class Cautions:
     def warnings(self, table: Table, entry: Entry) -> list[str]:
         """Return the cautions that even the shortest format must have."""
         notes = []
+        if entry.is_shipped:
+            notes.append(SHIPPED)
         if entry.superseded:
             notes.append(SUPERSEDED)
         if entry.per_image.warning:

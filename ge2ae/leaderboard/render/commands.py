@@ -6,21 +6,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from ge2ae.config.paths import shipped_configs
 from ge2ae.encoders.spec import RANDOM, EncoderSpec, check_exists, split_options
 from ge2ae.leaderboard.load import Run
+from ge2ae.leaderboard.packing import ELIDED
 from ge2ae.records.result import CONFIG_NAME, EncoderEntry, Record, parse_config_inputs
-from ge2ae.tasks import all_tasks
+from ge2ae.tasks import Task, all_tasks
 from ge2ae.utils.errors import UserError
 
 _tasks = cache(all_tasks)
-#: The recipes by protocol name, for a task whose names are not its presets.
-RECIPES = {
-    "few-shot": {
-        "mieb": "classification/few-shot_quick.py",
-        "224px": "classification/few-shot_224px.py",
-        "smoke": "classification/few-shot_smoke.py",
-    }
-}
 
 
 @dataclass(frozen=True)
@@ -52,14 +46,15 @@ def rerun_command(run: Run, config: str) -> RerunCommand:
     blanks = []
     if "encoder" in inputs and not _encoder_exists(inputs["encoder"]):
         blanks.append(_encoder_blank(record, inputs["encoder"]))
+    arguments = [str(run.folder.absolute() / CONFIG_NAME)]
     if "data_root" in inputs and not Path(inputs["data_root"]).is_dir():
-        blanks.append(_data_blank(record))
+        _add_data(record, arguments, blanks)
     remark = ""
     if record.hardware.devices > 1:
         remark = (
             f"It ran on {record.hardware.devices} devices. tools/dist_train.sh takes the same config for any number."
         )
-    return RerunCommand(_command(record, [str(run.folder.absolute() / CONFIG_NAME)]), remark, blanks)
+    return RerunCommand(_command(record, arguments), remark, blanks)
 
 
 def _from_record(record: Record) -> RerunCommand:
@@ -67,18 +62,18 @@ def _from_record(record: Record) -> RerunCommand:
     task = _tasks().get(record.task)
     protocol = record.protocol
     is_complete = protocol.is_plain_preset and record.dataset.digest and not record.removes_keys
-    recipes = RECIPES.get(record.task) or (task.presets if task else {})
-    if protocol.preset not in recipes or not is_complete:
+    config = _shipped_config(task, protocol.preset) if task else None
+    if config is None or not is_complete:
         remark = f"The record came without its {CONFIG_NAME}, and does not say enough to repeat the run."
         return RerunCommand("", remark)
 
-    arguments = [str(recipes[protocol.preset])]
+    arguments = [config]
     blanks = []
-    if _encoder_exists(record.encoder.source):
+    if ELIDED not in record.encoder.source and _encoder_exists(record.encoder.source):
         arguments.append(f"--encoder={record.encoder.name}={_as_recorded(record.encoder)}")
     else:
         blanks.append(_encoder_blank(record, record.encoder.source))
-    blanks.append(_data_blank(record))
+    _add_data(record, arguments, blanks)
     if record.transfer_seed:
         arguments.append(f"--seed={record.transfer_seed}")
     options = dict(record.dataset.options)
@@ -91,6 +86,22 @@ def _from_record(record: Record) -> RerunCommand:
         "It has repeated the run if the new result lands in this table."
     )
     return RerunCommand(_command(record, arguments), remark, blanks)
+
+
+def _shipped_config(task: Task, name: str) -> str | None:
+    """Return the config of a protocol's name. A preset may have moved on to a recipe of another name."""
+    if name in task.presets and _declared_name(shipped_configs() / task.preset(name)) in (name, None):
+        return task.preset(name)
+    paths = [path for path in shipped_configs().glob(f"*/{task.kind}_*.py") if _declared_name(path) == name]
+    return paths[0].relative_to(shipped_configs()).as_posix() if len(paths) == 1 else None
+
+
+@cache
+def _declared_name(config: Path) -> str | None:
+    """Find `protocol_name` in the text of a config, without running it."""
+    text = config.read_text(encoding="utf-8") if config.is_file() else ""
+    match = re.search(r'^protocol_name = "(.*)"$', text, re.MULTILINE)
+    return match[1] if match else None
 
 
 def _command(record: Record, arguments: list[str]) -> str:
@@ -127,5 +138,9 @@ def _encoder_blank(record: Record, source: str) -> MissingArgument:
     )
 
 
-def _data_blank(record: Record) -> MissingArgument:
-    return MissingArgument(f"Where is the folder of {record.dataset.name}?", "--data-root")
+def _add_data(record: Record, arguments: list[str], blanks: list[MissingArgument]) -> None:
+    """Name the dataset by its pinned source, or else ask for its folder."""
+    if record.dataset.source:
+        arguments.append(f"--data-root={record.dataset.source}")
+    else:
+        blanks.append(MissingArgument(f"Where is the folder of {record.dataset.name}?", "--data-root"))

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import SIGNATURE
-from ge2ae.leaderboard.render.reported import reported_tables
+from ge2ae.leaderboard.render.reported import ReportedTable, citation, mieb_beside, reported_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.leaderboard.table import VariedSeed, table_title
@@ -67,6 +67,8 @@ class ScoreRow(TypedDict):
         scored_images: The same as `eval_size`.
         groups: The number of groups that the scored images form, if it is known.
         floor: What always giving the commonest answer scores, if the metric has such a floor.
+        shipped: Whether the runs came with ge2ae. The encoder's name then ends in `(shipped)`.
+        source: The text that fetches the dataset's very files again, if it was read by name.
     """
 
     encoder: str
@@ -109,6 +111,8 @@ class ScoreRow(TypedDict):
     scored_images: int
     groups: int | None
     floor: float | None
+    shipped: bool
+    source: str | None
 
 
 class RankRow(TypedDict):
@@ -139,6 +143,7 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
         title = table_title(table)
         table_notes = data_cautions(table)
         groups = table.group_count
+        source = table.source
         for entry in table.scored:
             record = entry.first
             notes = [*table_notes, *cautions.of(table, entry)]
@@ -189,7 +194,16 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                     scored_images=record.dataset.eval_size,
                     groups=groups,
                     floor=table.floor(metric),
+                    shipped=entry.is_shipped,
+                    source=source,
                 )
+
+
+def apart_rows(board: Board) -> Iterator[dict[str, Any]]:
+    """Yield the rows of the shipped encoders that stand apart, each with the reason."""
+    for each in board.apart:
+        alone = Board([each.table]).without(each.table.entries.keys() - {each.entry.name})
+        yield from ({**row, "reason": each.reason} for row in score_rows(alone))
 
 
 def overall_rows(board: Board) -> Iterator[RankRow]:
@@ -253,7 +267,8 @@ def render_json(board: Board) -> str:
         "rows": score_rows(board),
         "classes": class_rows(board),
         "gaps": missing_run_rows(board),
-        "reported": reported_tables() if board.reported else [],
+        "apart": apart_rows(board),
+        "reported": _reported(board),
     }
     members = [
         f'"format_version": {FORMAT_VERSION}, "title": "{SIGNATURE}"',
@@ -275,8 +290,8 @@ def render_csv(board: Board) -> str:
         {**row, "status": "measured", **ranks.get(row["encoder"], {})} for row in score_rows(board)
     ]
     rows += missing_run_rows(board)
-    if board.reported:
-        rows += _reported_rows()
+    rows += ({**row, "status": "apart"} for row in apart_rows(board))
+    rows += _reported_rows(board)
     columns = dict.fromkeys([*FIRST_COLUMNS, *chain.from_iterable(rows), "verdict"])
     if rows:
         rows[0] = {**rows[0], "verdict": verdict(board)}
@@ -288,9 +303,13 @@ def render_csv(board: Board) -> str:
     return text.getvalue()
 
 
-def _reported_rows() -> Iterator[dict[str, object]]:
-    for table in reported_tables():
-        source = {"task": table["title"], "protocol": f"{table['paper']}, Table {table['table']}", "status": "reported"}
+def _reported(board: Board) -> list[ReportedTable]:
+    return reported_tables() if board.reported else mieb_beside(board)
+
+
+def _reported_rows(board: Board) -> Iterator[dict[str, object]]:
+    for table in _reported(board):
+        source = {"task": table["title"], "protocol": citation(table), "status": "reported"}
         for name, *values in table["rows"]:
             for metric, value in zip(table["columns"][1:], values, strict=True):
                 if value is not None:

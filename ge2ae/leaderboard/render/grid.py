@@ -1,27 +1,21 @@
 """The board as titled tables of text, which Markdown, LaTeX and HTML each set in their own way."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.stats.intervals import Interval, IntervalKind
-from ge2ae.leaderboard.stats.ranking import Rank, RankGroup
+from ge2ae.leaderboard.stats.ranking import Rank
 from ge2ae.leaderboard.table import Entry, Table, table_title
-from ge2ae.tasks import BALANCED_METRIC
 
 LEGEND = (
     "Scores are percentages, unless a column names its unit: the mean ± the standard deviation over seeds. "
     "Brackets hold the 95% interval, which covers the groups of test images and the seeds unless it is marked. "
     "Bold marks a lead over every other encoder that is outside that noise. "
     "Cost is the measured device time of one run."
-)
-RANK_LEGEND = (
-    "The rank compares each two encoders on the tables that both have, so a table with one row does not count."
 )
 #: The mark of each kind of interval that leaves some noise out.
 MARKS = {IntervalKind.SEEDS: "†", IntervalKind.ONE_SEED: "‡"}
@@ -34,8 +28,6 @@ MARK_MEANINGS = {
 EMPTY_CELL = "–"
 #: The title, by which a file is known as ours and may be written again.
 SIGNATURE = "ge2ae leaderboard"
-#: An overview of more tables is set in parts, so that each fits a page.
-MAX_COLUMNS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +45,10 @@ class Cell:
     interval_kind: IntervalKind | None = None
     #: Whether it has no score because a run failed.
     has_failed: bool = False
+
+    def without_interval(self) -> "Cell":
+        """Return a copy that keeps only the mark of its interval."""
+        return replace(self, interval=MARKS.get(self.interval_kind, "") if self.interval_kind else "")
 
 
 class Note(NamedTuple):
@@ -81,12 +77,8 @@ class TextTable:
     table: Table | None = None
     #: In an overview, the table that each column comes from, by the column's index.
     column_tables: dict[int, Table] = field(default_factory=dict)
-
-
-def measured_text_tables(board: Board) -> list[TextTable]:
-    """Return the overviews of a board, and then each of its tables."""
-    cautions = Cautions(board)
-    return [*_overviews(board), *(_text_table(table, board.baseline, cautions) for table in board.tables)]
+    #: Whether its scores are others', which count towards no rank.
+    is_apart: bool = False
 
 
 def one_line(text: str) -> str:
@@ -142,64 +134,7 @@ def _format_interval(interval: Interval, spec: str) -> str:
     return f"[{interval.low:{spec}}, {interval.high:{spec}}]{MARKS.get(interval.kind, '')}"
 
 
-def _overviews(board: Board) -> Iterator[TextTable]:
-    """Yield an overview of each rank group's tables. A lone table needs none, and neither does a lone score."""
-    if len(board.tables) < 2:
-        return
-    group_of = {rank.encoder: number for number, group in enumerate(board.groups) for rank in group.ranks}
-    tables_of: list[list[Table]] = [[] for _ in board.groups]
-    for table in board.tables:
-        if not table.superseded:
-            for number in {group_of[name] for name in table.entries if name in group_of}:
-                tables_of[number].append(table)
-
-    for number, (group, tables) in enumerate(zip(board.groups, tables_of, strict=True), 1):
-        if not group.tables and len(tables) < 2:
-            continue
-        title = f"Overview of group {number}" if len(board.groups) > 1 else "Overview"
-        # Encoders whose runs have all failed have no rank.
-        entries = [entry for table in tables for entry in table.entries.values()]
-        unranked = [entry.name for entry in entries if not entry.superseded and entry.name not in group_of]
-        part_count = math.ceil(len(tables) / MAX_COLUMNS)
-        width = math.ceil(len(tables) / part_count)
-        for part, start in enumerate(range(0, len(tables), width), 1):
-            part_title = f"{title}, part {part}" if part > 1 else title
-            yield _overview(part_title, group, tables[start : start + width], unranked)
-
-
-def _overview(title: str, group: RankGroup, tables: Sequence[Table], unranked: Iterable[str]) -> TextTable:
-    """Set the first metric of each table side by side, with the ranks."""
-    is_ranked = bool(group.tables)
-    header = ["encoder"]
-    caption = "Each task's first metric, unless another is named."
-    if is_ranked:
-        header.append("rank")
-        caption += f" {RANK_LEGEND}"
-    column_tables = dict(enumerate(tables, len(header)))
-    columns = [(table, next(iter(table.metrics), "")) for table in tables]
-    header += [_overview_heading(table, metric) for table, metric in columns]
-
-    ranks = {rank.encoder: rank_cell(rank) for rank in group.ranks} | dict.fromkeys(unranked, Cell(EMPTY_CELL))
-    rows = []
-    for encoder, rank in ranks.items():
-        row = [Cell(encoder), rank] if is_ranked else [Cell(encoder)]
-        row += [score_cell(table, encoder, metric, with_spread=False) for table, metric in columns]
-        rows.append(row)
-    notes = mark_notes(rows)
-    notes += [Note(table_title(table), caution) for table in tables for caution in data_cautions(table)]
-    return TextTable(title, caption, header, rows, notes, column_tables=column_tables)
-
-
-def _overview_heading(table: Table, metric: str) -> str:
-    """Return a table's title, with its metric unless a reader would assume that one."""
-    if table.first is None:
-        return table_title(table)
-    label = table.label(metric)
-    is_assumed = label == next(iter(table.first.metrics)) and label != BALANCED_METRIC
-    return table_title(table) if is_assumed else f"{table_title(table)}, {label}"
-
-
-def _text_table(table: Table, baseline_name: str | None, cautions: Cautions) -> TextTable:
+def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> TextTable:
     """Set one table in full: every metric, the gains, the costs and the notes."""
     scored = table.scored
     baseline = next((entry for entry in scored if entry.name == baseline_name and entry.scores), None)
@@ -238,6 +173,8 @@ def _text_table(table: Table, baseline_name: str | None, cautions: Cautions) -> 
 
 def _caption(table: Table) -> str:
     caption = f"Protocol {table.protocol.text} ({table.protocol_fingerprint[:8]}), data {table.data_name}"
+    if table.source:
+        caption += f" from {table.source}"
     if table.first is None:
         return f"{caption}."
     dataset = table.first.dataset

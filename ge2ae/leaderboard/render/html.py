@@ -18,8 +18,9 @@ from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
-from ge2ae.leaderboard.render.grid import LEGEND, MARKS, SIGNATURE, format_duration, measured_text_tables
+from ge2ae.leaderboard.render.grid import LEGEND, MARKS, SIGNATURE, format_duration
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
+from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.stats.per_image import ClassReport
 from ge2ae.leaderboard.table import Entry, Table, table_title
@@ -56,13 +57,13 @@ def render(board: Board) -> str:
     entries = [entry for table in board.tables for entry in table.entries.values()]
     # The script finds the data of a table or an entry by its index.
     indices = {id(each): index for items in (board.tables, entries) for index, each in enumerate(items)}
-    text_tables = measured_text_tables(board)
+    sheets = text_tables(board)
     return _template("page.html").render(
         title=SIGNATURE,
         verdict=verdict(board),
         legend=LEGEND,
-        overviews=[each for each in text_tables if not each.table],
-        measured=[each for each in text_tables if each.table],
+        overviews=[each for each in sheets if not each.table and not each.is_apart],
+        measured=[each for each in sheets if each.table or each.is_apart],
         reported_heading=HEADING,
         reported=reported_text_tables(),
         index_of=lambda each: indices[id(each)],
@@ -75,7 +76,7 @@ def render(board: Board) -> str:
 
 def render_for_notebook(board: Board) -> str:
     """Render the verdict and the tables as a fragment with no script or style."""
-    return _template("notebook.html").render(verdict=verdict(board), tables=measured_text_tables(board))
+    return _template("notebook.html").render(verdict=verdict(board), tables=text_tables(board))
 
 
 @cache
@@ -214,7 +215,8 @@ def _run_summary(run: Run) -> dict[str, Any]:
         scores = ["diverged" if score is None else f"{score:.3g}" for score in tuning.scores]
         trials = ", ".join(f"{value:g}: {score}" for value, score in zip(tuning.candidates, scores, strict=True))
         facts.append(f"{tuning.setting} {tuning.chosen:g} (on held-out data, {trials})")
-    return {"seeds": _describe_seeds(record), "facts": facts, "folder": str(run.folder)}
+    folder = "shipped with ge2ae" if run.is_shipped else str(run.folder)
+    return {"seeds": _describe_seeds(record), "facts": facts, "folder": folder}
 
 
 def _class_data(report: ClassReport, limit: int | None) -> dict[str, Any]:

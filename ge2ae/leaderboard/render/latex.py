@@ -11,22 +11,28 @@ from ge2ae.leaderboard.render.grid import (
     EMPTY_CELL,
     LEGEND,
     MARKS,
-    MAX_COLUMNS,
     SIGNATURE,
     Cell,
     Note,
     TextTable,
     mark_notes,
-    measured_text_tables,
     one_line,
     rank_cell,
-    score_cell,
+)
+from ge2ae.leaderboard.render.overview import (
+    MAX_COLUMNS,
+    MEAN_LEGEND,
+    dataset_heading,
+    in_parts,
+    overview_cell,
+    with_means,
 )
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
+from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
+from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.table import Table, table_title
 from ge2ae.utils.errors import ConfigError, UserError
-from ge2ae.utils.logging import warn
 
 ESCAPES = str.maketrans(
     {
@@ -60,16 +66,17 @@ PREAMBLE = r"""\documentclass{article}
 MARK_ESCAPES = str.maketrans({mark: mark.translate(ESCAPES) for mark in MARKS.values()})
 LAST_LATIN = "\u00ff"
 DEFAULT_LABEL = "tab:transfer"
-PAPER_LEGEND = (
-    "Scores are means over seeds, with 95% intervals over the test images and the seeds. "
-    "Bold marks a lead over every other row that is outside that noise."
-)
+PAPER_LEGEND = "Scores are means over seeds, with 95% intervals over the test images and the seeds."
+SHORT_LEGEND = "Scores are means over seeds, whose 95% intervals cover the test images and the seeds, and are left out."
+BOLD_LEGEND = "Bold marks a lead over every other row that is outside that noise."
+#: How many scores without intervals fit a line.
+MAX_SHORT_COLUMNS = 12
 
 
 def render(board: Board) -> str:
     """Render a whole document, with the verdict and every table."""
     parts = [_escape(verdict(board)), _escape(LEGEND)]
-    parts += map(_table, measured_text_tables(board))
+    parts += map(_table, text_tables(board))
     if board.reported:
         parts.append(rf"\section*{{{HEADING}}}")
         parts += map(_table, reported_text_tables())
@@ -125,31 +132,30 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     label = label or DEFAULT_LABEL
     if not re.fullmatch(r"[A-Za-z0-9:._/+-]+", label):
         raise ConfigError(f"--label {label!r} may hold only letters, digits and : . _ / + -")
-    if len(columns) > MAX_COLUMNS:
-        warn(f"Warning: {len(columns)} columns are scaled down to fit the line. Choose fewer with --columns.")
 
     tables = [table for table, _ in columns]
-    ranks = {rank.encoder: rank for group in board.groups for rank in group.ranks}
-    present = {entry.name for table in tables for entry in table.scored if not entry.superseded}
+    ranks = {rank.encoder: rank_cell(rank) for group in board.groups for rank in group.ranks}
+    present = sorted({entry.name for table in tables for entry in table.scored if not entry.superseded})
     names = board.chosen_rows or sorted(present, key=lambda name: [*ranks, name].index(name))
     # Ranks of different groups would look comparable in one column.
     is_ranked = len(board.groups) == 1 and len(board.groups[0].tables) > 1
-    rows = []
-    for name in names:
-        row = [Cell(name), *(score_cell(table, name, metric, with_spread=False) for table, metric in columns)]
-        if is_ranked:
-            row.append(rank_cell(ranks[name]) if name in ranks else Cell(EMPTY_CELL))
-        rows.append(row)
+    series = find_series(columns)
+    is_short = len(columns) > MAX_COLUMNS
+    blocks = _blocks(columns, series) if is_short else [with_means(columns, series)]
 
-    notes = [*mark_notes(rows), *_paper_cautions(board, tables, names)]
-    full_caption = " ".join([caption or verdict(board), PAPER_LEGEND, *map(str, notes)])
-    tabular = [
-        r"\toprule",
-        *_paper_header(columns, is_ranked),
-        r"\midrule",
-        *(_row(map(_paper_cell, row)) for row in rows),
-        r"\bottomrule",
-    ]
+    tabulars = []
+    every_row = []
+    for block in blocks:
+        has_ranks = is_ranked and block is blocks[-1]
+        rows = [[Cell(name), *(overview_cell(column, name, is_short) for column in block)] for name in names]
+        if has_ranks:
+            rows = [[*row, ranks.get(row[0].text, Cell(EMPTY_CELL))] for row in rows]
+        tabulars.append(_paper_tabular(_paper_header(block, has_ranks), rows))
+        every_row += rows
+
+    notes = [*mark_notes(every_row), *_paper_cautions(board, tables, names)]
+    legend = [SHORT_LEGEND if is_short else PAPER_LEGEND, BOLD_LEGEND, *([MEAN_LEGEND] if series else [])]
+    full_caption = " ".join([caption or verdict(board), *legend, *map(str, notes)])
     lines = [
         rf"% {SIGNATURE}. It needs \usepackage{{booktabs,graphicx}}.",
         f"% {' '.join(verdict(board).split())}",
@@ -157,13 +163,29 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
         r"  \centering",
         rf"  \caption{{{_escape_readably(full_caption)}}}",
         rf"  \label{{{label}}}",
-        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"  \begin{{tabular}}{{l{'c' * (len(rows[0]) - 1)}}}",
-        *(f"    {line}" for line in tabular),
-        r"  \end{tabular}}",
+        "\n  \\par\\medskip\n".join(tabulars),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _blocks(columns: list[Column], series: list[Series]) -> list[list[Column | Series]]:
+    """Split many columns into blocks that each fit the line: each series with its mean, and then the others."""
+    averaged = [column for each in series for column in each.columns]
+    others = [column for column in columns if not has_column(averaged, column)]
+    wholes = [*([*each.columns, each] for each in series), others]
+    return [part for whole in wholes if whole for part in in_parts(whole, MAX_SHORT_COLUMNS)]
+
+
+def _paper_tabular(header: list[str], rows: list[list[Cell]]) -> str:
+    body = [r"\toprule", *header, r"\midrule", *(_row(map(_paper_cell, row)) for row in rows), r"\bottomrule"]
+    lines = [
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{l{'c' * (len(rows[0]) - 1)}}}",
+        *(f"    {line}" for line in body),
+        r"  \end{tabular}}",
+    ]
+    return "\n".join(lines)
 
 
 def _paper_cautions(board: Board, tables: list[Table], names: list[str]) -> list[Note]:
@@ -180,33 +202,30 @@ def _paper_cautions(board: Board, tables: list[Table], names: list[str]) -> list
     return [Note(", ".join(dict.fromkeys(about)), caution) for caution, about in subjects.items()]
 
 
-def _paper_header(columns: list[tuple[Table, str]], is_ranked: bool) -> list[str]:
+def _paper_header(columns: list[Column | Series], is_ranked: bool) -> list[str]:
     """Return the header's lines: the datasets, each over its neighbouring columns, then the tasks and the metrics."""
+    headings = [_paper_headings(column) for column in columns]
     datasets = []
     rules = []
     start = 2
-    for name, members in groupby(columns, lambda column: _dataset_heading(column[0])):
+    for name, members in groupby(dataset for dataset, _, _ in headings):
         width = len(list(members))
         datasets.append(rf"\multicolumn{{{width}}}{{c}}{{{_escape_readably(name)}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
         start += width
-    tasks = [_escape_readably(", ".join([table.task, *table.qualifiers])) for table, _ in columns]
-    metrics = [_escape_readably(table.label(metric)) for table, metric in columns]
+    tasks = [_escape_readably(task) for _, task, _ in headings]
+    metrics = [_escape_readably(metric) for _, _, metric in headings]
     if is_ranked:
         metrics.append("Rank")
     return [_row(["", *datasets]), " ".join(rules), _row(["", *tasks]), _row(["Encoder", *metrics])]
 
 
-def _dataset_heading(table: Table) -> str:
-    """Name a dataset with what was scored, since a reader takes a bare name for its own test split."""
-    heading = table.dataset
-    if table.is_synthetic:
-        heading += " (synthetic data)"
-    if table.first and table.first.dataset.is_cross_validated:
-        heading += " (cross-validated)"
-    if table.first and table.first.dataset.is_held_out:
-        heading += " (held-out training images)"
-    return heading
+def _paper_headings(column: Column | Series) -> tuple[str, str, str]:
+    """Return a column's dataset, task and metric."""
+    if isinstance(column, Series):
+        return "Mean", column.name, f"of {len(column.columns)}"
+    table, metric = column
+    return dataset_heading(table), ", ".join([table.task, *table.qualifiers]), table.label(metric)
 
 
 def _paper_cell(cell: Cell) -> str:

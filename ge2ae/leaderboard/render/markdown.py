@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 
 from ge2ae.leaderboard.board import Board
-from ge2ae.leaderboard.render.grid import LEGEND, SIGNATURE, Cell, TextTable, measured_text_tables, one_line
+from ge2ae.leaderboard.render.grid import LEGEND, SIGNATURE, Cell, TextTable, one_line
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
+from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 
 #: The characters to escape. An underscore inside a word is text already, and so is a bracket that no address follows.
@@ -15,7 +16,7 @@ SPECIAL = re.compile(r"[\\`*<>|&~$#]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
 def render(board: Board) -> str:
     """Render the verdict, the legend and every table."""
     parts = [f"# {SIGNATURE}", _paragraph(verdict(board)), LEGEND]
-    parts += map(table_as_markdown, measured_text_tables(board))
+    parts += map(table_as_markdown, text_tables(board))
     if board.reported:
         parts.append(f"# {HEADING}")
         parts += map(table_as_markdown, reported_text_tables())

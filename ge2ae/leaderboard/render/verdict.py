@@ -4,7 +4,7 @@ import math
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.stats.intervals import Gain, IntervalKind
-from ge2ae.leaderboard.stats.ranking import RankGroup
+from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
 from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import MAX_DIGITS, Entry, Table, table_title
 from ge2ae.records.result import PERCENT
@@ -24,26 +24,53 @@ def verdict(board: Board) -> str:
 
 
 def _comparison(board: Board) -> str:
+    """Compare the user's encoders as if no shipped one were there, and then each shipped one with the best of them."""
+    own = board.without(board.guests)
+    pairs = _pairs_with_guests(board, own)
+    ranked = own if pairs else board
+    described = [group for group in ranked.groups if group.tables][: len(ORDINALS)]
+    sentences = [] if described or pairs else [_nothing_to_compare(board)]
+    if described:
+        sentences.append(_opening(ranked, "Without the shipped encoders, " if pairs else ""))
+        sentences += map(_largest_loss, described)
+    for pair in pairs[:MAX_NAMES]:
+        names = sorted((rank.encoder for rank in pair.ranks), key=lambda name: name in board.guests)
+        sentences += [f"Between {_join_names(names)}, {_describe_group(pair, board)}.", _largest_loss(pair)]
+    if len(pairs) > MAX_NAMES:
+        sentences.append("The tables have more shipped encoders.")
+    tables = [table for group in [*described, *pairs] for table in group.tables]
+    sentences += [_leak_warning(tables), _one_seed_advice(tables)]
+    if board.unread:
+        sentences.append(f"This leaves out {board.unread} of the records, which cannot be read.")
+    return " ".join(filter(None, sentences))
+
+
+def _opening(board: Board, start: str) -> str:
     groups = [group for group in board.groups if group.tables]
-    if not groups:
-        return _nothing_to_compare(board)
-    described = groups[: len(ORDINALS)]
     if len(groups) == 1:
         opening = _describe_group(groups[0], board)
         unranked = [group.ranks[0].encoder for group in board.groups if not group.tables]
         if unranked:
             opening += f"; {_join_names(unranked)} {'is' if len(unranked) == 1 else 'are'} in no ranked table"
-    else:
-        clauses = "; ".join(
-            f"in the {ordinal}, {_describe_group(group, board)}"
-            for ordinal, group in zip(ORDINALS, described, strict=False)
-        )
-        opening = f"The encoders form {len(board.groups)} groups with no table in common: {clauses}"
-    tables = [table for group in described for table in group.tables]
-    sentences = [f"{opening}.", *map(_largest_loss, described), _leak_warning(tables), _one_seed_advice(tables)]
-    if board.unread:
-        sentences.append(f"This leaves out {board.unread} of the records, which cannot be read.")
-    return " ".join(filter(None, sentences))
+        return f"{start}{opening}."
+    clauses = "; ".join(
+        f"in the {ordinal}, {_describe_group(group, board)}" for ordinal, group in zip(ORDINALS, groups, strict=False)
+    )
+    subject = f"{start}the others" if start else "The encoders"
+    return f"{subject} form {len(board.groups)} groups with no table in common: {clauses}."
+
+
+def _pairs_with_guests(board: Board, own: Board) -> list[RankGroup]:
+    """Rank each shipped encoder against the first of the user's that it meets. Those that are ahead come first."""
+    pairs = []
+    for guest in sorted(board.guests):
+        tables = [table for table in board.tables if _ranked_entry(table, guest)]
+        names = (rank.encoder for group in own.groups for rank in group.ranks)
+        name = next((name for name in names if any(_ranked_entry(table, name) for table in tables)), None)
+        if name:
+            both = Board([table for table in tables if _ranked_entry(table, name)])
+            pairs += rank_groups(both.without(set(both.encoders) - {name, guest}).tables)
+    return sorted(pairs, key=lambda pair: pair.ranks[0].encoder not in board.guests)
 
 
 def _nothing_to_compare(board: Board) -> str:

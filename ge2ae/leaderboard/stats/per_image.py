@@ -10,7 +10,7 @@ import numpy as np
 
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.stats.intervals import ImageNoise
-from ge2ae.records.outcomes import Outcomes, read_joined_outcomes
+from ge2ae.records.outcomes import Outcomes
 from ge2ae.records.result import OUTCOMES_NAME, PERCENT, Record
 from ge2ae.tasks import Task
 from ge2ae.tasks.rescoring.estimates import Confusions, Estimate, Rescored
@@ -129,7 +129,7 @@ def read_image_groups(runs: Sequence[Run], images: int) -> np.ndarray | None:
     grouped = [run for run in runs if (run.record.dataset.groups or images) < images and run.has(OUTCOMES_NAME)]
     for run in sorted(grouped, key=lambda run: (run.record.dataset.groups, run.record.run_key)):
         with suppress(UserError):
-            outcomes = read_joined_outcomes(run.folder / OUTCOMES_NAME)
+            outcomes = run.outcomes()
             if outcomes.image_count == images:
                 return outcomes.groups
     return None
@@ -201,7 +201,7 @@ def _rescore_run(
     run: Run, rescore: Callable[[Outcomes], Rescored], images: int, groups: np.ndarray | None
 ) -> tuple[Rescored, Sequence[str]]:
     """Score a run's outcomes under the table's groups. Return the estimates, and the names of the classes."""
-    outcomes = read_joined_outcomes(run.folder / OUTCOMES_NAME)
+    outcomes = run.outcomes()
     if outcomes.image_count != images:
         raise UserError(f"{OUTCOMES_NAME} has {outcomes.image_count} images, and the table has {images}.")
     return rescore(replace(outcomes, groups=groups)), outcomes.classes

@@ -16,6 +16,7 @@ from ge2ae.leaderboard.render.commands import rerun_command
 from ge2ae.records.outcomes import read_outcomes
 from ge2ae.records.result import read_captions
 from tests.helpers.browsing import boxes, find, shown, texts
+from tests.helpers.results import printed_board
 from tests.helpers.support import ROOT, ge2ae, record
 
 pytestmark = pytest.mark.slow
@@ -94,6 +95,14 @@ def test_a_run_whose_inputs_have_moved_asks_where_they_are(runs, shapes, encoder
     monkeypatch.chdir(tmp_path)
     assert ge2ae(*shlex.split(copied_command(page))[1:]) == 0
     assert_repeats(runs / "few-shot", tmp_path)
+
+
+def test_a_pack_of_each_kind_of_task_needs_no_data(runs, encoder_file, tmp_path, capsys):
+    assert ge2ae("leaderboard", runs, "--out", tmp_path / "team.zip") == 0
+    found = printed_board(capsys, tmp_path / "team.zip")
+    assert found == printed_board(capsys, runs)
+    assert {row["task"] for row in found["rows"] if row["interval"] == "images, one seed"} == set(RECIPES)
+    assert str(encoder_file.parent.parent).encode() not in (tmp_path / "team.zip").read_bytes()
 
 
 def test_no_command_of_the_study_names_a_file_that_is_not_there():

@@ -8,6 +8,8 @@ import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
+from ge2ae.leaderboard.board import read_board
+from ge2ae.leaderboard.render.data import score_rows
 from tests.helpers.browsing import boxes, button, choices, cut_off, find, menu, names, shown, texts, type_filter
 from tests.helpers.processes import wait_until
 from tests.helpers.results import ODD_NAMES, result, seeds, stored
@@ -53,7 +55,7 @@ def test_the_plot_and_its_menus_follow_the_filter(visit, study):
     page = visit(study)
     type_filter(page, "dinov2-s")
     titles = choices(page, "plot-table")
-    assert len(titles) == 6
+    assert set(titles) == {row["table"] for row in score_rows(read_board(RECORDS)) if row["encoder"] == "dinov2-s"}
     for title in titles:
         menu(page, "plot-table").select_by_visible_text(title)
         assert texts(page, ".point .name") == ["dinov2-s"]

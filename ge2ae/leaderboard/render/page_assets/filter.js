@@ -3,8 +3,8 @@
 const ACCENTS_AND_HYPHENS = /\p{M}|(?<=[\p{L}\p{N}])[-_]/gu;
 const fold = (text) => text.normalize("NFKD").toLowerCase().replace(ACCENTS_AND_HYPHENS, "");
 const textsOf = (selector) => [...document.querySelectorAll(selector)].map((node) => fold(node.textContent));
-const allNames = [...encoders.map(fold), ...textsOf("#reported tbody th")];
-const allTitles = [...tables.map((table) => fold(table.title)), ...textsOf("#reported h3")];
+const allNames = [...encoders.map(fold), ...textsOf(".apart tbody th")];
+const allTitles = [...tables.map((table) => fold(table.title)), ...textsOf(".apart > :first-child")];
 
 // A name with a space or a comma stands in double quotes, and its own quotes are doubled.
 const quoted = (word) => (/[\s,"]/.test(word) ? `"${word.replaceAll('"', '""')}"` : word);

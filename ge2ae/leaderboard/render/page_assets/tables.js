@@ -55,14 +55,13 @@ function filterSheet({ section, title, rows }, filter) {
 function showTables(view, filter) {
   for (const sheet of sheets) {
     sortSheet(sheet, view.get(`sort ${sheet.title}`));
-    (sheet.isReported || sheet.section.dataset.table ? filterSheet : filterOverview)(sheet, filter);
+    (sheet.section.matches(".apart, [data-table]") ? filterSheet : filterOverview)(sheet, filter);
     sheet.section.hidden = sheet.rows.every((row) => row.hidden);
   }
   const shown = sheets.filter((sheet) => !sheet.section.hidden);
-  const [hasReported, hasMeasured] = [true, false].map((kind) => shown.some((sheet) => sheet.isReported === kind));
-  byId("reported").hidden = !hasReported;
+  byId("reported").hidden = !shown.some((sheet) => sheet.isReported);
   // It opens by itself where the filter finds something in it.
   byId("reported").open = view.has("reported") ? view.get("reported") === "open" : filter.words.length > 0;
   byId("no-match").hidden = shown.length > 0;
-  byId("download").disabled = !hasMeasured;
+  byId("download").disabled = shown.every((sheet) => sheet.section.matches(".apart"));
 }
