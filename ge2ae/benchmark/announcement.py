@@ -21,26 +21,28 @@ def announcement(suite: Suite) -> Iterator[str]:
     if fallbacks:
         yield f"In place of folders that are absent, it takes {', '.join(fallbacks)}."
 
-    if cost := _cost(suite, suite.tasks):
-        yield f"From the start, the tasks take {cost} for each encoder and seed."
+    if cost := _cost(suite.tasks):
+        yield f"For a ViT-B on an H100, each seed of these tasks is estimated at {cost}."
     tier = suite.tasks[0].tier if suite.tasks else None
     cheaper = [task for task in suite.tasks if task.tier == tier]
     if tier and len(cheaper) < len(suite.tasks):
         savings = []
         if cost:
-            savings.append(f"takes {_cost(suite, cheaper)}")
+            savings.append(f"takes {_cost(cheaper)}")
         if spared := _named(suite, suite.tasks) - _named(suite, [*suite.pretrain, *cheaper]):
             savings.append(f"needs no {', '.join(sorted(spared))}")
         if savings:
             yield f"A cheaper cut, --only {tier}, {' and '.join(savings)}."
+    elif places and len(places) == places[0].tasks and len(_named(suite, suite.tasks)) > 1:
+        yield f"To fetch and run less, name some of its datasets, as in --only {suite.tasks[0].data}."
 
 
-def _cost(suite: Suite, tasks: Sequence[TransferStep]) -> str:
+def _cost(tasks: Sequence[TransferStep]) -> str:
     """Estimate the time of one seed of these tasks. It is empty unless the suite has an estimate for each."""
-    if suite.preset == "smoke" or not tasks or not all(task.gpu_hours for task in tasks):
+    if not tasks or not all(task.gpu_hours for task in tasks):
         return ""
     hours = sum(task.gpu_hours or 0 for task in tasks)
-    return "under a GPU hour" if hours < 1 else f"an estimated {hours:,.{int(hours < 10)}f} GPU hours"
+    return "under a GPU hour" if hours < 1 else f"{hours:,.{int(hours < 10)}f} GPU hours"
 
 
 def _named(suite: Suite, steps: Sequence[Step]) -> set[str]:

@@ -55,13 +55,18 @@ def build_suite(
     for step in suite.steps:
         step.data_options = typed_values(step.data_options | options_for(suite.root(step), data_options))
 
+    preset = suite.preset
     _apply_settings(suite, drop_none(to_plain(settings)))
+    override_changes = _override_changes(overrides or {})
+    if suite.preset != preset or override_changes:
+        for task in suite.tasks:
+            task.gpu_hours = None  # It is for the suite's own recipe.
     try:
         msgspec.convert(msgspec.to_builtins(suite), Suite)
     except (msgspec.ValidationError, TypeError) as error:
         raise ConfigError(f"An argument does not fit: {error}.") from error
     if name and suite.version:
-        _mark_places(suite, os.fspath(name), kept, overrides or {})
+        _mark_places(suite, os.fspath(name), kept, override_changes)
     return suite
 
 
@@ -70,7 +75,7 @@ def _apply_settings(suite: Suite, given: Mapping[str, Any]) -> None:
         raise ConfigError("--sweep 1 leaves nothing to choose. Give 3 or more.")
     if suite.preset == "paper" and given.get("preset") == "quick":
         for task in suite.tasks:
-            task.config = task.gpu_hours = None
+            task.config = None
     for key in given.keys() - {"devices"}:
         setattr(suite, key, given[key])
     for step in suite.steps:
@@ -79,7 +84,7 @@ def _apply_settings(suite: Suite, given: Mapping[str, Any]) -> None:
         task.seeds = given.get("seeds", task.seeds)
 
 
-def _mark_places(suite: Suite, name: str, kept: Sequence[int], overrides: Mapping[str, object]) -> None:
+def _mark_places(suite: Suite, name: str, kept: Sequence[int], override_changes: Sequence[str]) -> None:
     """Give each of the file's own tasks its place in the suite. `kept` has their indices in the file."""
     written = read_suite(name)
     path = find_suite(split_version(name)[0])
@@ -87,8 +92,8 @@ def _mark_places(suite: Suite, name: str, kept: Sequence[int], overrides: Mappin
     title = path.stem if path.resolve().is_relative_to(shipped_configs().resolve()) else path.name
     for position, index in enumerate(kept):
         task = suite.tasks[position]
-        changes = [*_task_changes(suite, task, written, written.tasks[index]), *_override_changes(overrides)]
-        place = SuitePlace(f"{title}@{suite.version}", index, len(written.tasks), tuple(changes))
+        changes = [*_task_changes(suite, task, written, written.tasks[index]), *override_changes]
+        place = SuitePlace(f"{title}@{suite.version}", index, len(written.tasks), tuple(changes), suite.about)
         suite.tasks[position] = VersionedStep(**msgspec.structs.asdict(task), place=place)
 
 

@@ -64,7 +64,7 @@ class TransferStep(Step, kw_only=True):
     Attributes:
         kind: The task.
         tier: A name for several steps, to which the suite can be cut.
-        gpu_hours: An estimate for one run on one GPU, which is announced before the start.
+        gpu_hours: An estimate for one run of a ViT-B on an H100, which is announced before the start.
     """
 
     kind: Text
@@ -90,7 +90,7 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     Attributes:
         version: It rises whenever a change to the suite could change a score.
-        about: A line that the command prints.
+        about: A sentence that the command prints, and with a version the leaderboard too.
         data: The folder or named dataset of each name. Of a list, the first that exists is taken.
         pretrain: The encoders to pre-train first.
         encoders: Further encoders. `random:NAME` is the untrained twin of the pre-training step of that name.

@@ -32,6 +32,7 @@ def suite_statement(board: Board) -> str:
             sentences.append(f"The suite {suite} is {extent}{whose}.")
 
     places = [place for table in current for entry in table.entries.values() for place in _places(entry)]
+    sentences += filter(None, dict.fromkeys(place.about for place in places))
     others = len(current) - len({(place.suite, place.index) for place in places})
     if sentences and others > 0:
         sentences.append(f"The board also has {others} other table{'s' * (others > 1)}.")

@@ -27,6 +27,8 @@ class SuitePlace:
     tasks: int
     #: How the command departs from the suite.
     changes: tuple[str, ...] = ()
+    #: What the suite says of itself.
+    about: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A suite as the arguments cut and change it, what the command announces, and what the leaderboard states."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -56,7 +57,12 @@ def test_mieb_has_five_draws_on_each_of_its_sets():
     assert sorted(roots(suite).values()) == sorted(sets)
     assert len(sets) == 21
     assert {(task.kind, task.seeds or suite.seeds) for task in suite.tasks} == {("few-shot", 5)}
-    assert "classification part only" in " ".join(announcement(suite))
+    _, about, advice = announcement(suite)
+    assert "classification part only" in about
+    request = RunRequest(Path(), 1, suite=suite.tasks[0].place)
+    assert about in suite_statement(build_board([Run(result(50), Path(), request=request)]))
+    Advice("To fetch and run less").in_text(advice)
+    assert len(roots(asked("mieb", advice.rstrip(".").split()[-1]))) == 1
 
 
 def test_transfer_trains_as_the_papers_tables_do():
@@ -218,7 +224,17 @@ def test_the_cost_is_announced_with_a_cheaper_cut():
     cheaper = asked("transfer", "frozen")
     first, *_, last = announcement(cheaper)
     assert first == "The suite transfer@1 is cut to 9 of its 17 tasks and unchanged."
-    assert "take under a GPU hour" in last
+    assert "estimated at under a GPU hour" in last
+
+
+def test_the_hours_of_the_trained_tier_follow_from_the_recorded_rates():
+    rates = json.loads((ROOT / "results/gpu/recipes.json").read_text())
+    suite = asked("transfer", "trained")
+    for task, recipe in zip(suite.tasks, load_recipes(suite, {})[1], strict=True):
+        training_images = next(iter(all_entries()[task.data].splits.values()))
+        steps = recipe.train_cfg.get("max_iters")
+        images = steps * recipe.effective_batch_size if steps else recipe.train_cfg.max_epochs * training_images
+        assert task.gpu_hours == pytest.approx(images / rates[task.kind]["images_per_second"] / 3600, rel=0.1)
 
 
 def test_only_a_suite_has_a_default_folder(shapes, monkeypatch, capsys):
