@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from ge2ae.data.sources.catalogue import own_entries
+from tests.helpers.catalogue import use_entries
+from tests.helpers.file_server import FileServer, zip_bytes
 from tests.helpers.support import ROOT, python, record
 
 pytestmark = pytest.mark.slow
@@ -125,10 +127,9 @@ def test_testing_an_idea(shapes, tmp_path):
     assert "blocks" in (tmp_path / "table.tex").read_text()
 
 
-def test_running_the_paper(shapes, tmp_path):
+def test_running_the_paper(shapes, tmp_path, monkeypatch):
     """The benchmark's jobs run here. `tools/check_slurm.sh` submits some to a real Slurm."""
-    for name, labels in {"imagenet": "classes", "coco": "instances", "ADEChallengeData2016": "masks"}.items():
-        shutil.copytree(shapes[labels], tmp_path / "data" / name)
+    datasets = {"imagenet": "classes", "coco": "instances", "ade20k": "masks"}
     for name in ("tools", "mm_configs"):
         (tmp_path / name).symlink_to(ROOT / name)
     srun = tmp_path / "bin/srun"
@@ -143,7 +144,9 @@ def test_running_the_paper(shapes, tmp_path):
         "work_dirs/smoke": "work_dirs/paper",
         r"upernet_paper.py(.*)hf:facebook/vit-mae-base": r"upernet_smoke.py\1random:micro",
     }
-    assert "eported" in follow("tutorials/run-the-paper", tmp_path, smaller)
+    with FileServer({f"{name}.zip": zip_bytes(shapes[labels]) for name, labels in datasets.items()}) as server:
+        use_entries(tmp_path, monkeypatch, **{name: {"files": [server.entry(f"{name}.zip")]} for name in datasets})
+        assert "eported" in follow("tutorials/run-the-paper", tmp_path, smaller)
     scored = {(row["encoder"], row["task"]) for row in rows(tmp_path / "work_dirs/paper")}
     assert len(scored) == 3 * 4
     assert record(tmp_path / "work_dirs/ade20k")["task"] == "upernet"
