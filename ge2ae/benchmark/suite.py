@@ -63,12 +63,12 @@ class TransferStep(Step, kw_only=True):
 
     Attributes:
         kind: The task.
-        tier: A name for several steps, to which the suite can be cut.
+        tier: One word for several steps, to which the suite can be cut.
         gpu_hours: An estimate for one run of a ViT-B on an H100, which is announced before the start.
     """
 
     kind: Text
-    tier: Text | None = None
+    tier: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\Z")] | None = None
     gpu_hours: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
 
 
@@ -155,12 +155,13 @@ class Suite(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 def first_present(candidates: Sequence[str]) -> str:
     """Return the first of some datasets that is named or whose folder is there, or else the last."""
-    present = (each for each in candidates if is_named(each) or not _is_absent(Path(each).expanduser()))
+    present = (each for each in candidates if is_named(each) or not _is_absent(each))
     return next(present, candidates[-1])
 
 
-def _is_absent(folder: Path) -> bool:
+def _is_absent(text: str) -> bool:
     """Tell whether nothing is at this path. A broken link on the way, or a closed folder, may hide the user's copy."""
+    folder = Path(os.path.expanduser(text))  # noqa: PTH111  `Path.expanduser` raises for an unknown user.
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return nearest != folder and nearest.is_dir() and os.access(nearest, os.X_OK)
 

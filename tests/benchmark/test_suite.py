@@ -3,7 +3,7 @@ import pytest
 
 from ge2ae.benchmark.recipes import load_recipes
 from ge2ae.benchmark.request import SuiteSettings, build_suite
-from ge2ae.benchmark.suite import add_encoders, read_suite
+from ge2ae.benchmark.suite import add_encoders, first_present, read_suite
 from ge2ae.utils.errors import UserError
 from tests.helpers.support import ROOT
 
@@ -33,12 +33,20 @@ def test_a_suite_as_notepad_saves_it(tmp_path):
         ("seeds = 0", r"\$\.seeds"),
         ("[[tasks]]\nkind='knn'", "`data`"),
         ("a", "TOML"),
+        ("version = '1'", r"\$\.version"),
+        ("data.coco = []", r"\$\.data"),
+        ("tasks = [{kind='knn', data='a', tier='a,b'}]", r"\.tier"),
+        ("tasks = [{kind='knn', data='a', gpu_hours=nan}]", r"\.gpu_hours"),
     ],
 )
 def test_a_mistake_in_a_suite_is_named(text, message, tmp_path):
     (tmp_path / "suite.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         read_suite(str(tmp_path / "suite.toml"))
+
+
+def test_a_folder_in_the_home_of_an_unknown_user_is_absent():
+    assert first_present(["~nobody9/coco", "@coco"]) == "@coco"
 
 
 def suite_with(tmp_path, data_options=(), **settings):
