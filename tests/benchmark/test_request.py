@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from ge2ae.benchmark.request import SuiteSettings, build_suite
 from ge2ae.benchmark.suite import read_suite
 from ge2ae.data.sources.catalogue import all_entries
 from ge2ae.leaderboard.board import build_board, select_board
-from ge2ae.leaderboard.load import MissingRun, Run, RunRequest
+from ge2ae.leaderboard.load import MissingRun, Run
 from ge2ae.leaderboard.render import FORMATS
 from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.records.job import ResultKey, SuitePlace
@@ -59,8 +60,7 @@ def test_mieb_has_five_draws_on_each_of_its_sets():
     assert {(task.kind, task.seeds or suite.seeds) for task in suite.tasks} == {("few-shot", 5)}
     _, about, advice = announcement(suite)
     assert "classification part only" in about
-    request = RunRequest(Path(), 1, suite=suite.tasks[0].place)
-    assert about in suite_statement(build_board([Run(result(50), Path(), request=request)]))
+    assert about in suite_statement(build_board([Run(result(50), Path(), suite=suite.tasks[0].place)]))
     Advice("To fetch and run less").in_text(advice)
     assert len(roots(asked("mieb", advice.rstrip(".").split()[-1]))) == 1
 
@@ -253,14 +253,14 @@ def test_only_a_suite_has_a_default_folder(shapes, monkeypatch, capsys):
 def run(name, index, *changed, **fields):
     """A run of a suite of two tasks. An `index` of `None` is outside it."""
     place = None if index is None else SuitePlace("s@1", index, 2, changed)
-    return Run(result(50, name, data=f"data{index}", **fields), Path(), request=RunRequest(Path(), 1, suite=place))
+    return Run(result(50, name, data=f"data{index}", **fields), Path(), suite=place)
 
 
 def failed(finished):
     record = finished.record
     data = (record.dataset.name, record.dataset.fingerprint)
     cell = ResultKey(record.task, *data, "quick", "p1", record.encoder.name, record.encoder.group, 0, 1)
-    return MissingRun(cell, "failed", "No memory.", finished.request)
+    return MissingRun(replace(cell, suite=finished.suite), "failed", "No memory.")
 
 
 @pytest.mark.parametrize(
