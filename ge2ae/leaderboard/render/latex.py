@@ -173,7 +173,7 @@ def _blocks(columns: list[Column], series: list[Series]) -> list[list[Column | S
     """Split many columns into blocks that each fit the line: each series with its mean, and then the others."""
     averaged = [column for each in series for column in each.columns]
     others = [column for column in columns if not has_column(averaged, column)]
-    wholes = [*([*each.columns, each] for each in series), others]
+    wholes: list[list] = [*([*each.columns, each] for each in series), others]
     return [part for whole in wholes if whole for part in in_parts(whole, MAX_SHORT_COLUMNS)]
 
 

@@ -42,7 +42,7 @@ class ReportedTable(TypedDict):
 
 def reported_tables() -> list[ReportedTable]:
     """Read the papers' tables, and all of MIEB's."""
-    tables = [{**table, "rows": _with_gaps(table["rows"])} for table in _read("reported.toml")["tables"]]
+    tables = [table | {"rows": _with_gaps(table["rows"])} for table in _read("reported.toml")["tables"]]
     tasks = {task: task for task in _read("mieb.toml")["splits"]}
     return [*tables, _mieb_table(tasks, "MIEB's image classification, top-1")]
 
@@ -101,9 +101,9 @@ def _mieb_table(tasks: Mapping[str, str], title: str) -> ReportedTable:
     places = [list(splits).index(task) for task in tasks]
     found = []
     for model, revision, *published in stored["rows"]:
-        scores = [published[place] if published[place] != "" else None for place in places]
-        if any(score is not None for score in scores):
-            mean = None if None in scores else round(fmean(scores), 2)
+        scores = [published[place] for place in places]
+        if set(scores) != {""}:
+            mean = None if "" in scores else round(fmean(scores), 2)
             found.append((mean, [f"{model}@{revision[:7]}", *([mean] if len(tasks) > 1 else []), *scores]))
     found.sort(key=lambda each: -(each[0] or 0))
 
@@ -120,7 +120,7 @@ def _mieb_table(tasks: Mapping[str, str], title: str) -> ReportedTable:
         title=title,
         note=note,
         columns=["model", *(["mean"] if len(tasks) > 1 else []), *tasks.values()],
-        rows=[row for _, row in found],
+        rows=_with_gaps([row for _, row in found]),
     )
 
 
