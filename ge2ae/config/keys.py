@@ -74,6 +74,8 @@ def recipes_reading_key(key: str, recipes: Sequence[Config]) -> list[bool]:
     It is if the recipe states the key, or has a component that takes it. Where no signature tells, and always in
     pre-training, it is for the recipes that state the longest part of its path.
     """
+    if key == "precision":  # Every run reads it, though few recipes state it.
+        return [True] * len(recipes)
     words = key.split(".")
     stated = [_words_present(recipe, words) for recipe in recipes]
     states_most = [count == max(stated) for count in stated]

@@ -36,3 +36,8 @@ def test_an_override_reaches_every_task_that_reads_it(key, value, readers, capsy
     assert (f"is set for {', '.join(readers)}, and not for" in said) == (readers != KINDS)
     if readers != KINDS:
         Advice(" is set for ").in_text(said)
+
+
+def test_the_precision_is_for_every_recipe_though_one_states_its_own():
+    suite = Suite(tasks=[TransferStep(kind=kind, data="any") for kind in ("few-shot", "knn", "finetune")])
+    assert [recipe.precision for recipe in load_recipes(suite, {"precision": "bf16"})[1]] == ["bf16"] * 3
