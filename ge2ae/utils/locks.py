@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ge2ae.utils.logging import warn
+from ge2ae.utils.logging import logger, warn
 
 #: Held by a thread that changes what the whole process shares, such as its random state or mmengine's default scope.
 PROCESS_STATE = threading.RLock()
@@ -29,6 +29,18 @@ def lock(path: Path, wait: bool) -> Iterator[bool]:
             yield held
     finally:
         among_threads.release()
+
+
+@contextmanager
+def lock_or_wait(path: Path, activity: str) -> Iterator[None]:
+    """Lock a file for the block. If another process has the lock, say that it is busy with `activity`, and wait."""
+    with lock(path, wait=False) as held:
+        if held:
+            yield
+            return
+    logger.info(f"Waiting for another process, which is {activity}.")
+    with lock(path, wait=True):
+        yield
 
 
 @contextmanager

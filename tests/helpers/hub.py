@@ -85,6 +85,7 @@ class Hub(_Server):
         limited: By `resolve`, `tree` or `revision`, the headers of a 429 for each of the next such requests.
         renamed: A repository's new name by its old one.
         page_size: The entries on one page of a listing.
+        object_id: If set, it gives each listed id from a file's path and content, as a plain mirror without LFS may.
         requests: The name, the revision and the file of each request.
     """
 
@@ -98,6 +99,7 @@ class Hub(_Server):
         self.limited = defaultdict(list)
         self.renamed = {}
         self.page_size = 1000
+        self.object_id = None
         self.requests = []
 
     def push(self, name, folder, ref="main", commit=None):
@@ -136,6 +138,10 @@ class Hub(_Server):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         if verb == "revision":
             return 200, {}, json.dumps({"id": name, "sha": commit}).encode()
+        if verb == "tree" and self.object_id:
+            files = self.commits[commit].items()
+            listed = [{"type": "file", "path": p, "size": len(c), "oid": self.object_id(p, c)} for p, c in files]
+            return self._page(url, listed)
         if verb == "tree":
             return self._page(url, _entries(self.commits[commit], is_barred))
         return self._file(commit, file, is_dataset=path.startswith("/datasets/"))

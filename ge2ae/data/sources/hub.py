@@ -36,7 +36,7 @@ class HubDataset:
         from ge2ae.data.sources.hub_card import CARD_FILES
 
         repository = self._cached
-        if not repository.listing_path.is_file():
+        if repository.stored_files() is None:
             return False
         has_card = all(repository.has(name) for name in CARD_FILES if name in repository.files)
         with suppress(DataError):  # What cannot be read has not been fetched.

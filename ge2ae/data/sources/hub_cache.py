@@ -1,53 +1,39 @@
-"""A dataset's repository in the cache of `huggingface_hub`: its commit, its listing and its verified files.
+"""A dataset's repository in the cache of `huggingface_hub`: its commit and its verified files.
 
 Files lie where that library keeps them, so other programs share them. They are received here, since
 `hf_hub_download` checks no hash, and throws away what a stopped process had received.
 """
 
-import hashlib
 import os
-import re
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
-from huggingface_hub import HfApi, RepoFile, constants, hf_hub_url
+from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
+from ge2ae.data.sources.hub_listing import HubFile, Listing, list_files, read_tree, size_of
 from ge2ae.data.sources.progress import ByteProgress, format_size
 from ge2ae.utils.errors import DataError
 from ge2ae.utils.hub import COMMIT, Snapshot, is_outage
-from ge2ae.utils.locks import lock
+from ge2ae.utils.locks import lock_or_wait
 from ge2ae.utils.logging import logger, warn
-from ge2ae.utils.storage import write_bytes, write_text
+from ge2ae.utils.storage import fingerprint, write_bytes, write_text
 from ge2ae.utils.threads import ThreadPool
 
-DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+THE_HUB = "https://huggingface.co"
+#: Every repository of the Hub has this small file.
+ATTRIBUTES = ".gitattributes"
 THREADS = 8
 #: A download is given up after this many attempts in a row that bring no byte.
 MAX_ATTEMPTS = 3
-
-
-class HubFile(msgspec.Struct, array_like=True):
-    """A file of the listing. `digest` is its SHA-256 if it is in LFS, and else git's id of it."""
-
-    size: int
-    digest: str
-
-    def is_in(self, path: Path) -> bool:
-        """Tell whether a file has these very bytes."""
-        if _size(path) != self.size:
-            return False
-        empty = hashlib.sha256() if len(self.digest) == 64 else hashlib.sha1(b"blob %d\0" % self.size)
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, lambda: empty).hexdigest() == self.digest
 
 
 class Repository:
@@ -69,12 +55,12 @@ class Repository:
         name, revision = self.asked.repository, self.asked.revision
         if COMMIT.fullmatch(revision):
             return revision
-        known = self._ref.read_text() if self._ref.is_file() else None
+        refs = (self._ref, self._folder / "refs" / revision)  # The second is that of `huggingface_hub`.
+        known = next(filter(COMMIT.fullmatch, (ref.read_text(errors="replace") for ref in refs if ref.is_file())), None)
         try:
             response = http_backoff(
                 "GET",
                 f"{constants.ENDPOINT}/api/datasets/{name}/revision/{quote(revision, safe='')}",
-                params={"expand": "sha"},
                 headers=build_hf_headers(),
                 timeout=constants.HF_HUB_ETAG_TIMEOUT,
                 retry_on_exceptions=(),
@@ -98,29 +84,20 @@ class Repository:
             with suppress(OSError):
                 write_text(self._ref, self.commit)
 
-    @property
-    def listing_path(self) -> Path:
-        return self.own_folder / self.commit / "listing.json"
-
     @cached_property
-    def files(self) -> dict[str, HubFile]:
+    def files(self) -> Listing:
         """All files of the commit, by their paths. The listing is stored, since the cache holds only some."""
-        stored = self.listing_path
-        with suppress(OSError, msgspec.MsgspecError):
-            return msgspec.json.decode(stored.read_bytes(), type=dict[str, HubFile])
-        api = HfApi(endpoint=constants.ENDPOINT)
-        tree = api.list_repo_tree(self.asked.repository, recursive=True, revision=self.commit, repo_type="dataset")
-        entries = [entry for entry in tree if isinstance(entry, RepoFile)]
-        files = {each.path: HubFile(each.size, each.lfs.sha256 if each.lfs else each.blob_id) for each in entries}
-        for path, file in files.items():
-            if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
-                raise DataError(f"{self.asked} lists the file {path!r}, which would lie outside its folder.")
-            if not DIGEST.fullmatch(file.digest):  # The Hub hides them from those who may not read the files.
-                api.auth_check(self.asked.repository, repo_type="dataset")
-                raise DataError(f"The listing of {self.asked} has no hash of {path}. See that HF_ENDPOINT is a Hub.")
-        with suppress(OSError):
-            write_bytes(stored, msgspec.json.encode(files))
+        files = self.stored_files()
+        if files is None:
+            files = list_files(Snapshot(self.asked.repository, self.commit, "dataset"))
+            self._store(files)
         return files
+
+    def stored_files(self) -> Listing | None:
+        """Return the commit's listing if the cache has one, from ge2ae or from `snapshot_download`."""
+        with suppress(OSError, msgspec.MsgspecError):
+            return msgspec.json.decode(self._listing_path.read_bytes(), type=Listing)
+        return read_tree(self._folder / "trees" / f"{self.commit}.json")
 
     def path_of(self, path: str) -> Path:
         """Return where the cache keeps a file of the commit."""
@@ -128,35 +105,27 @@ class Repository:
 
     def has(self, path: str) -> bool:
         """Tell whether the cache has a file, in the right size."""
-        return _size(self.path_of(path)) == self.files[path].size
+        return size_of(self.path_of(path)) == self.files[path].size
 
     def read(self, path: str) -> bytes:
         """Return the content of a small file."""
         if not self.files[path].is_in(self.path_of(path)):
             with self.locked():
-                self._fetch_file(path, lambda count: None)
+                self._fetch([path], None)
         return self.path_of(path).read_bytes()
 
     def missing_bytes(self, paths: Iterable[str]) -> int:
         """Return how much of these files has yet to be received."""
-        absent = {self.files[path].digest: self.files[path].size for path in paths if not self.has(path)}
+        absent = {(self.files[path].digest, self.files[path].size): path for path in paths if not self.has(path)}
         return sum(
-            max(size - max(_size(self._partial(digest)), 0), 0)
-            for digest, size in absent.items()
-            if _size(self._blob(digest)) != size
+            max(size - max(size_of(self._partial(path)), 0), 0)
+            for (_, size), path in absent.items()
+            if size_of(self._blob(path)) != size
         )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Keep other processes from writing to this repository's cache."""
-        path = self.own_folder / "lock"
-        with lock(path, wait=False) as is_held:
-            if is_held:
-                yield
-                return
-        logger.info(f"Waiting for another process, which is fetching {self.asked.repository}.")
-        with lock(path, wait=True):
-            yield
+        return lock_or_wait(self.own_folder / "lock", f"fetching {self.asked.repository}")
 
     def fetch(self, paths: list[str]) -> None:
         """Verify these files, and download those that the cache lacks or has wrong. Call it while `locked`."""
@@ -164,27 +133,69 @@ class Repository:
         if total:
             logger.info(f"Downloading {format_size(total)} of {self.asked.repository} into {self._folder}.")
             self._check_room(total)
+        self._fetch(paths, total)
+
+    def _fetch(self, paths: list[str], total: int | None) -> None:
+        self.files.update(self.stored_files() or {})  # Another process may have replaced made-up ids.
+        wrong = self._fetch_once(paths, total)
+        if wrong and not self._has_true_ids():
+            wrong = self._take_as_received(wrong)
+        if wrong:  # The bytes of an earlier run may have been the wrong ones.
+            self._discard(wrong)
+            wrong = self._fetch_once(wrong, None)
+        if wrong:
+            self._discard(wrong)
+            raise DataError(
+                f"The Hub sent other bytes for {wrong[0]} of {self.asked.repository} than its listing describes, and "
+                "they were thrown away. Try again, without any mirror or proxy between."
+            )
+
+    def _fetch_once(self, paths: list[str], total: int | None) -> list[str]:
+        """Fetch files, and return those that came otherwise than listed. They stay partial files."""
         meter = _Meter(ByteProgress(self.asked.repository, total))
         by_digest: dict[str, list[str]] = {}
         for path in paths:
             by_digest.setdefault(self.files[path].digest, []).append(path)
 
-        def fetch_copies(copies: list[str]) -> None:
+        def fetch_copies(copies: list[str]) -> list[str]:
             try:
-                for path in copies:
-                    meter.add(0)
-                    self._fetch_file(path, meter.add)
+                return [path for path in copies if not self._fetch_file(path, meter.add)]
             except _Stopped:
-                return
+                return []
             except Exception:
                 meter.is_stopped = True
                 raise
 
         with ThreadPool(THREADS) as pool:
             try:
-                list(pool.map(fetch_copies, by_digest.values()))
+                return [path for wrong in pool.map(fetch_copies, by_digest.values()) for path in wrong]
             finally:
                 meter.is_stopped = True
+
+    def _has_true_ids(self) -> bool:
+        """Tell whether the server's object ids are hashes. One file that matches its id shows it for all."""
+        if constants.ENDPOINT == THE_HUB:
+            return True
+        if ATTRIBUTES in self.files:
+            with suppress(HfHubHTTPError):
+                self._fetch_once([ATTRIBUTES], None)
+        return any(file.kind == "git" and file.is_in(self.path_of(path)) for path, file in self.files.items())
+
+    def _take_as_received(self, paths: list[str]) -> list[str]:
+        """Put the hashes of what came in place of made-up ids, and return the files that are wrong all the same."""
+        wrong = []
+        for path in paths:
+            listed, partial = self.files[path], self._partial(path)
+            if listed.kind != "git" or size_of(partial) != listed.size:
+                wrong.append(path)
+                continue
+            self.files[path] = HubFile.received(partial)
+            partial.replace(self._blob(path))
+            self._link(path)
+        if len(wrong) < len(paths):
+            self._store(self.files)
+            warn(f"{constants.ENDPOINT} lists no true hashes for {self.asked.repository}, so only sizes are checked.")
+        return wrong
 
     def _check_room(self, size: int) -> None:
         free = shutil.disk_usage(self.own_folder).free
@@ -194,47 +205,42 @@ class Repository:
                 f"{format_size(free)} free. Free some space, or set HF_HOME to a folder with room."
             )
 
-    def _fetch_file(self, path: str, on_bytes: Callable[[int], None]) -> None:
-        file, link = self.files[path], self.path_of(path)
-        if file.is_in(link):
-            return
-        blob = self._blob(file.digest)
-        if not file.is_in(blob):
-            self._download(path, on_bytes).replace(blob)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(os.path.relpath(blob, link.parent))
+    def _fetch_file(self, path: str, on_bytes: Callable[[int], None]) -> bool:
+        """Put a file into the cache, and tell whether it is as listed."""
+        on_bytes(0)
+        file = self.files[path]
+        if file.is_in(self.path_of(path)):
+            return True
+        if not file.is_in(self._blob(path)):
+            partial = self._download(path, on_bytes)
+            if not file.is_in(partial):
+                return False
+            partial.replace(self._blob(path))
+        self._link(path)
+        return True
 
     def _download(self, path: str, on_bytes: Callable[[int], None]) -> Path:
-        """Receive a file, and return where it lies once it is verified."""
-        file = self.files[path]
-        partial = self._partial(file.digest)
+        """Receive a file, also over a connection that is cut, and return where it lies."""
+        partial = self._partial(path)
         partial.parent.mkdir(parents=True, exist_ok=True)
-        for _ in range(2):  # The bytes of an earlier run may be the wrong ones.
-            partial.touch()
-            failures = 0
-            while (before := _size(partial)) < file.size:
-                try:
-                    self._receive(path, partial, on_bytes)
-                    break
-                except Exception as error:
-                    failures = 0 if _size(partial) > before else failures + 1
-                    is_cut = is_outage(error) and not isinstance(error, HfHubHTTPError | OfflineModeIsEnabled)
-                    if not is_cut or failures == MAX_ATTEMPTS:
-                        raise
-                    time.sleep(failures)
-            if file.is_in(partial):
-                return partial
-            partial.unlink()
-        raise DataError(
-            f"The Hub sent other bytes for {path} of {self.asked.repository} than its listing describes, and they "
-            "were thrown away. Try again, without any mirror or proxy between."
-        )
+        partial.touch()
+        failures = 0
+        while (before := size_of(partial)) < max(self.files[path].size, 1):  # A listed 0 may be made up.
+            try:
+                self._receive(path, partial, on_bytes)
+                break
+            except Exception as error:
+                failures = 0 if size_of(partial) > before else failures + 1
+                is_cut = is_outage(error) and not isinstance(error, HfHubHTTPError | OfflineModeIsEnabled)
+                if not is_cut or failures == MAX_ATTEMPTS:
+                    raise
+                time.sleep(failures)
+        return partial
 
     def _receive(self, path: str, partial: Path, on_bytes: Callable[[int], None]) -> None:
         """Append the rest of a file. The client keeps the token from any other host to which it is redirected."""
         url = hf_hub_url(self.asked.repository, path, repo_type="dataset", revision=self.commit)
-        start = _size(partial)
+        start = size_of(partial)
         headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
         request = {"headers": headers, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT, "retry_on_exceptions": ()}
         with http_stream_backoff("GET", url, **request) as response:  # type: ignore[arg-type]
@@ -247,11 +253,30 @@ class Repository:
                     if target.tell() > self.files[path].size:
                         return
 
-    def _blob(self, digest: str) -> Path:
-        return self._folder / "blobs" / digest
+    def _link(self, path: str) -> None:
+        link = self.path_of(path)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(os.path.relpath(self._blob(path), link.parent))
 
-    def _partial(self, digest: str) -> Path:
-        return self._folder / "blobs" / f"{digest}.ge2ae.incomplete"
+    def _discard(self, paths: list[str]) -> None:
+        for path in paths:
+            self._partial(path).unlink()
+
+    def _store(self, files: Listing) -> None:
+        with suppress(OSError):
+            write_bytes(self._listing_path, msgspec.json.encode(files))
+
+    @property
+    def _listing_path(self) -> Path:
+        return self.own_folder / self.commit / "listing.json"
+
+    def _blob(self, path: str) -> Path:
+        return self._folder / "blobs" / self.files[path].digest
+
+    def _partial(self, path: str) -> Path:
+        """Return where a file is received. Its id alone, which may be made up, does not tell it from others."""
+        return self._folder / "blobs" / f"{fingerprint([self.commit, path])}.ge2ae.incomplete"
 
 
 class _Stopped(Exception):
@@ -273,11 +298,3 @@ class _Meter:
         with self._lock:
             self._received += count
             self._progress.update(self._received)
-
-
-def _size(path: Path) -> int:
-    """Return a file's size, or -1 if there is none."""
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return -1

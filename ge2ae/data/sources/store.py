@@ -19,7 +19,7 @@ from ge2ae.data.sources.download import Download, DownloadFailed, is_offline
 from ge2ae.data.sources.progress import format_size
 from ge2ae.data.sources.remote_file import RemoteFile
 from ge2ae.utils.errors import DataError, format_list
-from ge2ae.utils.locks import lock
+from ge2ae.utils.locks import lock_or_wait
 from ge2ae.utils.logging import logger
 from ge2ae.utils.storage import OUT_OF_SPACE, fingerprint, write_bytes
 
@@ -88,7 +88,7 @@ def fetch_files(folder: Path, files: Sequence[RemoteFile]) -> None:
     assembly = _Assembly(folder, files)
     with _explaining_disk_errors(folder):
         assembly.check_obtainable()
-        with _waiting_for_others(folder):
+        with lock_or_wait(folder.with_name(f".{folder.name}.lock"), f"fetching {folder.name} into {folder.parent}"):
             if not is_complete(folder, files):
                 assembly.run()
 
@@ -225,18 +225,6 @@ class _Assembly:
                 f"{self.folder.name} needs {format_size(needed)} more in {self.folder.parent}, where "
                 f"{format_size(disk.free)} are free. Free some space, or set {DATA_VARIABLE} to a folder with room."
             )
-
-
-@contextmanager
-def _waiting_for_others(folder: Path) -> Iterator[None]:
-    path = folder.with_name(f".{folder.name}.lock")
-    with lock(path, wait=False) as held:
-        if held:
-            yield
-            return
-    logger.info(f"Waiting for another process, which is fetching {folder.name} into {folder.parent}.")
-    with lock(path, wait=True):
-        yield
 
 
 @contextmanager

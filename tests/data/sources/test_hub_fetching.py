@@ -1,13 +1,15 @@
 """Fetching from a local server that behaves as the Hub does."""
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, hf_hub_download, scan_cache_dir
+from huggingface_hub import constants, hf_hub_download, scan_cache_dir, snapshot_download
 from huggingface_hub.utils import _http
 
 from ge2ae.data.factory import read_dataset
@@ -156,6 +158,52 @@ def test_bytes_that_the_listing_does_not_describe_are_thrown_away(change, server
         fetch()
     server.storage.swapped.clear()
     assert contents(fetch().folder) == needed(files)
+
+
+@pytest.mark.parametrize(
+    "object_id",
+    [lambda path, _: "../7", lambda path, _: "ab" * 20, lambda path, _: hashlib.sha256(path.encode()).hexdigest()],
+)
+def test_a_mirror_that_makes_up_its_ids_is_held_to_its_sizes(object_id, server, files, monkeypatch, capsys):
+    server.object_id = object_id
+    server.storage.swapped[TEST] = files[TEST][:-1]
+    with pytest.raises(DataError, match=f"other bytes for {TEST}"):
+        fetch()
+    server.storage.swapped.clear()
+    server.storage.cuts[TEST] = [100]
+    fetched = fetch()
+    assert contents(fetched.folder) == needed(files)
+    assert "only sizes are checked" in capsys.readouterr().err
+    assert [name for name, *_ in server.storage.requests if name != TEST] == [TRAIN]
+    go_offline(monkeypatch)
+    assert contents(fetch(eval_split="train").folder) == {TRAIN: files[TRAIN]}
+
+
+@pytest.mark.parametrize("algorithm", ["md5", "sha1", "sha256"])
+@pytest.mark.parametrize("witness", ["README.md", ".gitattributes"])
+def test_a_mirror_whose_ids_are_hashes_is_held_to_them(algorithm, witness, server, files, capsys):
+    server.push("org/pets", needed(files) | {witness: b"#"})
+    server.object_id = lambda _, content: hashlib.new(algorithm, content).hexdigest()
+    server.storage.swapped = {path: content.swapcase() for path, content in needed(files).items()}
+    with pytest.raises(DataError, match="other bytes"):
+        fetch()
+    server.storage.swapped.clear()
+    assert contents(fetch().folder) == needed(files)
+    assert "only sizes" not in capsys.readouterr().err
+
+
+def test_what_snapshot_download_has_fetched_serves_offline_if_it_is_whole_and_right(server, files, monkeypatch):
+    folder = Path(snapshot_download("org/pets", repo_type="dataset", ignore_patterns=[UNLABELLED]))
+    go_offline(monkeypatch)
+    with pytest.raises(DataError, match="the cache lacks"):
+        fetch(train_split="unlabeled")
+    (folder / TEST).write_bytes(files[TEST].swapcase())
+    with pytest.raises(DataError, match="the cache lacks"):
+        fetch()
+    (folder / TEST).write_bytes(files[TEST])
+    assert HubDataset(f"org/pets@{folder.name}").is_cached({})
+    fetched = fetch()
+    assert (contents(fetched.folder), fetched.source) == (needed(files), f"hf:org/pets@{folder.name}")
 
 
 def test_a_wrong_or_removed_file_in_the_cache_is_fetched_again(server, files, tmp_path):
