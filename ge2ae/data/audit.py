@@ -107,6 +107,8 @@ class Audit:
 
     def _check_duplicates(self, scored: int) -> None:
         share = self.dataset.options.max_duplicates
+        if share is None and self.dataset.is_published:
+            return
         if share is None:
             share = MAX_DUPLICATES
             limit = max(share * scored, 1)

@@ -41,6 +41,7 @@ class Dataset:
         whole: If ge2ae made the scored split, the dataset before that. The fingerprint and the digest describe it.
         source: If it was fetched by name, the text that names these very files again.
         source_options: The data options that such a dataset brings along. The user's own win over them.
+        is_published: Whether both splits are those that the catalogue names and counts, which nobody can correct.
     """
 
     root: Path
@@ -56,6 +57,7 @@ class Dataset:
     whole: "Dataset | None" = None
     source: str | None = None
     source_options: Mapping[str, object] = field(default_factory=dict)
+    is_published: bool = False
 
     @property
     def location(self) -> str:

@@ -1,7 +1,8 @@
 """Where a loader's images lie among the groups and folds, and the scores that the folds give together."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import ge2ae.compat  # noqa: F401
 
@@ -23,32 +24,37 @@ from ge2ae.evaluation.metrics import MAX_CLASSES_FOR_AUROC
 ROWS_AT_ONCE = 256
 
 
-class FoldAssignment(NamedTuple):
+@dataclass(frozen=True)
+class FoldAssignment:
     """The group and the fold of each image of a loader.
 
     Attributes:
-        groups: (N,) The number of each image's group.
+        find_groups: Gives `groups`, which may take a search through all images.
         folds: (N,) The number of each image's fold, or `None` without cross-validation.
         paths: The images' paths, which identify them across loaders.
     """
 
-    groups: np.ndarray
+    find_groups: Callable[[], np.ndarray]
     folds: np.ndarray | None
     paths: list[str]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """(N,) The number of each image's group."""
+        return self.find_groups()
 
     @classmethod
     def of(cls, loader: DataLoader[object], inputs: OpenInputs) -> "FoldAssignment":
         """Look up a loader's images. In a dataset that is not ours, each image is a group of its own."""
         source = loader.dataset
         if not isinstance(source, Ge2AEDataset):
-            return cls(np.arange(image_count(loader)), None, [])
+            return cls(lambda: np.arange(image_count(loader)), None, [])
         dataset = inputs.read(*source.request)
         split = dataset.eval if source.test_mode and dataset.eval else dataset.train
         rows = spaced_rows(len(split.samples), source.limit)
         folds = None if split.folds is None else split.folds[rows]
-        groups = dataset.groups_of(split).of(rows).numbers
         paths = [split.samples[row]["img_path"] for row in rows]
-        return cls(groups, folds, paths)
+        return cls(lambda: dataset.groups_of(split).of(rows).numbers, folds, paths)
 
     def rows_of(self, other: "FoldAssignment") -> list[int] | None:
         """Find the other's images among these, if they all are."""

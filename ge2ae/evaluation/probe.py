@@ -162,8 +162,8 @@ class Ge2AEProbeLoop(FrozenLoop):
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         if self.cross_validates:
             return self._cross_validate(model).predictions(list(self.dataloader.sampler))
-        groups = self.train_assignment.groups
-        if self.drawn_rows is not None:
+        groups = self.train_assignment.groups if model.head.candidates else None  # Only a choice needs them.
+        if groups is not None and self.drawn_rows is not None:
             groups = groups[self.drawn_rows]
         fit_head(model, self._features(model, TRAINING, self.drawn_rows), groups)
         scored = self._features(model, SCORED)

@@ -12,6 +12,8 @@ from ge2ae.utils.errors import format_list
 FEW_GROUPS = 10
 #: The share of scored images from which similarity alone counts as leakage. Public datasets have a few such images.
 MIN_OVERLAP_BY_SIMILARITY = 0.05
+#: The search takes 5 kB and a decoding for each image, which is too much for a caution on a split that is published.
+MAX_PUBLISHED_SEARCHED = 300_000
 
 
 def summarize_groups(dataset: Dataset) -> str:
@@ -50,7 +52,7 @@ def group_cautions(dataset: Dataset) -> list[str]:
 def count_leaked_images(dataset: Dataset) -> int:
     """Count the scored images of a given split whose group is trained on too."""
     assert dataset.eval is not None
-    if dataset.whole or not dataset.train.samples or dataset.eval.name == dataset.train.name:
+    if dataset.whole or not dataset.train.samples or dataset.eval.name == dataset.train.name or _is_unsearched(dataset):
         return 0
     overlap = dataset.overlap
     is_slight = overlap.images < MIN_OVERLAP_BY_SIMILARITY * len(dataset.eval.samples)
@@ -77,6 +79,12 @@ def invalid_split_reason(dataset: Dataset) -> str | None:
     )
 
 
+def _is_unsearched(dataset: Dataset) -> bool:
+    """Tell whether the training split is searched only by a task that needs its groups. `group_by` needs no search."""
+    is_large = len(dataset.train.samples) > MAX_PUBLISHED_SEARCHED
+    return is_large and dataset.is_published and not dataset.options.group_by
+
+
 def _groups_by_class(whole: Dataset) -> dict[str, int]:
     """Count the groups of each class, by its name. Labels that are no class indices give none."""
     labels = [sample.get("gt_label") for sample in whole.train.samples]
@@ -87,8 +95,10 @@ def _groups_by_class(whole: Dataset) -> dict[str, int]:
 
 
 def _describe(dataset: Dataset, split: Split) -> str:
-    groups = dataset.groups_of(split)
     images = f"the {len(split.samples)} images of {split.name!r}"
+    if split is dataset.train and _is_unsearched(dataset):
+        return f"{images} are too many to search for data leakage"
+    groups = dataset.groups_of(split)
     if groups.count == len(split.samples):
         return f"none among {images}"
     return f"{groups.count} among {images}, by {' and '.join(groups.evidence)}"

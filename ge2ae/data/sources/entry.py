@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: The data options that may give a dataset other classes.
 LABEL_OPTIONS = ("classes", "ignore_index", "labels_from", "label_column")
+#: Those that may give it other splits.
+SPLIT_OPTIONS = ("train_split", "eval_split", "hold_out", "split_column", "labels_from", "config")
 
 Count = Annotated[int, Meta(ge=1)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -145,7 +147,9 @@ class Entry(EntryTable, kw_only=True, frozen=True):
             if (rows := self.leave_out.get(split.name))
         ]
         scored = dataset.eval and self._kept(dataset.eval)
-        return replace(dataset, train=self._kept(dataset.train), eval=scored, notes=(*dataset.notes, *notes))
+        kept = replace(dataset, train=self._kept(dataset.train), eval=scored, notes=(*dataset.notes, *notes))
+        is_counted = all(split.name in self.splits for split in dataset.splits)
+        return replace(kept, is_published=is_counted and self._are_own(options, SPLIT_OPTIONS))
 
     def _other_splits(self, dataset: "Dataset", options: DataOptions) -> Iterator[str]:
         """Describe each split that is not as the entry has it. A user may name one that the entry does not count."""
@@ -163,12 +167,15 @@ class Entry(EntryTable, kw_only=True, frozen=True):
 
     def _other_classes(self, dataset: "Dataset", options: DataOptions) -> Iterator[str]:
         """Describe another number of classes, unless the user has asked for other labels."""
-        own = DataOptions.parse(self.options)
-        has_own_labels = all(getattr(options, name) == getattr(own, name) for name in LABEL_OPTIONS)
         in_use = {sample.get("gt_label") for sample in dataset.train.samples}  # Shards may name classes of no image.
         counts = (None, len(dataset.classes), len(in_use - {None}))
-        if dataset.classes and has_own_labels and self.classes not in counts:
+        if dataset.classes and self._are_own(options, LABEL_OPTIONS) and self.classes not in counts:
             yield f"it has {len(dataset.classes):,} classes and not {self.classes:,}"
+
+    def _are_own(self, options: DataOptions, names: tuple[str, ...]) -> bool:
+        """Tell whether the user has left these data options as the entry has them."""
+        own = DataOptions.parse(self.options)
+        return all(getattr(options, name) == getattr(own, name) for name in names)
 
     def _kept(self, split: Split) -> Split:
         rows = self.leave_out.get(split.name)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
+from ge2ae.data.grouping import discovery
 from ge2ae.data.sources.catalogue import all_entries, find_entry, own_entries
 from ge2ae.utils import plugins
 from ge2ae.utils.errors import ConfigError, DataError
@@ -80,6 +82,38 @@ def test_the_users_options_win_and_may_name_a_split_that_is_not_counted(trees):
     dataset = read_dataset("classes", "@trees", {"eval_split": "extra"})
     assert (len(dataset.eval.samples), dataset.options.max_duplicates) == (2, 0.5)
     assert len(read_dataset("classes", "@trees", {"hold_out": True}).eval.samples) == 2
+
+
+def test_published_splits_are_never_refused_for_duplicates_and_a_users_own_are(trees, tmp_path):
+    server = trees()
+    source = tmp_path / "source"
+    for split in ("val", "extra"):
+        for copy in (source / split).glob("*/*.png"):
+            copy.write_bytes(min((source / "train" / copy.parent.name).iterdir()).read_bytes())
+    server.files["trees.zip"] = zip_bytes(source)
+    trees()
+    findings = audit(read_dataset("classes", "@trees"))
+    findings.check()
+    assert "4 of the 4 scored images are duplicates" in " ".join(findings.notes)
+    for root, options in (("@trees", {"eval_split": "extra"}), ("@trees", {"max_duplicates": 0.5}), (source, {})):
+        with pytest.raises(DataError, match="over the limit"):
+            audit(read_dataset("classes", root, options)).check()
+
+
+def test_few_shot_searches_only_the_scored_images_of_a_large_entry(trees, encoder_file, tmp_path, monkeypatch):
+    trees()
+    searched = []
+
+    def find_groups(images, rows):
+        searched.append(len(images.samples[rows]))
+        return discovery.find_groups(images, rows)
+
+    monkeypatch.setattr("ge2ae.data.grouping.notes.MAX_PUBLISHED_SEARCHED", 7)
+    monkeypatch.setattr("ge2ae.data.dataset.find_groups", find_groups)
+    arguments = ("--data-root", "@trees", "--encoder", encoder_file, "--work-dir", tmp_path / "run")
+    assert ge2ae("train", "classification/few-shot_quick.py", *arguments) == 0
+    assert set(searched) == {4}
+    assert "too many to search for data leakage" in (tmp_path / "run/result.json").read_text()
 
 
 def test_rows_to_leave_out_count_and_are_not_read(trees, tmp_path):

@@ -49,7 +49,7 @@ def rows_of(entry):
     if entry.options.get("single_label"):
         train[-1] = (train[3][0], train[-1][1])
         scored[-1] = scored[-3]
-    if "max_duplicates" in entry.options:
+    if entry.name == "fer2013":
         scored[:2] = train[4:6]
     return {"train": train, entry.options["eval_split"]: scored}
 
