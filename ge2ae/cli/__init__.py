@@ -1,6 +1,8 @@
 """The `ge2ae` command. A command imports torch only when it runs, so that `--help` is instant."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 
 from ge2ae.cli import (
@@ -39,5 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # As Python does in the plain C locale.
     args = build_parser().parse_args(arguments)
     return exit_status(lambda: args.run(args))

@@ -1,5 +1,6 @@
 """The catalogue's files, the checks of an entry, and `ge2ae data`."""
 
+import io
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from ge2ae.cli import main
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.grouping import discovery
@@ -277,6 +279,16 @@ def test_list_shows_an_entrys_source_credit_and_terms(capsys):
     for entry in (find_entry("inat2018"), find_entry("birdsnap")):
         files = [fact for file in entry.files for fact in (file.url, file.md5)] or [entry.hub, "label_column=common"]
         assert all(fact in text for fact in (*files, entry.credit, entry.terms, entry.page, entry.metric))
+
+
+def test_list_and_help_print_in_an_ascii_locale(trees, monkeypatch):
+    trees(title="Bäume")
+    output = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(output, "ascii", write_through=True))
+    assert ge2ae("data", "list") == 0
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    assert {"Bäume", "Ge²-AE,"} <= set(output.getvalue().decode().split())
 
 
 def test_list_imports_no_torch():
