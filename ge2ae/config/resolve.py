@@ -5,6 +5,7 @@ They enter the run key and not the protocol. A recipe that sets one itself has t
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ge2ae.config.placeholders import find, leaves
@@ -93,7 +94,8 @@ def encoder_values(recipe: dict[str, Any], encoder: StoredEncoder | None) -> dic
     }
     if encoder:
         values["width"] = embedding_width(recipe, encoder)
-        values["preprocessing"] = encoder.own_preprocessing.arguments(size)
+        crop_ratio = recipe.get("eval_crop_ratio") or encoder.own_preprocessing.crop_ratio
+        values["preprocessing"] = replace(encoder.own_preprocessing, crop_ratio=crop_ratio).arguments(size)
         values |= {name: _by_size(table, encoder) for name, table in recipe.get("by_size", {}).items()}
     return values
 

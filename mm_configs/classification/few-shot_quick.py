@@ -6,7 +6,7 @@ task = "few-shot"
 protocol_name = "mieb"
 precision = "fp32"
 image_size = "native"
-eval_crop_ratio = None
+eval_crop_ratio = None  # The encoder's own.
 
 model = dict(
     backbone=dict(antialias=None, projected=True),

@@ -16,6 +16,7 @@ from ge2ae import embed, load_model
 from ge2ae.analysis.classifiers import open_classifier
 from ge2ae.analysis.images import crops, normalised
 from ge2ae.config.loading import load_config
+from ge2ae.config.resolve import own_processor_step
 from ge2ae.data.factory import read_dataset
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.file import write_encoder
@@ -196,6 +197,11 @@ def test_the_users_resampling_and_precision_win(project, tmp_path):
     assert record(tmp_path / "run")["hardware"]["precision"] == "bf16"
     assert record(tmp_path / "run")["run_key"] != record(runs_of(project, "Dinov2")[0])["run_key"]
     assert embed(tmp_path / "run", scored) != pytest.approx(mieb.embeddings(project / "Dinov2", scored), abs=1e-3)
+
+
+def test_the_users_crop_ratio_wins(project):
+    plan = planned(project, f"hf:{project / 'Dinov2'}", eval_crop_ratio=0.5)
+    assert own_processor_step(plan.config)["resize"]["scale"] == 64
 
 
 def test_a_bad_draw_is_refused(project, encoder_file, tmp_path, capsys):
