@@ -94,6 +94,7 @@ def evaluate(
     wait: bool = True,
     dry_run: bool = False,
     print_tables: bool = False,
+    shipped: bool = True,
 ) -> ge2ae.Leaderboard:
     """Score encoders on tasks and return the leaderboard, as `ge2ae benchmark` does.
 
@@ -127,6 +128,7 @@ def evaluate(
         wait: Whether to wait for the Slurm jobs to end.
         dry_run: Whether to check the inputs and list the runs, without starting any or downloading any data.
         print_tables: Whether to print the leaderboard too.
+        shipped: Whether the known encoders that ship with ge2ae join the tables with their protocol and data.
 
     Returns:
         The leaderboard of all runs in `out`. It is empty after a dry run, and when Slurm's jobs are not waited for.
@@ -155,6 +157,7 @@ def evaluate(
         dry_run=dry_run,
         overrides=overrides,
         print_tables=print_tables,
+        shipped=shipped,
     )
     return start_benchmark(requested, encoders, to_plain(encoder_options or ()), Path(out).expanduser(), launch)
 

@@ -92,6 +92,7 @@ class LaunchOptions:
         dry_run: Whether to list the jobs, and start none.
         overrides: Config keys for all recipes that read them.
         print_tables: Whether to print the leaderboard.
+        shipped: Whether the leaderboard shows the known encoders.
     """
 
     devices: int = 1
@@ -101,6 +102,7 @@ class LaunchOptions:
     dry_run: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)
     print_tables: bool = True
+    shipped: bool = True
 
     def __post_init__(self) -> None:
         if self.at_once is not None and (not isinstance(self.at_once, int) or self.at_once < 1):

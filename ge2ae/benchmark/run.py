@@ -73,13 +73,13 @@ def run_benchmark(
     if devices:
         ended = LocalRunner(jobs, out, devices, standby).run()
     elif jobs and launch.slurm:
-        ids = slurm.submit(jobs, out, launch.slurm, suite.baseline, suite.metric)
+        ids = slurm.submit(jobs, out, launch.slurm, suite.baseline, suite.metric, launch.shipped)
         if not launch.wait:
             log(f"Each job updates {out / 'leaderboard'}.{{md,html,json}} as it ends.")
             return Leaderboard()
         ended = slurm.follow(jobs, out, ids)
 
-    board = Leaderboard(_publish(out, suite, launch.print_tables), _encoders_by_run_key(planned, ended))
+    board = Leaderboard(_publish(out, suite, launch), _encoders_by_run_key(planned, ended))
     failures = _failures(planned, ended, out)
     if failures:
         raise RunsFailed(board, failures)
@@ -136,16 +136,16 @@ def _print_plan(suite_plan: SuitePlan, out: Path, is_whole: bool) -> None:
     print(f"{summary} {done} done, {len(planned) - done + len(unplanned)} to run.")
 
 
-def _publish(out: Path, suite: Suite, print_tables: bool) -> Board | None:
+def _publish(out: Path, suite: Suite, launch: LaunchOptions) -> Board | None:
     for path in sorted(out.glob(f"{RUNS}/{PRETRAIN}_*/{ENCODER_NAME}")):
         log(f"Pre-trained: {path}")
-    board = write_leaderboards(out, suite.baseline, suite.metric)
+    board = write_leaderboards(out, suite.baseline, suite.metric, launch.shipped)
     if board is None:
         return None
     if suite.metric and not any(suite.metric in table.metrics for table in board.tables):
         warn(f"No run has recorded {suite.metric}, so each table is ranked by its own first metric.")
     log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
-    if print_tables:
+    if launch.print_tables:
         print(markdown.render(board), flush=True)
         log(verdict(board))  # Once more, since long tables push it off the screen.
     return board

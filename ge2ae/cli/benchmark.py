@@ -68,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--metric", metavar="NAME", help="rank by this metric each table that has it (default: its first)"
     )
+    what.add_argument("--no-shipped", action="store_true", help="leave the known encoders off the leaderboard")
     what.add_argument(
         "--out",
         type=Path,
@@ -128,4 +129,5 @@ def run(args: argparse.Namespace) -> None:
         wait=not args.no_wait,
         dry_run=args.dry_run,
         print_tables=True,
+        shipped=not args.no_shipped,
     )

@@ -71,10 +71,11 @@ class Leaderboard:
             ConfigError: If no table has such a run, or more than one. A packed or a shipped run has no folder.
         """
         tables = [table for table in self._board.tables if table.task == task and dataset in (None, table.dataset)]
-        own = [(entry.name, [run for run in entry.runs if run.is_own]) for table in tables for entry in table.scored]
-        requested = [[run for run in runs if self._asked_for.get(run.record.run_key) == encoder] for _, runs in own]
-        named = [runs for name, runs in own if runs and name == encoder]
-        folders = [runs[0].folder for runs in list(filter(None, requested)) or named]
+        own = [(table, entry, [run for run in entry.runs if run.is_own]) for table in tables for entry in table.scored]
+        requested = [[run for run in runs if self._asked_for.get(run.record.run_key) == encoder] for _, _, runs in own]
+        named = [(table, runs) for table, entry, runs in own if runs and entry.name == encoder]
+        current = [runs for table, runs in named if not table.superseded] or [runs for _, runs in named]
+        folders = [runs[0].folder for runs in list(filter(None, requested)) or current]
         if len(folders) != 1:
             listed = format_list(folders) or "none"
             raise ConfigError(
@@ -107,15 +108,19 @@ def check_can_publish(out: Path) -> None:
         check_may_overwrite(out / f"leaderboard.{suffix}")
 
 
-def write_leaderboards(out: Path, baseline: str | None, metric: str | None = None) -> Board | None:
+def write_leaderboards(
+    out: Path, baseline: str | None, metric: str | None = None, shipped: bool = True
+) -> Board | None:
     """Write the leaderboard of a benchmark's folder into it, and return the board. `None` if it has no table.
 
     A lock makes sure that of two writers, the one who has seen more runs writes last.
     """
     with lock(out / ".publishing", wait=True):
-        board = with_shipped(read_board([out], baseline, metric))
+        board = read_board([out], baseline, metric)
         if not board.tables:
             return None
+        if shipped:
+            board = with_shipped(board)
         if baseline and baseline not in board.encoders:
             warn(f"Several encoders are named {baseline!r}. For gains, choose one by `ge2ae leaderboard --baseline`.")
         for suffix in PUBLISHED:

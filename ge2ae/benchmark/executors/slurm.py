@@ -56,12 +56,14 @@ class SlurmTask:
         folders: The jobs that run in turn in one process.
         baseline: The baseline of the leaderboard, which is updated at the end.
         metric: The metric that ranks its tables.
+        shipped: Whether it shows the known encoders.
     """
 
-    def __init__(self, folders: Sequence[JobFolder], baseline: str | None, metric: str | None) -> None:
+    def __init__(self, folders: Sequence[JobFolder], baseline: str | None, metric: str | None, shipped: bool) -> None:
         self.folders = folders
         self.baseline = baseline
         self.metric = metric
+        self.shipped = shipped
 
     def __call__(self) -> None:
         slurm = JobEnvironment()
@@ -81,7 +83,7 @@ class SlurmTask:
         """Wait for the run to save, and be requeued. submitit calls this on pre-emption and at the time limit."""
         self.attempt.stop.set()
         self.outcome.result()
-        return DelayedSubmission(SlurmTask(self.folders, self.baseline, self.metric))
+        return DelayedSubmission(SlurmTask(self.folders, self.baseline, self.metric, self.shipped))
 
     def _run(self) -> bool:
         attempts = [replace(self.attempt, folder=folder) for folder in self.folders]
@@ -89,7 +91,7 @@ class SlurmTask:
             for attempt in attempts:
                 locks.enter_context(lock(attempt.folder.path / "lock", wait=True))
             finished = all(state.status == "finished" for state in run_together(attempts))
-        write_leaderboards(self.folders[0].out, self.baseline, self.metric)
+        write_leaderboards(self.folders[0].out, self.baseline, self.metric, self.shipped)
         return finished
 
     def _assist(self) -> bool:
@@ -102,7 +104,12 @@ class SlurmTask:
 
 
 def submit(
-    jobs: Sequence[Job], out: Path, options: SlurmOptions, baseline: str | None, metric: str | None = None
+    jobs: Sequence[Job],
+    out: Path,
+    options: SlurmOptions,
+    baseline: str | None,
+    metric: str | None = None,
+    shipped: bool = True,
 ) -> dict[str, str]:
     """Submit the jobs, and return the Slurm id of each. One that is in the queue already is not submitted again."""
     ids: dict[str, str] = {}
@@ -125,7 +132,7 @@ def submit(
         for group in group_by_process(missing):
             folders = [JobFolder(out.absolute(), job.name) for job in group]
             awaited = [ids[name] for name in group[0].after if name in ids]
-            slurm_id = _submit(group[0], SlurmTask(folders, baseline, metric), options, awaited)
+            slurm_id = _submit(group[0], SlurmTask(folders, baseline, metric, shipped), options, awaited)
             for job, folder in zip(group, folders, strict=True):
                 ids[job.name] = slurm_id
                 write_text(folder.path / ID_NAME, slurm_id)
