@@ -15,7 +15,7 @@ from ge2ae.benchmark.suite import read_suite
 from ge2ae.data.sources.catalogue import all_entries
 from ge2ae.leaderboard.board import build_board, select_board
 from ge2ae.leaderboard.load import MissingRun, Run
-from ge2ae.leaderboard.render import FORMATS
+from ge2ae.leaderboard.render import FORMATS, latex
 from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.records.job import ResultKey, SuitePlace
 from ge2ae.utils.errors import UserError
@@ -292,3 +292,8 @@ def test_a_failed_run_or_a_selection_leaves_the_suite_cut():
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_every_format_has_the_statement(suffix):
     assert "s@1 is cut to 1 of its 2 tasks" in FORMATS[suffix](build_board([run("a", 0)]))
+
+
+def test_a_caption_of_the_users_does_not_hide_the_statement():
+    text = latex.render_paper_table(build_board([run("a", 0)]), caption="Transfer.")
+    assert r"\caption{Transfer. The suite s@1 is cut to 1 of its 2 tasks" in text

@@ -31,6 +31,7 @@ from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
 from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
+from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import Table, table_title
 from ge2ae.utils.errors import ConfigError, UserError
 
@@ -66,11 +67,10 @@ PREAMBLE = r"""\documentclass{article}
 MARK_ESCAPES = str.maketrans({mark: mark.translate(ESCAPES) for mark in MARKS.values()})
 LAST_LATIN = "\u00ff"
 DEFAULT_LABEL = "tab:transfer"
-PAPER_LEGEND = "Scores are means over seeds, with 95% intervals over the test images and the seeds."
-SHORT_LEGEND = "Scores are means over seeds, whose 95% intervals cover the test images and the seeds, and are left out."
-BOLD_LEGEND = "Bold marks a lead over every other row that is outside that noise."
-#: How many scores without intervals fit a line.
-MAX_SHORT_COLUMNS = 12
+PAPER_LEGEND = (
+    "Scores are means over seeds, with 95% intervals over the test images and the seeds. "
+    "Bold marks a lead over every other row that is outside that noise."
+)
 
 
 def render(board: Board) -> str:
@@ -122,7 +122,7 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
 
     Args:
         board: The board, or the part of it that `select_board` gives.
-        caption: Plain text, which the legend and the cautions follow. The default is the verdict.
+        caption: Plain text in place of the verdict. The suite's statement, the legend and the cautions follow it.
         label: The table's LaTeX label. The default is `tab:transfer`.
     """
     current = [table for table in board.tables if table.metrics and not table.superseded]
@@ -140,22 +140,24 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     # Ranks of different groups would look comparable in one column.
     is_ranked = len(board.groups) == 1 and len(board.groups[0].tables) > 1
     series = find_series(columns)
-    is_short = len(columns) > MAX_COLUMNS
-    blocks = _blocks(columns, series) if is_short else [with_means(columns, series)]
+    blocks = _blocks(columns, series, keeps_order=bool(board.chosen_columns))
 
     tabulars = []
     every_row = []
     for block in blocks:
         has_ranks = is_ranked and block is blocks[-1]
-        rows = [[Cell(name), *(overview_cell(column, name, is_short) for column in block)] for name in names]
+        rows = [[Cell(name), *(overview_cell(column, name) for column in block)] for name in names]
         if has_ranks:
             rows = [[*row, ranks.get(row[0].text, Cell(EMPTY_CELL))] for row in rows]
         tabulars.append(_paper_tabular(_paper_header(block, has_ranks), rows))
         every_row += rows
 
-    notes = [*mark_notes(every_row), *_paper_cautions(board, tables, names)]
-    legend = [SHORT_LEGEND if is_short else PAPER_LEGEND, BOLD_LEGEND, *([MEAN_LEGEND] if series else [])]
-    full_caption = " ".join([caption or verdict(board), *legend, *map(str, notes)])
+    notes = [*mark_notes(every_row), *(note for each in series for note in each.notes)]
+    notes += _paper_cautions(board, tables, names)
+    # The verdict states the suite. Under another caption, a cut or changed one must not pass for the standard.
+    opening = [caption, suite_statement(board)] if caption else [verdict(board)]
+    legend = [PAPER_LEGEND, MEAN_LEGEND if series else ""]
+    full_caption = " ".join(filter(None, [*opening, *legend, *map(str, notes)]))
     lines = [
         rf"% {SIGNATURE}. It needs \usepackage{{booktabs,graphicx}}.",
         f"% {' '.join(verdict(board).split())}",
@@ -169,12 +171,16 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     return "\n".join(lines) + "\n"
 
 
-def _blocks(columns: list[Column], series: list[Series]) -> list[list[Column | Series]]:
-    """Split many columns into blocks that each fit the line: each series with its mean, and then the others."""
+def _blocks(columns: list[Column], series: list[Series], keeps_order: bool) -> list[list[Column | Series]]:
+    """Split many columns into blocks that fit the line. Unless the order is kept, each series has its own."""
+    if len(columns) <= MAX_COLUMNS:
+        return [with_means(columns, series)]
+    if keeps_order:
+        return in_parts(with_means(columns, series), MAX_COLUMNS)
     averaged = [column for each in series for column in each.columns]
     others = [column for column in columns if not has_column(averaged, column)]
     wholes: list[list] = [*([*each.columns, each] for each in series), others]
-    return [part for whole in wholes if whole for part in in_parts(whole, MAX_SHORT_COLUMNS)]
+    return [part for whole in wholes if whole for part in in_parts(whole, MAX_COLUMNS)]
 
 
 def _paper_tabular(header: list[str], rows: list[list[Cell]]) -> str:
@@ -223,7 +229,7 @@ def _paper_header(columns: list[Column | Series], is_ranked: bool) -> list[str]:
 def _paper_headings(column: Column | Series) -> tuple[str, str, str]:
     """Return a column's dataset, task and metric."""
     if isinstance(column, Series):
-        return "Mean", column.name, f"of {len(column.columns)}"
+        return f"Mean of {len(column.columns)}", column.name, column.metric
     table, metric = column
     return dataset_heading(table), ", ".join([table.task, *table.qualifiers]), table.label(metric)
 

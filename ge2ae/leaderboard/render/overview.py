@@ -1,7 +1,7 @@
 """The tables that set many scores side by side, with the ranks and the means over datasets."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
@@ -64,13 +64,12 @@ def with_means(columns: Sequence[Column], series: Sequence[Series]) -> list[Colu
     return placed
 
 
-def overview_cell(column: Column | Series, encoder: str, is_short: bool = False) -> Cell:
-    """Return an encoder's score, or its mean over a series. A short cell keeps only the mark of its interval."""
+def overview_cell(column: Column | Series, encoder: str) -> Cell:
+    """Return an encoder's score, or its mean over a series."""
     if isinstance(column, Series):
         mean = column.mean(encoder)
         return Cell(EMPTY_CELL) if mean is None else Cell(f"{mean:.1f}", mean)
-    cell = score_cell(column[0], encoder, column[1], with_spread=False)
-    return cell.without_interval() if is_short else cell
+    return score_cell(column[0], encoder, column[1], with_spread=False)
 
 
 def dataset_heading(table: Table) -> str:
@@ -112,21 +111,16 @@ def _overviews_of_group(title: str, tables: Sequence[Table], names: _Names) -> I
 
 def _overview(title: str, columns: Sequence[Column | Series], names: _Names) -> TextTable:
     """Set the first metric of some tables side by side, with its interval."""
-    headings = [
-        f"{each.name}, mean of {len(each.columns)}" if isinstance(each, Series) else _heading(table_title, *each)
-        for each in columns
-    ]
+    headings = [each.heading if isinstance(each, Series) else _heading(*each) for each in columns]
     return _text_table(title, "Each task's first metric, unless another is named.", columns, headings, names)
 
 
 def _series_overview(title: str, series: Series, names: _Names) -> TextTable:
     """Set the encoders against the datasets, as a paper does. The mean comes first, to stay in view."""
-    first, metric = series.columns[0]
-    headings = ["mean", *(_heading(dataset_heading, *column) for column in series.columns)]
-    assumed = next((metric for table, metric in series.columns if _is_assumed(table, metric)), metric)
-    caption = f"Protocol {first.protocol.text}, in {assumed} unless another metric is named."
-    caption += " Each dataset's own table has the intervals."
-    title = f"{title}: {series.name} on {len(series.columns)} datasets"
+    tables = [table for table, _ in series.columns]
+    headings = ["mean", *map(dataset_heading, tables)]
+    caption = f"Protocol {tables[0].protocol.text}. Each dataset's own table has the intervals."
+    title = ", ".join(filter(None, [f"{title}: {series.name} on {len(tables)} datasets", series.metric]))
     return _text_table(title, caption, [series, *series.columns], headings, names, is_short=True)
 
 
@@ -147,17 +141,16 @@ def _text_table(
     rows = []
     for encoder, rank in names.ranks.items():
         row = [Cell(encoder), rank] if names.is_ranked else [Cell(encoder)]
-        rows.append(row + [overview_cell(column, encoder, is_short) for column in columns])
+        scores = [overview_cell(column, encoder) for column in columns]
+        rows.append(row + [score.without_interval() if is_short else score for score in scores])
     notes = [*mark_notes(rows), *names.notes]
+    notes += [note for each in columns if isinstance(each, Series) for note in each.notes]
     notes += [Note(table_title(table), caution) for table in tables.values() for caution in data_cautions(table)]
     return TextTable(title, caption, [*header, *headings], rows, notes, column_tables=tables)
 
 
-def _heading(name_of: Callable[[Table], str], table: Table, metric: str) -> str:
+def _heading(table: Table, metric: str) -> str:
     """Name a column, with its metric unless a reader would assume that one."""
-    return name_of(table) if _is_assumed(table, metric) else f"{name_of(table)}, {table.label(metric)}"
-
-
-def _is_assumed(table: Table, metric: str) -> bool:
     label = table.label(metric)
-    return table.first is None or (label == next(iter(table.first.metrics)) and label != BALANCED_METRIC)
+    is_assumed = table.first is None or (label == next(iter(table.first.metrics)) and label != BALANCED_METRIC)
+    return table_title(table) if is_assumed else f"{table_title(table)}, {label}"

@@ -1,23 +1,38 @@
 """Finds the tables that a paper sets side by side and averages: those of one recipe on several datasets."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from ge2ae.leaderboard.render.grid import Note
 from ge2ae.leaderboard.table import Table, recipe_changes, with_remarks
 from ge2ae.records.result import PERCENTAGE
 
-#: A table, and one of its metrics.
+#: A table, and one of its metrics. That is empty for a table without a finished run.
 Column = tuple[Table, str]
 
 
 class Series(NamedTuple):
-    """One score of one task and recipe, on each of several datasets."""
+    """One metric of one task and recipe, on each of several datasets."""
 
-    #: The task, with the recipe if the task has several series.
+    #: The task, with the recipe if the task has several.
     name: str
+    metric: str
     columns: list[Column]
+    #: Whether its task has other tables beside these.
+    is_partial: bool
+
+    @property
+    def heading(self) -> str:
+        """The name of its mean."""
+        return f"{self.name}, mean {self.metric or 'score'} of {len(self.columns)}"
+
+    @property
+    def notes(self) -> list[Note]:
+        """The datasets of its mean, unless they are all that a reader sees of its task."""
+        datasets = ", ".join(table.dataset for table, _ in self.columns)
+        return [Note(self.heading, f"it is over {datasets}.")] if self.is_partial else []
 
     def mean(self, encoder: str) -> float | None:
         """Return an encoder's mean over the datasets. It has none unless it has a score on each."""
@@ -32,15 +47,23 @@ class Series(NamedTuple):
 
 def find_series(columns: Sequence[Column]) -> list[Series]:
     """Group some columns into series. Only percentages are averaged, and no dataset counts twice."""
-    alike = defaultdict(list)
+    by_recipe = defaultdict(list)
     for table, metric in columns:
         if table.is_ranked and table.info(metric) == PERCENTAGE:
-            alike[table.task, table.protocol.recipe, *recipe_changes(table)].append((table, metric))
-    found = [each for each in alike.values() if 1 < len(each) == len({table.dataset for table, _ in each})]
-    uses = Counter(each[0][0].task for each in found)
-    firsts = (each[0][0] for each in found)
-    names = (with_remarks(table.task, [table.protocol.text] if uses[table.task] > 1 else []) for table in firsts)
-    return [Series(name, each) for name, each in zip(names, found, strict=True)]
+            key = (table.task, table.protocol.recipe, table.is_synthetic, *recipe_changes(table))
+            by_recipe[key].append((table, metric))
+
+    series = []
+    for (task, *_), alike in by_recipe.items():
+        has_other_recipes = sum(key[0] == task for key in by_recipe) > 1
+        name = with_remarks(task, [alike[0][0].protocol.text] if has_other_recipes else [])
+        table_count = len({id(table) for table, _ in columns if table.task == task})
+        for metric in dict.fromkeys([metric for _, metric in alike if metric] or [""]):
+            # A table without a finished run belongs to each series, so that no mean passes over it.
+            members = [column for column in alike if column[1] in (metric, "")]
+            if 1 < len(members) == len({table.dataset for table, _ in members}):
+                series.append(Series(name, metric, members, is_partial=len(members) < table_count))
+    return series
 
 
 def has_column(columns: Sequence[Column], column: Column) -> bool:
