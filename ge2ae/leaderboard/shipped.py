@@ -56,15 +56,19 @@ def with_shipped(board: Board, everything: bool = False) -> Board:
 
 
 def _tables_beside(run: Run, tables: Sequence[Table]) -> list[Table]:
-    """Return the tables of a run's task that have its files, or a dataset of its name."""
+    """Return the tables of a run's task that have its files, or a public dataset of its name."""
     dataset = run.record.dataset
-    name = _plain_name(dataset.name)
     return [
         table
         for table in tables
         if table.task == run.record.task
-        and (table.dataset_fingerprint == dataset.fingerprint or _plain_name(table.dataset) == name)
+        and (table.dataset_fingerprint == dataset.fingerprint or _public_name(table) == _plain_name(dataset.name))
     ]
+
+
+def _public_name(table: Table) -> str | None:
+    """Return the name of a dataset that was fetched, or that a suite has named. Any folder may be called `mnist`."""
+    return _plain_name(table.dataset) if table.source or any(run.suite for run in table.runs) else None
 
 
 def _plain_name(dataset: str) -> str:
@@ -77,7 +81,7 @@ def _differences(shipped: Table, table: Table) -> list[str]:
     differences = []
     digests = {run.digest for run in table.runs} - {None}
     if shipped.dataset_fingerprint != table.dataset_fingerprint or digests != {shipped.runs[0].digest}:
-        differences.append("another copy of the data")
+        differences.append("other data files")
     if shipped.protocol_fingerprint != table.protocol_fingerprint:
         is_namesake = shipped.protocol.text == table.protocol.text
         differences.append("other data options or another recipe" if is_namesake else "another protocol")
@@ -96,7 +100,7 @@ def _has_encoder(table: Table, shipped: Entry) -> bool:
 
 def _set_apart(shipped: Table, entry: Entry, beside: Sequence[Table]) -> Apart:
     if not beside:
-        return Apart(shipped, entry, shipped.metrics[0], "another task or dataset")
+        return Apart(shipped, entry, shipped.metrics[0], "no table has its task and data")
     nearest = min(beside, key=lambda table: len(_differences(shipped, table)))
     metric = nearest.metrics[0] if nearest.metrics[0] in shipped.metrics else shipped.metrics[0]
     return Apart(shipped, entry, metric, ", ".join(_differences(shipped, nearest)), (nearest.task, nearest.dataset))

@@ -9,10 +9,11 @@ import pytest
 
 import ge2ae as api
 from ge2ae.leaderboard import shipped
+from ge2ae.leaderboard.leaderboard import write_leaderboards
 from ge2ae.leaderboard.load import collect_runs
 from ge2ae.leaderboard.packing import shareable
 from ge2ae.leaderboard.render.commands import rerun_command
-from ge2ae.records.result import write_record
+from ge2ae.records.result import RECORD_NAME, read_record, write_record
 from tests.helpers.advice import Advice
 from tests.helpers.results import printed_board, result, seeds, stored, with_data, with_encoder
 from tests.helpers.support import ge2ae
@@ -76,6 +77,7 @@ def test_one_that_has_every_table_is_ranked_and_marked_in_every_format(ship, boa
         "Between a and known (shipped), known (shipped) ranks first over 2 tables, and its lead is more than noise"
     )
     assert api.load_results(mine, shipped=False).rows == alone["rows"]
+    assert write_leaderboards(mine, None, shipped=False).encoders == ["a", "b"]
     for kind in ("md", "html", "tex", "tex-table", "csv"):
         assert ge2ae("leaderboard", mine, "--format", kind) == 0
         assert "known (shipped)" in capsys.readouterr().out
@@ -106,8 +108,9 @@ def test_the_users_run_of_the_same_encoder_wins_and_gets_no_seeds(ship, board, t
 @pytest.mark.parametrize(
     ("changes", "data", "reasons"),
     [
-        ({}, {"digest": "edited"}, {"another copy of the data"}),
-        ({}, {"name": "CIFAR-10-mieb", "fingerprint": "f"}, {"another copy of the data"}),
+        ({}, {"digest": "edited"}, {"other data files"}),
+        ({}, {"name": "CIFAR-10-mieb", "fingerprint": "f", "source": "@cifar10-mieb"}, {"other data files"}),
+        ({}, {"fingerprint": "of a folder that is just called so"}, set()),
         ({"protocol_name": "paper", "protocol_fingerprint": "p2"}, {}, {"another protocol"}),
         ({"metrics": {"top1": 1, "new": 1}}, {}, {"other metrics"}),
         ({}, {"name": "photos", "fingerprint": "f"}, set()),
@@ -144,6 +147,7 @@ def test_miebs_rows_stand_beside_its_protocol_on_its_datasets(board, tmp_path):
 
     mine = stored(tmp_path / "mine", on("@cifar100-mieb"), on("@food101"), on("@cifar10"), on("@someones+1234"))
     stored(mine, on("@dtd", protocol_name="mieb, 4 shots"), on("@pets", protocol_changes=["image_size=64"]))
+    stored(mine, with_data(on("@stl10"), options={"eval_split": "train"}))
     found = board(mine)
     (table,) = found["reported"]
     assert table["columns"] == ["model", "mean", "cifar100-mieb", "food101"]
@@ -168,6 +172,11 @@ def test_an_older_few_shot_table_gives_way_to_miebs_protocol(board, tmp_path):
     found = board(stored(mine, *few_shot("mieb, 16 shots", 1, a=50, b=60)))
     assert places(found) == {"b": 1, "a": 2}
     assert {row["protocol"] for row in found["rows"] if row["superseded"]} == {"quick, 16 shots"}
+    stored(mine, *few_shot("quick, 16 shots", 2, old=90))
+    opened = api.load_results(mine)
+    assert [row["encoder"] for row in opened.overall] == ["b", "a"]
+    protocols = [read_record(opened.run_folder(name, "few-shot") / RECORD_NAME).protocol_name for name in ("b", "old")]
+    assert protocols == ["mieb, 16 shots", "quick, 16 shots"]
 
 
 @pytest.mark.parametrize(

@@ -227,6 +227,6 @@ def _entry_notes(table: Table, entry: Entry, cautions: Cautions) -> list[Note]:
     texts = list(dict.fromkeys(f"a run failed. {each.cause}" for each in entry.missing if each.status == "failed"))
     texts += cautions.of(table, entry)
     report = entry.per_image.classes
-    if report and len(report.names) > 1:
+    if report and len(report.names) > 1 and not entry.is_shipped:
         texts.append(report.summary)
     return [Note(entry.name, text, entry) for text in texts]

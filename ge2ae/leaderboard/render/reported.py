@@ -11,6 +11,7 @@ from typing import Any, NotRequired, TypedDict
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, TextTable
 from ge2ae.leaderboard.table import Table, recipe_changes
+from ge2ae.leaderboard.validity import INERT_OPTIONS
 from ge2ae.utils.errors import UserError
 
 HEADING = "Reported in the papers, and not measured here"
@@ -131,7 +132,8 @@ def _model(row: Row) -> str:
 def _mieb_task(table: Table) -> str | None:
     """Return the name of mteb's task that a table repeats."""
     source = table.source or ""
-    is_mieb = (table.task, table.protocol.recipe) == MIEB_RECIPE and not recipe_changes(table)
+    options = {key for run in table.runs for key in run.record.dataset.options} - INERT_OPTIONS - {"group_by"}
+    is_mieb = (table.task, table.protocol.recipe) == MIEB_RECIPE and not (recipe_changes(table) or options)
     if is_mieb and source.startswith("@") and not table.superseded:
         from ge2ae.data.sources.catalogue import find_entry
 
