@@ -22,7 +22,7 @@ from tests.helpers.support import ROOT, ge2ae, record
 pytestmark = pytest.mark.slow
 NAME = "it's $(mine)"
 RECIPES = {
-    "few-shot": ("classes", "classification/few-shot_smoke.py", "--seed=3", "--data-option=shots=2"),
+    "few-shot": ("classes", "classification/few-shot_smoke.py", "--seed=6", "--data-option=shots=2"),
     "upernet": ("masks", "segmentation/upernet_smoke.py", "--data-option=ignore_index=255"),
     "mask-rcnn": ("instances", "detection/mask-rcnn_smoke.py"),
 }
