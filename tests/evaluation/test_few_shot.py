@@ -107,10 +107,12 @@ def test_the_scores_are_those_of_the_plain_script(name, project):
     assert embed(run, scored) == pytest.approx(mieb.embeddings(source, scored), abs=1e-4)
 
 
-def test_a_run_of_clip_is_tested_analysed_and_exported_as_it_was_scored(project, tmp_path):
+def test_a_run_of_clip_is_tested_analysed_and_exported_as_it_was_scored(project, tmp_path, capsys):
     run = runs_of(project, "CLIP")[0]
     scored = images(project, "val")
     expected = probabilities(run, scored)
+    assert ge2ae("test", run / "config.py", run / "model.safetensors") == 2
+    Advice("or none for a frozen task").in_text(capsys.readouterr().err)
     assert ge2ae("test", run / "config.py", "--work-dir", tmp_path / "test") == 0
     assert record(tmp_path / "test")["metrics"] == record(run)["metrics"]
 
