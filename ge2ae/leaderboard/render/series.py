@@ -54,10 +54,11 @@ def find_series(columns: Sequence[Column]) -> list[Series]:
             by_recipe[key].append((table, metric))
 
     series = []
-    for (task, *_), alike in by_recipe.items():
-        has_other_recipes = sum(key[0] == task for key in by_recipe) > 1
-        name = with_remarks(task, [alike[0][0].protocol.text] if has_other_recipes else [])
-        table_count = len({id(table) for table, _ in columns if table.task == task})
+    for alike in by_recipe.values():
+        first, _ = alike[0]
+        has_other_recipes = sum(key[0] == first.task for key in by_recipe) > 1
+        name = with_remarks(first.task, [first.protocol.text] if has_other_recipes else [])
+        table_count = len({id(table) for table, _ in columns if table.task == first.task})
         for metric in dict.fromkeys([metric for _, metric in alike if metric] or [""]):
             # A table without a finished run belongs to each series, so that no mean passes over it.
             members = [column for column in alike if column[1] in (metric, "")]
