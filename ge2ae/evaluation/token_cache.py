@@ -40,7 +40,7 @@ class RowStore:
     def __init__(self, like: Tensor, capacity: int, limits: CacheLimits, folder: Path) -> None:
         self.row_bytes = like.numel() * like.element_size()
         self.count = 0
-        self.memory = like.new_empty(min(capacity, int(limits.memory_gb * 1e9) // self.row_bytes), *like.shape)
+        self.memory = like.new_empty(min(capacity, memory_bytes(limits, like.device) // self.row_bytes), *like.shape)
         self.capacity = len(self.memory)
         self.folder = Path(limits.folder or folder).expanduser()
         if capacity > len(self.memory) and limits.disk_gb:
@@ -95,6 +95,12 @@ class RowStore:
         if self.file.readinto(_bytes(rows)) != len(rows) * self.row_bytes:
             raise UserError(f"The tokens in {self.folder} cannot be read back. Set token_cache.folder to a local disk.")
         return rows.to(self.memory.device)
+
+
+def memory_bytes(limits: CacheLimits, device: torch.device) -> int:
+    """Return the room in a device's memory. Half of what is free on a GPU is left for the encoder and the fit."""
+    limit = int(limits.memory_gb * 1e9)
+    return min(limit, torch.cuda.mem_get_info(device)[0] // 2) if device.type == "cuda" else limit
 
 
 def _bytes(tensor: Tensor) -> memoryview:

@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from ge2ae.engine.options import CacheLimits
+from ge2ae.evaluation.token_cache import memory_bytes
 from tests.evaluation.support import fitted
 from tests.helpers.support import ge2ae, record
 
@@ -20,3 +22,9 @@ def test_tokens_on_disk_or_computed_again_give_the_same_probe(kind, disk_gb, mes
     assert second["run_key"] == first["run_key"]
     assert second["tuning"]["chosen"] == first["tuning"]["chosen"]
     torch.testing.assert_close(fitted(tmp_path / "memory"), fitted(tmp_path / "bounded"), rtol=1e-2, atol=2e-3)
+
+
+@pytest.mark.parametrize(("device", "free_gb", "expected_gb"), [("cuda", 80, 16), ("cuda", 10, 5), ("cpu", 10, 16)])
+def test_the_cache_leaves_half_of_a_small_gpu_free(device, free_gb, expected_gb, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
+    assert memory_bytes(CacheLimits(memory_gb=16), torch.device(device)) == expected_gb * 10**9
