@@ -61,12 +61,12 @@ def _preflight(suite: Suite, overrides: Mapping[str, object]) -> None:
     check_overrides(configs, overrides)
     for step in suite.pretrain:
         check_data(suite.root(step), step.data_options)
-    for step in suite.tasks:
-        check_data(suite.root(step), step.data_options, find_task(step.kind).labels)
+    for task in suite.tasks:
+        check_data(suite.root(task), task.data_options, find_task(task.kind).labels)
     for spec in suite.encoder_specs():
         if not suite.is_twin(spec):
             spec.check_exists()
-    names = [each.name for each in (*suite.pretrain, *suite.encoder_specs())]
+    names = [step.name for step in suite.pretrain] + [spec.name for spec in suite.encoder_specs()]
     check_baseline(suite.baseline, dict.fromkeys(names))
 
 

@@ -1,7 +1,7 @@
 """Placeholders: a recipe says `"$width"` or `"$num_classes"` where only the encoder or the data can know the value."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from typing import Any
 
@@ -44,7 +44,7 @@ def fill(config: dict[str, Any], values: Mapping[str, Any]) -> None:
     assign(config, values_for(find(config), values))
 
 
-def assign(config: dict[str, Any], values: Mapping[str, Any]) -> None:
+def assign(config: MutableMapping[str, Any], values: Mapping[str, Any]) -> None:
     """Set dotted keys. Unlike mmengine's merge, this replaces a dict whole."""
     for key, value in values.items():
         node, last = _parent_and_key(config, key)
@@ -68,7 +68,7 @@ def remove(config: dict[str, Any], keys: Iterable[str]) -> None:
         node.pop(last, None)
 
 
-def _parent_and_key(config: dict[str, Any], key: str) -> tuple[Any, int | str]:
+def _parent_and_key(config: Mapping[str, Any], key: str) -> tuple[Any, int | str]:
     *parents, last = key.split(".")
     node: Any = config
     for parent in parents:

@@ -25,6 +25,7 @@ def fetch_on_all_ranks(name: str, options: Mapping[str, object]) -> str:
     if not (distributed.is_initialized() and distributed.get_world_size() > 1):
         return _fetch(name, options)
     group = distributed.new_group(backend="gloo", timeout=DOWNLOAD_TIMEOUT)
+    assert isinstance(group, distributed.ProcessGroup), "every rank is a member"
     is_first = distributed.get_rank() == 0
     pinned = _first_ranks_result(partial(_fetch, name, options) if is_first else str, group)
     return _first_ranks_result(partial(_fetch, pinned, options), group)
