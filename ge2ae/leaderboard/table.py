@@ -74,9 +74,9 @@ class Entry:
         return signed_summary(self.scores[metric], self.first.info(metric).higher_is_better)
 
     @property
-    def hours(self) -> float:
-        """The mean device-hours of one run."""
-        return fmean([run.record.device_hours for run in self.runs])
+    def hours(self) -> float | None:
+        """The mean device-hours of one run. Those of shipped runs tell of another machine and its load."""
+        return None if self.is_shipped else fmean([run.record.device_hours for run in self.runs])
 
     @property
     def device(self) -> str:

@@ -50,7 +50,7 @@ def test_the_real_records_are_whole_and_pair_with_a_users_runs(board, tmp_path):
     real = collect_runs([shipped.RECORDS]).runs
     assert all(shareable(run.record) == run.record and rerun_command(run, "").command for run in real)
     alone = board("--shipped")["rows"]
-    assert all(row["shipped"] for row in alone)
+    assert all(row["shipped"] and row["device_hours"] is None for row in alone)
     assert all(row["interval"].startswith("images") for row in alone if row["metric"] != "auroc")
 
     # Another encoder that errs on the very same images.

@@ -50,7 +50,7 @@ class ScoreRow(TypedDict):
         image_size: The input size in pixels.
         parameters: The number of the encoder's parameters.
         device: The device that the runs used.
-        device_hours: The mean cost of one run.
+        device_hours: The mean cost of one run, or `None` for a shipped encoder.
         pretraining_device_hours: The cost of one pre-training, if its record is on the board.
         notes: The cautions that apply to the score, as text.
         unit: The metric's unit, such as `%`.
@@ -95,7 +95,7 @@ class ScoreRow(TypedDict):
     image_size: int
     parameters: int
     device: str
-    device_hours: float
+    device_hours: float | None
     pretraining_device_hours: float | None
     notes: str
     unit: str

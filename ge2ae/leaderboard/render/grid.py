@@ -212,7 +212,7 @@ def _run_cells(entry: Entry, metric: str) -> list[Cell]:
         Cell(", ".join(seeds), count),
         Cell(str(record.image_size), record.image_size),
         Cell(f"{record.encoder.parameters / 1e6:.1f}", record.encoder.parameters),
-        Cell(format_duration(hours), hours),
+        Cell(EMPTY_CELL) if hours is None else Cell(format_duration(hours), hours),
     ]
 
 
