@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -89,6 +90,19 @@ def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> Non
         (folder / run.folder.name).mkdir(parents=True)
         (folder / run.folder.name / "result.json").write_text(text)
     (folder / ROWS).write_text(json.dumps(rows_from(runs, baseline), indent=1) + "\n")
+
+
+def published_scores() -> list[dict[str, Any]]:
+    """Return the scores that others report, and that the shipped records repeat."""
+    return tomllib.loads((RESULTS / "published.toml").read_text(encoding="utf-8"))["scores"]
+
+
+def repeated_scores(reported: dict[str, Any]) -> list[float]:
+    """Return what ge2ae measured for a published score, in the order of the draws."""
+    wanted = (reported["encoder"], reported["task"], reported["dataset"])
+    records = [run.record for run in collect_runs([shipped.RECORDS]).runs]
+    found = [each for each in records if (each.encoder.name, each.task, each.dataset.name) == wanted]
+    return [each.metrics[reported["metric"]] for each in sorted(found, key=lambda each: each.transfer_seed or 0)]
 
 
 def runs_in(pattern: str) -> list[Run]:

@@ -8,7 +8,7 @@ from statistics import mean, stdev
 from scipy.stats import ttest_ind
 
 from ge2ae.leaderboard.stats.intervals import IntervalKind
-from results.records import RESULTS, Row, headlines, rows_of, runs_in
+from results.records import RESULTS, Row, headlines, published_scores, repeated_scores, rows_of, runs_in
 
 #: The cells of each line, by their columns' headings.
 Table = list[dict[str, str]]
@@ -18,6 +18,17 @@ DEMO = {
     "linear on digit-classes": "Linear probe, top-1",
     "mask-rcnn on digit-instances": "Mask R-CNN, box AP",
     "upernet on digit-masks": "UperNet, mIoU",
+}
+PUBLIC_NAMES = {
+    "dinov2-small": "DINOv2-S",
+    "siglip-base-patch16-224": "SigLIP-B",
+    "vit_small_patch16_224.dino": "DINO ViT-S/16",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "fer2013": "FER2013",
+    "flowers102": "Flowers-102",
+    "gtsrb": "GTSRB",
+    "mnist": "MNIST",
 }
 PROBES = {"knn on cifar10": "kNN", "linear on cifar10": "Linear probe"}
 ARMS = ("mae", "focal", "orthonormal", "literal")
@@ -198,22 +209,28 @@ def resnet_and_twin() -> Table:
 
 
 def published() -> Table:
-    rows = {(row["task"], row["metric"]): row for row in rows_of("published")}
-    few_shot = rows["few-shot", "top1"]
-    linear = rows["linear", "mean_class_accuracy"]
-    lines = [
-        (
-            "CIFAR-100 with 16 images a class, top-1 over 5 draws",
-            f"{few_shot['mean']:.2f} ± {few_shot['std']:.2f}",
-            "77.02, by MIEB on other draws",
-        ),
-        (
-            "Flowers-102 by a linear probe, mean accuracy over classes",
-            f"{linear['mean']:.2f}",
-            "99.6, by the DINOv2 paper",
-        ),
-    ]
-    return [dict(zip(("DINOv2-S", "Measured", "Reported"), line, strict=True)) for line in lines]
+    """Set each published score beside the shipped records that repeat it."""
+    lines = []
+    for reported in published_scores():
+        scores = repeated_scores(reported)
+        difference = mean(scores) - reported["score"]
+        draws = reported.get("draws")
+        is_near = abs(difference) <= 1 or bool(draws and min(draws) <= mean(scores) <= max(draws))
+        lines.append(
+            {
+                "Encoder": PUBLIC_NAMES[reported["encoder"]],
+                "Dataset": PUBLIC_NAMES[reported["dataset"]],
+                "Task": f"`{reported['task']}`",
+                "Measured": f"{mean(scores):.2f}{_span(scores)}",
+                "Reported": f"{reported['score']}{_span(draws or [])}, by {reported['source']}",
+                "Difference": f"{difference:+.2f}" if is_near else f"**{difference:+.2f}, a miss**",
+            }
+        )
+    return lines
+
+
+def _span(draws: list[float]) -> str:
+    return f" ({min(draws):.1f} to {max(draws):.1f})" if len(draws) > 1 else ""
 
 
 def speed() -> Table:

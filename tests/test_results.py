@@ -9,15 +9,14 @@ import pytest
 
 from ge2ae.benchmark.suite import read_suite
 from ge2ae.config.loading import load_config
-from ge2ae.records.result import read_record
 from ge2ae.tasks.builtin import METHOD
-from results.records import ROWS, headlines, rows_from, rows_of, runs_in
+from results.records import ROWS, headlines, published_scores, repeated_scores, rows_from, rows_of, runs_in
 from results.tables import TABLES, rate_scores
 from results.update import BLOCK, PAGES, with_current_tables
 from tests.helpers.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
-RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"published", "signs"})
+RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"signs"})
 
 
 def test_the_manual_has_each_table_once_and_as_recorded():
@@ -68,23 +67,22 @@ def test_no_recorded_scale_beats_the_default_on_held_out_images():
     )
 
 
-def records_of(suite, task, encoder):
-    records = map(read_record, RESULTS.glob(f"{suite}/{task}_*/result.json"))
-    return [record for record in records if record.encoder.name == encoder]
+def test_all_published_scores_but_the_manuals_one_miss_are_repeated_within_a_point():
+    reported = published_scores()
+    assert [len(repeated_scores(each)) for each in reported] == [len(each.get("draws", [0])) for each in reported]
+    misses = [each["dataset"] for each in reported if abs(mean(repeated_scores(each)) - each["score"]) > 1]
+    assert (len(reported), len({each["encoder"] for each in reported}), misses) == (9, 3, ["gtsrb"])
 
 
-@pytest.mark.parametrize(
-    ("task", "metric", "runs", "reported", "margin"),
-    [("few-shot", "top1", 5, 77.02, 1.0), ("linear", "mean_class_accuracy", 1, 99.6, 0.3)],
-)
-def test_the_recorded_scores_are_near_the_published_ones(task, metric, runs, reported, margin):
-    scores = [record.metrics[metric] for record in records_of("published", task, "dinov2-s")]
-    assert len(scores) == runs
-    assert mean(scores) == pytest.approx(reported, abs=margin)
+def test_in_miebs_order_of_images_each_recorded_draw_has_miebs_score():
+    in_order = [each for each in published_scores() if each["dataset"] in ("mnist", "fer2013")]
+    measured = [score for each in in_order for score in repeated_scores(each)]
+    assert len(measured) == 15
+    assert measured == pytest.approx([score for each in in_order for score in each["draws"]], abs=0.1)
 
 
 def test_the_records_come_with_no_paths_and_no_pictures():
-    files = [path for name in (*RUN, "published", "demo") for path in (RESULTS / name).rglob("*") if path.is_file()]
+    files = [path for name in (*RUN, "demo") for path in (RESULTS / name).rglob("*") if path.is_file()]
     assert {path.name for path in files} == {"result.json", ROWS}
     assert [path for path in files if re.search(r'[":]/', path.read_text())] == []
 

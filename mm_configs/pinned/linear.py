@@ -1,4 +1,4 @@
-# The linear probe behind the recorded scores of `published` and of the study: a centre crop, and a fixed penalty.
+# The linear probe behind the recorded scores of the study: a centre crop, and a fixed penalty.
 _base_ = "../_base_/probe.py"
 
 task = "linear"

@@ -3,7 +3,7 @@
 `fingerprints.json` has the released values, and `fingerprints_added.json` those of new and of corrected recipes.
 `fingerprints_whole_image.json` has those of the quick recipes since they see the whole image, and of what runs them.
 `fingerprints_mieb.json` has those of `few-shot` since it takes each encoder's own processor, and MIEB's draws,
-and of the recipe that came with that.
+and of the recipe and the suite that changed with it.
 """
 
 import json
@@ -44,8 +44,6 @@ CORRECTED = {
         "the learning rates are those with published results",
     ),
 }
-#: The steps that their suites no longer have. This one's recipe has changed since its records were made.
-DROPPED = ("suites/published.toml: few-shot on cifar100",)
 
 pytestmark = pytest.mark.slow
 
@@ -97,7 +95,7 @@ def current(name, data):
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
     pinned = RELEASED | ADDED | WHOLE_IMAGE | MIEB
-    own = {key: value for key, value in pinned.items() if key.partition(":")[0] == name and key not in DROPPED}
+    own = {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
     assert current(name, data) == own
 
 

@@ -18,7 +18,7 @@ from tests.helpers.support import ROOT, ge2ae, save_image
 pytestmark = pytest.mark.slow
 TABLE = "finetune on data"
 PROBES = "linear on cifar10 (32 px, test split)"
-RECORDS = [ROOT / "results" / name for name in ("boxes", "losses", "published", "resnet", "target", "transfer")]
+RECORDS = [ROOT / "results" / name for name in ("boxes", "losses", "resnet", "target", "transfer")]
 RECORDS.append(ROOT / "tests/stored/records_112px")
 
 
