@@ -16,6 +16,7 @@ from ge2ae.config.files import unresolve
 from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CODE, protocol_of
 from ge2ae.config.resolve import (
     adjustments_for,
+    encoder_values,
     ignored_label_keys,
     is_projected,
     run_values,
@@ -279,9 +280,7 @@ class Plan:
         settings = stored.settings
         if encoder and stored.awaits_encoder:
             settings = settings | {"encoder": encoder.content_hash}
-        if encoder and (
-            encoder.kind != stored.encoder_kind or not _is_as_planned(encoder, config, settings, stored.image_size)
-        ):
+        if encoder and (encoder.kind != stored.encoder_kind or not _is_as_planned(encoder, config, settings)):
             raise CheckpointError(
                 f"{stored.source} is not the encoder that this job was planned for. Run the benchmark again."
             )
@@ -421,14 +420,15 @@ def _check_use_of_encoder(recipe: dict[str, Any], source: str, encoder: StoredEn
         )
 
 
-def _is_as_planned(encoder: StoredEncoder, config: Config, settings: Mapping[str, Any], size: int) -> bool:
+def _is_as_planned(encoder: StoredEncoder, config: Config, settings: Mapping[str, Any]) -> bool:
     """Tell whether an encoder has the weights, the projection and the preprocessing that a run was planned with."""
     keys = [key for key, name in config.get(placeholders.FILLED, {}).items() if name == "$preprocessing"]
-    resizes = placeholders.select(config.to_dict(), keys).values()
+    content = config.to_dict()
+    resizes = placeholders.select(content, keys).values()
     return (
         encoder.content_hash == settings["encoder"]
         and _projection_digest(config, encoder).get(PROJECTION) == settings.get(PROJECTION)
-        and all(each == encoder.own_preprocessing.arguments(size) for each in resizes)
+        and all(each == encoder_values(content, encoder)["preprocessing"] for each in resizes)
     )
 
 
