@@ -59,9 +59,9 @@ class EncoderKeywords(TypedDict, total=False):
     prefix: str | None
     timm: str | None
     size: int | None
+    preprocessing: str | None
     py: str | None
     revision: str | None
-    preprocessing: str | None
     subfolder: str | None
     adapter: bool | None
     base: str | None
@@ -345,7 +345,10 @@ def embed(
     from ge2ae.data.images import as_image_list
     from ge2ae.encoders.spec import EncoderSpec
     from ge2ae.inference.decoding import decoding_for, record_of
-    from ge2ae.inference.embed import embed_images
+    from ge2ae.utils.imports import importing
+
+    with importing():
+        from ge2ae.inference.embed import embed_images
 
     listed = as_image_list(images)
     with tempfile.TemporaryDirectory() as folder:
