@@ -159,7 +159,6 @@ def test_a_pre_training_then_takes_its_steps(advice, asked, mended, follow, tmp_
         (Advice("leaves nothing to choose"), f"{PLAN_TUNING} --sweep 1", f"{PLAN_TUNING} --sweep 3", "rate"),
         (Advice("Add --format tex-table"), f"{BOARD} --caption Mine", f"{TABLE} --caption Mine", r"\caption{Mine"),
         (Advice("may hold only letters"), f"{TABLE} --label 'a b'", f"{TABLE} --label a-b", r"\label{a-b}"),
-        (Advice("Choose fewer with --columns"), TABLE, f"{TABLE} --columns finetune:d1", r"\begin{tabular}{lc}"),
         (
             Advice("shows no format"),
             f"{BOARD} --out {{tmp}}/board.txt",

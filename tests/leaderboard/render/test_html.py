@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 TABLE = "finetune on data"
 PROBES = "linear on cifar10 (32 px, test split)"
 RECORDS = [ROOT / "results" / name for name in ("boxes", "losses", "resnet", "target", "transfer")]
-RECORDS.append(ROOT / "tests/stored/records_112px")
+RECORDS += [ROOT / "tests/stored" / name for name in ("records_112px", "records_full_datasets")]
 
 
 @pytest.fixture(scope="module")
