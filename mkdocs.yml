@@ -38,6 +38,7 @@ nav:
       - encoders.md
       - benchmarks.md
       - frozen.md
+      - questions.md
       - leaderboard.md
       - python.md
       - pretraining.md
