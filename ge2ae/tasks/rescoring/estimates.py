@@ -60,11 +60,14 @@ class Rescored:
         classes: For each measure, such as `IoU`, a percentage for each class, or NaN where there is nothing to
             score. The first measure orders the classes.
         confusions: The entries of the confusion matrix.
+        no_interval: For each metric that no honest interval can be had for, the reason, as a sentence that the
+            table shows. Such a metric has no estimate, and no win is claimed by it.
     """
 
     metrics: Mapping[str, Estimate]
     classes: Mapping[str, np.ndarray] = field(default_factory=dict)
     confusions: Confusions | None = None
+    no_interval: Mapping[str, str] = field(default_factory=dict)
 
 
 class Tally:
