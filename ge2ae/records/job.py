@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from ge2ae.records.result import FitEntry
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.storage import read_json, write_json
 
@@ -47,6 +48,7 @@ class ResultKey:
     dataset_digest: str | None = None
     dataset_origin: str | None = None
     suite: SuitePlace | None = None
+    fit: FitEntry | None = None
 
 
 @dataclass(frozen=True)

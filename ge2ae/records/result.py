@@ -234,6 +234,16 @@ class ClassScores:
 
 
 @dataclass(frozen=True)
+class FitEntry:
+    """What a run has in common with those that score the same fit on other splits."""
+
+    #: The same for all runs of one recipe on one set of training images, whichever encoder, seed and scored split.
+    key: str
+    #: The scored split's place in the list that the user gave, from 0.
+    split_number: Count
+
+
+@dataclass(frozen=True)
 class Record:
     """A finished run: what was run on what, its scores, and their cost."""
 
@@ -272,6 +282,8 @@ class Record:
     class_scores: ClassScores | None = None
     #: A fingerprint of the user's own code that the recipe ran, if any.
     user_code: str | None = None
+    #: `None` in an older record, and for a run that scores no split of the dataset's own.
+    fit: FitEntry | None = None
 
     def info(self, metric: str) -> MetricInfo:
         """Return a metric's unit and direction."""
