@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 from ge2ae.engine.dist import all_reduce_max, run_on_rank_zero
 from ge2ae.engine.options import Precision
-from ge2ae.evaluation.features import Features, compute_features, image_count
+from ge2ae.evaluation.features import Features, compute_embeddings, image_count
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import log, warn
 from ge2ae.utils.storage import write_bytes
@@ -31,13 +31,11 @@ class FeatureFile:
     Attributes:
         rows: (N,) The images' indices in the split, in rising order.
         vectors: (N, C) Their embeddings.
-        labels: (N,) Their labels.
         seconds: The time that they took to compute.
     """
 
     rows: Tensor
     vectors: Tensor
-    labels: Tensor
     seconds: float
 
     @classmethod
@@ -46,14 +44,14 @@ class FeatureFile:
         with suppress(OSError, SafetensorError, KeyError, RuntimeError):
             tensors = load_file(path)
             if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
-                return cls(tensors["rows"], tensors["vectors"], tensors["labels"], tensors["seconds"].item())
+                return cls(tensors["rows"], tensors["vectors"], tensors["seconds"].item())
         if path.exists():
             warn(f"The features in {path} are damaged or in another layout, and are computed again.")
         return None
 
     def write(self, path: Path) -> None:
         """Write the file atomically, with a checksum."""
-        tensors = {"rows": self.rows, "vectors": self.vectors, "labels": self.labels}
+        tensors = {"rows": self.rows, "vectors": self.vectors}
         tensors["seconds"] = torch.tensor(self.seconds)
         write_bytes(path, save({**tensors, "checksum": _checksum(tensors)}))
 
@@ -61,15 +59,14 @@ class FeatureFile:
         """Merge two files that have no row in common."""
         rows, order = torch.cat([self.rows, other.rows]).sort()
         vectors = torch.cat([self.vectors, other.vectors])
-        labels = torch.cat([self.labels, other.labels])
-        return FeatureFile(rows, vectors[order], labels[order], self.seconds + other.seconds)
+        return FeatureFile(rows, vectors[order], self.seconds + other.seconds)
 
-    def select(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def select(self, rows: Tensor) -> Tensor:
         """Return the vectors and labels of `rows`, all of which the file must have."""
         if torch.equal(rows, self.rows):
-            return self.vectors, self.labels
+            return self.vectors
         positions = torch.searchsorted(self.rows, rows)
-        return self.vectors[positions], self.labels[positions]
+        return self.vectors[positions]
 
 
 def _checksum(tensors: dict[str, Tensor]) -> Tensor:
@@ -86,8 +83,8 @@ def cached_features(
     path: Path,
     rows: Sequence[int] | None = None,
     precision: Precision = "fp32",
-) -> Features:
-    """Do what `compute_features` does, but compute only the rows that the file at `path` lacks, and add them to it.
+) -> tuple[Tensor, float]:
+    """Do what `compute_embeddings` does, but compute only the rows that the file at `path` lacks, and add them to it.
 
     A run that wants the same file meanwhile waits.
     """
@@ -103,13 +100,12 @@ def cached_features(
             log(f"Using the features in {path}{part}.")
         if len(missing) or stored is None:
             started = time.monotonic()
-            computed = compute_features(model, dataloader, missing.tolist(), precision)
-            added = FeatureFile(missing, computed.vectors.cpu(), computed.labels.cpu(), time.monotonic() - started)
+            computed = compute_embeddings(model, dataloader, missing.tolist(), precision)
+            added = FeatureFile(missing, computed.cpu(), time.monotonic() - started)
             updated = stored.joined(added) if stored else added
             run_on_rank_zero(lambda: updated.write(path))
             stored = updated
-    vectors, labels = stored.select(wanted)
-    return Features(vectors.to(get_device()), labels.to(get_device()), seconds_saved)
+    return stored.select(wanted).to(get_device()), seconds_saved
 
 
 def _read_on_all_ranks(path: Path) -> FeatureFile | None:
@@ -127,6 +123,6 @@ def store_features(features: Features, seconds: float, path: Path) -> None:
         with lock(path.with_suffix(".lock"), wait=True):
             if not path.exists():
                 rows = torch.arange(len(features.labels))
-                FeatureFile(rows, features.vectors.cpu(), features.labels.cpu(), seconds).write(path)
+                FeatureFile(rows, features.vectors.cpu(), seconds).write(path)
 
     run_on_rank_zero(write)

@@ -44,12 +44,10 @@ class Features(NamedTuple):
     Attributes:
         vectors: (N, C) The embeddings, in fp32.
         labels: (N,) The images' labels.
-        seconds_saved: The time that other runs took to compute those which came from the cache.
     """
 
     vectors: Tensor
     labels: Tensor
-    seconds_saved: float = 0.0
 
     def select(self, rows: list[int]) -> "Features":
         """Return those rows, which must rise. All of them need no copy."""
@@ -148,17 +146,21 @@ def check_finite_features(features: Tensor) -> None:
         )
 
 
-def compute_features(
+def compute_embeddings(
     model: BaseModel, dataloader: DataLoader[object], rows: Sequence[int] | None = None, precision: Precision = "fp32"
-) -> Features:
+) -> Tensor:
     """Embed the images in `rows`, or all. The ranks share the work, and each gets the whole."""
     rows = range(image_count(dataloader)) if rows is None else rows
-    vectors = []
-    labels = []
-    for outputs, samples in FrozenEncoder(model, precision).encode_rows(dataloader, shard_indices(rows)):
-        vectors.append(outputs[-1])
-        labels += [sample.gt_label for sample in samples]
-    return gather_features(vectors, labels, len(rows))
+    batches = FrozenEncoder(model, precision).encode_rows(dataloader, shard_indices(rows))
+    vectors = gather_sharded(torch.cat([batch.outputs[-1] for batch in batches]), len(rows))
+    check_finite_features(vectors)
+    return vectors
+
+
+def class_labels(loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
+    """Return the class index of the loader's images in `rows`, or of all, without decoding any."""
+    rows = range(image_count(loader)) if rows is None else rows
+    return torch.tensor([int(loader.dataset.get_data_info(row)["gt_label"]) for row in rows], device=get_device())
 
 
 def gather_features(vectors: list[Tensor], labels: list[Tensor], count: int) -> Features:

@@ -22,7 +22,14 @@ from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFoldScores, iter_folds
 from ge2ae.evaluation.feature_cache import cached_features
-from ge2ae.evaluation.features import Features, compute_features, image_count, in_batches, safe_precision
+from ge2ae.evaluation.features import (
+    Features,
+    class_labels,
+    compute_embeddings,
+    image_count,
+    in_batches,
+    safe_precision,
+)
 from ge2ae.evaluation.shots import find_draw
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
 
@@ -104,6 +111,22 @@ class FrozenLoop(ValLoop, ABC):
         runner.call_hook("after_val_epoch", metrics=metrics)
         runner.call_hook("after_val")
         return metrics
+
+    def loader(self, split: int) -> DataLoader[object]:
+        """Return the loader of `TRAINING` or `SCORED`."""
+        return self.fit_dataloader if split == TRAINING else self.dataloader
+
+    def embeddings(self, model: BaseModel, split: int, rows: Sequence[int] | None = None) -> Tensor:
+        """Return the (N, C) embeddings of `TRAINING` or `SCORED`, or of those `rows` of it, in fp32 on the device.
+
+        Only images that the feature cache lacks are encoded. Every rank must call this, and each gets the whole.
+        """
+        path = self.cache_file(split)
+        if path is None:
+            return compute_embeddings(model, self.loader(split), rows, self.precision)
+        vectors, seconds_saved = cached_features(model, self.loader(split), path, rows, self.precision)
+        self.seconds_saved += seconds_saved
+        return vectors
 
     def cache_file(self, split: int) -> Path | None:
         """Return the file for the embeddings of `TRAINING` or `SCORED` in this run's precision, if they are cached."""
@@ -191,13 +214,7 @@ class Ge2AEProbeLoop(FrozenLoop):
         fit_head(model, features.select(rows.tolist()), self.train_assignment.groups[rows])
 
     def _features(self, model: BaseModel, split: int, rows: list[int] | None = None) -> Features:
-        loader = self.fit_dataloader if split == TRAINING else self.dataloader
-        path = self.cache_file(split)
-        if path is None:
-            return compute_features(model, loader, rows, self.precision)
-        features = cached_features(model, loader, path, rows, self.precision)
-        self.seconds_saved += features.seconds_saved
-        return features
+        return Features(self.embeddings(model, split, rows), class_labels(self.loader(split), rows))
 
 
 def predict_samples(model: BaseModel, features: Tensor, labels: Tensor) -> list[BaseDataElement]:

@@ -15,7 +15,7 @@ from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.checkpoint import last_checkpoint, read_checkpoint
 from ge2ae.engine.devices import default_workers, without_tf32
 from ge2ae.engine.inputs import OpenInputs
-from ge2ae.evaluation.features import compute_features
+from ge2ae.evaluation.features import Features, class_labels, compute_embeddings
 from ge2ae.evaluation.probe import fit_head
 from ge2ae.records.result import CONFIG_NAME, MODEL_NAME
 from ge2ae.runs.model_file import build_model
@@ -37,7 +37,7 @@ def load_without_model_file(folder: Path) -> tuple[Config, BaseModel, Sequence[s
         with DefaultScope.overwrite_default_scope(config.default_scope):
             dataset = {**fit_dataloader.dataset, "read": read_without_groups}
             loader = Runner.build_dataloader({"num_workers": default_workers(), **fit_dataloader, "dataset": dataset})
-        fit_head(model, compute_features(model, loader))
+        fit_head(model, Features(compute_embeddings(model, loader), class_labels(loader)))
         return config, model, loader.dataset.metainfo["classes"]
     path = last_checkpoint(folder)
     if path is None:
