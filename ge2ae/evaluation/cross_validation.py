@@ -1,5 +1,6 @@
-"""Where a loader's images lie among the groups and folds, and the scores that the folds give together."""
+"""Where a loader's images lie among the groups and folds, and the predictions that the folds give together."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,8 +63,52 @@ class FoldAssignment:
         return [row_of[path] for path in other.paths] if row_of.keys() >= set(other.paths) else None
 
 
-class OutOfFoldScores:
-    """Each scored image's likeliest classes, by the head that was fitted without its fold.
+class OutOfFold(ABC):
+    """Each scored image's prediction, by the head that was fitted without its fold.
+
+    Args:
+        targets: (N, ...) The truth about the scored images, on the device that holds the predictions.
+        folds: (N,) Their folds.
+    """
+
+    def __init__(self, targets: Tensor, folds: np.ndarray | None) -> None:
+        self.targets = targets
+        self.folds = np.asarray(folds)
+
+    @abstractmethod
+    def add(self, rows: Sequence[int], outputs: Tensor) -> None:
+        """Keep what a head has given for the images in `rows`."""
+
+    @abstractmethod
+    def annotate(self, rows: list[int], samples: list[DataSample]) -> None:
+        """Put the predictions for the images in `rows` into their data samples, on the host."""
+
+    def predictions(self, rows: Sequence[int]) -> Iterator[list[BaseDataElement]]:
+        """Yield the data samples of the images in `rows` in batches, as the evaluator takes them."""
+        for batch in map(list, in_batches(rows, ROWS_AT_ONCE)):
+            samples = labelled_samples(self.targets[batch])
+            for sample, fold in zip(samples, self.folds[batch].tolist(), strict=True):
+                sample.set_metainfo({"fold": fold})
+            self.annotate(batch, samples)
+            yield samples
+
+
+class OutOfFoldOutputs(OutOfFold):
+    """Keeps outputs that have the targets' shape as they are. Each becomes a sample's `pred_score`."""
+
+    def __init__(self, targets: Tensor, folds: np.ndarray | None) -> None:
+        super().__init__(targets, folds)
+        self.outputs = torch.zeros(targets.shape, dtype=torch.float64)
+
+    def add(self, rows: Sequence[int], outputs: Tensor) -> None:
+        self.outputs[list(rows)] = outputs.to(self.outputs)
+
+    def annotate(self, rows: list[int], samples: list[DataSample]) -> None:
+        with_outputs(samples, self.outputs[rows])
+
+
+class OutOfFoldScores(OutOfFold):
+    """Keeps only a classifier's likeliest classes, since there may be thousands.
 
     Args:
         labels: (N,) The scored images' labels, on the device that holds the scores.
@@ -72,35 +117,40 @@ class OutOfFoldScores:
     """
 
     def __init__(self, labels: Tensor, folds: np.ndarray | None, classes: int) -> None:
-        self.labels = labels
-        self.folds = np.asarray(folds)
+        super().__init__(labels, folds)
         self.classes = classes
         shape = (len(labels), min(classes, MAX_CLASSES_FOR_AUROC))
         self.scores = labels.new_zeros(shape, dtype=torch.float32)
         self.likeliest = labels.new_zeros(shape)
 
-    def add(self, rows: Sequence[int], logits: Tensor) -> None:
+    def add(self, rows: Sequence[int], outputs: Tensor) -> None:
         """Keep the highest probabilities of the logits (B, classes) of the images in `rows`."""
-        self.scores[list(rows)], self.likeliest[list(rows)] = logits.softmax(1).topk(self.scores.shape[1])
+        self.scores[list(rows)], self.likeliest[list(rows)] = outputs.softmax(1).topk(self.scores.shape[1])
 
     def gather(self) -> None:
         """Join the rows of ranks that have each added their own."""
         self.scores = all_reduce_sum(self.scores)
         self.likeliest = all_reduce_sum(self.likeliest)
 
-    def predictions(self, rows: Sequence[int]) -> Iterator[list[BaseDataElement]]:
-        """Yield the data samples of the images in `rows` in batches, as the evaluator takes them."""
-        for batch in map(list, in_batches(rows, ROWS_AT_ONCE)):
-            scores = self.scores.new_zeros(len(batch), self.classes)
-            scores = scores.scatter_(1, self.likeliest[batch], self.scores[batch]).cpu()
-            labels = self.labels[batch].tolist()
-            folds = self.folds[batch].tolist()
-            yield [_data_sample(*image) for image in zip(labels, folds, scores, strict=True)]
+    def annotate(self, rows: list[int], samples: list[DataSample]) -> None:
+        scores = self.scores.new_zeros(len(rows), self.classes)
+        scores = scores.scatter_(1, self.likeliest[rows], self.scores[rows]).cpu()
+        for sample, own in zip(samples, scores, strict=True):
+            sample.set_pred_score(own).set_pred_label(own.argmax())
 
 
-def _data_sample(label: int, fold: int, scores: Tensor) -> DataSample:
-    sample = DataSample(metainfo={"fold": fold})
-    return sample.set_gt_label(label).set_pred_score(scores).set_pred_label(scores.argmax())
+def labelled_samples(targets: Tensor) -> list[DataSample]:
+    """Return a data sample for each image. A class index (B,) is its `gt_label`, and a row (B, K) its `target`."""
+    if targets.ndim == 1:
+        return [DataSample().set_gt_label(label) for label in targets.tolist()]
+    return [DataSample(target=target) for target in targets.cpu()]
+
+
+def with_outputs(samples: list[DataSample], outputs: Tensor) -> list[DataSample]:
+    """Give each sample its row of `outputs` as `pred_score`. mmpretrain's own setter would round that to fp32."""
+    for sample, own in zip(samples, outputs, strict=True):
+        sample.pred_score = own
+    return samples
 
 
 def iter_folds(training: FoldAssignment, scored: FoldAssignment) -> Iterator[tuple[np.ndarray, np.ndarray]]:

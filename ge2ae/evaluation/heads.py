@@ -13,7 +13,11 @@ import torch
 import torch.nn.functional as F
 from mmpretrain.models import ClsHead
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
+from ge2ae.data.splitting import tuning_mask
+from ge2ae.evaluation.cross_validation import OutOfFold, OutOfFoldOutputs, OutOfFoldScores
+from ge2ae.evaluation.features import class_labels
 from ge2ae.utils.errors import ConfigError, DataError
 from ge2ae.utils.grid_search import best_candidate, extend_grid
 
@@ -74,7 +78,30 @@ class FittedHead(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
 
-class ProbeHead(FittedHead, ClsHead, ABC):
+class EmbeddingHead(FittedHead, ABC):
+    """What `Ge2AEProbeLoop` asks of a head on one embedding of each image, whatever the head predicts.
+
+    A subclass also has `forward` and `predict`, as mmpretrain's heads do.
+    """
+
+    @abstractmethod
+    def read_targets(self, loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
+        """Return the truth about the loader's images in `rows`, or all: class indices (N,), or else rows (N, K)."""
+
+    @abstractmethod
+    def tune(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> None:
+        """Choose among `candidates` on whole held-out groups of the training images, and set `candidate_scores`."""
+
+    @abstractmethod
+    def fit(self, features: Tensor, targets: Tensor, /) -> None:
+        """Learn from the embeddings (N, C) and targets of the training images, starting afresh."""
+
+    def out_of_fold(self, targets: Tensor, folds: np.ndarray | None) -> OutOfFold:
+        """Return an empty store for the outputs of a cross-validation."""
+        return OutOfFoldOutputs(targets, folds)
+
+
+class ProbeHead(EmbeddingHead, ClsHead, ABC):
     """A classifier on one embedding of each image. A subclass needs only `fit` and `forward`.
 
     `Ge2AEProbeLoop` computes and caches the embeddings, cross-validates where the data calls for it, and scores the
@@ -111,6 +138,16 @@ class ProbeHead(FittedHead, ClsHead, ABC):
             held_out: (N,) True for the rows on which to score a fit to the others. There may be none.
         """
         raise NotImplementedError(f"{type(self).__name__} has candidates, so it needs a method `choose`.")
+
+    def read_targets(self, loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
+        return class_labels(loader, rows)
+
+    def tune(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> None:
+        held_out = torch.from_numpy(tuning_mask(groups, targets.tolist()))
+        self.choose(features, targets, held_out.to(targets.device))
+
+    def out_of_fold(self, targets: Tensor, folds: np.ndarray | None) -> OutOfFold:
+        return OutOfFoldScores(targets, folds, self.num_classes)
 
 
 class Ge2AEKNNHead(ProbeHead):

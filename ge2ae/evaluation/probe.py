@@ -13,18 +13,15 @@ import torch
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
 from mmengine.structures import BaseDataElement
-from mmpretrain.structures import DataSample
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.data.splitting import tuning_mask
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
-from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFoldScores, iter_folds
+from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFold, iter_folds, labelled_samples
 from ge2ae.evaluation.feature_cache import cached_features
 from ge2ae.evaluation.features import (
     Features,
-    class_labels,
     compute_embeddings,
     image_count,
     in_batches,
@@ -150,7 +147,7 @@ class FrozenLoop(ValLoop, ABC):
 
 
 class Ge2AEProbeLoop(FrozenLoop):
-    """Fits a `ProbeHead` to the embeddings of the training images, and scores it.
+    """Fits an `EmbeddingHead` to the embeddings of the training images, and scores it.
 
     Args:
         runner: The runner, which mmengine passes.
@@ -193,14 +190,14 @@ class Ge2AEProbeLoop(FrozenLoop):
         batches = torch.tensor(list(self.dataloader.sampler)).split(ROWS_AT_ONCE)
         return (predict_samples(model, scored.vectors[rows], scored.labels[rows]) for rows in batches)
 
-    def _cross_validate(self, model: BaseModel) -> OutOfFoldScores:
+    def _cross_validate(self, model: BaseModel) -> OutOfFold:
         """Score each fold, and leave the head fitted to all images."""
         features = self._features(model, TRAINING)
         if self.scored_train_rows is None:
             scored = self._features(model, SCORED)
         else:
             scored = features.select(self.scored_train_rows)
-        scores = OutOfFoldScores(scored.labels, self.scored_assignment.folds, model.head.num_classes)
+        scores = model.head.out_of_fold(scored.labels, self.scored_assignment.folds)
         for train_rows, scored_rows in iter_folds(self.train_assignment, self.scored_assignment):
             self._fit_to_rows(model, features, train_rows)
             for batch in in_batches(scored_rows.tolist(), ROWS_AT_ONCE):
@@ -214,21 +211,20 @@ class Ge2AEProbeLoop(FrozenLoop):
         fit_head(model, features.select(rows.tolist()), self.train_assignment.groups[rows])
 
     def _features(self, model: BaseModel, split: int, rows: list[int] | None = None) -> Features:
-        return Features(self.embeddings(model, split, rows), class_labels(self.loader(split), rows))
+        return Features(self.embeddings(model, split, rows), model.head.read_targets(self.loader(split), rows))
 
 
 def predict_samples(model: BaseModel, features: Tensor, labels: Tensor) -> list[BaseDataElement]:
     """Run the head on a batch of its features, and return the data samples that the evaluator takes, on the host."""
-    samples = [DataSample().set_gt_label(label) for label in labels.tolist()]
-    return [sample.cpu() for sample in model.head.predict((features,), samples)]
+    return [sample.cpu() for sample in model.head.predict((features,), labelled_samples(labels))]
 
 
 @torch.no_grad()
 def fit_head(model: BaseModel, features: Features, groups: np.ndarray | None = None) -> None:
-    """Fit the model's `ProbeHead`, after it has chosen among its candidates, if it has any.
+    """Fit the model's `EmbeddingHead`, after it has chosen among its candidates, if it has any.
 
     Args:
-        model: A classifier whose `head` is fitted in place.
+        model: A model whose `head` is fitted in place.
         features: The embeddings and labels of the training images.
         groups: (N,) Each image's group. The choice holds out whole groups. By default, each image is one.
     """
@@ -236,6 +232,5 @@ def fit_head(model: BaseModel, features: Features, groups: np.ndarray | None = N
     if head.candidates:
         if groups is None:
             groups = np.arange(len(features.labels))
-        held_out = torch.from_numpy(tuning_mask(groups, features.labels.tolist()))
-        head.choose(features.vectors, features.labels, held_out.to(features.labels.device))
+        head.tune(features.vectors, features.labels, groups)
     head.fit(features.vectors, features.labels)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from ge2ae import embed, load_model
 from ge2ae.config.loading import load_config
 from ge2ae.data.splitting import tuning_mask
-from ge2ae.evaluation import attentive, linear_seg, probe
+from ge2ae.evaluation import attentive, heads, linear_seg
 from ge2ae.evaluation.heads import ProbeHead
 from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.runs import run
@@ -102,7 +102,7 @@ def test_two_ranks_fit_what_one_does(kind, command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "loop"), {"linear": probe, "attentive": attentive, "linear-seg": linear_seg}.items())
+@pytest.mark.parametrize(("kind", "loop"), {"linear": heads, "attentive": attentive, "linear-seg": linear_seg}.items())
 def test_a_rate_or_a_penalty_is_chosen_on_whole_clips(kind, loop, encoder_file, tmp_path, monkeypatch):
     for clip in range(24):
         split = "train" if clip < 20 else "val"
