@@ -51,4 +51,5 @@ def run(args: argparse.Namespace) -> None:
     obstacles = [fault.value.lower() for fault in report.obstacles()]
     if obstacles:
         raise DataError(f"A run would stop on the {' and the '.join(obstacles)} above. Mend or remove them.")
-    print(f"It is usable for {args.task}." if report.dataset.train.samples else "It is usable for `ge2ae test` only.")
+    can_run = dataset.train.samples or dataset.fits_nothing
+    print(f"It is usable for {args.task}." if can_run else "It is usable for `ge2ae test` only.")

@@ -134,7 +134,7 @@ def audit(dataset: Dataset) -> Audit:
     originals: dict[int, int] = {}
     repeats: dict[_Repeat, set[str]] = defaultdict(set)
     for copies in _equal_images(dataset):  # Only images with equal bytes can be one file.
-        if copies[0] < first_scored:
+        if copies[0] < first_scored and not dataset.fits_nothing:
             originals.update((index, copies[0]) for index in copies if index >= first_scored)
         for repeat, name in _repeats_among(copies, dataset):
             repeats[repeat].add(name)
@@ -226,7 +226,8 @@ def _repeats_among(copies: list[int], dataset: Dataset) -> Iterator[tuple[_Repea
         is_file = isinstance(image_source(sample), ImageFile)  # Otherwise equal names are not one image.
         first = first_listing.setdefault(name, index) if is_file else index
         if first < first_scored <= index:
-            yield _Repeat.IN_BOTH_SPLITS, name
+            if not dataset.fits_nothing:
+                yield _Repeat.IN_BOTH_SPLITS, name
         elif _labels_of(dataset.samples[first]) != _labels_of(sample):
             yield _Repeat.TWO_LABELS, name
         elif first != index:

@@ -42,6 +42,8 @@ class Dataset:
         source: If it was fetched by name, the text that names these very files again.
         source_options: The data options that such a dataset brings along. The user's own win over them.
         is_published: Whether both splits are those that the catalogue names and counts, which nobody can correct.
+        fits_nothing: Whether it was read for a task that learns nothing from `train`, so that nothing can leak.
+        has_gallery: Whether such a task looks for the scored images' matches in `train`, and not among themselves.
     """
 
     root: Path
@@ -58,6 +60,8 @@ class Dataset:
     source: str | None = None
     source_options: Mapping[str, object] = field(default_factory=dict)
     is_published: bool = False
+    fits_nothing: bool = False
+    has_gallery: bool = False
 
     @property
     def location(self) -> str:
@@ -72,6 +76,7 @@ class Dataset:
     def summary(self) -> str:
         """The numbers of images and classes, in words."""
         shown = [self.eval] if self.eval and self.is_cross_validated else self.splits
+        shown = [split for split in shown if split.samples or not self.fits_nothing]
         images = " and ".join(f"{len(split.samples)} images ({split.name})" for split in shown)
         return f"{images}, {len(self.classes)} classes" if self.classes else images
 

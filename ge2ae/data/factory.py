@@ -22,6 +22,7 @@ from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
 from ge2ae.data.types import Labels, Split
+from ge2ae.data.unfitted import has_gallery, options_for_layouts, with_all_images_scored
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.limits import MAX_CLASSES
 from ge2ae.utils.plugins import broken_plugins, skip_if_broken
@@ -78,6 +79,8 @@ def _open(
     options = brought | given
     keep_empty = keep_empty and "keep_empty" not in options
     dataset = _read(label_kind(labels), folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
+    if dataset.fits_nothing and has_gallery(dataset, DataOptions.parse(given).train_split):
+        dataset = replace(dataset, has_gallery=True)
     return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
 
 
@@ -96,7 +99,7 @@ def _read(
     layouts = _layouts_for(kind)
     if not layouts:
         raise DataError(f"No layout reads labels of the kind {kind.name!r}.{broken_plugins()}")
-    dataset = _read_any_layout(layouts, root, options)
+    dataset = _read_any_layout(layouts, root, options_for_layouts(root, options) if kind.fits_nothing else options)
     if dataset is None:
         raise _unknown_layout(layouts, root, options)
     if entry:
@@ -107,7 +110,7 @@ def _read(
         dataset = without_masks(dataset)
     if keep_empty and any(map(is_empty, dataset.train.samples)):
         options = replace(options, keep_empty=True)
-    dataset = replace(dataset, options=options)
+    dataset = replace(dataset, options=options, fits_nothing=kind.fits_nothing)
     _check_labels(dataset, kind)
     if kind.annotates == "images":
         dataset = _with_unlabelled_images_counted(dataset)
@@ -211,6 +214,8 @@ def _split_by_group(dataset: Dataset, default_folds: int | None) -> Dataset:
     times = times_held_out(dataset)
     if not times:
         return _without_repeated_scored_rows(dataset)
+    if dataset.fits_nothing and not dataset.options.hold_out:
+        return with_all_images_scored(dataset)
     folds = dataset.options.folds or default_folds
     if folds and not dataset.options.hold_out:
         options = replace(dataset.options, folds=folds)
@@ -221,6 +226,8 @@ def _split_by_group(dataset: Dataset, default_folds: int | None) -> Dataset:
 
 
 def _split_by_image(dataset: Dataset) -> Dataset:
+    if dataset.fits_nothing:  # No such run is that old.
+        return _split_by_group(dataset, None)
     # Such pre-training runs held out 20% by default only if the dataset had no evaluation split.
     was_held_out = is_held_out(dataset.eval) if dataset.eval else not dataset.options.hold_out
     if was_held_out:
@@ -244,7 +251,7 @@ def _without_repeated_scored_rows(dataset: Dataset) -> Dataset:
 def _with_notes(dataset: Dataset, options: DataOptions) -> Dataset:
     """Add the notes that hold for any layout, and make the paths in all notes relative."""
     notes = list(dataset.notes)
-    if scores_training_split(dataset):
+    if scores_training_split(dataset) and not dataset.fits_nothing:
         notes.append("The training images themselves are scored.")
     if options.folds and not dataset.is_cross_validated:
         notes.append("The data option `folds` has no effect, since there is a scored split.")
@@ -273,7 +280,8 @@ def _check_image_labels(dataset: Dataset, split: Split) -> None:
     count = len(dataset.classes)
     if not all(0 <= sample["gt_label"] < count for sample in (*dataset.train.samples, *split.samples)):
         raise DataError(f"{dataset.root} has a label that is none of its {count} classes. Fetch its labels again.")
-    if times_held_out(dataset) and len({sample["gt_label"] for sample in split.samples}) == len(split.samples):
+    holds_out = dataset.options.hold_out if dataset.fits_nothing else times_held_out(dataset)
+    if holds_out and len({sample["gt_label"] for sample in split.samples}) == len(split.samples):
         raise DataError(
             f"No class of {dataset.root} has two images, so none can be held out. Add some, or a test split."
         )

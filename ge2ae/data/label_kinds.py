@@ -1,6 +1,6 @@
 """The kinds of label, which tie a task to the layouts that it reads. This module imports no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -19,6 +19,9 @@ class LabelKind:
         has_one_input_size: Whether all images are cropped or resized to one size, which dense tasks do not do.
         also_reads: Other kinds whose layouts serve this one as well as its own do.
         falls_back_on: Other kinds whose layouts are tried last.
+        fits_nothing: Whether its tasks score images without learning from any. `Dataset.eval` is then the data's
+            scored split, whose classes need no training images, or else all images, and `Dataset.train` may be empty.
+            `Dataset.classes` are those of both splits, so some may have no scored image.
     """
 
     name: str
@@ -29,6 +32,7 @@ class LabelKind:
     has_one_input_size: bool = False
     also_reads: tuple[str, ...] = ()
     falls_back_on: tuple[str, ...] = ()
+    fits_nothing: bool = False
 
     @property
     def is_built_in(self) -> bool:
@@ -42,12 +46,14 @@ class LabelKind:
 
 UNLABELLED = LabelKind(name="none", is_labelled=False, has_one_input_size=True)
 CLASSES = LabelKind(name="classes", annotates="images", min_classes=2, has_one_input_size=True)
+#: Classes that only say which images belong together, for a task that fits nothing, such as retrieval.
+MATCHES = replace(CLASSES, name="matches", also_reads=("classes",), fits_nothing=True)
 # Objects serve as boxes whether or not they have masks, and a layout of boxes may hold polygons too.
 BOXES = LabelKind(name="boxes", annotates="objects", also_reads=("instances",))
 INSTANCES = LabelKind(name="instances", annotates="objects", has_instance_masks=True, falls_back_on=("boxes",))
 MASKS = LabelKind(name="masks", annotates="pixels", min_classes=2)
 
-BUILT_IN_KINDS = {kind.name: kind for kind in (UNLABELLED, CLASSES, BOXES, INSTANCES, MASKS)}
+BUILT_IN_KINDS = {kind.name: kind for kind in (UNLABELLED, CLASSES, MATCHES, BOXES, INSTANCES, MASKS)}
 
 
 def label_kind(name: str) -> LabelKind:

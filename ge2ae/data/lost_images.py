@@ -169,7 +169,7 @@ def _is_missed(split: Path, dataset: Dataset) -> bool:
     """Tell whether a folder is named for a split that the dataset lacks, or has had to make itself."""
     name = normalize_split_name(split.name)
     if name in TRAIN_NAMES:
-        return not dataset.train.samples
+        return not (dataset.train.samples or dataset.fits_nothing)
     return name in EVAL_NAMES and dataset.whole is not None and not dataset.options.hold_out
 
 

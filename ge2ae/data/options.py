@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 from msgspec import Meta
@@ -112,6 +112,9 @@ class DataOptions:
         resize: How the quick recipes make an image square. It does not affect reading.
         config: The configuration of a dataset from the Hugging Face Hub.
     """
+
+    #: No option, but what the layouts know of the task: whether its scored classes need no training images.
+    fits_nothing: ClassVar[bool] = False
 
     train_split: _Name = None
     eval_split: _Name = None

@@ -124,7 +124,7 @@ def read_splits(
     eval_name = eval_name or choose_split(others, "eval_split", options.eval_split, EVAL_NAMES)
     if train_name is None:
         unknown = [name for name in found if normalize_split_name(name) not in EVAL_NAMES and name != eval_name]
-        if eval_name and not unknown:
+        if eval_name and (not unknown or (options.fits_nothing and options.eval_split)):
             return Split("train", []), Split(eval_name, read(found[eval_name]))
         if len(found) > 1:
             raise DataError(
@@ -132,7 +132,7 @@ def read_splits(
                 "and any to score with eval_split=NAME."
             )
         train_name = unknown[0]
-    train = Split(train_name, read(found[train_name]))
+    train = Split(train_name, read(found[train_name]), is_fitted=not options.fits_nothing)
     if eval_name is None:
         return train, held_out_placeholder(train)
     return train, Split(eval_name, read(found[eval_name]))
@@ -223,7 +223,8 @@ def check_labels_follow_folders(train: Split, evaluation: Split, files: list[Pat
 
 def index_classes(train: Split, evaluation: Split, root: Path) -> tuple[str, ...]:
     """Replace each sample's class name by its index among the training split's names, and return those names."""
-    classes = tuple(sorted({sample["gt_label"] for sample in train.samples or evaluation.samples}))
+    naming = train.samples if train.samples and train.is_fitted else [*train.samples, *evaluation.samples]
+    classes = tuple(sorted({sample["gt_label"] for sample in naming}))
     if unseen := sorted({sample["gt_label"] for sample in evaluation.samples} - set(classes)):
         raise DataError(
             f"The split {evaluation.name!r} of {root} has classes with no training images: {format_list(unseen)}. "

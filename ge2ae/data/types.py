@@ -85,6 +85,7 @@ class Split:
         groups: The groups of a split that ge2ae made. `Dataset.groups_of` finds those of a given one on demand.
         folds: In cross-validation, the fold of each image, or -1 for one that trains in all of them.
         derived_by: How a scored split is taken from the training images, or `None` if the data gives it.
+        is_fitted: Whether a task learns its classes from this training split, which must then have all of them.
     """
 
     name: str
@@ -92,3 +93,4 @@ class Split:
     groups: "Groups | None" = field(default=None, compare=False)
     folds: "np.ndarray | None" = field(default=None, compare=False)
     derived_by: Literal["hold_out", "cross_validation"] | None = None
+    is_fitted: bool = field(default=True, compare=False)

@@ -137,12 +137,13 @@ class FrozenLoop(ValLoop, ABC):
         fast = self.runner.cfg.get("precision", "fp32")
         if not self.runner.cfg.get("precision_is_automatic"):
             return fast
-        path = self.caches[TRAINING]
+        split = TRAINING if image_count(self.fit_dataloader) else SCORED  # A task that fits nothing may have none.
+        path = self.caches[split]
         if path is None:
-            return safe_precision(model, self.fit_dataloader, fast)
+            return safe_precision(model, self.loader(split), fast)
         known = self.shared.precisions
         if (path, fast) not in known:
-            known[path, fast] = safe_precision(model, self.fit_dataloader, fast)
+            known[path, fast] = safe_precision(model, self.loader(split), fast)
         return known[path, fast]
 
 

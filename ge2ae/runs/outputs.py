@@ -179,7 +179,7 @@ def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: 
         synthetic=is_synthetic(dataset.root),
         classes=len(dataset.classes),
         train_split=dataset.train.name,
-        train_size=train_size,
+        train_size=0 if dataset.fits_nothing else train_size,
         eval_split=dataset.eval.name if dataset.eval else None,
         eval_size=len(runner.val_dataloader.dataset) if is_scored else 0,
         digest=dataset.digest,

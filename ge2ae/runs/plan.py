@@ -238,8 +238,8 @@ class Plan:
         return file_of(self.config.val_cfg.fit_dataloader), file_of(self.config.val_dataloader)
 
     def check_can_train(self) -> None:
-        """Refuse a dataset that has only a scored split."""
-        if not self.dataset.train.samples:
+        """Refuse a dataset that has only a scored split, unless the task fits nothing."""
+        if not (self.dataset.train.samples or self.dataset.fits_nothing):
             raise DataError(f"{self.dataset.root} has no usable training images, so it serves only `ge2ae test`.")
 
     def to_stored(self, awaits_encoder: bool) -> StoredPlan:

@@ -19,7 +19,8 @@ def training_images(dataset: Dataset) -> str:
 
 def may_have_seen_scored_images(origin: Provenance, dataset: Dataset) -> bool:
     """Tell whether held-out images are scored, of a dataset that has the name of the encoder's training data."""
-    if not (origin.data == dataset_name(dataset.root) and dataset.eval and is_held_out(dataset.eval)):
+    is_taken_from_training = dataset.eval and (is_held_out(dataset.eval) or dataset.whole)
+    if not (origin.data == dataset_name(dataset.root) and is_taken_from_training):
         return False
     return origin.parent is not None or origin.training_images != training_images(dataset)
 
@@ -32,6 +33,7 @@ def check_labels_are_unseen(origin: Provenance, source: str, dataset: Dataset) -
     problem = f"{source} was trained on the labels of the images that would be scored in {dataset.root}."
     if origin.training_images == training_images(dataset.whole):
         raise DataError(f"{problem} Score it on a split that it was not trained on, without the data option hold_out.")
-    is_same_fifth = not dataset.is_cross_validated and dataset.options.hold_out in (None, True)
+    is_one_part = dataset.eval and dataset.eval.derived_by == "hold_out"
+    is_same_fifth = is_one_part and dataset.options.hold_out in (None, True)
     if not is_same_fifth and origin.training_images == training_images(hold_out_split(dataset.whole)):
         raise DataError(f"{problem} Score the fifth that it has not seen, with --data-option hold_out=true.")

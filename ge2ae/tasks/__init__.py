@@ -80,7 +80,8 @@ class Task:
     Attributes:
         kind: The task's name, as in `--task KIND:DIR` and in the key `task` of its configs.
         labels: The kind of labels: `classes`, `boxes`, `instances`, `masks`, or a word of its own. The task reads
-            the layouts that have the same word.
+            the layouts that have the same word. `matches` are classes for a task that fits nothing: it gets the
+            scored split, whose classes may be new, or else all images. See `LabelKind.fits_nothing`.
         rank: Its place on the leaderboard, whose tables come in rising order of this.
         metrics: The scores, by their names in a record. The first one ranks the encoders.
         presets: A config for each preset of `ge2ae benchmark`, such as `smoke`, `quick` and `paper`. It is a shipped

@@ -3,7 +3,8 @@ from ge2ae.data.label_kinds import BUILT_IN_KINDS, label_kind
 
 
 def test_each_built_in_kind_has_a_layout_and_borrows_only_from_built_in_kinds():
-    assert {layout.labels for layout in all_layouts()} >= set(BUILT_IN_KINDS)
+    read = {layout.labels for layout in all_layouts()}
+    assert all(read & {kind.name, *kind.also_reads} for kind in BUILT_IN_KINDS.values())
     for kind in BUILT_IN_KINDS.values():
         assert label_kind(kind.name) is kind
         assert {*kind.also_reads, *kind.falls_back_on} <= set(BUILT_IN_KINDS)

@@ -19,7 +19,7 @@ MAX_PUBLISHED_SEARCHED = 300_000
 def summarize_groups(dataset: Dataset) -> str:
     """Say in one line how many groups each split has, and what showed them."""
     source = dataset.whole or dataset
-    found = [_describe(source, split) for split in source.splits if split.samples]
+    found = [_describe(source, split) for split in source.splits if split.samples and not _is_unused(source, split)]
     return f"Groups: {'; '.join(found)} (set by --data-option group_by=COLUMN|folder|regex:PATTERN|none)."
 
 
@@ -37,7 +37,7 @@ def group_cautions(dataset: Dataset) -> list[str]:
     if scored.count < min(FEW_GROUPS, len(scored.numbers)):
         noun = "groups" if scored.count > 1 else "group"
         cautions.append(f"the scored images are only {scored.count} {noun}.")
-    counts = _groups_by_class(dataset.whole) if dataset.whole else {}
+    counts = _groups_by_class(dataset.whole) if dataset.whole and dataset.eval.derived_by else {}
     if lone := [name for name, count in counts.items() if count == 1]:
         cautions.append(
             f"these classes have one group each, so they are trained on and not scored: {format_list(lone)}."
@@ -52,6 +52,8 @@ def group_cautions(dataset: Dataset) -> list[str]:
 def count_leaked_images(dataset: Dataset) -> int:
     """Count the scored images of a given split whose group is trained on too."""
     assert dataset.eval is not None
+    if dataset.fits_nothing:
+        return 0
     if dataset.whole or not dataset.train.samples or dataset.eval.name == dataset.train.name or _is_unsearched(dataset):
         return 0
     overlap = dataset.overlap
@@ -61,7 +63,7 @@ def count_leaked_images(dataset: Dataset) -> int:
 
 def invalid_split_reason(dataset: Dataset) -> str | None:
     """Say why a derived split would score nothing, or only one class."""
-    if dataset.whole is None or dataset.eval is None:
+    if dataset.whole is None or dataset.eval is None or not dataset.eval.derived_by:
         return None
     counts = _groups_by_class(dataset.whole)
     if dataset.eval.samples and (not counts or len({sample["gt_label"] for sample in dataset.eval.samples}) > 1):
@@ -77,6 +79,12 @@ def invalid_split_reason(dataset: Dataset) -> str | None:
         f"{dataset.root} has too few groups for a part to be held out: {_describe(dataset.whole, dataset.whole.train)}."
         f"{classes} Add images of other items, or a test split.{cure}"
     )
+
+
+def _is_unused(dataset: Dataset, split: Split) -> bool:
+    """Tell the training split of a task that fits nothing, unless it is a gallery or gives the scored images."""
+    has_own_scored_split = dataset.eval is not None and not dataset.eval.derived_by
+    return dataset.fits_nothing and split is dataset.train and has_own_scored_split and not dataset.has_gallery
 
 
 def _is_unsearched(dataset: Dataset) -> bool:

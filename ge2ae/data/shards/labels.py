@@ -200,7 +200,7 @@ def _index_numbers(names: tuple[str, ...], train: Split, evaluation: Split, root
     if names and count > len(names):
         raise DataError(f"The shards in {root} use class {count - 1}, and only {len(names)} are named. Name them all.")
     unseen = sorted(scored - trained)
-    if trained and unseen:
+    if trained and unseen and train.is_fitted:
         raise DataError(
             f"The split {evaluation.name!r} of {root} has classes with no training images: {format_list(unseen)}. "
             "See that all training shards are there."
