@@ -214,24 +214,33 @@ def _seeds(run: Record | ResultKey) -> tuple[int | None, int | None]:
 
 
 def score_table(table: Table, task: Task | None, first_metric: str | None) -> None:
-    """Set a table's metrics, which are those that all of its runs have, and each entry's scores."""
+    """Set a table's metrics and each entry's scores. The first metric, which ranks, is one that all runs have."""
     runs = [run for entry in table.scored for run in entry.runs]
     if runs:
         first = next((run for run in runs if run.is_own), runs[0]).record
-        table.metrics = [name for name in first.metrics if all(name in run.record.metrics for run in runs)]
-        table.metrics.sort(key=lambda name: name != first_metric)
+        shared = sorted(_metrics_of(runs, first.metrics), key=lambda name: name != first_metric)
+        # A metric that a later release has added stays in view beside older records, which lack it.
+        further = [name for entry in table.scored for name in _metrics_of(entry.runs, entry.first.metrics)]
+        table.metrics = list(dict.fromkeys([*shared, *further])) if shared else []
+        if first_metric in table.metrics[1:]:
+            table.lacked_metric = first_metric
         images = first.dataset.eval_size
         groups = read_image_groups(runs, images)
         for entry in table.scored:
             by_seeds = {_seeds(run.record): run for run in sorted(entry.runs, key=_precedence)}
             entry.runs = [by_seeds[seeds] for seeds in sorted(by_seeds, key=str)]
             seeds, entry.varied_seed = _group_by_seed(entry.runs)
-            for metric in table.metrics:
+            metrics = _metrics_of(entry.runs, table.metrics)
+            for metric in metrics:
                 means = [fmean([run.record.metrics[metric] for run in seed]) for seed in seeds]
                 entry.scores[metric] = SeedSummary.of(means)
-            entry.per_image = read_per_image_stats(seeds, task, table.metrics, images, groups)
+            entry.per_image = read_per_image_stats(seeds, task, metrics, images, groups)
     table.invalid_reason = invalid_reason(table)
     table.sort_and_mark_leaders()
+
+
+def _metrics_of(runs: Sequence[Run], names: Iterable[str]) -> list[str]:
+    return [name for name in names if all(name in run.record.metrics for run in runs)]
 
 
 def _group_by_seed(runs: list[Run]) -> tuple[list[list[Run]], VariedSeed | None]:
@@ -300,6 +309,7 @@ def select_board(board: Board, rows: Sequence[str] = (), columns: Sequence[str] 
 
     kept_names = {(table.task, table.dataset) for table in kept}
     scored = [(number, metric or tables[number].metrics[0]) for number, metric in chosen if tables[number].metrics]
+    scored = [(number, metric) for number, metric in scored if metric in tables[number].metrics]
     return replace(
         board,
         tables=kept,
@@ -336,11 +346,11 @@ def _select_table(table: Table, rows: Sequence[str], metrics: Sequence[str | Non
     """Copy a table with only some of its rows and metrics, and mark the leaders among those."""
     kept_metrics = [name for metric in metrics for name in ([metric] if metric else table.metrics)]
     entries = {
-        name: replace(entry, scores={metric: entry.scores[metric] for metric in kept_metrics if entry.scores})
+        name: replace(entry, scores={metric: entry.scores[metric] for metric in kept_metrics if metric in entry.scores})
         for name, entry in table.entries.items()
-        if name in rows or not rows
+        if (name in rows or not rows) and (not entry.scores or kept_metrics[0] in entry.scores)
     }
-    is_scored = any(entry.scores for entry in entries.values())
-    part = replace(table, entries=entries, metrics=list(dict.fromkeys(kept_metrics)) if is_scored else [])
+    shown = [name for name in dict.fromkeys(kept_metrics) if any(name in each.scores for each in entries.values())]
+    part = replace(table, entries=entries, metrics=shown)
     part.sort_and_mark_leaders()
     return part

@@ -85,7 +85,7 @@ def _differences(shipped: Table, table: Table) -> list[str]:
     if shipped.protocol_fingerprint != table.protocol_fingerprint:
         is_namesake = shipped.protocol.text == table.protocol.text
         differences.append("other data options or another recipe" if is_namesake else "another protocol")
-    if not differences and not set(table.metrics) <= set(shipped.metrics):
+    if not differences and not all(table.metrics[0] in entry.scores for entry in shipped.scored):
         differences.append("other metrics")
     return differences
 
@@ -102,5 +102,5 @@ def _set_apart(shipped: Table, entry: Entry, beside: Sequence[Table]) -> Apart:
     if not beside:
         return Apart(shipped, entry, shipped.metrics[0], "no table has its task and data")
     nearest = min(beside, key=lambda table: len(_differences(shipped, table)))
-    metric = nearest.metrics[0] if nearest.metrics[0] in shipped.metrics else shipped.metrics[0]
+    metric = nearest.metrics[0] if nearest.metrics[0] in entry.scores else shipped.metrics[0]
     return Apart(shipped, entry, metric, ", ".join(_differences(shipped, nearest)), (nearest.task, nearest.dataset))

@@ -18,13 +18,17 @@ from ge2ae.leaderboard.stats.intervals import (
     signed_summary,
 )
 from ge2ae.leaderboard.stats.per_image import NO_PER_IMAGE_STATS, PerImageStats
-from ge2ae.records.result import PERCENT, MetricInfo, ProtocolName, Record
+from ge2ae.records.result import PERCENT, PERCENTAGE, MetricInfo, ProtocolName, Record
 
 #: The changes to a recipe that a table's name leaves out, since the sizes and counts of images say them more plainly.
 SIZE_CHANGE = re.compile(r"image_size=|[\w.]+\.limit=")
 #: The dotted path before the last key of a change.
 KEY_PATH = re.compile(r"^(no )?(?:\w+\.)*(?=[^\W\d]\w*(?:=|$))")
 MAX_DIGITS = 8
+#: Scores of a size outside this range are written with an exponent.
+PLAIN_RANGE = (1e-4, 1e6)
+#: Stands in a comparison for an encoder whose records lack the metric.
+NO_SCORE = SeedSummary(math.nan, None, 1)
 
 VariedSeed = Literal["pretrain", "transfer"]
 
@@ -36,7 +40,7 @@ class Entry:
     name: str
     runs: list[Run] = field(default_factory=list)
     missing: list[MissingRun] = field(default_factory=list)
-    #: By metric.
+    #: By metric. It has the table's first, and may lack another if its records are older.
     scores: dict[str, SeedSummary] = field(default_factory=dict)
     #: The metrics in which it is significantly better than every other.
     leads: set[str] = field(default_factory=set)
@@ -69,6 +73,11 @@ class Entry:
         """Whether its task is random, and has run once."""
         return len(self.runs) == 1 and self.first.transfer_seed is not None
 
+    def encoder_score(self, metric: str) -> EncoderScore:
+        """Return its score, with what is known of its noise."""
+        noise = self.per_image.noise.get(metric)
+        return EncoderScore(self.scores.get(metric, NO_SCORE), noise, self.first.transfer_seed is None)
+
     def signed_score(self, metric: str) -> SeedSummary:
         """Return its score, signed so that higher is better."""
         return signed_summary(self.scores[metric], self.first.info(metric).higher_is_better)
@@ -100,6 +109,8 @@ class Table:
     entries: dict[str, Entry] = field(default_factory=dict)
     #: The headline metric first. Empty until a run has finished.
     metrics: list[str] = field(default_factory=list)
+    #: The metric that was asked to rank, and cannot, since only some of the encoders have it.
+    lacked_metric: str | None = None
     #: Set where the same files have been scored with different contents, which then have a table each.
     dataset_digest: str | None = None
     #: The words that tell it from the other tables of its task and dataset.
@@ -170,30 +181,51 @@ class Table:
         return min(filter(None, (entry.first.dataset.groups for entry in self.scored)), default=None)
 
     def floor(self, metric: str) -> float | None:
-        """Return what always giving the commonest answer scores."""
+        """Return what can be scored without looking at the images."""
         return self.comparison(metric).floor
 
+    @property
+    def floor_name(self) -> str:
+        """What scores the floor of the first metric, such as `always giving the commonest answer`."""
+        return self.comparison(self.metrics[0]).floor_name
+
+    def no_interval(self, metric: str) -> str | None:
+        """Return the task's reason why a metric has no honest interval here, if it gives one."""
+        return next(filter(None, (entry.per_image.no_interval.get(metric) for entry in self.scored)), None)
+
     def beats_floor(self, entry: Entry) -> bool:
-        """Tell whether an entry's interval in the first metric lies above the floor."""
+        """Tell whether an entry's interval in the first metric is better than the floor."""
         return bool(self.comparison(self.metrics[0]).beats_floor[self.place(entry)])
 
     def info(self, metric: str) -> MetricInfo:
         """Return a metric's unit and direction."""
-        first = self.first
-        return first.info(metric) if first else MetricInfo()
+        having = (entry.first for entry in self.entries.values() if metric in entry.scores)
+        return next((record.info(metric) for record in having), PERCENTAGE)
 
-    def digits(self, metric: str) -> int:
-        """Return the number of decimals to show: one for a percentage, and else enough for three significant digits."""
+    def is_coefficient(self, metric: str) -> bool:
+        """Tell whether a metric has no unit and 1 for its best, as R² has, however far below that a score may lie."""
+        return self.info(metric) == MetricInfo("", higher_is_better=True) and max(self._means(metric)) <= 1
+
+    def _means(self, metric: str) -> list[float]:
+        return [entry.scores[metric].mean for entry in self.entries.values() if metric in entry.scores]
+
+    def number_format(self, metric: str) -> str:
+        """Return the format of a metric's scores: one decimal for a percentage, and else three significant digits."""
         if self.info(metric).unit == PERCENT:
-            return 1
-        smallest = min(filter(None, (abs(entry.scores[metric].mean) for entry in self.scored)), default=1)
-        return min(max(2 - math.floor(math.log10(smallest)), 1), MAX_DIGITS)
+            return ".1f"
+        sizes = [abs(mean) for mean in self._means(metric) if mean] or [1]
+        size = min(max(sizes), 0.5) if self.is_coefficient(metric) else min(sizes)
+        if not PLAIN_RANGE[0] <= size < PLAIN_RANGE[1]:
+            return ".2e"
+        return f".{max(2 - math.floor(math.log10(size)), 1)}f"
 
     def label(self, metric: str) -> str:
         """Return a metric's name, with its unit and direction unless those are a percentage's."""
         info = self.info(metric)
         remarks = []
-        if info.unit and info.unit != PERCENT:
+        if self.is_coefficient(metric):
+            remarks.append("no unit")
+        elif info.unit and info.unit != PERCENT:
             remarks.append(info.unit)
         if not info.higher_is_better:
             remarks.append("lower is better")
@@ -208,16 +240,13 @@ class Table:
     def comparison(self, metric: str) -> MetricComparison:
         """Return the statistics of one metric, which are computed once."""
         if metric not in self._comparisons:
-            encoder_scores = [
-                EncoderScore(
-                    score=entry.scores[metric],
-                    noise=entry.per_image.noise.get(metric),
-                    is_deterministic=entry.first.transfer_seed is None,
-                )
-                for entry in self.scored
-            ]
             info = self.info(metric)
-            self._comparisons[metric] = MetricComparison(encoder_scores, info.higher_is_better, info.unit == PERCENT)
+            self._comparisons[metric] = MetricComparison(
+                [entry.encoder_score(metric) for entry in self.scored],
+                info.higher_is_better,
+                is_percent=info.unit == PERCENT,
+                is_refused=self.no_interval(metric) is not None,
+            )
         return self._comparisons[metric]
 
     def interval(self, entry: Entry, metric: str) -> Interval | None:

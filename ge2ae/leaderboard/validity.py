@@ -7,7 +7,7 @@ from itertools import permutations
 from ge2ae.data.options import NO_GROUPS
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.table import Table, recipe_changes
-from ge2ae.records.result import SORTED_SHARDS, Record
+from ge2ae.records.result import PERCENTAGE, SORTED_SHARDS, Record
 
 #: Changing one of these data options supersedes the earlier table. Any other option makes a separate table.
 CORRECTING_OPTIONS = {
@@ -43,7 +43,9 @@ def invalid_reason(table: Table) -> str | None:
         return "the training images themselves are scored"
     if first.trained_steps and any(note.startswith(SORTED_SHARDS) for note in first.dataset.notes):
         return "its runs trained on shards that are sorted by class, without a full shuffle"
-    noises = (entry.per_image.noise.get("top1") for entry in table.scored)
+    metrics = ("top1", *list(first.metrics)[:1])  # Another may have a floor of 100, as top-5 has with five classes.
+    percentages = [metric for metric in metrics if first.info(metric) == PERCENTAGE]
+    noises = (entry.per_image.noise.get(metric) for entry in table.scored for metric in percentages)
     if any(noise and noise.floor == 100 for noise in noises):
         return "every scored image has the same label"
     return None

@@ -35,7 +35,7 @@ PANELS = ("truth", "errors")
 
 PERCENT = "%"
 #: Scores are bounded, so that no sum or square of them overflows.
-MAX_SCORE = 1e6
+MAX_SCORE = 1e18
 Score = Annotated[float, Meta(ge=-MAX_SCORE, le=MAX_SCORE)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]

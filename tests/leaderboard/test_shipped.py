@@ -112,7 +112,7 @@ def test_the_users_run_of_the_same_encoder_wins_and_gets_no_seeds(ship, board, t
         ({}, {"name": "CIFAR-10-mieb", "fingerprint": "f", "source": "@cifar10-mieb"}, {"other data files"}),
         ({}, {"fingerprint": "of a folder that is just called so"}, set()),
         ({"protocol_name": "paper", "protocol_fingerprint": "p2"}, {}, {"another protocol"}),
-        ({"metrics": {"top1": 1, "new": 1}}, {}, {"other metrics"}),
+        ({"metrics": {"new": 1, "top1": 1}}, {}, {"other metrics"}),
         ({}, {"name": "photos", "fingerprint": "f"}, set()),
         ({"task": "knn"}, {}, set()),
     ],

@@ -1,6 +1,7 @@
 """What a reader must know before trusting a row, beside its score."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ge2ae.encoders.spec import format_options
 from ge2ae.leaderboard.board import Board
@@ -11,8 +12,14 @@ SUPERSEDED = "another encoder has its name now, so it has no rank. To compare bo
 SHIPPED = "its runs ship with ge2ae, and were made on another machine."
 
 
-def data_cautions(table: Table) -> list[str]:
-    """Return the cautions that hold for a whole table."""
+def no_interval_reason(table: Table, metric: str) -> str | None:
+    """Return the task's reason why a metric has no interval, as a sentence."""
+    reason = table.no_interval(metric)
+    return reason and f"{reason[0].upper()}{reason[1:].removesuffix('.')}."
+
+
+def data_cautions(table: Table, metrics: Sequence[str] | None = None) -> list[str]:
+    """Return the cautions that hold for a whole table, where it is shown with some metrics or with all."""
     datasets = [entry.first.dataset for entry in table.scored]
     notes = []
     if table.is_corrected:
@@ -26,6 +33,16 @@ def data_cautions(table: Table) -> list[str]:
     duplicates = max((dataset.duplicate_images or 0 for dataset in datasets), default=0)
     if duplicates and not table.invalid_reason:
         notes.append(f"{duplicates} images of the scored split are duplicates of training images.")
+    if table.lacked_metric and table.metrics and table.lacked_metric != table.metrics[0]:
+        notes.append(f"some of the records lack {table.lacked_metric}, so {table.metrics[0]} ranks.")
+    without_interval = defaultdict(list)
+    for metric in table.metrics if metrics is None else metrics:
+        if reason := no_interval_reason(table, metric):
+            without_interval[reason].append(metric)
+    for reason, names in without_interval.items():
+        notes.append(
+            f"there is no interval of {' or '.join(names)}, so no lead is shown to be more than noise. {reason}"
+        )
     return [*notes, *dict.fromkeys(caution for dataset in datasets for caution in dataset.cautions)]
 
 
@@ -69,7 +86,7 @@ class Cautions:
                 notes.append(f"its file does not say, so these were guessed: {format_options(record.encoder.guesses)}.")
             notes += record.cautions
         if entry.scores and not table.invalid_reason and not table.beats_floor(entry):
-            notes.append("it is not shown to beat always giving the commonest answer.")
+            notes.append(f"it is not shown to beat {table.floor_name}.")
         return [*dict.fromkeys(notes), *self._below_probe(table, entry)]
 
     def _below_probe(self, table: Table, entry: Entry) -> list[str]:
@@ -93,6 +110,6 @@ class Cautions:
             return []
         relation = "below" if table.info(metric).higher_is_better else "worse than"
         return [
-            f"warning: fine-tuning scores {relation} its frozen {kind} probe ({score:.{table.digits(metric)}f}), so "
+            f"warning: fine-tuning scores {relation} its frozen {kind} probe ({score:{table.number_format(metric)}}), so "
             "this recipe or learning rate does not suit it. Try --sweep."
         ]

@@ -66,7 +66,8 @@ class ScoreRow(TypedDict):
         licence: The licence of the weights, if their source states one.
         scored_images: The same as `eval_size`.
         groups: The number of groups that the scored images form, if it is known.
-        floor: What always giving the commonest answer scores, if the metric has such a floor.
+        floor: What can be scored without looking at the images, as by always giving the commonest answer, if
+            the metric has such a floor.
         shipped: Whether the runs came with ge2ae. The encoder's name then ends in `(shipped)`.
         source: The text that fetches the dataset's very files again, if it was read by name.
     """
@@ -147,8 +148,8 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
         for entry in table.scored:
             record = entry.first
             notes = [*table_notes, *cautions.of(table, entry)]
-            reference = baseline if baseline and baseline.scores and baseline is not entry else None
             for metric, score in entry.scores.items():
+                reference = baseline if baseline and metric in baseline.scores and baseline is not entry else None
                 info = table.info(metric)
                 interval = table.interval(entry, metric)
                 gain, gain_interval = table.gain(entry, reference, metric) if reference else (None, None)

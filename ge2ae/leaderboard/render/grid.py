@@ -103,8 +103,10 @@ def score_cell(table: Table, name: str, metric: str, with_spread: bool = True) -
     if not entry.scores:
         has_failed = any(each.status == "failed" for each in entry.missing)
         return Cell("failed" if has_failed else "missing", entry=entry, has_failed=has_failed)
+    if metric not in entry.scores:
+        return Cell(EMPTY_CELL)
     score = entry.scores[metric]
-    spec = f".{table.digits(metric)}f"
+    spec = table.number_format(metric)
     text = f"{score.mean:{spec}}"
     if with_spread and score.std is not None:
         text += f" ± {score.std:{spec}}"
@@ -156,7 +158,7 @@ def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> T
     for entry in table.entries.values():
         row = [Cell(entry.name)]
         if entry.scores:
-            row += [score_cell(table, entry.name, metric) for metric in entry.scores]
+            row += [score_cell(table, entry.name, metric) for metric in table.metrics]
             if baseline:
                 row.append(_gain_cell(table, entry, baseline))
             row += _run_cells(entry, table.metrics[0])
@@ -185,7 +187,7 @@ def _caption(table: Table) -> str:
         caption += f" They form {groups} groups."
     floor = table.floor(table.metrics[0]) if table.metrics else None
     if floor is not None:
-        caption += f" The floor, which always giving the commonest answer scores, is {floor:.1f}."
+        caption += f" The floor, which {table.floor_name} scores, is {floor:z{table.number_format(table.metrics[0])}}."
     return caption
 
 
@@ -194,7 +196,7 @@ def _gain_cell(table: Table, entry: Entry, baseline: Entry) -> Cell:
         return Cell("baseline", 0)
     metric = table.metrics[0]
     gain, interval = table.gain(entry, baseline, metric)
-    spec = f"+.{table.digits(metric)}f"
+    spec = f"+{table.number_format(metric)}"
     if interval is None:
         return Cell(f"{gain:{spec}}", gain, interval="(no interval)")
     return Cell(f"{gain:{spec}}", gain, interval=_format_interval(interval, spec), interval_kind=interval.kind)

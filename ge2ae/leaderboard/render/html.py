@@ -132,7 +132,7 @@ def _table_data(table: Table, baseline: str | None, has_all_pairs: bool) -> dict
         **labels,
         "metric": metric,
         "label": table.label(metric),
-        "digits": table.digits(metric),
+        "format": table.number_format(metric),
         "isPercent": table.info(metric).unit == PERCENT,
         "names": [entry.name for entry in scored],
         "references": [[entry.name, table.comparison(metric).gains_over(table.place(entry))] for entry in references],

@@ -32,7 +32,7 @@ from ge2ae.leaderboard.render.series import Column, Series, find_series, has_col
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.suites import suite_statement
-from ge2ae.leaderboard.table import Table, table_title
+from ge2ae.leaderboard.table import table_title
 from ge2ae.utils.errors import ConfigError, UserError
 
 ESCAPES = str.maketrans(
@@ -153,7 +153,7 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
         every_row += rows
 
     notes = [*mark_notes(every_row), *(note for each in series for note in each.notes)]
-    notes += _paper_cautions(board, tables, names)
+    notes += _paper_cautions(board, columns, names)
     # The verdict states the suite. Under another caption, a cut or changed one must not pass for the standard.
     opening = [caption, suite_statement(board)] if caption else [verdict(board)]
     legend = [PAPER_LEGEND, MEAN_LEGEND if series else ""]
@@ -194,12 +194,12 @@ def _paper_tabular(header: list[str], rows: list[list[Cell]]) -> str:
     return "\n".join(lines)
 
 
-def _paper_cautions(board: Board, tables: list[Table], names: list[str]) -> list[Note]:
+def _paper_cautions(board: Board, columns: list[Column], names: list[str]) -> list[Note]:
     """Return each caution once, with all the tables and encoders that it is about."""
     cautions = Cautions(board)
     subjects = defaultdict(list)
-    for table in tables:
-        for caution in data_cautions(table):
+    for table, metric in columns:
+        for caution in data_cautions(table, [metric]):
             subjects[caution].append(table_title(table))
         for entry in table.scored:
             if entry.name in names:

@@ -145,7 +145,8 @@ def _text_table(
         rows.append(row + [score.without_interval() if is_short else score for score in scores])
     notes = [*mark_notes(rows), *names.notes]
     notes += [note for each in columns if isinstance(each, Series) for note in each.notes]
-    notes += [Note(table_title(table), caution) for table in tables.values() for caution in data_cautions(table)]
+    for table in tables.values():
+        notes += [Note(table_title(table), caution) for caution in data_cautions(table, table.metrics[:1])]
     return TextTable(title, caption, [*header, *headings], rows, notes, column_tables=tables)
 
 

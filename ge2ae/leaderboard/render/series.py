@@ -39,7 +39,7 @@ class Series(NamedTuple):
         scores = []
         for table, metric in self.columns:
             entry = table.entries.get(encoder)
-            if entry is None or not entry.scores:
+            if entry is None or metric not in entry.scores:
                 return None
             scores.append(entry.scores[metric].mean)
         return fmean(scores)

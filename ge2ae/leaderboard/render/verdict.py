@@ -1,8 +1,10 @@
 """Who has the best scores, whether that is more than noise, and what a reader must not miss beside it."""
 
 import math
+from collections import defaultdict
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.render.cautions import no_interval_reason
 from ge2ae.leaderboard.stats.intervals import Gain, IntervalKind
 from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
 from ge2ae.leaderboard.suites import suite_statement
@@ -39,7 +41,7 @@ def _comparison(board: Board) -> str:
     if len(pairs) > MAX_NAMES:
         sentences.append("The tables have more shipped encoders.")
     tables = [table for group in [*described, *pairs] for table in group.tables]
-    sentences += [_leak_warning(tables), _one_seed_advice(tables)]
+    sentences += [*_without_interval(tables), _leak_warning(tables), _one_seed_advice(tables)]
     if board.unread:
         sentences.append(f"This leaves out {board.unread} of the records, which cannot be read.")
     return " ".join(filter(None, sentences))
@@ -133,11 +135,14 @@ def _significance(group: RankGroup, best: str, tables: list[Table]) -> str:
         return f"but it is not ahead of {_join_names(group.not_behind)} on the tables that they share"
     if tables and all(table.group_count == 1 for table in tables):
         return "but the scored images are one group, which cannot tell that from noise"
+    if tables and all(map(_has_no_interval, tables)):
+        return "but that cannot be told from noise"
     if not kinds:
         return "but telling that from noise needs two seeds or the outcome of each image"
     if tables and not any(table.beats_floor(table.entries[best]) for table in tables):
-        floor = f" ({tables[0].floor(tables[0].metrics[0]):.1f})" if len(tables) == 1 else ""
-        return f"but it is not shown to beat always giving the commonest answer{floor}"
+        metric = tables[0].metrics[0]
+        floor = f" ({tables[0].floor(metric):z{tables[0].number_format(metric)}})" if len(tables) == 1 else ""
+        return f"but it is not shown to beat {' or '.join(dict.fromkeys(table.floor_name for table in tables))}{floor}"
     if group.close_behind:
         led = [table_title(table) for table in tables if table.metrics[0] in table.entries[best].leads]
         exception = f" overall, though it is in {_join_names(led)}" if led else ""
@@ -160,12 +165,32 @@ def _largest_loss(group: RankGroup) -> str:
     for table in group.tables:
         metric = table.metrics[0]
         for other, (loss, interval) in _gains_over(best.encoder, table):
-            scale = 100 if table.info(metric).unit == PERCENT else abs(other.scores[metric].mean) or 1
+            scale = _full_scale(table, metric) or abs(other.scores[metric].mean) or 1
             is_significant = interval and interval.low > 0 and interval.kind != IntervalKind.ONE_SEED
             if is_significant or 100 * loss / scale >= LARGE_LOSS:
-                behind = f"{loss:.{table.digits(metric)}f} behind {other.name} in {metric} in {table_title(table)}"
+                behind = f"{loss:{table.number_format(metric)}} behind {other.name} in {metric} in {table_title(table)}"
                 losses.append((loss / scale, f"{best.encoder} is {behind}."))
     return max(losses)[1] if losses else ""
+
+
+def _full_scale(table: Table, metric: str) -> int | None:
+    """Return the perfect score of a metric that has no scale of its data's own."""
+    if table.info(metric).unit == PERCENT:
+        return 100
+    return 1 if table.is_coefficient(metric) else None
+
+
+def _has_no_interval(table: Table) -> bool:
+    return table.no_interval(table.metrics[0]) is not None
+
+
+def _without_interval(tables: list[Table]) -> list[str]:
+    """Name the tables whose task gives no interval, with each reason once."""
+    titles: dict[str, dict[str, None]] = defaultdict(dict)
+    for table in tables:
+        if reason := no_interval_reason(table, table.metrics[0]):
+            titles[reason][table_title(table)] = None
+    return [f"There is no interval in {_join_names(list(names))}. {reason}" for reason, names in titles.items()]
 
 
 def _leak_warning(tables: list[Table]) -> str:
@@ -177,6 +202,7 @@ def _leak_warning(tables: list[Table]) -> str:
 
 def _one_seed_advice(tables: list[Table]) -> str:
     undecided = [table for table in tables if any(entry.has_one_seed for entry in table.ranked_entries)]
+    undecided = [table for table in undecided if not _has_no_interval(table)]  # More seeds would not decide those.
     if not undecided:
         return ""
     tasks = _join_names(list(dict.fromkeys(table.task for table in undecided)))
@@ -202,13 +228,13 @@ def _describe_lead(table: Table) -> str:
     best, second, *_ = table.ranked_entries
     metric = table.metrics[0]
     lead, interval = table.gain(best, second, metric)
-    digits = table.digits(metric)
+    spec = table.number_format(metric)
     smallest = min(filter(None, [lead, abs(interval.low) if interval else 0]), default=0)
-    if smallest:
-        digits = min(max(digits, -math.floor(math.log10(smallest))), MAX_DIGITS)
-    text = f"{lead:.{digits}f} ahead of {second.name} in {metric}"
+    if smallest and spec.endswith("f"):
+        spec = f".{min(max(int(spec[1:-1]), -math.floor(math.log10(smallest))), MAX_DIGITS)}f"
+    text = f"{lead:{spec}} ahead of {second.name} in {metric}"
     if interval:
-        text += f" (95% interval {interval.low:.{digits}f} to {interval.high:.{digits}f})"
+        text += f" (95% interval {interval.low:{spec}} to {interval.high:{spec}})"
     return text
 
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge2ae.tasks.rescoring.estimates import Estimate, Smoothing
+from ge2ae.tasks.rescoring.estimates import COMMONEST_ANSWER, Estimate, Smoothing
 
 CONFIDENCE = 0.95
 ALPHA = 1 - CONFIDENCE
 NORMAL_QUANTILE = NormalDist().inv_cdf(1 - ALPHA / 2)
-#: Seeds that vary by less than this show no noise to judge by.
-NO_VARIANCE = 1e-18
+#: A smaller difference is rounding, and no noise to judge by. It is in points, or else a share of the largest score.
+RESOLUTION = 1e-9
 #: Each group of a cross-validation also trains the models that score the others, which the jackknife does not see.
 #: This factor on the variance was chosen by simulation.
 CROSS_VALIDATION_INFLATION = 1.4
@@ -171,9 +171,10 @@ class ImageNoise:
     pseudo_count_variance: float
     #: How many groups of one size would hold as much information (Kish).
     effective_groups: float
-    #: What always giving the commonest answer scores.
+    #: What can be scored without looking at the images.
     floor: float | None = None
     smoothing: Smoothing | None = None
+    floor_name: str = COMMONEST_ANSWER
 
     @classmethod
     def of(cls, seeds: Sequence[Sequence[Estimate]], groups: np.ndarray, is_cross_validated: bool) -> "ImageNoise":
@@ -206,6 +207,7 @@ class ImageNoise:
             effective_groups=sizes.sum() ** 2 / np.square(sizes).sum(),
             floor=first.floor,
             smoothing=Smoothing(*np.mean(smoothings, axis=0)) if smoothings else None,
+            floor_name=first.floor_name,
         )
 
 
@@ -224,6 +226,7 @@ def _leave_one_group_out(left_out: np.ndarray, groups: np.ndarray) -> np.ndarray
 class EncoderScore(NamedTuple):
     """One encoder's score in one metric, with what is known of its noise."""
 
+    #: Its mean is NaN if the encoder's records lack the metric.
     score: SeedSummary
     #: `None` without the outcomes of its images.
     noise: ImageNoise | None = None
@@ -258,10 +261,15 @@ class MetricComparison:
         has_one_seed: (encoders,): whether a random task has run once, so that another seed could reverse the order.
         group_count: The number of groups of test images, or 0 if no encoder has outcomes.
         is_one_group: Whether there is a single group, which shows nothing of how groups differ.
-        floor: What always giving the commonest answer scores.
+        floor: What can be scored without looking at the images.
+        floor_name: What scores that.
+        resolution: The smallest difference that is more than rounding.
     """
 
-    def __init__(self, encoder_scores: Sequence[EncoderScore], higher_is_better: bool, is_percent: bool) -> None:
+    def __init__(
+        self, encoder_scores: Sequence[EncoderScore], higher_is_better: bool, is_percent: bool, is_refused: bool = False
+    ) -> None:
+        """`is_refused` says that no honest interval can be had, so that the seeds alone must not give one."""
         self.encoder_scores = encoder_scores
         self.sign = 1 if higher_is_better else -1
         self.is_percent = is_percent
@@ -269,6 +277,7 @@ class MetricComparison:
         summaries = [each.score for each in encoder_scores]
         stds = np.array([summary.std or 0 for summary in summaries], float)
         self.means = np.array([summary.mean for summary in summaries], float)
+        self.resolution = RESOLUTION * (1 if is_percent else np.nanmax(abs(self.means), initial=0) or 1)
         self.seed_counts = np.array([summary.count for summary in summaries], float)
         self.seed_variances = stds**2 / self.seed_counts
         self.has_one_seed = np.array([each.score.count == 1 and not each.is_deterministic for each in encoder_scores])
@@ -280,11 +289,14 @@ class MetricComparison:
         self.group_count = max((len(noise.influence) for noise in known), default=0)
         self.effective_groups = min((noise.effective_groups for noise in known), default=0)
         self.floor = next((float(noise.floor) for noise in known if noise.floor is not None), None)
+        self.floor_name = known[0].floor_name if known else COMMONEST_ANSWER
         self._interactions = np.array([noise.interaction_variance if noise else 0 for noise in noises], float)
         self._pseudo_counts = np.array([noise.pseudo_count_variance if noise else 0 for noise in noises], float)
 
         self.is_one_group = self.group_count == 1
-        self.has_intervals = bool(self.group_count or self.seed_variances.any()) and not self.is_one_group
+        self.has_intervals = bool(self.group_count or self.seed_variances.any()) and not (
+            self.is_one_group or is_refused
+        )
         self._gains_over: dict[int, list[Gain]] = {}
 
     @property
@@ -325,7 +337,7 @@ class MetricComparison:
         # Smoothing shifts the centre, and the interval must still hold the score.
         lows = np.minimum(bounds[0], self.means).tolist()
         highs = np.maximum(bounds[1], self.means).tolist()
-        has_interval = self.has_images | (self.seed_variances > NO_VARIANCE)
+        has_interval = self.has_images | (self.seed_variances > self.resolution**2)
         return [
             Interval(low, high, each.interval_kind) if is_known else None
             for each, low, high, is_known in zip(self.encoder_scores, lows, highs, has_interval, strict=True)
@@ -333,11 +345,11 @@ class MetricComparison:
 
     @cached_property
     def beats_floor(self) -> np.ndarray:
-        """Whether each encoder's interval, or without one its score, lies above the floor."""
+        """Whether each encoder's interval, or without one its score, is better than the floor."""
         if self.floor is None:
             return np.ones(len(self.means), bool)
-        lows = [interval.low if interval else mean for mean, interval in zip(self.means, self.intervals, strict=True)]
-        return np.array(lows) > self.floor
+        bounds = [each[:2] if each else (mean, mean) for mean, each in zip(self.means, self.intervals, strict=True)]
+        return (self.sign * np.array(bounds)).min(1) > self.sign * self.floor
 
     def gains(self, rows: Sequence[int] | np.ndarray, alpha: np.ndarray | float = ALPHA) -> Gains:
         """Estimate the gains of the encoders `rows` over every encoder.
@@ -380,7 +392,7 @@ class MetricComparison:
         variances = np.maximum((image_variance - interaction_variance).clip(0) + seed_variance, image_variance)
 
         both_have_seeds = np.minimum(self.seed_counts[rows, None], self.seed_counts) > 1
-        has_interval = is_paired | (both_have_seeds & (seed_variance > NO_VARIANCE))
+        has_interval = is_paired | (both_have_seeds & (seed_variance > self.resolution**2))
         return Gains(values, np.where(has_interval, half_widths, np.nan), np.where(has_interval, variances, np.nan))
 
     def gains_over(self, reference: int) -> list[Gain]:
@@ -411,7 +423,7 @@ class MetricComparison:
         This is an intersection-union test: all of its comparisons must pass, so their number needs no correction.
         There is no leader while any of them has one seed of a random task.
         """
-        if len(among) < 2 or not self.has_intervals:
+        if len(among) < 2 or not self.has_intervals or np.isnan(self.means[list(among)]).any():
             return None
         best = max(among, key=lambda index: self.sign * self.means[index])
         if self.has_one_seed[list(among)].any() or not self.beats_floor[best]:

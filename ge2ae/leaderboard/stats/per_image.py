@@ -22,6 +22,8 @@ MAX_IN_SUMMARY = 3
 #: mmseg rounds its percentages to two decimals, and sums pixels in fp32.
 TOLERANCE_IN_POINTS = 0.011
 RELATIVE_TOLERANCE = 1e-4
+#: Any other score may lie near 0, as R² does. It may differ by this share of the spread of its jackknife values.
+TOLERANCE_IN_SPREAD = 1e-2
 
 
 class Confusion(NamedTuple):
@@ -72,6 +74,8 @@ class PerImageStats:
     classes: ClassReport | None = None
     #: Why outcomes that exist are not used.
     warning: str | None = None
+    #: By metric, why no honest interval can be had.
+    no_interval: dict[str, str] = field(default_factory=dict)
 
 
 NO_PER_IMAGE_STATS = PerImageStats()
@@ -87,7 +91,7 @@ def read_per_image_stats(
     Args:
         seeds: The runs of each seed.
         task: The table's task, if it is installed.
-        metrics: The table's metrics, the headline first.
+        metrics: The encoder's metrics, the headline first.
         images: The number of scored images.
         groups: The table's groups, so that gains are paired also with a run that was stored without any.
     """
@@ -116,12 +120,13 @@ def read_per_image_stats(
         else:
             mismatched.append(metric)
 
-    report = class_report(rescored, class_names[0]) if metrics and metrics[0] in noise else None
+    no_interval = {metric: reason for each in rescored for metric, reason in each.no_interval.items()}
+    report = class_report(rescored, class_names[0]) if metrics and metrics[0] in noise | no_interval else None
     if not mismatched:
-        return PerImageStats(noise, report)
+        return PerImageStats(noise, report, no_interval=no_interval)
     names = ", ".join(mismatched)
     warning = f"the outcomes of its images do not give the recorded {names}, so they are not used for that."
-    return PerImageStats(noise, report, warning)
+    return PerImageStats(noise, report, warning, no_interval)
 
 
 def read_image_groups(runs: Sequence[Run], images: int) -> np.ndarray | None:
@@ -209,6 +214,8 @@ def _rescore_run(
 
 def _reproduces(estimate: Estimate, record: Record, metric: str) -> bool:
     """Tell whether an estimate equals the recorded score, and has a finite jackknife."""
-    points = TOLERANCE_IN_POINTS if record.info(metric).unit == PERCENT else 0
-    is_equal = math.isclose(estimate.value, record.metrics[metric], rel_tol=RELATIVE_TOLERANCE, abs_tol=points)
-    return is_equal and bool(np.isfinite(estimate.without).all())
+    if not np.isfinite(estimate.without).all():
+        return False
+    is_percent = record.info(metric).unit == PERCENT
+    tolerance = TOLERANCE_IN_POINTS if is_percent else TOLERANCE_IN_SPREAD * np.std(estimate.without)
+    return math.isclose(estimate.value, record.metrics[metric], rel_tol=RELATIVE_TOLERANCE, abs_tol=tolerance)

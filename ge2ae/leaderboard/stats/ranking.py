@@ -313,7 +313,7 @@ def _table_wins(index: TableIndex, is_row: np.ndarray, alphas: np.ndarray) -> _T
     is_at_floor = is_testable & ~better_beats_floor
     is_tested = decides & ~np.isnan(half_widths)
 
-    relative_gains = np.where(is_tested, gains / half_widths.clip(TIE_TOLERANCE), 0)
+    relative_gains = np.where(is_tested, gains / half_widths.clip(comparison.resolution), 0)
     win_half_widths = np.where(is_tested, (2 - abs(relative_gains)).clip(0, 1), 0)
     return _TableWins(
         signs=signs,
@@ -321,7 +321,7 @@ def _table_wins(index: TableIndex, is_row: np.ndarray, alphas: np.ndarray) -> _T
         is_untested=decides & ~is_tested,
         wins=relative_gains.clip(-1, 1),
         half_widths=win_half_widths,
-        weights=np.where(is_tested, win_half_widths / np.sqrt(variances).clip(TIE_TOLERANCE), 0),
+        weights=np.where(is_tested, win_half_widths / np.sqrt(variances).clip(comparison.resolution), 0),
         wins_at_floor=is_at_floor & (gains > half_widths),
         losses_at_floor=is_at_floor & (-gains > half_widths),
     )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+COMMONEST_ANSWER = "always giving the commonest answer"
+
 
 class Smoothing(NamedTuple):
     """What supposing a few more right and wrong images does to a score, and adds to its variance."""
@@ -23,8 +25,9 @@ class Estimate:
         without: For each group or for each image, the score of all the others. Their spread is the test set's noise.
         counts_images: Whether the score counts images, and so moves in steps.
         step: How far one image then moves it, where the images do not all count the same.
-        floor: What always giving the commonest answer scores.
+        floor: What can be scored without looking at the images. An encoder wins only if it is shown to do better.
         smoothing: The correction for classes with too few images for the jackknife to see their noise.
+        floor_name: What scores the floor, in words that can follow "it does not beat", such as `a random order`.
     """
 
     value: float
@@ -33,6 +36,7 @@ class Estimate:
     step: float | None = None
     floor: float | None = None
     smoothing: Smoothing | None = None
+    floor_name: str = COMMONEST_ANSWER
 
 
 class Confusions(NamedTuple):

@@ -3,7 +3,13 @@ const LINE_HEIGHT = 20;
 const ruler = html("canvas", {}).getContext("2d");
 ruler.font = "13px system-ui, sans-serif";
 
-const short = (number) => String(Number(number.toPrecision(4)));
+function short(number) {
+  const rounded = Number(number.toPrecision(4));
+  const isLong = Math.abs(rounded) >= 1e6 || (rounded !== 0 && Math.abs(rounded) < 1e-4);
+  return isLong ? rounded.toExponential().replace("+", "") : String(rounded);
+}
+// A score as the tables write it. `format` is Python's, such as `.1f` or `.2e`.
+const written = (score, { format }) => score[format.endsWith("e") ? "toExponential" : "toFixed"](format.slice(1, -1));
 const textWidth = (text) => ruler.measureText(text).width;
 const label = (text, x, y, anchor, more = {}) => svg("text", { x, y, "text-anchor": anchor, ...more }, text);
 const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1, y1, x2, y2 });

@@ -55,7 +55,7 @@ const nameWidth = (shown, width) => Math.min(Math.max(...shown.map((cell) => tex
 function plotGains(table, shown, reference) {
   const others = shown.filter((cell) => cell.name !== reference);
   const gains = others.map((cell) => gainOf(cell, reference));
-  const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(table.digits);
+  const signed = (value) => (value < 0 ? "" : "+") + written(value, table);
   const width = byId("gains").clientWidth;
   const names = nameWidth(others, width);
   const area = { left: names + 12, right: width - 60, top: 8, bottom: 8 + 1.4 * LINE_HEIGHT * others.length };
@@ -107,7 +107,7 @@ function plotCosts(table, all, kind) {
       svg("rect", { x: area.right + 12, y: heights[row] - 3, width: 6, height: 6 }),
       label(shortened(cell.name, names), area.right + 23, heights[row] + 4, "start", { class: "name" }),
     ];
-    const description = `${cell.name}: ${mean.toFixed(table.digits)} at ${short(cost)} ${unit}`;
+    const description = `${cell.name}: ${written(mean, table)} at ${short(cost)} ${unit}`;
     frame.append(marker("point", cell, description, ...shapes));
   });
   const absent = all.filter((cell) => !shown.includes(cell)).map((cell) => cell.name);
