@@ -22,6 +22,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.data.splitting import tuning_mask
+from ge2ae.engine.devices import DTYPES
 from ge2ae.engine.dist import all_reduce_sum
 from ge2ae.evaluation.cross_validation import OutOfFoldScores, iter_folds
 from ge2ae.evaluation.feature_cache import store_features
@@ -235,9 +236,15 @@ class Ge2AEAttentiveLoop(FrozenLoop):
             self._fit_head(model.head, tokens, all_rows)
             return scores.predictions(list(self.dataloader.sampler))
         self._fit_head(model.head, tokens, all_rows)
-        return self._predictions(model, tokens)
+        return self._cached_predictions(model, tokens)
 
-    def _predictions(self, model: BaseModel, tokens: TokenCache) -> Iterator[list[BaseDataElement]]:
+    def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
+        encoder = FrozenEncoder(model, self.precision)
+        for outputs, samples in encoder.encode_rows(self.dataloader, list(self.dataloader.sampler)):
+            tokens = outputs[-1].to(DTYPES[self.precision]).float()  # Rounded as in the token cache.
+            yield predict_samples(model, tokens, torch.cat([sample.gt_label for sample in samples]))
+
+    def _cached_predictions(self, model: BaseModel, tokens: TokenCache) -> Iterator[list[BaseDataElement]]:
         shard = tokens.shards[SCORED]
         labels = tokens.features[SCORED].labels
         batches = in_batches(range(len(shard)), self.dataloader.batch_size)

@@ -164,6 +164,8 @@ class Ge2AEKNNHead(ProbeHead):
     bank: Tensor  # (N, C)
     labels: Tensor  # (N,)
     weights: Tensor  # (N,)
+    #: If set, only the training images of these classes can be neighbours.
+    only_classes: Sequence[int] | None = None
 
     def __init__(self, num_classes: int, k: int = 20, temperature: float = 0.07, balanced: bool = False) -> None:
         super().__init__(num_classes, balanced)
@@ -182,6 +184,8 @@ class Ge2AEKNNHead(ProbeHead):
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
         """Return the logarithm of each class's votes, (B, classes)."""
         similarities = F.normalize(feats[-1]) @ self.bank.T  # (B, N)
+        if self.only_classes:
+            similarities[:, ~torch.isin(self.labels, self.labels.new_tensor(self.only_classes))] = -math.inf
         similarities, nearest = similarities.topk(min(self.k, len(self.bank)))  # (B, k)
         votes = similarities.new_zeros(similarities.shape[0], self.num_classes)
         weights = (similarities / self.temperature).softmax(1) * self.weights[nearest]

@@ -238,7 +238,7 @@ class Ge2AEPatchLoop(FrozenLoop):
             log(f"The penalty {penalty:g} does best on {len(held_out)} held-out training images.")
         classifier = PatchRegression(patches, head, with_held_out=True).fit(penalty, start).float()
         head.restore({"weight": classifier[:, :-1].contiguous(), "bias": classifier[:, -1].contiguous()})
-        return self._predictions(encoder, model)
+        return self.predictions(model)
 
     def _patches(self, encoder: FrozenEncoder, head: Ge2AEPatchHead, held_out: set[int]) -> Patches:
         """Encode this rank's training images, the held-out ones last, and keep their labelled patches."""
@@ -279,8 +279,9 @@ class Ge2AEPatchLoop(FrozenLoop):
         log(f"{part} fitted. Those of each process take at most {store.summary}.")
         return store
 
-    def _predictions(self, encoder: FrozenEncoder, model: BaseModel) -> Iterator[list[BaseDataElement]]:
+    def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         """Predict one image at a time, since the logits of a whole batch at the masks' size could fill the memory."""
+        encoder = FrozenEncoder(model, self.precision)
         for outputs, samples in encoder.encode_rows(self.dataloader, list(self.dataloader.sampler)):
             for logits, sample in zip(model.decode_head(outputs), samples, strict=True):
                 (predicted,) = model.postprocess_result(logits[None], [sample])

@@ -61,6 +61,7 @@ class FrozenLoop(ValLoop, ABC):
             Nothing is cached unless the caller sets them.
         seconds_saved: The time that other runs took to compute the features which this one reused.
         precision: The precision in which the features are computed.
+        is_fitted: Whether the caller has restored a head that was fitted before, so that the loop only scores it.
         train_size: The number of images that the head is fitted to.
         train_assignment: The group and fold of each training image.
         scored_assignment: The group and fold of each scored image.
@@ -78,6 +79,7 @@ class FrozenLoop(ValLoop, ABC):
         self.caches: tuple[Path, Path] | tuple[None, None] = (None, None)
         self.seconds_saved = 0.0
         self.precision: Precision = "fp32"
+        self.is_fitted = False
         self.train_size = image_count(self.fit_dataloader)
         inputs = getattr(runner, "inputs", OpenInputs())  # mmengine's own runner has none.
         self.train_assignment = FoldAssignment.of(self.fit_dataloader, inputs)
@@ -91,13 +93,26 @@ class FrozenLoop(ValLoop, ABC):
     def fit(self, model: BaseModel) -> Iterable[Sequence[BaseDataElement]]:
         """Fit the head, and return its predictions in batches, for the images that this rank's sampler names."""
 
+    def predictions(self, model: BaseModel) -> Iterable[Sequence[BaseDataElement]]:
+        """Return the predictions of a head that is fitted already, exactly as `fit` returns them.
+
+        With this method beside its `fit`, a loop fits once for all scored splits. Without, it fits for each.
+        """
+        raise NotImplementedError
+
+    @property
+    def can_skip_fit(self) -> bool:
+        """Whether `predictions` goes with this loop's `fit`. One that is inherited may not know what `fit` does."""
+        owner = next(each for each in type(self).__mro__ if vars(each).keys() & {"fit", "predictions"})
+        return owner is not FrozenLoop and "predictions" in vars(owner)
+
     @torch.no_grad()
     def run(self) -> dict[str, Any]:
         """Fit the head, and return the scores of its predictions."""
         runner = self.runner
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
         self.precision = self._choose_precision(model)
-        predictions = self.fit(model)
+        predictions = self.predictions(model) if self.is_fitted else self.fit(model)
 
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
@@ -187,6 +202,9 @@ class Ge2AEProbeLoop(FrozenLoop):
         if groups is not None and self.drawn_rows is not None:
             groups = groups[self.drawn_rows]
         fit_head(model, self._features(model, TRAINING, self.drawn_rows), groups)
+        return self.predictions(model)
+
+    def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         scored = self._features(model, SCORED)
         batches = torch.tensor(list(self.dataloader.sampler)).split(ROWS_AT_ONCE)
         return (predict_samples(model, scored.vectors[rows], scored.labels[rows]) for rows in batches)
