@@ -377,5 +377,6 @@ def _result_key(plan: Plan, step: Step) -> ResultKey | None:
         transfer_seed=plan.transfer_seed,
         dataset_digest=plan.dataset.digest,
         dataset_origin=plan.data_origin,
+        eval_split=plan.dataset.eval.name if plan.dataset.eval and not plan.dataset.eval.derived_by else None,
         suite=step.place if isinstance(step, VersionedStep) else None,
     )

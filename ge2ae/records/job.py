@@ -49,6 +49,8 @@ class ResultKey:
     dataset_origin: str | None = None
     suite: SuitePlace | None = None
     fit: FitEntry | None = None
+    #: The scored split, if it is one of the dataset's own.
+    eval_split: str | None = None
 
 
 @dataclass(frozen=True)
