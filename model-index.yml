@@ -111,6 +111,15 @@ Models:
   - Name: attentive_smoke
     In Collection: Ge2-AE
     Config: mm_configs/classification/attentive_smoke.py
+  - Name: clustering_mieb
+    In Collection: Ge2-AE
+    Config: mm_configs/clustering/clustering_mieb.py
+  - Name: clustering_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/clustering/clustering_quick.py
+  - Name: clustering_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/clustering/clustering_smoke.py
   - Name: few-shot_224px
     In Collection: Ge2-AE
     Config: mm_configs/classification/few-shot_224px.py

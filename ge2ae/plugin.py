@@ -14,6 +14,7 @@ from ge2ae.engine.optim import Ge2AEOptimWrapperConstructor, Ge2AEWarmupDecayLR
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
 from ge2ae.engine.wandb_backend import Ge2AEWandbBackend
 from ge2ae.evaluation.attentive import Ge2AEAttentiveHead, Ge2AEAttentiveLoop
+from ge2ae.evaluation.clustering import Ge2AEClusteringLoop, Ge2AEKMeansHead, Ge2AENMI
 from ge2ae.evaluation.heads import Ge2AEFewShotHead, Ge2AEKNNHead, Ge2AELogisticHead
 from ge2ae.evaluation.linear_seg import Ge2AEPatchHead, Ge2AEPatchLoop
 from ge2ae.evaluation.metrics import Ge2AEAccuracy
@@ -30,14 +31,17 @@ from ge2ae.models.pyramid import Ge2AESimpleFPN
 for _registry, _classes in (
     (mmpretrain.registry.MODELS, [Ge2AE, FocalFrequencyLoss, Ge2AEBalancedLoss]),
     (mmpretrain.registry.MODELS, [Ge2AEKNNHead, Ge2AELogisticHead, Ge2AEFewShotHead, Ge2AEAttentiveHead]),
+    (mmpretrain.registry.MODELS, [Ge2AEKMeansHead]),
     (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AECropPreprocessor]),
     (registry.DATASETS, [Ge2AEDataset]),
     (registry.DATA_SAMPLERS, [Ge2AEWholeBatchSampler]),
     (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEPreprocess, Ge2AEResize]),
     (registry.METRICS, [Ge2AEAccuracy, Ge2AECocoMetric]),
+    (registry.METRICS, [Ge2AENMI]),
     (registry.HOOKS, [Ge2AECheckpointHook]),
     (registry.VISBACKENDS, [Ge2AEWandbBackend]),
     (registry.LOOPS, [Ge2AEProbeLoop, Ge2AEAttentiveLoop, Ge2AEPatchLoop, Ge2AEMultiScaleLoop]),
+    (registry.LOOPS, [Ge2AEClusteringLoop]),
     (registry.OPTIM_WRAPPERS, [Ge2AEBF16OptimWrapper]),
     (registry.OPTIM_WRAPPER_CONSTRUCTORS, [Ge2AEOptimWrapperConstructor]),
     (registry.PARAM_SCHEDULERS, [Ge2AEWarmupDecayLR]),

@@ -77,6 +77,21 @@ FINETUNE = Task(
     },
 )
 
+#: k-means on a frozen encoder's embeddings of the scored images, against their classes.
+CLUSTERING = Task(
+    "clustering",
+    labels="matches",
+    rank=5,
+    metrics={"nmi": percentage("clustering/nmi")},
+    behaviour="ge2ae.tasks.behaviours.clustering:Clustering",
+    rescoring="ge2ae.tasks.rescoring.clustering:rescore",
+    presets={
+        "smoke": "clustering/clustering_smoke.py",
+        "quick": "clustering/clustering_quick.py",
+        "paper": "clustering/clustering_mieb.py",
+    },
+)
+
 #: Detection from boxes alone, by mmdet's Faster R-CNN.
 FASTER_RCNN = Task(
     "faster-rcnn",
@@ -158,6 +173,7 @@ TASKS = [
     LINEAR,
     ATTENTIVE,
     FINETUNE,
+    CLUSTERING,
     FASTER_RCNN,
     MASK_RCNN,
     LINEAR_SEG,

@@ -175,6 +175,8 @@ class ImageNoise:
     floor: float | None = None
     smoothing: Smoothing | None = None
     floor_name: str = COMMONEST_ANSWER
+    #: The noise of random repeats within a run. It is independent between encoders.
+    repeat_variance: float = 0.0
 
     @classmethod
     def of(cls, seeds: Sequence[Sequence[Estimate]], groups: np.ndarray, is_cross_validated: bool) -> "ImageNoise":
@@ -208,6 +210,7 @@ class ImageNoise:
             floor=first.floor,
             smoothing=Smoothing(*np.mean(smoothings, axis=0)) if smoothings else None,
             floor_name=first.floor_name,
+            repeat_variance=fmean(run.repeat_variance for runs in seeds for run in runs) / len(seeds),
         )
 
 
@@ -308,9 +311,10 @@ class MetricComparison:
 
     @cached_property
     def _image_covariances(self) -> np.ndarray:
-        """The jackknife covariances (encoders, encoders) of the scores: Cov(a, b) = Σ u_ag u_bg."""
+        """The covariances (encoders, encoders) of the scores: the jackknife's Σ u_ag u_bg, and any repeats' noise."""
         influences = self.influences
-        return influences @ influences.T
+        repeats = [each.noise.repeat_variance if each.noise else 0 for each in self.encoder_scores]
+        return influences @ influences.T + np.diag(repeats)
 
     @cached_property
     def intervals(self) -> list[Interval | None]:

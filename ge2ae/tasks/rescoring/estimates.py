@@ -28,6 +28,7 @@ class Estimate:
         floor: What can be scored without looking at the images. An encoder wins only if it is shown to do better.
         smoothing: The correction for classes with too few images for the jackknife to see their noise.
         floor_name: What scores the floor, in words that can follow "it does not beat", such as `a random order`.
+        repeat_variance: The noise that is left in a score which is a mean over random repeats within its run.
     """
 
     value: float
@@ -37,6 +38,7 @@ class Estimate:
     floor: float | None = None
     smoothing: Smoothing | None = None
     floor_name: str = COMMONEST_ANSWER
+    repeat_variance: float = 0.0
 
 
 class Confusions(NamedTuple):

@@ -1,0 +1,58 @@
+"""Normalised mutual information (NMI), from each image's label and its cluster in each run of k-means."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from ge2ae.records.outcomes import Outcomes
+from ge2ae.tasks.rescoring.estimates import Estimate, Rescored
+
+#: The jackknife keeps each image in its cluster, although other images would move the centres too.
+#: This factor on the variance was chosen by simulation.
+REFIT_INFLATION = 1.4
+#: The floor is the mean over this many shuffles of the labels.
+SHUFFLES = 10
+#: An entropy below this, in nats, is rounding.
+NO_ENTROPY = 1e-12
+
+
+def rescore(outcomes: Outcomes) -> Rescored:
+    """Compute NMI as the mean over the runs of k-means, with the noise of the images and of those runs.
+
+    The floor is what clusters of the classes' sizes score by chance. That is far above 0 where classes are small.
+    """
+    labels = outcomes["label"].astype(np.int64)
+    groups = outcomes.group_of("label")
+    runs = np.array([_nmi(labels, clusters, groups) for clusters in outcomes["clusters"].T])  # (repeats, 1 + groups)
+    if len(runs) < 2:
+        return Rescored({}, no_interval={"nmi": "One run of k-means does not show how far the next would differ."})
+    value, without = runs[:, 0].mean(), runs[:, 1:].mean(0)
+    generator = np.random.default_rng(0)
+    by_chance = [_nmi(labels, generator.permutation(labels), np.zeros_like(labels))[0] for _ in range(SHUFFLES)]
+    estimate = Estimate(
+        value=float(value),
+        without=value + np.sqrt(REFIT_INFLATION) * (without - value),
+        floor=float(np.mean(by_chance)),
+        floor_name="random clusters",
+        repeat_variance=float(runs[:, 0].var(ddof=1) / len(runs)),
+    )
+    return Rescored({"nmi": estimate})
+
+
+def _nmi(labels: np.ndarray, clusters: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return 2 I(labels; clusters) / (H(labels) + H(clusters)) in percent: of all images, then without each group."""
+    separate = _entropies(labels, groups) + _entropies(clusters, groups)
+    joint = _entropies(labels * (clusters.max() + 1) + clusters, groups)
+    return (200 * (separate - joint) / separate.clip(NO_ENTROPY)).clip(0, 100)
+
+
+def _entropies(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the entropy log N - Σ n log n / N of the values' counts n: of all images, then without each group."""
+    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+    pairs, removed = np.unique(groups * len(counts) + kinds, return_counts=True)
+    group, kind = np.divmod(pairs, len(counts))
+    terms = xlogy(counts, counts)
+    left = counts[kind] - removed
+    changes = np.bincount(group, xlogy(left, left) - terms[kind])
+    sums = terms.sum() + np.append(0, changes)
+    sizes = (len(values) - np.append(0, np.bincount(groups))).clip(1)
+    return np.log(sizes) - sums / sizes
