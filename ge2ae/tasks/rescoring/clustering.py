@@ -32,7 +32,7 @@ def rescore(outcomes: Outcomes) -> Rescored:
         value=float(value),
         without=value + np.sqrt(REFIT_INFLATION) * (without - value),
         floor=float(np.mean(by_chance)),
-        floor_name="random clusters",
+        floor_name="a random clustering",
         repeat_variance=float(runs[:, 0].var(ddof=1) / len(runs)),
     )
     return Rescored({"nmi": estimate})
