@@ -15,8 +15,9 @@ Start reading at `probe.FrozenLoop.run`. To add a probe on embeddings, subclass 
 
 The probes share these modules:
 
-- `features` runs the frozen encoder, with `cpu_kernels` on a CPU.
-- `feature_cache` keeps embeddings between runs, and `token_cache` keeps tokens and patches within a process.
+- `features` runs the frozen encoder, with `cpu_kernels` on a CPU, in the precision that `precision` chooses.
+- `feature_cache` keeps embeddings between runs, by the `image_keys` of each image's content.
+- `token_cache` keeps tokens and patches within a process.
 - `cross_validation` finds each image's group and fold, and joins the predictions of the folds.
 - `metrics` scores a classifier.
 

@@ -6,6 +6,7 @@ and a linear classifier reads the shares side by side. There is no key projectio
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import ge2ae.compat  # noqa: F401
@@ -23,9 +24,9 @@ from torch.utils.data import DataLoader
 
 from ge2ae.data.splitting import tuning_mask
 from ge2ae.engine.devices import DTYPES
-from ge2ae.engine.dist import all_reduce_sum
+from ge2ae.engine.dist import all_reduce_sum, run_on_rank_zero
 from ge2ae.evaluation.cross_validation import OutOfFoldScores, iter_folds
-from ge2ae.evaluation.feature_cache import store_features
+from ge2ae.evaluation.feature_cache import store_embeddings
 from ge2ae.evaluation.features import FrozenEncoder, in_batches
 from ge2ae.evaluation.heads import FittedHead, check_positive, image_weights, middle_of, sorted_grid
 from ge2ae.evaluation.probe import FrozenLoop, predict_samples
@@ -294,19 +295,21 @@ class Ge2AEAttentiveLoop(FrozenLoop):
         loaders = [self.fit_dataloader]
         if self.scored_train_rows is None:
             loaders.append(self.dataloader)
-        files = tuple(filter(None, map(self.cache_file, range(len(loaders)))))
+        keys = [self.image_keys(split) for split in range(len(loaders))]
+        key = tuple((self.entry(each), each.labelled) for each in keys if each)
         encoder = FrozenEncoder(model, self.precision)
-        if files in self.shared.tokens:
+        if key in self.shared.tokens:
             log("Using the tokens of the run before.")
-            tokens = self.shared.tokens[files]
+            tokens = self.shared.tokens[key]
             tokens.encoder = encoder
             tokens.loaders = loaders
             self.seconds_saved += sum(tokens.seconds)
             return tokens
         self.shared.tokens.clear()
         tokens = TokenCache(encoder, loaders, self.limits, self.shared.folder)
-        for path, features, seconds in zip(files, tokens.features, tokens.seconds, strict=False):
-            store_features(features, seconds, path)
-        if files:
-            self.shared.tokens[files] = tokens
+        for each, features, seconds in zip(keys, tokens.features, tokens.seconds, strict=True):
+            if each:
+                run_on_rank_zero(partial(store_embeddings, self.entry(each), each, features.vectors, seconds))
+        if all(keys):
+            self.shared.tokens[key] = tokens
         return tokens

@@ -1,128 +1,251 @@
-"""Caches a frozen encoder's embeddings in one file for each split, for all the runs that use them."""
+"""Caches a frozen encoder's embeddings by the content of each image, for all the tasks and datasets that hold it."""
 
 import time
+import uuid
 import zlib
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from mmengine.device import get_device
-from mmengine.model import BaseModel
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from mmengine.dist import get_world_size
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.engine.dist import all_reduce_max, run_on_rank_zero
-from ge2ae.engine.options import Precision
-from ge2ae.evaluation.features import Features, compute_embeddings, image_count
-from ge2ae.utils.locks import lock
+from ge2ae.data.cache import digest_of
+from ge2ae.engine.dist import run_on_rank_zero, shard_indices
+from ge2ae.evaluation.features import FrozenEncoder, gather_embeddings, on_any_rank, share_skipped_images
+from ge2ae.evaluation.image_keys import ImageKeys
+from ge2ae.utils.locks import lock_or_wait
 from ge2ae.utils.logging import log, warn
 from ge2ae.utils.storage import write_bytes
 
+#: A part is read whole for any image in it, so it stays small.
+ROWS_IN_A_PART = 4096
+#: A run that is killed loses no more of its work than this.
+SECONDS_BETWEEN_PARTS = 30
 
-@dataclass(frozen=True)
-class FeatureFile:
-    """The cached embeddings of some or all images of a split.
+
+class Found(NamedTuple):
+    """What an entry holds of some images.
 
     Attributes:
-        rows: (N,) The images' indices in the split, in rising order.
-        vectors: (N, C) Their embeddings.
-        seconds: The time that they took to compute.
+        vectors: (N, C) Their vectors, with zeros for those that it lacks, or `None` if it lacks all.
+        is_there: (N,) Whether it holds each.
+        seconds: The time that those took to compute.
     """
 
-    rows: Tensor
-    vectors: Tensor
+    vectors: Tensor | None
+    is_there: np.ndarray
     seconds: float
 
-    @classmethod
-    def read(cls, path: Path) -> Self | None:
-        """Read a file. One that is absent, damaged or in another layout is a miss, and gives `None`."""
-        with suppress(OSError, SafetensorError, KeyError, RuntimeError):
-            tensors = load_file(path)
-            if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
-                return cls(tensors["rows"], tensors["vectors"], tensors["seconds"].item())
-        if path.exists():
-            warn(f"The features in {path} are damaged or in another layout, and are computed again.")
-        return None
 
-    def write(self, path: Path) -> None:
-        """Write the file atomically, with a checksum."""
-        tensors = {"rows": self.rows, "vectors": self.vectors}
-        tensors["seconds"] = torch.tensor(self.seconds)
-        write_bytes(path, save({**tensors, "checksum": _checksum(tensors)}))
+@dataclass(frozen=True)
+class Entry:
+    """The vectors that one model gives in one precision, for any images that it has seen through one pipeline.
 
-    def joined(self, other: "FeatureFile") -> "FeatureFile":
-        """Merge two files that have no row in common."""
-        rows, order = torch.cat([self.rows, other.rows]).sort()
-        vectors = torch.cat([self.vectors, other.vectors])
-        return FeatureFile(rows, vectors[order], self.seconds + other.seconds)
-
-    def select(self, rows: Tensor) -> Tensor:
-        """Return the vectors and labels of `rows`, all of which the file must have."""
-        if torch.equal(rows, self.rows):
-            return self.vectors
-        positions = torch.searchsorted(self.rows, rows)
-        return self.vectors[positions]
-
-
-def _checksum(tensors: dict[str, Tensor]) -> Tensor:
-    value = 0
-    for name, tensor in sorted(tensors.items()):
-        value = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), value)
-        value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
-    return torch.tensor(value)
-
-
-def cached_features(
-    model: BaseModel,
-    dataloader: DataLoader[object],
-    path: Path,
-    rows: Sequence[int] | None = None,
-    precision: Precision = "fp32",
-) -> tuple[Tensor, float]:
-    """Do what `compute_embeddings` does, but compute only the rows that the file at `path` lacks, and add them to it.
-
-    A run that wants the same file meanwhile waits.
+    Its folder holds *parts*: files with the ids of some images, their vectors and a checksum. A part is written once
+    under a name of its own and never changed, so any number of processes may add and read at once.
     """
-    wanted = torch.arange(image_count(dataloader)) if rows is None else torch.tensor(rows)
+
+    folder: Path
+
+    def add(self, ids: np.ndarray, vectors: Tensor, seconds: float = 0.0) -> None:
+        """Store the vectors (N, C) of the images `ids`, which took `seconds` to compute."""
+        distinct = np.sort(np.unique(ids, return_index=True)[1])
+        for start in range(0, len(distinct), ROWS_IN_A_PART):
+            rows = distinct[start : start + ROWS_IN_A_PART]
+            tensors = {
+                "ids": torch.tensor(ids[rows].astype(np.int64)),
+                "vectors": vectors[rows].cpu().contiguous(),
+                "seconds_each": torch.tensor(seconds / len(ids)),
+            }
+            # Names rise with time. So of two vectors for one image, every reader takes the older.
+            path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors"
+            write_bytes(path, save({**tensors, "checksum": self._checksum(tensors)}))
+
+    def find(self, ids: np.ndarray) -> Found:
+        """Look up images, which may repeat. Of a part that holds none of them, only the ids are read."""
+        distinct, first, inverse = np.unique(ids.astype(np.int64), return_index=True, return_inverse=True)
+        is_there = np.zeros(len(distinct), bool)
+        vectors = None
+        seconds = 0.0
+        for slots, stored, seconds_each in self._hits(distinct, is_there):
+            if vectors is None:
+                vectors = stored.new_zeros(len(ids), *stored.shape[1:])
+            vectors[first[slots]] = stored
+            is_there[slots] = True
+            seconds += seconds_each * len(slots)
+        if vectors is not None:
+            _fill_copies(vectors, first[inverse])
+        return Found(vectors, is_there[inverse], seconds)
+
+    def _hits(self, wanted: np.ndarray, is_there: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor, float]]:
+        """Yield from each part the places among the sorted `wanted` that it newly fills, their vectors and time."""
+        for path in sorted(self.folder.glob("*.safetensors")):
+            if is_there.all():
+                return
+            try:
+                with safe_open(path, framework="pt") as file:
+                    ids = file.get_tensor("ids").numpy()
+                    slots = np.searchsorted(wanted, ids).clip(max=len(wanted) - 1)
+                    is_new = (wanted[slots] == ids) & ~is_there[slots]
+                    if not is_new.any():
+                        continue
+                    tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                if not torch.equal(tensors.pop("checksum"), self._checksum(tensors)):
+                    raise ValueError("its checksum is wrong")
+            except OSError:  # The user may delete the cache at any time.
+                continue
+            except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
+                warn(f"The features in {path} are damaged, and are computed again.")
+                with suppress(OSError):
+                    path.unlink()
+                continue
+            yield slots[is_new], tensors["vectors"][is_new], tensors["seconds_each"].item()
+
+    def _checksum(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        """Return the checksum of a part. It covers the entry's name, so that a misplaced part is no hit."""
+        value = zlib.crc32(self.folder.name.encode())
+        for name, tensor in sorted(tensors.items()):
+            value = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), value)
+            value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
+        return torch.tensor(value)
+
+
+def cached_embeddings(
+    encoder: FrozenEncoder,
+    loader: DataLoader[object],
+    keys: ImageKeys,
+    rows: Sequence[int],
+    wanted: Mapping[int, Entry],
+    others: Mapping[int, Entry] | None = None,
+) -> tuple[dict[int, Tensor], float]:
+    """Embed the loader's images in `rows`, and encode only those that the cache lacks, each once.
+
+    The ranks share the work, and each gets the whole. A process that wants the same images meanwhile waits.
+
+    Args:
+        encoder: Gives one or more outputs (B, C) for a batch, such as one for each layer.
+        loader: The loader of the images.
+        keys: What the cache knows them by.
+        rows: Their indices in the loader's dataset.
+        wanted: The outputs to return, each with its entry, by their index among the encoder's outputs.
+        others: Further outputs, which a pass stores on its way for later runs.
+
+    Returns:
+        The (N, C) embeddings for each of `wanted`, and the time that other runs took for those from the cache.
+    """
+    indices = np.asarray(rows, dtype=np.int64)
+    ids = keys.ids[indices]
+    folder = next(iter(wanted.values())).folder
+    waiting = lock_or_wait(folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images")
     with ExitStack() as stack:
-        run_on_rank_zero(lambda: stack.enter_context(lock(path.with_suffix(".lock"), wait=True)))
-        stored = _read_on_all_ranks(path)
-        missing = wanted[~torch.isin(wanted, stored.rows)] if stored else wanted
-        found = len(wanted) - len(missing)
-        seconds_saved = stored.seconds * found / len(stored.rows) if stored else 0.0
-        if found:
-            part = f" for {found} of {len(wanted)} images" if len(missing) else ""
-            log(f"Using the features in {path}{part}.")
-        if len(missing) or stored is None:
-            started = time.monotonic()
-            computed = compute_embeddings(model, dataloader, missing.tolist(), precision)
-            added = FeatureFile(missing, computed.cpu(), time.monotonic() - started)
-            updated = stored.joined(added) if stored else added
-            run_on_rank_zero(lambda: updated.write(path))
-            stored = updated
-    return stored.select(wanted).to(get_device()), seconds_saved
+        run_on_rank_zero(lambda: stack.enter_context(waiting))
+        found = {output: entry.find(ids) for output, entry in wanted.items()}
+        # Nodes with no folder in common find different images.
+        is_missing = on_any_rank(~np.all([each.is_there for each in found.values()], axis=0))
+        vectors = {output: each.vectors for output, each in found.items() if each.vectors is not None}
+        if not is_missing.all():
+            part = f" for {np.count_nonzero(~is_missing)} of {len(ids)} images" if is_missing.any() else ""
+            log(f"Using the features in {folder}{part}.")
+
+        def encode(places: np.ndarray, entries: Mapping[int, Entry]) -> None:
+            outputs = _encode(encoder, loader, keys, indices[places], list(wanted), entries)
+            for output, computed in outputs.items():
+                vectors.setdefault(output, computed.new_empty(len(ids), *computed.shape[1:]))[places] = computed
+
+        if is_missing.any():
+            _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
+            originals = first[inverse]
+            is_copy = originals != np.arange(len(ids))
+            encode(np.flatnonzero(is_missing & ~is_copy), {**(others or {}), **wanted})
+            for each in vectors.values():
+                _fill_copies(each, originals)
+            copies = np.flatnonzero(is_missing & is_copy)
+            # An unreadable image has a stand-in of its own class, and so has each of its copies.
+            if len(strays := copies[on_any_rank(~keys.were_loaded(indices[originals[copies]].tolist()))]):
+                encode(strays, {})
+    seconds = max(each.seconds for each in found.values())
+    return {output: vectors[output].to(get_device()) for output in wanted}, seconds
 
 
-def _read_on_all_ranks(path: Path) -> FeatureFile | None:
-    """Read the file, as a miss unless every rank finds as many rows. Nodes with no folder in common may not."""
-    stored = FeatureFile.read(path)
-    count = len(stored.rows) if stored else 0
-    most, negated_least = all_reduce_max(count, -count)
-    return stored if most == -negated_least else None
+def store_embeddings(entry: Entry, keys: ImageKeys, vectors: Tensor, seconds: float) -> None:
+    """Cache the embeddings (N, C) of all of a loader's images, which a pass for something else gave on its way."""
+    is_new = ~entry.find(keys.ids).is_there & keys.were_loaded(range(len(vectors)))
+    entry.add(keys.ids[is_new], vectors.cpu()[is_new], seconds * is_new.mean())
 
 
-def store_features(features: Features, seconds: float, path: Path) -> None:
-    """Cache the embeddings of a whole split, which a pass for tokens gave on its way, unless the file exists."""
+class _Writer:
+    """Adds what this rank computes to some entries, in parts, and leaves out what they hold already.
 
-    def write() -> None:
-        with lock(path.with_suffix(".lock"), wait=True):
-            if not path.exists():
-                rows = torch.arange(len(features.labels))
-                FeatureFile(rows, features.vectors.cpu(), seconds).write(path)
+    Args:
+        keys: What the cache knows the images by.
+        rows: The rows that this rank is going to encode, in their order.
+        entries: The entry of each of the encoder's outputs that is stored.
+    """
 
-    run_on_rank_zero(write)
+    def __init__(self, keys: ImageKeys, rows: Sequence[int], entries: Mapping[int, Entry]) -> None:
+        self.keys = keys
+        self.rows = np.asarray(rows, dtype=np.int64)
+        self.entries = entries
+        self.is_new = {output: ~entry.find(keys.ids[self.rows]).is_there for output, entry in entries.items()}
+        self.batches: list[dict[int, Tensor]] = []
+        self.written = 0
+        self.encoded = 0
+        self.started = time.monotonic()
+
+    def add(self, outputs: Sequence[Tensor]) -> None:
+        """Take the encoder's outputs for the next batch."""
+        self.batches.append({output: outputs[output] for output in self.entries})
+        self.encoded += len(outputs[0])
+        if self.encoded - self.written >= ROWS_IN_A_PART or time.monotonic() - self.started >= SECONDS_BETWEEN_PARTS:
+            self.close()
+
+    def close(self) -> None:
+        """Write what has come since the last part."""
+        batches, self.batches = self.batches, []
+        if not batches:
+            return
+        places = slice(self.written, self.encoded)
+        rows = self.rows[places]
+        self.written = self.encoded
+        seconds_each = (time.monotonic() - self.started) / len(rows) / get_world_size()
+        were_loaded = self.keys.were_loaded(rows.tolist())
+        for output, entry in self.entries.items():
+            vectors = torch.cat([batch[output] for batch in batches]).cpu()
+            is_kept = self.is_new[output][places] & were_loaded & vectors.isfinite().flatten(1).all(1).numpy()
+            entry.add(self.keys.ids[rows[is_kept]], vectors[is_kept], seconds_each * is_kept.sum())
+        self.started = time.monotonic()
+
+
+def _encode(
+    encoder: FrozenEncoder,
+    loader: DataLoader[object],
+    keys: ImageKeys,
+    rows: np.ndarray,
+    wanted: Sequence[int],
+    entries: Mapping[int, Entry],
+) -> dict[int, Tensor]:
+    """Pass `rows` through the encoder, fill the `entries`, and return the `wanted` outputs on the host."""
+    shard = shard_indices(rows.tolist())
+    batches: dict[int, list[Tensor]] = {output: [] for output in wanted}
+    with closing(_Writer(keys, shard, entries)) as writer:
+        for outputs, _ in encoder.encode_rows(loader, shard):
+            writer.add(outputs)
+            for output, kept in batches.items():
+                kept.append(outputs[output])
+    share_skipped_images(loader)
+    return {output: gather_embeddings(batches.pop(output), len(rows)).cpu() for output in wanted}
+
+
+def _fill_copies(vectors: Tensor, originals: np.ndarray) -> None:
+    """Give each row the vector of the row that `originals` names for it."""
+    copies = np.flatnonzero(originals != np.arange(len(originals)))
+    vectors[copies] = vectors[originals[copies]]

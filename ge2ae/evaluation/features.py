@@ -1,29 +1,45 @@
-"""Runs a frozen encoder over a split, in the fastest precision that keeps its features apart."""
+"""Runs a frozen encoder over a split, and reads the labels that go with its features."""
 
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import nullcontext
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+import ge2ae.compat  # noqa: F401
+
+import numpy as np
 import torch
+from mmcv.transforms import CenterCrop, Resize
+from mmengine.dataset import default_collate
 from mmengine.device import get_device
+from mmengine.dist import is_distributed
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
+from mmpretrain.datasets.transforms import EfficientNetCenterCrop, PackInputs, ResizeEdge
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ge2ae.data.dataset import Sample
+from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AEPreprocess, Ge2AEResize
 from ge2ae.engine.devices import DTYPES, choose_precision
-from ge2ae.engine.dist import all_reduce_max, gather_sharded, shard_indices
+from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.cpu_kernels import OneDnnMode, keep_freed_memory
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.logging import Progress, log
+from ge2ae.utils.logging import Progress
 
-#: The number of images on which `safe_precision` compares two precisions.
-TRIAL_IMAGES = 8
-#: The most that rounding may move the features, as a share of their spread over images. See `docs/reference/tasks.md`.
-MAX_ROUNDING = 0.08
 #: On a CPU, larger batches no longer fit the cache.
 CPU_PIXELS_AT_ONCE = 8 * 224**2
+#: The transforms that draw nothing at random, read only an image's pixels, and leave its labels alone.
+PIXEL_TRANSFORMS = (
+    Ge2AELoadImage,
+    Ge2AEResize,
+    Ge2AEPreprocess,
+    CenterCrop,
+    EfficientNetCenterCrop,
+    Resize,
+    ResizeEdge,
+    PackInputs,
+)
 
 
 class Encoded(NamedTuple):
@@ -84,17 +100,7 @@ class FrozenEncoder:
 
     def encode_batches(self, loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> Iterator[Encoded]:
         """Encode the given batches of indices into the loader's dataset, in place of what its own sampler gives."""
-        chosen = DataLoader(
-            loader.dataset,
-            batch_sampler=list(map(list, batches)),
-            num_workers=min(loader.num_workers, len(batches)),
-            collate_fn=loader.collate_fn,
-            pin_memory=loader.pin_memory,
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context if batches else None,
-            prefetch_factor=loader.prefetch_factor if batches else None,
-        )
-        return map(self.encode, chosen)
+        return map(self.encode, load_batches(loader, batches))
 
     def encode_rows(self, loader: DataLoader[object], rows: Sequence[int]) -> Iterator[Encoded]:
         """Encode the given images of the loader's dataset in batches of its size, and log the progress."""
@@ -105,6 +111,32 @@ class FrozenEncoder:
             progress.update(done)
 
 
+def load_batches(loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> DataLoader[Any]:
+    """Return a loader like `loader` that gives these batches of indices into its dataset."""
+    return DataLoader(
+        loader.dataset,
+        batch_sampler=list(map(list, batches)),
+        num_workers=min(loader.num_workers, len(batches)),
+        collate_fn=loader.collate_fn,
+        pin_memory=loader.pin_memory,
+        worker_init_fn=loader.worker_init_fn,
+        multiprocessing_context=loader.multiprocessing_context if batches else None,
+        prefetch_factor=loader.prefetch_factor if batches else None,
+    )
+
+
+def pixel_transforms(loader: DataLoader[object]) -> list[object] | None:
+    """Describe what a loader does to an image, or return `None` if that may depend on more than the image's pixels."""
+    source = loader.dataset
+    # Any other collation leaves images of several sizes to be padded to the largest of their batch.
+    if type(source) is not Ge2AEDataset or getattr(loader.collate_fn, "func", None) is not default_collate:
+        return None
+    steps = source.pipeline.transforms
+    if any(type(step) not in PIXEL_TRANSFORMS for step in steps):
+        return None
+    return [[type(step).__name__, step.input_key if type(step) is PackInputs else vars(step)] for step in steps]
+
+
 def in_batches(rows: Sequence[int], size: int) -> list[Sequence[int]]:
     """Cut `rows` into batches of `size`. The last may be shorter."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -113,29 +145,6 @@ def in_batches(rows: Sequence[int], size: int) -> list[Sequence[int]]:
 def image_count(loader: DataLoader[object]) -> int:
     """Return the length of the loader's dataset."""
     return len(cast(Sized, loader.dataset))
-
-
-def safe_precision(model: BaseModel, loader: DataLoader[object], fast: Precision) -> Precision:
-    """Return `fast`, or fp32 if a trial on a few of the loader's images shows that it blurs what tells them apart."""
-    if fast == "fp32":
-        return fast
-    count = image_count(loader)
-    rows = sorted({number * count // TRIAL_IMAGES for number in range(TRIAL_IMAGES)})
-    batch = loader.collate_fn([loader.dataset[row] for row in rows])
-    exact = FrozenEncoder(model).encode(batch).outputs[0]
-    try:
-        error = FrozenEncoder(model, fast).encode(batch).outputs[0] - exact
-        rounding = (error.norm() / (exact - exact.mean(0)).norm()).item()
-        is_safe_here = rounding <= MAX_ROUNDING  # False for NaN.
-        reason = f"{fast} moves this encoder's features by {rounding:.1%} of their spread"
-    except (RuntimeError, TypeError) as failure:  # A user's own module may hold an operation without such a kernel.
-        is_safe_here = False
-        first_line = str(failure).partition("\n")[0]
-        reason = f"this encoder does not run in {fast} ({first_line})"
-    (is_unsafe_somewhere,) = all_reduce_max(not is_safe_here)
-    precision: Precision = "fp32" if is_unsafe_somewhere else fast
-    log(f"Features are computed in {precision}: {reason}. --precision overrides that.")
-    return precision
 
 
 def check_finite_features(features: Tensor) -> None:
@@ -152,19 +161,49 @@ def compute_embeddings(
     """Embed the images in `rows`, or all. The ranks share the work, and each gets the whole."""
     rows = range(image_count(dataloader)) if rows is None else rows
     batches = FrozenEncoder(model, precision).encode_rows(dataloader, shard_indices(rows))
-    vectors = gather_sharded(torch.cat([batch.outputs[-1] for batch in batches]), len(rows))
+    vectors = [batch.outputs[-1] for batch in batches]
+    share_skipped_images(dataloader)
+    return gather_embeddings(vectors, len(rows))
+
+
+def gather_embeddings(batches: list[Tensor], count: int) -> Tensor:
+    """Join every rank's batches of embeddings into those of all `count` images, in their order."""
+    vectors = gather_sharded(torch.cat(batches), count)
     check_finite_features(vectors)
     return vectors
 
 
-def class_labels(loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
-    """Return the class index of the loader's images in `rows`, or of all, without decoding any."""
+def on_any_rank(marks: np.ndarray) -> np.ndarray:
+    """Return which of the booleans are true on at least one rank."""
+    if not (is_distributed() and marks.size):
+        return marks
+    return all_reduce_sum(torch.tensor(marks, dtype=torch.int32, device=get_device())).cpu().numpy() > 0
+
+
+def share_skipped_images(loader: DataLoader[object]) -> None:
+    """Let every rank know of the training images that any rank has found unreadable."""
+    if isinstance(loader.dataset, Ge2AEDataset):
+        marks = loader.dataset.unreadable.numpy()
+        marks[:] = on_any_rank(marks)
+
+
+def embedded_samples(loader: DataLoader[object], rows: Sequence[int] | None = None) -> Iterator[Sample]:
+    """Yield the sample, with its labels, of each of `rows` or of all, without decoding any image.
+
+    Call it after they have been embedded. An unreadable training image then gives the sample of its stand-in.
+    """
+    source = loader.dataset
     rows = range(image_count(loader)) if rows is None else rows
-    return torch.tensor([int(loader.dataset.get_data_info(row)["gt_label"]) for row in rows], device=get_device())
+    has_stand_ins = isinstance(source, Ge2AEDataset) and source.unreadable.any()
+    return map(source.get_data_info, map(source.loaded_row, rows) if has_stand_ins else rows)
 
 
-def gather_features(vectors: list[Tensor], labels: list[Tensor], count: int) -> Features:
-    """Join every rank's batches of embeddings and labels into those of all `count` images, in their order."""
-    features = Features(gather_sharded(torch.cat(vectors), count), gather_sharded(torch.cat(labels), count))
-    check_finite_features(features.vectors)
-    return features
+def class_labels(loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
+    """Return the class index of the loader's images in `rows`, or of all. Every rank must call it."""
+    rows = range(image_count(loader)) if rows is None else rows
+    if pixel_transforms(loader) is not None:
+        return torch.tensor([sample["gt_label"] for sample in embedded_samples(loader, rows)], device=get_device())
+    # A user's own transform or dataset may change the labels as it loads them.
+    batches = load_batches(loader, in_batches(shard_indices(rows), loader.batch_size or 1))
+    labels = torch.cat([sample.gt_label for batch in batches for sample in batch["data_samples"]])
+    return gather_sharded(labels.to(get_device()), len(rows))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import ge2ae.compat  # noqa: F401
 
 import numpy as np
 import torch
+from mmengine.device import get_device
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
 from mmengine.structures import BaseDataElement
@@ -19,16 +21,19 @@ from torch.utils.data import DataLoader
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFold, iter_folds, labelled_samples
-from ge2ae.evaluation.feature_cache import cached_features
+from ge2ae.evaluation.feature_cache import Entry, cached_embeddings
 from ge2ae.evaluation.features import (
     Features,
+    FrozenEncoder,
     compute_embeddings,
     image_count,
     in_batches,
-    safe_precision,
 )
+from ge2ae.evaluation.image_keys import ImageKeys
+from ge2ae.evaluation.precision import remembered_precision, safe_precision
 from ge2ae.evaluation.shots import find_draw
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
+from ge2ae.utils.storage import fingerprint
 
 
 @dataclass
@@ -37,13 +42,11 @@ class SharedFeatures:
 
     Attributes:
         folder: The feature cache, which other processes share too.
-        precisions: What `safe_precision` chose, by the file of the training features and the fast precision.
-        tokens: The tokens of at most one dataset, since they are large, by the files of its features.
+        tokens: The tokens of at most one dataset, since they are large, by their entries and images.
     """
 
     folder: Path
-    precisions: dict[tuple[Path, Precision], Precision] = field(default_factory=dict)
-    tokens: dict[tuple[Path, ...], TokenCache] = field(default_factory=dict)
+    tokens: dict[tuple[object, ...], TokenCache] = field(default_factory=dict)
 
 
 class FrozenLoop(ValLoop, ABC):
@@ -57,8 +60,7 @@ class FrozenLoop(ValLoop, ABC):
 
     Attributes:
         shared: What earlier runs have left. The caller may replace it before the loop runs.
-        caches: The files that hold, or will hold, the fp32 embeddings of the training and the scored split.
-            Nothing is cached unless the caller sets them.
+        model_key: A fingerprint of the model before its head. Nothing is cached unless the caller sets it.
         seconds_saved: The time that other runs took to compute the features which this one reused.
         precision: The precision in which the features are computed.
         is_fitted: Whether the caller has restored a head that was fitted before, so that the loop only scores it.
@@ -76,14 +78,15 @@ class FrozenLoop(ValLoop, ABC):
         self.fit_dataloader = runner.build_dataloader(fit_dataloader, seed=runner.seed)
         self.limits = CacheLimits.of(runner.cfg)
         self.shared = SharedFeatures(Path(runner.work_dir))
-        self.caches: tuple[Path, Path] | tuple[None, None] = (None, None)
+        self.model_key: str | None = None
+        self._image_keys: dict[int, ImageKeys | None] = {}
         self.seconds_saved = 0.0
         self.precision: Precision = "fp32"
         self.is_fitted = False
         self.train_size = image_count(self.fit_dataloader)
-        inputs = getattr(runner, "inputs", OpenInputs())  # mmengine's own runner has none.
-        self.train_assignment = FoldAssignment.of(self.fit_dataloader, inputs)
-        self.scored_assignment = FoldAssignment.of(self.dataloader, inputs)
+        self.inputs = getattr(runner, "inputs", OpenInputs())  # mmengine's own runner has none.
+        self.train_assignment = FoldAssignment.of(self.fit_dataloader, self.inputs)
+        self.scored_assignment = FoldAssignment.of(self.dataloader, self.inputs)
         self.cross_validates = self.train_assignment.folds is not None
         self.scored_train_rows = None
         if self.cross_validates and fit_dataloader["dataset"]["pipeline"] == runner.cfg.val_dataloader.dataset.pipeline:
@@ -133,33 +136,36 @@ class FrozenLoop(ValLoop, ABC):
 
         Only images that the feature cache lacks are encoded. Every rank must call this, and each gets the whole.
         """
-        path = self.cache_file(split)
-        if path is None:
-            return compute_embeddings(model, self.loader(split), rows, self.precision)
-        vectors, seconds_saved = cached_features(model, self.loader(split), path, rows, self.precision)
+        loader = self.loader(split)
+        rows = range(image_count(loader)) if rows is None else rows
+        keys = self.image_keys(split)
+        if keys is None:
+            return compute_embeddings(model, loader, rows, self.precision)
+        encoder = FrozenEncoder(model, self.precision)
+        vectors, seconds_saved = cached_embeddings(encoder, loader, keys, rows, wanted={-1: self.entry(keys)})
         self.seconds_saved += seconds_saved
-        return vectors
+        return vectors[-1]
 
-    def cache_file(self, split: int) -> Path | None:
-        """Return the file for the embeddings of `TRAINING` or `SCORED` in this run's precision, if they are cached."""
-        path = self.caches[split]
-        if path is None or self.precision == "fp32":
-            return path
-        return path.with_stem(f"{path.stem}-{self.precision}")
+    def image_keys(self, split: int) -> ImageKeys | None:
+        """Return what the feature cache knows a split's images by, or `None` if their embeddings are not cached."""
+        if self.model_key and split not in self._image_keys:
+            self._image_keys[split] = ImageKeys.of(self.loader(split), self.inputs, self.runner.seed)
+        return self._image_keys.get(split)
+
+    def entry(self, keys: ImageKeys, *variant: object) -> Entry:
+        """Return the cache's entry for the embeddings of such images, or for a `variant` of what the model gives."""
+        return Entry(self.shared.folder / fingerprint([self.model_key, keys.view, self.precision, *variant]))
 
     def _choose_precision(self, model: BaseModel) -> Precision:
-        """Return the configured precision, or for `auto` test the fast one once for each feature cache."""
+        """Return the configured precision, or for `auto` that which a trial chooses, or has chosen for these images."""
         fast = self.runner.cfg.get("precision", "fp32")
-        if not self.runner.cfg.get("precision_is_automatic"):
+        if fast == "fp32" or not self.runner.cfg.get("precision_is_automatic"):
             return fast
-        split = TRAINING if image_count(self.fit_dataloader) else SCORED  # A task that fits nothing may have none.
-        path = self.caches[split]
-        if path is None:
-            return safe_precision(model, self.loader(split), fast)
-        known = self.shared.precisions
-        if (path, fast) not in known:
-            known[path, fast] = safe_precision(model, self.loader(split), fast)
-        return known[path, fast]
+        splits = [split for split in (TRAINING, SCORED) if image_count(self.loader(split))]
+        trial = partial(safe_precision, model, self.loader(splits[0]), fast)
+        known = filter(None, map(self.image_keys, splits))
+        verdicts = [(self.entry(keys, "trial", fast, get_device()), keys.ids) for keys in known]
+        return remembered_precision(verdicts, fast, trial)
 
 
 class Ge2AEProbeLoop(FrozenLoop):

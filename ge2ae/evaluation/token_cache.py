@@ -13,9 +13,16 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.engine.devices import DTYPES
-from ge2ae.engine.dist import all_reduce_sum, shard_indices, shard_size
+from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices, shard_size
 from ge2ae.engine.options import CacheLimits
-from ge2ae.evaluation.features import Features, FrozenEncoder, check_finite_features, gather_features, image_count
+from ge2ae.evaluation.features import (
+    Features,
+    FrozenEncoder,
+    check_finite_features,
+    gather_embeddings,
+    image_count,
+    share_skipped_images,
+)
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.logging import log
 
@@ -176,7 +183,8 @@ class TokenCache:
                 variance, mean = (moment[:uncounted].double() for moment in torch.var_mean(tokens, 1, correction=0))
                 moments.append(torch.stack([mean.sum(0), (variance + mean.square()).sum(0)]))
                 uncounted -= len(mean)
-        self.features.append(gather_features(vectors, labels, count))
+        share_skipped_images(self.loaders[split])
+        self.features.append(Features(gather_embeddings(vectors, count), gather_sharded(torch.cat(labels), count)))
         self.seconds.append(time.monotonic() - started)
         if split == TRAINING:
             mean, mean_square = all_reduce_sum(torch.stack(moments).sum(0)) / count

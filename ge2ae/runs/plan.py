@@ -209,33 +209,28 @@ class Plan:
         placeholders.assign(config, rates)
         return replace(self, config=Config(config), settings=self.settings | rates)
 
-    def feature_files(self, folder: Path) -> tuple[Path, Path]:
-        """Return where a probe caches the features of its two splits. Each name covers all that decides them."""
+    @property
+    def feature_key(self) -> str:
+        """A fingerprint of all that lies between an image's pixels and its embedding. The head and data are no part."""
         model = self.config.model
         # A neck or a readout may start from random weights.
         has_weights = model.get("neck") or model.backbone.get("output") == "pyramid"
         backbone = {**model.backbone, "encoder": None}
         if backbone.get("output") == "tokens" and not has_weights:  # Its pass gives the embeddings too.
             backbone["output"] = "pooled"
-        shared = [
-            self.settings["encoder"],
-            self.dataset.digest,
-            {**model, "backbone": backbone, "head": None},
-            self.settings["seed"] if has_weights else None,
-            self.settings.get(START_DIGEST),
-        ]
-        if self.dataset.division:
-            shared.append(self.dataset.division)
-        if USER_CODE in self.protocol:
-            shared.append(self.protocol[USER_CODE])
-        if PROJECTION in self.settings:
-            shared.append(self.settings[PROJECTION])
-
-        def file_of(loader: Config) -> Path:
-            name = fingerprint([*shared, {**loader.dataset, "root": None, "options": None}])
-            return folder / f"{name}.safetensors"
-
-        return file_of(self.config.val_cfg.fit_dataloader), file_of(self.config.val_dataloader)
+        preprocessor = {**(model.get("data_preprocessor") or {}), "num_classes": None, "to_onehot": None}
+        may_read_labels = preprocessor.get("type", "ClsDataPreprocessor") != "ClsDataPreprocessor"
+        return fingerprint(
+            [
+                self.settings["encoder"],
+                {**model, "backbone": backbone, "data_preprocessor": preprocessor, "head": None},
+                self.settings["seed"] if has_weights else None,
+                self.dataset.digest if may_read_labels else None,
+                self.settings.get(START_DIGEST),
+                self.settings.get(PROJECTION),
+                self.protocol.get(USER_CODE),
+            ]
+        )
 
     def check_can_train(self) -> None:
         """Refuse a dataset that has only a scored split, unless the task fits nothing."""

@@ -90,7 +90,7 @@ def train(
         if features and plan.mode == "probe" and isinstance(runner.val_loop, FrozenLoop):
             loop = runner.val_loop
             loop.shared = features if isinstance(features, SharedFeatures) else SharedFeatures(features)
-            loop.caches = plan.feature_files(loop.shared.folder)
+            loop.model_key = plan.feature_key
         return _run_and_record(plan, behaviour, runner, path)
 
 

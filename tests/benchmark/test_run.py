@@ -15,6 +15,7 @@ import pytest
 
 from ge2ae.tasks import all_tasks
 from ge2ae.utils.grid_search import MAX_WIDENINGS
+from tests.evaluation.support import cached_images
 from tests.helpers.processes import TIMEOUT_SECONDS, last_saved, wait_until
 from tests.helpers.support import ge2ae, record
 
@@ -80,7 +81,7 @@ def test_every_task_gets_its_score(out):
         **dict.fromkeys(["faster-rcnn", "mask-rcnn"], "box_ap"),
         **dict.fromkeys(["linear-seg", "upernet", "semantic-fpn"], "miou"),
     }
-    assert len(list(out.glob("features/*.safetensors"))) == 4  # All but few-shot, which crops, share theirs.
+    assert len(cached_images(out / "features")) == 2  # All but few-shot, which crops, share theirs.
     assert len(list(out.glob("runs/*/samples/0.jpg"))) == 10
 
 

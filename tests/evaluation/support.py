@@ -1,5 +1,7 @@
 """What the tests of several probes share."""
 
+from collections import Counter
+
 from safetensors.torch import load_file
 
 from ge2ae.config.loading import load_config
@@ -23,3 +25,12 @@ def write_unbalanced(root, good=160, bad=40, start=0):
 
 def planned(encoder, root, config="classification/knn_quick.py", **options):
     return plan_run(load_config(config, {"encoder": encoder, "data_root": str(root), **options}))
+
+
+def cached_images(folder):
+    """Count the rows of each entry of a feature cache, the fewest first. The verdicts on precision are left out."""
+    counts = Counter()
+    for part in folder.glob("*/[0-9]*.safetensors"):
+        rows, width = load_file(part)["vectors"].shape
+        counts[part.parent] += rows * (width > 1)
+    return sorted(filter(None, counts.values()))

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ge2ae import embed, evaluate, load_model
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.utils.errors import UserError
-from tests.evaluation.support import SHORT, write_unbalanced
+from tests.evaluation.support import SHORT, cached_images, write_unbalanced
 from tests.helpers import processes
 from tests.helpers.scenes import write_clips, write_scenes
 from tests.helpers.support import ge2ae, probed
@@ -75,7 +75,7 @@ def test_frames_of_clips_whose_labels_mean_nothing_score_by_chance_from_one_pass
     assert row["scored_images"] == 180
     assert row["groups"] == 30
     assert row["low"] < 50 < row["high"]
-    assert len(list(tmp_path.glob("features/*.safetensors"))) == 1
+    assert cached_images(tmp_path / "features") == [180]
     if kind == "linear":
         assert probed(kind, encoder_file, tmp_path / "data", tmp_path, {"group_by": "none"})["top1"]["low"] > 80
 

@@ -171,7 +171,7 @@ def test_another_projection_has_its_own_run_and_features_in_few_shot_alone(proje
     for name, projection in {"a": clip.projection, "b": {"weight": 2 * clip.projection["weight"]}, "c": None}.items():
         write_encoder(replace(clip, projection=projection), tmp_path / f"{name}.safetensors")
         plans.append(planned(project, tmp_path / f"{name}.safetensors"))
-    assert len({plan.run_key for plan in plans}) == len({plan.feature_files(tmp_path) for plan in plans}) == 3
+    assert len({plan.run_key for plan in plans}) == len({plan.feature_key for plan in plans}) == 3
     assert [any("lacks its projection" in each for each in plan.cautions) for plan in plans] == [False, False, True]
     knn = [planned(project, plan.source, "classification/knn_quick.py") for plan in plans]
     assert len({(plan.run_key, *plan.cautions) for plan in knn}) == 1

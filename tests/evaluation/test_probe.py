@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from mmpretrain.registry import MODELS
-from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestCentroid
@@ -23,7 +22,7 @@ from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.runs import run
 from ge2ae.runs.plan import plan_run
 from ge2ae.tasks import find_task
-from tests.evaluation.support import SHORT, fitted
+from tests.evaluation.support import SHORT, cached_images, fitted
 from tests.helpers import processes
 from tests.helpers.scenes import frames
 from tests.helpers.support import ge2ae, noise, probed, record, save_image
@@ -57,7 +56,7 @@ def test_few_shot_is_scikit_learns_on_the_drawn_images_and_embeds_no_others(data
     assert result.dataset.train_size == 16
     assert result.transfer_seed == 3
     assert result.protocol_name.startswith("mieb, 4 shots")
-    assert load_file(plan.feature_files(tmp_path)[0])["rows"].tolist() == rows
+    assert cached_images(tmp_path) == [len(rows) + len(val)]
 
 
 @pytest.mark.slow

@@ -113,10 +113,9 @@ def test_a_changed_recipe_names_its_changes_wherever_they_were_made(plan, tmp_pa
     assert plan(own, {"protocol_name": "mine"}).protocol_name == "mine"
 
 
-def test_features_are_shared_only_by_runs_that_compute_the_same(plan, tmp_path):
-    files = plan(KNN).feature_files(tmp_path)
-    assert plan("classification/linear_quick.py").feature_files(tmp_path) == files
-    assert set(plan(KNN, {"model.neck": {"type": "LinearNeck"}}).feature_files(tmp_path)).isdisjoint(files)
+def test_features_are_shared_only_by_runs_that_compute_the_same(plan):
+    assert plan("classification/linear_quick.py").feature_key == plan(KNN).feature_key
+    assert plan(KNN, {"model.neck": {"type": "LinearNeck"}}).feature_key != plan(KNN).feature_key
 
 
 @pytest.mark.parametrize(

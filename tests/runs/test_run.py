@@ -19,7 +19,7 @@ def test_damaged_features_are_computed_again_and_a_swept_penalty_leaves_the_edge
     swept = plan("classification/linear_quick.py", {"precision": "fp32"}, sweep=2)
     first = run.train(swept, tmp_path / "first", features=tmp_path)
     assert len(first.tuning.candidates) > 2
-    damaged = swept.feature_files(tmp_path)[0]
+    damaged = min(tmp_path.glob("*/[0-9]*.safetensors"))
     damaged.write_bytes(damaged.read_bytes()[:-400] + bytes(400))
     assert run.train(swept, tmp_path / "second", features=tmp_path).metrics == first.metrics
     printed = capsys.readouterr().err

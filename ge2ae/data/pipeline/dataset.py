@@ -97,6 +97,7 @@ class Ge2AEDataset(BaseDataset):
         #: The arguments of `read`, by which a loop finds the groups and folds of its images.
         self.request = (labels, root, options)
         self.limit = limit
+        self.steps = pipeline
         self.mask_classes = dataset.mask_classes
         self.decoding = dataset.decoding
         self.ignored_label = ignored_label(len(dataset.classes))
@@ -124,6 +125,10 @@ class Ge2AEDataset(BaseDataset):
                     raise
                 self._skip(candidate, error)
         raise AssertionError("The limits never let all images be skipped.")
+
+    def loaded_row(self, index: int) -> int:
+        """Return the row that loading `index` has given: that of its stand-in, if it has proved unreadable."""
+        return next(row for row in self._with_stand_ins(index) if not self.unreadable[row])
 
     def _with_stand_ins(self, index: int) -> Iterator[int]:
         yield index
