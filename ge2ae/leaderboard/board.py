@@ -1,5 +1,6 @@
 """Sorts runs into tables of one task, protocol and dataset, and selects a part of the board."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean, median
 
+from ge2ae.leaderboard.families import mark_families
 from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
 from ge2ae.leaderboard.readings import told_apart
 from ge2ae.leaderboard.rows import RowKey, Rows
@@ -127,10 +129,12 @@ def build_board(
     mark_corrected(ordered)
     _add_costs([entry for table in ordered for entry in table.scored], list(unique.values()))
     name_variants(ordered)
+    mark_families(ordered)
 
     def sort_key(table: Table) -> tuple[object, ...]:
         task_rank = tasks[table.task].rank if table.task in tasks else len(tasks)
-        return table.superseded, task_rank, table.task, table.dataset, table.protocol.text, table.variant
+        protocol = re.sub(r"\d+(?= shot)", lambda shots: shots[0].zfill(20), table.protocol.text)
+        return table.superseded, task_rank, table.task, table.dataset, protocol, table.split_place, table.variant
 
     ordered.sort(key=sort_key)
     return Board(ordered, baseline)
@@ -232,8 +236,8 @@ def score_table(table: Table, task: Task | None, first_metric: str | None) -> No
             seeds, entry.varied_seed = _group_by_seed(entry.runs)
             metrics = _metrics_of(entry.runs, table.metrics)
             for metric in metrics:
-                means = [fmean([run.record.metrics[metric] for run in seed]) for seed in seeds]
-                entry.scores[metric] = SeedSummary.of(means)
+                entry.seed_scores[metric] = [fmean([run.record.metrics[metric] for run in seed]) for seed in seeds]
+                entry.scores[metric] = SeedSummary.of(entry.seed_scores[metric])
             entry.per_image = read_per_image_stats(seeds, task, metrics, images, groups)
     table.invalid_reason = invalid_reason(table)
     table.sort_and_mark_leaders()

@@ -56,13 +56,17 @@ class Leaderboard:
         self.overall = list(overall_rows(self._board))
         self.verdict = verdict(self._board)
 
-    def run_folder(self, encoder: str, task: str, dataset: str | None = None) -> Path:
+    def run_folder(
+        self, encoder: str, task: str, dataset: str | None = None, *, split: str | None = None, shots: int | None = None
+    ) -> Path:
         """Return the folder of a run, which `ge2ae.load_model` opens.
 
         Args:
             encoder: The encoder's name.
             task: The task, such as `"linear"`.
             dataset: The dataset's name. It is needed only if the task ran on several.
+            split: The scored split. Of several that one fit has scored, the default is the first.
+            shots: The number of shots. It is needed only if the task ran with several.
 
         Returns:
             The folder of the first seed's run. Choosing the best seed would inflate its score.
@@ -71,15 +75,28 @@ class Leaderboard:
             ConfigError: If no table has such a run, or more than one. A packed or a shipped run has no folder.
         """
         tables = [table for table in self._board.tables if table.task == task and dataset in (None, table.dataset)]
+        tables = [table for table in tables if split in (None, table.split) and shots in (None, table.protocol.shots)]
         own = [(table, entry, [run for run in entry.runs if run.is_own]) for table in tables for entry in table.scored]
-        requested = [[run for run in runs if self._asked_for.get(run.record.run_key) == encoder] for _, _, runs in own]
+        requested = [
+            (table, [run for run in runs if self._asked_for.get(run.record.run_key) == encoder])
+            for table, _, runs in own
+        ]
         named = [(table, runs) for table, entry, runs in own if runs and entry.name == encoder]
-        current = [runs for table, runs in named if not table.superseded] or [runs for _, runs in named]
-        folders = [runs[0].folder for runs in list(filter(None, requested)) or current]
+        current = [(table, runs) for table, runs in named if not table.superseded] or named
+        found = [(table, runs) for table, runs in requested if runs] or current
+        if (
+            len({(table.family, table.protocol.shots) for table, _ in found})
+            == 1
+            < len({id(table) for table, _ in found})
+        ):
+            found = [min(found, key=lambda each: each[0].split_place)]
+        folders = [runs[0].folder for _, runs in found]
         if len(folders) != 1:
             listed = format_list(folders) or "none"
+            counts = dict.fromkeys(str(table.protocol.shots) for table, _ in found)
+            cure = f" Choose one by shots, from {format_list(counts)}." if len(counts) > 1 else ""
             raise ConfigError(
-                f"{len(folders)} tables have a {task} run of {encoder}, and not one. Their runs: {listed}."
+                f"{len(folders)} tables have a {task} run of {encoder}, and not one. Their runs: {listed}.{cure}"
             )
         return folders[0]
 

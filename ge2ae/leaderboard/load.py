@@ -218,7 +218,11 @@ def _with_requests(runs: list[Run], jobs: list[_Job]) -> list[Run]:
     def with_request(run: Run) -> Run:
         key = (run.folder.parent.parent, run.record.run_key)
         job = by_result.get((*key, run.digest)) or by_result.get((*key, None))  # An older job has no digest.
-        return replace(run, request=job.request, suite=job.cell.suite) if job else run
+        if job is None:
+            return run
+        # A finished run may be asked for again in another list of splits, and may be older than those.
+        record = replace(run.record, fit=job.cell.fit or run.record.fit)
+        return replace(run, record=record, request=job.request, suite=job.cell.suite)
 
     return [with_request(run) for run in runs]
 
@@ -233,9 +237,7 @@ def _missing_runs(jobs: list[_Job]) -> list[MissingRun]:
         cell = job.cell
         recipe = parse_protocol_name(cell.protocol_name).recipe
         key = (cell.task, cell.dataset, recipe, cell.encoder, cell.pretrain_seed, cell.transfer_seed)
-        # One command may ask for two datasets of one name.
-        together = [each for each in latest.get(key, []) if each.request.time == job.request.time != 0]
-        latest[key] = [*together, job]
+        latest[key] = [*(each for each in latest.get(key, []) if _stays_beside(each, job)), job]
     missing = []
     for job in chain.from_iterable(latest.values()):
         if job.state is None or job.state.status == "stopped":
@@ -243,6 +245,12 @@ def _missing_runs(jobs: list[_Job]) -> list[MissingRun]:
         elif job.state.status == "failed":
             missing.append(MissingRun(job.cell, "failed", job.state.cause, job.request))
     return missing
+
+
+def _stays_beside(earlier: _Job, later: _Job) -> bool:
+    """Tell whether a job is of another split, or of the same command, which may ask for two datasets of one name."""
+    is_other_split = earlier.cell.eval_split not in (None, later.cell.eval_split)
+    return is_other_split or earlier.request.time == later.request.time != 0
 
 
 class NameUse(NamedTuple):

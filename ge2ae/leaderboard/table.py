@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -18,7 +18,7 @@ from ge2ae.leaderboard.stats.intervals import (
     signed_summary,
 )
 from ge2ae.leaderboard.stats.per_image import NO_PER_IMAGE_STATS, PerImageStats
-from ge2ae.records.result import PERCENT, PERCENTAGE, MetricInfo, ProtocolName, Record
+from ge2ae.records.result import PERCENT, PERCENTAGE, FitEntry, MetricInfo, ProtocolName, Record
 
 #: The changes to a recipe that a table's name leaves out, since the sizes and counts of images say them more plainly.
 SIZE_CHANGE = re.compile(r"image_size=|[\w.]+\.limit=")
@@ -42,6 +42,8 @@ class Entry:
     missing: list[MissingRun] = field(default_factory=list)
     #: By metric. It has the table's first, and may lack another if its records are older.
     scores: dict[str, SeedSummary] = field(default_factory=dict)
+    #: By metric, the score of each seed that `scores` is over.
+    seed_scores: dict[str, list[float]] = field(default_factory=dict)
     #: The metrics in which it is significantly better than every other.
     leads: set[str] = field(default_factory=set)
     #: The seed that its scores' spread is over, or `None` for one run.
@@ -57,6 +59,11 @@ class Entry:
     def first(self) -> Record:
         """The record of its first run."""
         return self.runs[0].record
+
+    @property
+    def seeds(self) -> list[tuple[int | None, int | None]]:
+        """The pre-training and the transfer seed of each run."""
+        return [(run.record.pretrain_seed, run.record.transfer_seed) for run in self.runs]
 
     @property
     def is_shipped(self) -> bool:
@@ -120,6 +127,8 @@ class Table:
     is_corrected: bool = False
     #: Why its scores say nothing of new images.
     invalid_reason: str | None = None
+    #: It is the same for the tables that share one vote.
+    family: Hashable = field(default_factory=object, repr=False, compare=False)
     _comparisons: dict[str, MetricComparison] = field(default_factory=dict, init=False, repr=False, compare=False)
     _places: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -156,6 +165,29 @@ class Table:
     def runs(self) -> list[Run]:
         """The finished runs of all entries."""
         return [run for entry in self.entries.values() for run in entry.runs]
+
+    @property
+    def split(self) -> str | None:
+        """The name of the scored split. Until a run has finished, only one of the dataset's own is known."""
+        if self.first:
+            return self.first.dataset.eval_split
+        return next((each.cell.eval_split for entry in self.entries.values() for each in entry.missing), None)
+
+    @property
+    def fits(self) -> list[FitEntry]:
+        """What its finished and missing runs say of their fit. That of the user's latest request comes last."""
+        missing = [each for entry in self.entries.values() for each in entry.missing]
+        fits = [((run.is_own, run.time), run.record.fit) for run in self.runs]
+        fits += [((not each.packed, each.request.time if each.request else 0), each.cell.fit) for each in missing]
+        return [fit for _, fit in sorted(fits, key=lambda each: each[0]) if fit]
+
+    @property
+    def split_place(self) -> tuple[float, ...]:
+        """A sort key for the splits of one fit: their place in the latest list, and then which was scored first."""
+        numbers = [fit.split_number for fit in self.fits]
+        if not numbers:
+            return ()
+        return numbers[-1], max(numbers), min((run.record.finished_at or 0 for run in self.runs), default=math.inf)
 
     @property
     def source(self) -> str | None:
@@ -308,8 +340,11 @@ def recipe_changes(table: Table) -> list[str]:
     return recorded or list(table.protocol.changes)
 
 
-def name_variants(tables: Iterable[Table]) -> None:
-    """Set the `variant` of each table that shares its task and its dataset's name with another."""
+def name_variants(tables: Sequence[Table]) -> None:
+    """Set the `variant` of each table that shares its task and its dataset's name with another.
+
+    Once a list of splits has been scored on a dataset, each of its tables names its split.
+    """
     namesakes = defaultdict(list)
     for table in tables:
         namesakes[table.task, table.dataset, table.superseded].append(table)
@@ -317,6 +352,10 @@ def name_variants(tables: Iterable[Table]) -> None:
         if len(alike) > 1:
             for table, variant in zip(alike, _variants(alike), strict=True):
                 table.variant = variant
+    listed = {table.dataset for table in tables if any(fit.split_number for fit in table.fits)}
+    for table in tables:
+        if table.dataset in listed:
+            table.variant += [word for word in _split(table) if word not in table.variant]
 
 
 #: Describes one aspect of a table in a few words.
@@ -326,7 +365,8 @@ Facet = Callable[[Table], list[str]]
 def _variants(tables: Sequence[Table]) -> list[list[str]]:
     """Name each table by the facets in which they differ. An obscure facet is added only if it tells more apart."""
     variants: list[list[str]] = [[] for _ in tables]
-    for facet in (_recipe, _input_size, _split, _short_changes):
+    has_sizes = len({tuple(_input_size(table)) for table in tables if table.first}) > 1
+    for facet in (_recipe, *[_input_size] * has_sizes, _split, _short_changes):
         variants = _add_facet(variants, tables, facet)
     for facet in (_data_options, _sizes, recipe_changes, _other_recipe, _other_files, _other_contents):
         longer = _add_facet(variants, tables, facet)
@@ -356,12 +396,12 @@ def _input_size(table: Table) -> list[str]:
 
 
 def _split(table: Table) -> list[str]:
-    if table.first is None or not table.first.dataset.eval_split:
-        return []
-    dataset = table.first.dataset
-    if dataset.is_cross_validated:
+    dataset = table.first and table.first.dataset
+    if dataset and dataset.is_cross_validated:
         return [f"{dataset.folds}-fold cross-validation"]
-    return ["held-out split" if dataset.is_held_out else f"{dataset.eval_split} split"]
+    if dataset and dataset.is_held_out:
+        return ["held-out split"]
+    return [f"{table.split} split"] if table.split else []
 
 
 def _short_changes(table: Table) -> list[str]:

@@ -78,7 +78,7 @@ def _is_correction(new: Table, old: Table) -> bool:
     theirs = _latest(old).record
     if (new.task, new.protocol.preset) in REPLACED_RECIPES and new.protocol.preset != old.protocol.preset:
         return False
-    is_same_data = new.dataset_fingerprint == old.dataset_fingerprint and _options(ours) == _options(theirs)
+    is_same_data = new.dataset_fingerprint == old.dataset_fingerprint and options_of(ours) == options_of(theirs)
     if new.protocol.preset != old.protocol.preset:
         return is_same_data
     has_other_code = ours.user_code and theirs.user_code and ours.user_code != theirs.user_code
@@ -97,8 +97,8 @@ def _last_asked_for(table: Table) -> tuple[bool, float]:
 
 def _corrects(new: Record, old: Record) -> bool:
     """Tell whether `new` reads the same data as `old`, and reads it better."""
-    new_options = _options(new)
-    old_options = _options(old)
+    new_options = options_of(new)
+    old_options = options_of(old)
     if new.dataset.folder is None:
         return False
     if old.dataset.folder is None:  # A record from before groups has no folder, so match its origin or fingerprint.
@@ -114,7 +114,8 @@ def _corrects(new: Record, old: Record) -> bool:
     return bool(differing) and differing <= corrections and is_later
 
 
-def _options(record: Record) -> dict[str, str]:
+def options_of(record: Record) -> dict[str, str]:
+    """Return the data options of a run that change what its table claims."""
     return {key: value for key, value in record.dataset.options.items() if key not in INERT_OPTIONS}
 
 

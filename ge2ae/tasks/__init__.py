@@ -89,6 +89,8 @@ class Task:
         decimals: The decimals that a record keeps of each percentage, or `None` for all. Accuracy comes in fp32, with
             noise beyond four.
         should_beat: The frozen tasks whose score this one should reach with the same encoder and data.
+        with_all_labels: For a task that takes `shots`, the task that is fitted to all training images. Its score
+            ends the curve.
         behaviour: `MODULE:CLASS` of its `Behaviour`, which only a run or a prediction imports. By default, a task on
             built-in labels expects the outputs of mmpretrain, mmdet or mmseg, and any other only trains and scores.
         rescoring: `MODULE:FUNCTION` from a run's `Outcomes` to `Rescored`, which gives the leaderboard intervals over
@@ -103,6 +105,7 @@ class Task:
     presets: Mapping[str, str | Path] = field(default_factory=dict)
     decimals: int | None = 4
     should_beat: tuple[str, ...] = ()
+    with_all_labels: str | None = None
     behaviour: str | None = None
     rescoring: str | None = None
 

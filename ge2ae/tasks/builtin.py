@@ -28,6 +28,7 @@ FEW_SHOT = Task(
     "few-shot",
     labels="classes",
     rank=2,
+    with_all_labels="linear",
     metrics=CLASSIFICATION_METRICS,
     presets={
         "smoke": "classification/few-shot_smoke.py",

@@ -40,9 +40,7 @@ def data_cautions(table: Table, metrics: Sequence[str] | None = None) -> list[st
         if reason := no_interval_reason(table, metric):
             without_interval[reason].append(metric)
     for reason, names in without_interval.items():
-        notes.append(
-            f"there is no interval of {' or '.join(names)}, so no lead is shown to be more than noise. {reason}"
-        )
+        notes.append(f"there is no interval of {' or '.join(names)}, so no lead can be told from noise. {reason}")
     return [*notes, *dict.fromkeys(caution for dataset in datasets for caution in dataset.cautions)]
 
 
@@ -110,6 +108,6 @@ class Cautions:
             return []
         relation = "below" if table.info(metric).higher_is_better else "worse than"
         return [
-            f"warning: fine-tuning scores {relation} its frozen {kind} probe ({score:{table.number_format(metric)}}), so "
-            "this recipe or learning rate does not suit it. Try --sweep."
+            f"warning: fine-tuning scores {relation} its frozen {kind} probe ({score:{table.number_format(metric)}}), "
+            "so this recipe or learning rate does not suit it. Try --sweep."
         ]

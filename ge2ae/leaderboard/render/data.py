@@ -4,14 +4,16 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, product
 from typing import Any, TypedDict
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import split_variations
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import SIGNATURE
 from ge2ae.leaderboard.render.reported import ReportedTable, citation, mieb_beside, reported_tables
 from ge2ae.leaderboard.render.verdict import verdict
+from ge2ae.leaderboard.stats.drops import Drop, drops
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.leaderboard.table import VariedSeed, table_title
 
@@ -70,6 +72,12 @@ class ScoreRow(TypedDict):
             the metric has such a floor.
         shipped: Whether the runs came with ge2ae. The encoder's name then ends in `(shipped)`.
         source: The text that fetches the dataset's very files again, if it was read by name.
+        split: The scored split, such as `test`, or how it was made from the training images.
+        shots: The number of training images of each class, for a task that draws a few.
+        drop_from: The first split that the same fit has scored, or `None` if the row has no drop.
+        drop: The difference from the score on that split, positive where this one is worse.
+        drop_low: The lower bound of the drop's 95% interval, if it has one.
+        drop_high: The upper bound of that interval.
     """
 
     encoder: str
@@ -114,6 +122,12 @@ class ScoreRow(TypedDict):
     floor: float | None
     shipped: bool
     source: str | None
+    split: str | None
+    shots: int | None
+    drop_from: str | None
+    drop: float | None
+    drop_low: float | None
+    drop_high: float | None
 
 
 class RankRow(TypedDict):
@@ -139,6 +153,7 @@ class RankRow(TypedDict):
 def score_rows(board: Board) -> Iterator[ScoreRow]:
     """Yield a row for each table, encoder and metric. A table's best encoder comes first."""
     cautions = Cautions(board)
+    all_drops = _drops(board)
     for table in board.tables:
         baseline = table.entries.get(board.baseline or "")
         title = table_title(table)
@@ -153,6 +168,7 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                 info = table.info(metric)
                 interval = table.interval(entry, metric)
                 gain, gain_interval = table.gain(entry, reference, metric) if reference else (None, None)
+                drop_from, (drop, drop_interval) = all_drops.get((id(table), metric, entry.name), (None, (None, None)))
                 has_one_seed = interval and interval.kind == IntervalKind.ONE_SEED
                 yield ScoreRow(
                     encoder=entry.name,
@@ -197,7 +213,24 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                     floor=table.floor(metric),
                     shipped=entry.is_shipped,
                     source=source,
+                    split=record.dataset.eval_split,
+                    shots=table.protocol.shots,
+                    drop_from=drop_from,
+                    drop=drop,
+                    drop_low=drop_interval.low if drop_interval else None,
+                    drop_high=drop_interval.high if drop_interval else None,
                 )
+
+
+def _drops(board: Board) -> dict[tuple[int, str, str], tuple[str, Drop]]:
+    """Return each drop with the split that it is from, by the table's id, the metric and the encoder."""
+    found = {}
+    for splits in split_variations(board.tables):
+        (first_name, first), *others = splits.tables.items()
+        for (_, table), metric in product(others, first.metrics):
+            for encoder, drop in drops(first, table, metric).items():
+                found[id(table), metric, encoder] = first_name, drop
+    return found
 
 
 def apart_rows(board: Board) -> Iterator[dict[str, Any]]:
@@ -237,6 +270,7 @@ def class_rows(board: Board) -> Iterator[dict[str, Any]]:
                 "task": table.task,
                 "dataset": table.dataset,
                 "table": table_title(table),
+                "split": table.split,
                 "scores": scores,
                 "confusions": [confusion._asdict() for confusion in report.confusions],
             }
@@ -258,6 +292,8 @@ def missing_run_rows(board: Board) -> Iterator[dict[str, Any]]:
                     "transfer_seed": missing.cell.transfer_seed,
                     "status": missing.status,
                     "cause": missing.cause,
+                    "split": table.split,
+                    "shots": table.protocol.shots,
                 }
 
 

@@ -79,6 +79,8 @@ class TextTable:
     column_tables: dict[int, Table] = field(default_factory=dict)
     #: Whether its scores are others', which count towards no rank.
     is_apart: bool = False
+    #: If its columns are counts of shots, the metric of its cells, which the page also draws as curves.
+    curve_metric: str | None = None
 
 
 def one_line(text: str) -> str:
@@ -195,11 +197,14 @@ def _gain_cell(table: Table, entry: Entry, baseline: Entry) -> Cell:
     if entry is baseline:
         return Cell("baseline", 0)
     metric = table.metrics[0]
-    gain, interval = table.gain(entry, baseline, metric)
-    spec = f"+{table.number_format(metric)}"
+    return difference_cell(*table.gain(entry, baseline, metric), f"+{table.number_format(metric)}")
+
+
+def difference_cell(value: float, interval: Interval | None, spec: str) -> Cell:
+    """Return the cell with a gain or a drop, in the number format `spec`."""
     if interval is None:
-        return Cell(f"{gain:{spec}}", gain, interval="(no interval)")
-    return Cell(f"{gain:{spec}}", gain, interval=_format_interval(interval, spec), interval_kind=interval.kind)
+        return Cell(f"{value:{spec}}", value, interval="(no interval)")
+    return Cell(f"{value:{spec}}", value, interval=_format_interval(interval, spec), interval_kind=interval.kind)
 
 
 def _run_cells(entry: Entry, metric: str) -> list[Cell]:

@@ -40,7 +40,7 @@ from ge2ae.utils.errors import UserError
 
 ASSETS = "page_assets"
 #: In this order they make one script.
-SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "cell", "download", "start")
+SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "shots", "cell", "download", "start")
 #: With more pairs of encoders in all its tables, a page has the gains over the baseline and the best encoder only.
 MAX_PAIRS = 8000
 #: Past either limit the page names a run's folder and leaves its files there, so that it stays quick to make and open.
@@ -122,6 +122,8 @@ def _table_data(table: Table, baseline: str | None, has_all_pairs: bool) -> dict
         "task": table.task,
         "dataset": table.dataset,
         "protocol": table.protocol.text,
+        "split": table.split,
+        "shots": table.protocol.shots,
     }
     if not table.metrics:
         return {**labels, "metric": "", "references": []}

@@ -229,7 +229,7 @@ def _paper_header(columns: list[Column | Series], is_ranked: bool) -> list[str]:
 def _paper_headings(column: Column | Series) -> tuple[str, str, str]:
     """Return a column's dataset, task and metric."""
     if isinstance(column, Series):
-        return f"Mean of {len(column.columns)}", column.name, column.metric
+        return f"Mean of {column.size}", column.name, column.metric
     table, metric = column
     return dataset_heading(table), ", ".join([table.task, *table.qualifiers]), table.label(metric)
 

@@ -9,7 +9,7 @@ from ge2ae.leaderboard.render.cautions import data_cautions
 from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, mark_notes, rank_cell, score_cell
 from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
 from ge2ae.leaderboard.stats.ranking import RankGroup
-from ge2ae.leaderboard.table import Table, table_title
+from ge2ae.leaderboard.table import Table, table_title, with_remarks
 from ge2ae.tasks import BALANCED_METRIC
 
 RANK_LEGEND = (
@@ -118,9 +118,12 @@ def _overview(title: str, columns: Sequence[Column | Series], names: _Names) -> 
 def _series_overview(title: str, series: Series, names: _Names) -> TextTable:
     """Set the encoders against the datasets, as a paper does. The mean comes first, to stay in view."""
     tables = [table for table, _ in series.columns]
-    headings = ["mean", *map(dataset_heading, tables)]
+    headings = ["mean"]
+    for table in tables:
+        splits = [word for word in table.variant if word == f"{table.split} split"]
+        headings.append(with_remarks(dataset_heading(table), splits))
     caption = f"Protocol {tables[0].protocol.text}. Each dataset's own table has the intervals."
-    title = ", ".join(filter(None, [f"{title}: {series.name} on {len(tables)} datasets", series.metric]))
+    title = ", ".join(filter(None, [f"{title}: {series.name} on {series.size} datasets", series.metric]))
     return _text_table(title, caption, [series, *series.columns], headings, names, is_short=True)
 
 

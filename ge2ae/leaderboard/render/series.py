@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from ge2ae.leaderboard.families import count_votes
 from ge2ae.leaderboard.render.grid import Note
 from ge2ae.leaderboard.table import Table, recipe_changes, with_remarks
 from ge2ae.records.result import PERCENTAGE
@@ -24,25 +25,33 @@ class Series(NamedTuple):
     is_partial: bool
 
     @property
+    def size(self) -> int:
+        """The number of its datasets, where the splits of one fit are one."""
+        return count_votes(table for table, _ in self.columns)
+
+    @property
     def heading(self) -> str:
         """The name of its mean."""
-        return f"{self.name}, mean {self.metric or 'score'} of {len(self.columns)}"
+        return f"{self.name}, mean {self.metric or 'score'} of {self.size}"
 
     @property
     def notes(self) -> list[Note]:
         """The datasets of its mean, unless they are all that a reader sees of its task."""
-        datasets = ", ".join(table.dataset for table, _ in self.columns)
-        return [Note(self.heading, f"it is over {datasets}.")] if self.is_partial else []
+        datasets = ", ".join(dict.fromkeys(table.dataset for table, _ in self.columns))
+        texts = [f"it is over {datasets}."] if self.is_partial else []
+        if self.size < len(self.columns):
+            texts.append("the splits of one fit count once, by their own mean.")
+        return [Note(self.heading, text) for text in texts]
 
     def mean(self, encoder: str) -> float | None:
         """Return an encoder's mean over the datasets. It has none unless it has a score on each."""
-        scores = []
+        scores = defaultdict(list)
         for table, metric in self.columns:
             entry = table.entries.get(encoder)
             if entry is None or metric not in entry.scores:
                 return None
-            scores.append(entry.scores[metric].mean)
-        return fmean(scores)
+            scores[table.family].append(entry.scores[metric].mean)
+        return fmean(map(fmean, scores.values()))
 
 
 def find_series(columns: Sequence[Column]) -> list[Series]:
@@ -62,7 +71,9 @@ def find_series(columns: Sequence[Column]) -> list[Series]:
         for metric in dict.fromkeys([metric for _, metric in alike if metric] or [""]):
             # A table without a finished run belongs to each series, so that no mean passes over it.
             members = [column for column in alike if column[1] in (metric, "")]
-            if 1 < len(members) == len({table.dataset for table, _ in members}):
+            tables = [table for table, _ in members]
+            families_of_datasets = {(table.dataset, table.family) for table in tables}
+            if count_votes(tables) > 1 and len(families_of_datasets) == len({table.dataset for table in tables}):
                 series.append(Series(name, metric, members, is_partial=len(members) < table_count))
     return series
 

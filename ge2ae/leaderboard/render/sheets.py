@@ -7,15 +7,17 @@ from ge2ae.leaderboard.render.cautions import Cautions
 from ge2ae.leaderboard.render.grid import Cell, TextTable, full_table, mark_notes, score_cell
 from ge2ae.leaderboard.render.overview import overviews
 from ge2ae.leaderboard.render.reported import as_text_table, mieb_beside
+from ge2ae.leaderboard.render.variations import variation_tables
 
 APART_TITLE = "Shipped, and not comparable"
 APART_CAPTION = "These were measured with ge2ae in another way than the tables above, and are in no rank or verdict."
 
 
 def text_tables(board: Board) -> list[TextTable]:
-    """Return the overviews, each table in full, and then the known encoders that stand apart."""
+    """Return the overviews, the families side by side, each table in full, and the known encoders that stand apart."""
     cautions = Cautions(board)
-    tables = [*overviews(board), *(full_table(table, board.baseline, cautions) for table in board.tables)]
+    tables = [*overviews(board), *variation_tables(board)]
+    tables += [full_table(table, board.baseline, cautions) for table in board.tables]
     if board.apart:
         tables.append(_apart_table(board))
     return tables + [as_text_table(table) for table in mieb_beside(board)]

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import count_votes, shot_variations, split_variations
 from ge2ae.leaderboard.render.cautions import no_interval_reason
 from ge2ae.leaderboard.stats.intervals import Gain, IntervalKind
 from ge2ae.leaderboard.stats.ranking import RankGroup, rank_groups
@@ -34,10 +35,11 @@ def _comparison(board: Board) -> str:
     sentences = [] if described or pairs else [_nothing_to_compare(board)]
     if described:
         sentences.append(_opening(ranked, "Without the shipped encoders, " if pairs else ""))
-        sentences += map(_largest_loss, described)
+        sentences += [sentence for group in described for sentence in (*_reversals(group), _largest_loss(group))]
     for pair in pairs[:MAX_NAMES]:
         names = sorted((rank.encoder for rank in pair.ranks), key=lambda name: name in board.guests)
-        sentences += [f"Between {_join_names(names)}, {_describe_group(pair, board)}.", _largest_loss(pair)]
+        sentences += [f"Between {_join_names(names)}, {_describe_group(pair, board)}.", *_reversals(pair)]
+        sentences.append(_largest_loss(pair))
     if len(pairs) > MAX_NAMES:
         sentences.append("The tables have more shipped encoders.")
     tables = [table for group in [*described, *pairs] for table in group.tables]
@@ -91,7 +93,7 @@ def _describe_group(group: RankGroup, board: Board) -> str:
 
     firsts = [rank.encoder for rank in group.ranks if rank.rank == 1]
     if len(firsts) > 1:
-        count = f" over {len(tables)} tables" if len(tables) > 1 else ""
+        count = f" over {_count_tables(tables)}" if len(tables) > 1 else ""
         return f"{_join_names(firsts)} share the first rank{count}{scope}, so none of them leads"
 
     own_tables = [table for table in tables if _ranked_entry(table, best)]
@@ -99,13 +101,20 @@ def _describe_group(group: RankGroup, board: Board) -> str:
     if len(tables) == 1 and won:
         opening = f"{best} has the best score{scope}, {_describe_lead(tables[0])}"
     else:
-        count = f"{len(tables)} tables"
+        count = _count_tables(tables)
         if len(own_tables) < len(tables):
-            count = f"the {len(own_tables)} of {count} that have it"
+            count = f"the {len(own_tables)} of {len(tables)} tables that have it"
         opening = f"{best} ranks first over {count}{scope}"
         if won < len(own_tables):
             opening += f", with the best score in {won or 'none'}"
     return f"{opening}, {_significance(group, best, own_tables)}"
+
+
+def _count_tables(tables: list[Table]) -> str:
+    votes = count_votes(tables)
+    if votes == len(tables):
+        return f"{len(tables)} tables"
+    return f"{len(tables)} tables that count as {'one' if votes == 1 else votes}"
 
 
 def _deciding_tables(group: RankGroup, best: str) -> list[Table]:
@@ -154,6 +163,37 @@ def _significance(group: RankGroup, best: str, tables: list[Table]) -> str:
         limits.append("records without outcomes leave the noise of the test images out")
     though = f", though {' and '.join(limits)}" if limits else ""
     return f"and its lead is more than noise{though}"
+
+
+def _reversals(group: RankGroup) -> list[str]:
+    """Name the families in which the first encoder both wins and loses against another, since one vote hides that."""
+    best, *others = (rank.encoder for rank in group.ranks)
+    variations = [(each, "on {}") for each in split_variations(group.tables)]
+    variations += [(each, "with {} of each class's images") for each in shot_variations(group.tables)]
+    sentences = []
+    for variation, where in variations:
+        for other in others:
+            won = [name for name, table in variation.tables.items() if _is_shown_better(table, best, other)]
+            lost = [name for name, table in variation.tables.items() if _is_shown_better(table, other, best)]
+            if won and lost:
+                sentences.append(
+                    f"In {variation.title}, {best} is ahead of {other} {where.format(_join_names(won))}, "
+                    f"and behind it {where.split()[0]} {_join_names(lost)}, both by more than noise."
+                )
+                break
+    if len(sentences) > MAX_NAMES:
+        sentences[MAX_NAMES:] = [
+            f"The order also turns within {len(sentences) - MAX_NAMES} more of the tables by split or by shots."
+        ]
+    return sentences
+
+
+def _is_shown_better(table: Table, name: str, other: str) -> bool:
+    entry, reference = _ranked_entry(table, name), _ranked_entry(table, other)
+    if not (entry and reference) or entry.has_one_seed or reference.has_one_seed:
+        return False
+    interval = table.gain(entry, reference, table.metrics[0]).interval
+    return interval is not None and interval.low > 0
 
 
 def _largest_loss(group: RankGroup) -> str:

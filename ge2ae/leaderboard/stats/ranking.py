@@ -4,6 +4,7 @@ An encoder's rank follows from how many others are ahead of it on the tables tha
 `docs/reference/statistics.md`.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -76,9 +77,9 @@ class TableIndex(NamedTuple):
 class PairwiseWins(NamedTuple):
     """How some encoders fare against every encoder of their group, as arrays (rows, encoders)."""
 
-    #: The number of tables that both have.
+    #: The votes of the tables that both have.
     tables: np.ndarray
-    #: How many of those can decide: both encoders have their seeds, and the better one beats the floor.
+    #: The votes of those that can decide: both encoders have their seeds, and the better one beats the floor.
     deciding: np.ndarray
     #: Wins minus losses in the deciding tables, or where there are none, in the others.
     wins: np.ndarray
@@ -102,6 +103,11 @@ class _TableWins(NamedTuple):
     #: Significant gains and losses that cannot decide, since the better encoder does not beat the floor.
     wins_at_floor: np.ndarray
     losses_at_floor: np.ndarray
+
+    @property
+    def has_say(self) -> np.ndarray:
+        """Whether the table takes a share of its family's vote."""
+        return self.decides | self.wins_at_floor | self.losses_at_floor
 
 
 class _ImageEffect(NamedTuple):
@@ -172,7 +178,7 @@ def _rank_group(names: list[str], tables: list[Table]) -> RankGroup:
         is_better[rows] = pairwise.is_better
         is_better_by_holm[rows], is_worse_by_holm[rows] = _holm(indexes, rows, pairwise)
         comparisons = np.where(pairwise.deciding, pairwise.deciding, pairwise.tables).sum(1)
-        mean_win_rate[rows] = pairwise.wins.sum(1) / comparisons.clip(1)
+        mean_win_rate[rows] = pairwise.wins.sum(1) / comparisons.clip(TIE_TOLERANCE)
     if not has_met.all():  # Two that share no table are ordered through others, if those agree.
         reaches = _transitive_closure(is_ahead)
         is_ahead |= ~has_met & reaches & ~reaches.T
@@ -187,7 +193,7 @@ def _rank_group(names: list[str], tables: list[Table]) -> RankGroup:
     for index in indexes:
         table_counts[index.members] += 1
 
-    order = np.lexsort((-mean_win_rate, ranks)).tolist()
+    order = np.lexsort((-mean_win_rate.round(9), ranks)).tolist()  # Shares of a vote add up with rounding errors.
     first, *others = order
 
     def names_where(mask: np.ndarray) -> list[str]:
@@ -242,6 +248,8 @@ def pairwise_wins(
     images, and through shared pre-training seeds, whose errors are taken to be fully correlated. An encoder is
     significantly better if Σ w_t > H. This rule is the project's own, and its error rates are measured by simulation.
 
+    The tables of a family are one t. Its w and r are the means of theirs, as if their errors were fully correlated.
+
     Args:
         indexes: The group's tables.
         rows: The indices of the encoders that are compared with all.
@@ -256,36 +264,38 @@ def pairwise_wins(
     # The weighted errors of pre-training seeds, summed over the tables so far.
     row_seed_se, column_seed_se = np.zeros((2, *shape))
     image_effects = []
-    for index in indexes:
-        is_row = (index.members >= rows.start) & (index.members < rows.stop)
-        if not is_row.any():
-            continue
-        own_rows = index.members[is_row] - rows.start
-        pairs = np.ix_(own_rows, index.members)
-        found = _table_wins(index, is_row, row_alphas[own_rows, None])
+    for family in _by_family(indexes):
+        compared = [_compare(index, rows, row_alphas) for index in family]
+        sizes, voices, family_half_widths, row_se, column_se = np.zeros((5, *shape))
+        for _, pairs, found in compared:
+            sizes[pairs] += 1
+            voices[pairs] += found.has_say
+        for index, (is_row, pairs, found) in zip(family, compared, strict=True):
+            share = 1 / voices[pairs].clip(1)
+            tables[pairs] += 1 / sizes[pairs]
+            deciding[pairs] += share * found.decides
+            untested[pairs] += share * found.is_untested
+            wins[pairs] += share * found.wins
+            untested_wins[pairs] += share * np.where(found.is_untested, found.signs, 0)
+            undecided_wins[pairs] += np.where(found.decides, 0, found.signs) / sizes[pairs]
+            wins_at_floor[pairs] += share * found.wins_at_floor
+            losses_at_floor[pairs] += share * found.losses_at_floor
+            family_half_widths[pairs] += share * found.half_widths
 
-        tables[pairs] += 1
-        deciding[pairs] += found.decides
-        untested[pairs] += found.is_untested
-        wins[pairs] += found.wins
-        untested_wins[pairs] += np.where(found.is_untested, found.signs, 0)
-        undecided_wins[pairs] += np.where(found.decides, 0, found.signs)
-        wins_at_floor[pairs] += found.wins_at_floor
-        losses_at_floor[pairs] += found.losses_at_floor
-        squared_half_widths[pairs] += found.half_widths**2
+            weights = share * found.weights
+            row_se[pairs] += weights * index.pretrain_seed_se[is_row, None]
+            column_se[pairs] += weights * index.pretrain_seed_se
+            if index.comparison.group_count and is_row.any():
+                has_images = index.comparison.has_images[index.places]
+                effect = _ImageEffect(index.table, np.zeros(shape), np.zeros((count, index.comparison.group_count)))
+                effect.weights[pairs] = np.where(has_images[is_row, None] & has_images, weights, 0)
+                effect.influences[index.members] = index.comparison.influences[index.places]
+                image_effects.append(effect)
 
-        row_se = found.weights * index.pretrain_seed_se[is_row, None]
-        column_se = found.weights * index.pretrain_seed_se
-        covariance[pairs] += 2 * (row_se * row_seed_se[pairs] + column_se * column_seed_se[pairs])
-        row_seed_se[pairs] += row_se
-        column_seed_se[pairs] += column_se
-
-        if index.comparison.group_count:
-            has_images = index.comparison.has_images[index.places]
-            effect = _ImageEffect(index.table, np.zeros(shape), np.zeros((count, index.comparison.group_count)))
-            effect.weights[pairs] = np.where(has_images[is_row, None] & has_images, found.weights, 0)
-            effect.influences[index.members] = index.comparison.influences[index.places]
-            image_effects.append(effect)
+        squared_half_widths += family_half_widths**2
+        covariance += 2 * (row_se * row_seed_se + column_se * column_seed_se)
+        row_seed_se += row_se
+        column_seed_se += column_se
 
     covariance += 2 * _image_covariance(image_effects, rows)
     half_width = untested + np.sqrt(squared_half_widths + covariance.clip(0))
@@ -297,6 +307,20 @@ def pairwise_wins(
         is_better=wins - losses_at_floor - half_width > TIE_TOLERANCE,
         is_worse=-wins - wins_at_floor - half_width > TIE_TOLERANCE,
     )
+
+
+def _by_family(indexes: Sequence[TableIndex]) -> list[list[TableIndex]]:
+    families = defaultdict(list)
+    for index in indexes:
+        families[index.table.family].append(index)
+    return list(families.values())
+
+
+def _compare(index: TableIndex, rows: range, alphas: np.ndarray) -> tuple[np.ndarray, tuple, _TableWins]:
+    """Return which entries of a table are among `rows`, where their pairs lie in the group's arrays, and their wins."""
+    is_row = (index.members >= rows.start) & (index.members < rows.stop)
+    own_rows = index.members[is_row] - rows.start
+    return is_row, np.ix_(own_rows, index.members), _table_wins(index, is_row, alphas[own_rows, None])
 
 
 def _table_wins(index: TableIndex, is_row: np.ndarray, alphas: np.ndarray) -> _TableWins:
@@ -328,7 +352,7 @@ def _table_wins(index: TableIndex, is_row: np.ndarray, alphas: np.ndarray) -> _T
 
 
 def _image_covariance(effects: Sequence[_ImageEffect], rows: range) -> np.ndarray | float:
-    """Sum the weighted covariances of the gains over each two tables on one dataset.
+    """Sum the weighted covariances of the gains over each two tables on one dataset, unless they are one family.
 
     Where the images cannot be matched one to one, as after a `limit`, the covariance is taken to be the largest
     possible: the product of the standard errors.
@@ -342,6 +366,8 @@ def _image_covariance(effects: Sequence[_ImageEffect], rows: range) -> np.ndarra
     errors = [effect.weights * np.sqrt(gain_covariance(effect, effect).clip(0)) for effect in effects]
     total: np.ndarray | float = 0.0
     for (first, first_error), (second, second_error) in combinations(zip(effects, errors, strict=True), 2):
+        if first.table.family == second.table.family:
+            continue
         if first.images == second.images:
             total += first.weights * second.weights * gain_covariance(first, second)
         elif _may_share_images(first.table, second.table):
@@ -352,5 +378,10 @@ def _image_covariance(effects: Sequence[_ImageEffect], rows: range) -> np.ndarra
 def _may_share_images(first: Table, second: Table) -> bool:
     if first.dataset_fingerprint == second.dataset_fingerprint:
         return True
-    splits = {table.first and table.first.dataset.eval_split for table in (first, second)}
-    return first.dataset == second.dataset and len(splits) == 1
+    return first.dataset == second.dataset and not _scored_splits(first).isdisjoint(_scored_splits(second))
+
+
+def _scored_splits(table: Table) -> set[str]:
+    """Return the dataset's own splits that a table's scored images come from."""
+    dataset = table.runs[0].record.dataset
+    return set((dataset.train_split if dataset.has_derived_split else dataset.eval_split or "").split("+"))

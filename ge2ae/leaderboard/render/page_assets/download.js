@@ -1,7 +1,7 @@
 // The measured scores in view as CSV, in the order in which they are shown.
 const CSV_HEADER = [
   ...["encoder", "task", "dataset", "table", "metric", "mean", "std", "seeds", "low", "high", "interval"],
-  ...["baseline", "gain", "gain_low", "gain_high", "cautions"],
+  ...["baseline", "gain", "gain_low", "gain_high", "cautions", "split"],
 ];
 
 function csvField(value) {
@@ -11,12 +11,12 @@ function csvField(value) {
 }
 
 function csvRows(cell) {
-  const { task, dataset, title } = tables[cell.table];
+  const { task, dataset, title, split } = tables[cell.table];
   return cell.scores.map(({ metric, mean, std, seeds, interval }, index) => {
     const [gain, bounds] = (index === 0 && gainOf(cell, baseline)) || [];
     const score = [metric, mean, std, seeds, ...(interval ?? [null, null, null])];
     const gained = [gain === undefined ? null : baseline, gain, bounds?.[0], bounds?.[1]];
-    return [cell.name, task, dataset, title, ...score, ...gained, cell.cautions];
+    return [cell.name, task, dataset, title, ...score, ...gained, cell.cautions, split];
   });
 }
 

@@ -6,8 +6,8 @@ function activate({ target }) {
 }
 
 document.addEventListener("click", activate);
-byId("cost").addEventListener("keydown", (event) => {
-  if (!event.target.dataset.cell || !["Enter", " "].includes(event.key)) return;
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches("svg [data-cell]") || !["Enter", " "].includes(event.key)) return;
   event.preventDefault();
   activate(event);
 });

@@ -39,7 +39,8 @@ function filterOverview({ headings, rows }, filter) {
   const shown = rows.map((row) => [...row.cells].map(isShown));
   rows.forEach((row, index) => (row.hidden = filter.words.length > 0 && !shown[index].includes(true)));
   for (const heading of headings.filter((each) => each.dataset.table)) {
-    heading.hidden = !shown.some((row) => row[heading.cellIndex]);
+    const own = headings.filter((each) => each.dataset.table === heading.dataset.table); // A drop goes with its score.
+    heading.hidden = !shown.some((row) => own.some((each) => row[each.cellIndex]));
     for (const row of rows) row.cells[heading.cellIndex].hidden = heading.hidden;
   }
 }

@@ -21,6 +21,7 @@ function showView() {
   document.documentElement.style.colorScheme = byId("theme").value = view.get("theme") ?? "light dark";
   showPicks(filter);
   showTables(view, filter);
+  showShotCurves();
   showPlots(view, filter);
   showCell(view);
 }

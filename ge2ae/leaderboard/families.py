@@ -1,0 +1,107 @@
+"""Finds the tables that ask one question several times: those of one fit, and those that differ in shots alone.
+
+They are a family, which has one vote in the ranks.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ge2ae.leaderboard.table import Table, recipe_changes, with_remarks
+from ge2ae.leaderboard.validity import options_of
+from ge2ae.tasks import all_tasks
+
+
+class Variation(NamedTuple):
+    """Some tables of a family that differ in one thing, which is the scored split or the shots."""
+
+    #: By the split's name or the count of shots, in the order in which they are shown.
+    tables: dict[str, Table]
+
+    @property
+    def first(self) -> Table:
+        return next(iter(self.tables.values()))
+
+    @property
+    def metric(self) -> str:
+        """The metric that ranks its first finished table."""
+        return next(table.metrics[0] for table in self.tables.values() if table.metrics)
+
+    @property
+    def title(self) -> str:
+        """What the titles of its tables have in common."""
+        first = self.first
+        shared = [word for word in first.variant if all(word in table.variant for table in self.tables.values())]
+        return with_remarks(f"{first.task} on {first.dataset}", shared + ["synthetic data"] * first.is_synthetic)
+
+    @property
+    def encoders(self) -> list[str]:
+        """The current encoders of all its tables, in the order of the first."""
+        entries = (entry for table in self.tables.values() for entry in table.entries.values())
+        return list(dict.fromkeys(entry.name for entry in entries if not entry.superseded))
+
+
+def mark_families(tables: Sequence[Table]) -> None:
+    """Give one `family` to all tables that a fit or a list of shots links."""
+    for linked in [*_by_fit(tables), *_by_all_but_shots(tables)]:
+        families = {table.family for table in linked}
+        for table in tables if len(families) > 1 else ():
+            if table.family in families:
+                table.family = linked[0].family
+
+
+def count_votes(tables: Iterable[Table]) -> int:
+    """Return the number of families among some tables."""
+    return len({table.family for table in tables})
+
+
+def split_variations(tables: Sequence[Table]) -> Iterator[Variation]:
+    """Yield the tables of each fit that has scored several splits, in the order in which the user listed them."""
+    for fitted in _by_fit(tables):
+        has_one_name = len({table.dataset for table in fitted}) == 1
+        by_split: dict[str, Table] = {}
+        for table in sorted(fitted, key=lambda table: table.split_place):
+            by_split.setdefault(f"{table.split}" if has_one_name else f"{table.dataset} {table.split}", table)
+        if len(by_split) > 1 and any(table.metrics for table in by_split.values()):
+            yield Variation(by_split)
+
+
+def shot_variations(tables: Sequence[Table]) -> Iterator[Variation]:
+    """Yield each set of tables that differ in shots alone, the fewest first. Of two with one count, the later shows."""
+    for alike in _by_all_but_shots(tables):
+        ordered = sorted(alike, key=lambda table: (table.protocol.shots, max(run.time for run in table.runs)))
+        yield Variation({str(table.protocol.shots): table for table in ordered})
+
+
+def with_all_labels(shots: Variation, tables: Sequence[Table]) -> Table | None:
+    """Return the table of the probe that is fitted to all training images, if it is comparable with some of shots."""
+    first = shots.first
+    task = all_tasks().get(first.task)
+    kind = task and task.with_all_labels
+    found = (table for table in tables if table.task == kind and table.is_ranked and shots.metric in table.metrics)
+    return next((table for table in found if _conditions(table) == _conditions(first)), None)
+
+
+def _by_fit(tables: Sequence[Table]) -> list[list[Table]]:
+    found = defaultdict(list)
+    for table in tables:
+        if table.fits and not table.superseded:
+            found[table.task, table.protocol.shots, table.fits[-1].key].append(table)
+    return [fitted for fitted in found.values() if len(fitted) > 1]
+
+
+def _by_all_but_shots(tables: Sequence[Table]) -> list[list[Table]]:
+    found = defaultdict(list)
+    for table in tables:
+        protocol = table.protocol
+        if protocol.shots and table.first and not table.superseded:
+            recipe = (protocol.preset, protocol.qualifiers[:-1], table.first.user_code)
+            found[table.task, recipe, _conditions(table)].append(table)
+    return [alike for alike in found.values() if len({table.protocol.shots for table in alike}) > 1]
+
+
+def _conditions(table: Table) -> Hashable:
+    """Return a key that is equal for finished tables with the same data, read alike, and the same changes."""
+    record = table.runs[0].record
+    data = (table.dataset_fingerprint, table.dataset_digest, table.split, frozenset(options_of(record).items()))
+    return data, table.protocol.is_smoke, tuple(recipe_changes(table))

@@ -1,0 +1,98 @@
+"""The tables that set a family side by side: the drops from one split to others, and the scores by count of shots."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import Variation, shot_variations, split_variations, with_all_labels
+from ge2ae.leaderboard.render.cautions import data_cautions
+from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, difference_cell, mark_notes, score_cell
+from ge2ae.leaderboard.render.overview import MAX_COLUMNS, in_parts
+from ge2ae.leaderboard.stats.drops import drops, has_other_classes
+from ge2ae.leaderboard.table import Table, table_title
+
+DROP_LEGEND = "A drop is how much worse the same fitted models do than on {}. Its interval covers both sets of images."
+OTHER_CLASSES = (
+    "it has other classes than {}, which alone could make a drop or hide one, so none is given. "
+    "For a drop, list first a split that has the same classes."
+)
+ONE_VOTE = "Together, these tables have one vote in the rank."
+
+
+def variation_tables(board: Board) -> Iterator[TextTable]:
+    """Yield a table for each fit that has scored several splits, and for each list of shots."""
+    for splits in split_variations(board.tables):
+        others = list(splits.tables)[1:]
+        for number, part in enumerate(in_parts(others, MAX_COLUMNS // 2), 1):
+            yield _drop_table(splits, part, f", part {number}" if number > 1 else "")
+    for shots in shot_variations(board.tables):
+        yield _shot_table(shots, with_all_labels(shots, board.tables))
+
+
+def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTable:
+    first_name, first = next(iter(splits.tables.items()))
+    metric = splits.metric
+    header = ["encoder", first_name]
+    column_tables = {1: first}
+    rows = [[Cell(encoder), score_cell(first, encoder, metric, with_spread=False)] for encoder in splits.encoders]
+    notes = []
+    for name in names:
+        table = splits.tables[name]
+        column_tables[len(header)] = table
+        header.append(name)
+        for row in rows:
+            row.append(score_cell(table, row[0].text, metric, with_spread=False))
+        if has_other_classes(first, table):
+            notes.append(Note(name, OTHER_CLASSES.format(first_name)))
+        elif found := drops(first, table, metric):
+            column_tables[len(header)] = table
+            header.append(f"drop on {name}")
+            for row in rows:
+                drop = found.get(row[0].text)
+                row.append(difference_cell(*drop, f"z{first.number_format(metric)}") if drop else Cell(EMPTY_CELL))
+    caption = f"The scores are {_label(splits)}. {DROP_LEGEND.format(first_name)} {ONE_VOTE}"
+    notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
+    return TextTable(f"{splits.title}, by split{suffix}", caption, header, rows, notes, column_tables=column_tables)
+
+
+def _shot_table(shots: Variation, full: Table | None) -> TextTable:
+    metric = shots.metric
+    header = ["encoder", *(f"{count} shot{'s' * (count != '1')}" for count in shots.tables)]
+    column_tables = dict(enumerate(shots.tables.values(), 1))
+    rows = [
+        [Cell(encoder), *(score_cell(table, encoder, metric, with_spread=False) for table in shots.tables.values())]
+        for encoder in shots.encoders
+    ]
+    notes = []
+    full_cells = [_full_cell(full, shots, encoder) for encoder in shots.encoders] if full else []
+    if full and any(cell.entry for cell in full_cells):
+        column_tables[len(header)] = full
+        header.append(f"all ({full.task})")
+        rows = [[*row, cell] for row, cell in zip(rows, full_cells, strict=True)]
+        text = f"it is {table_title(full)}, fitted to all training images by its own recipe, with its own vote."
+        notes.append(Note(header[-1], text))
+    caption = f"The scores are {_label(shots)}, by the number of training images of each class. {ONE_VOTE}"
+    notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
+    title = f"{shots.title}, by shots"
+    return TextTable(title, caption, header, rows, notes, column_tables=column_tables, curve_metric=metric)
+
+
+def _full_cell(full: Table, shots: Variation, encoder: str) -> Cell:
+    """Return an encoder's score with all labels, unless it ran at another input size than with a few."""
+    entries = [table.entries.get(encoder) for table in (full, *shots.tables.values())]
+    if len({entry.first.image_size for entry in entries if entry and entry.runs}) > 1:
+        return Cell(EMPTY_CELL)
+    return score_cell(full, encoder, shots.metric, with_spread=False)
+
+
+def _label(variation: Variation) -> str:
+    return next(table for table in variation.tables.values() if table.metrics).label(variation.metric)
+
+
+def _cautions(column_tables: Mapping[int, Table], metric: str) -> list[Note]:
+    """Return each caution once, with the tables that it is about unless it is about all."""
+    tables = {table_title(table): table for table in column_tables.values()}
+    titles: dict[str, list[str]] = {}
+    for title, table in tables.items():
+        for caution in data_cautions(table, [metric]):
+            titles.setdefault(caution, []).append(title)
+    return [Note("every column" if len(own) == len(tables) else ", ".join(own), text) for text, own in titles.items()]
