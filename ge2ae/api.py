@@ -110,7 +110,7 @@ def evaluate(
         baseline: The name of the encoder over which gains are shown.
         metric: The metric that ranks each table that has it, such as `"macro_f1"`. The default is the table's first.
         sweep: How many learning rates each encoder first tries on held-out images.
-        suite: A TOML file, or a shipped suite such as `"transfer"` or `"mieb@1"`. The other arguments add to it.
+        suite: A TOML file, or a shipped suite such as `"transfer"` or `"mieb@2"`. The other arguments add to it.
         only: The suite's datasets, tiers or tasks to keep, such as `["frozen", "flowers102"]`. Names of one sort add
             up, and different sorts intersect.
         data: A folder, `"@NAME"` or `"hf:ORG/NAME"` for each name of a dataset in the suite.

@@ -67,7 +67,7 @@ def _facts(entry: Entry) -> list[str]:
 def _provenance(entry: Entry) -> list[str]:
     if entry.hub:
         repository, _, commit = entry.hub.partition("@")
-        place = f"`{repository}` at `{commit[:8]}`, for MIEB's {entry.mieb_task}"
+        place = f"`{repository}` at `{commit[:8]}`, for MIEB's {entry.mieb_task or 'clustering'}"
     else:
         host = urlsplit(entry.files[0].url or entry.page).hostname
         place = f"{host}: {entry.describe_download()}"

@@ -65,11 +65,13 @@ class TransferStep(Step, kw_only=True):
         kind: The task.
         tier: One word for several steps, to which the suite can be cut.
         gpu_hours: An estimate for one run of a ViT-B on an H100, which is announced before the start.
+        added_in: The suite's version that added it, if that and all later versions have only added tasks.
     """
 
     kind: Text
     tier: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\Z")] | None = None
     gpu_hours: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    added_in: Count | None = None
 
 
 class VersionedStep(TransferStep, kw_only=True):
@@ -176,7 +178,7 @@ def find_suite(name: str) -> Path:
 
 
 def read_suite(name: str) -> Suite:
-    """Read a TOML file, or a shipped suite by its name. `NAME@VERSION` refuses any other version."""
+    """Read a TOML file, or a shipped suite by its name. `NAME@VERSION` gives that version, or is refused."""
     name, version = split_version(name)
     path = find_suite(name)
     try:
@@ -185,9 +187,15 @@ def read_suite(name: str) -> Suite:
         raise ConfigError(f"The suite {path} cannot be read: {error}. It must be UTF-8 TOML.") from error
     if version is not None and suite.version is None:
         raise ConfigError(f"The suite {name} has no version. Give it without @{version}.")
-    if version not in (None, str(suite.version)):
+    if version is None:
+        return suite
+    latest = suite.version
+    while suite.version and version != str(suite.version) and any(t.added_in == suite.version for t in suite.tasks):
+        suite.tasks = [task for task in suite.tasks if task.added_in != suite.version]
+        suite.version -= 1
+    if version != str(suite.version):
         raise ConfigError(
-            f"The suite {name} is at version {suite.version} here, and not {version}. Give {name}@{suite.version}, "
+            f"The suite {name} is at version {latest} here, and not {version}. Give {name}@{latest}, "
             "or install the release of ge2ae that has the other version, whose scores may differ."
         )
     return suite

@@ -26,7 +26,7 @@ def _task_spec(text: str) -> TaskSpec:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_argument_group("what to run")
     what.add_argument(
-        "suite", nargs="?", help="a TOML file, or a shipped suite such as transfer or mieb@1; flags add to it"
+        "suite", nargs="?", help="a TOML file, or a shipped suite such as transfer or mieb@2; flags add to it"
     )
     what.add_argument(
         "--only",

@@ -34,7 +34,7 @@ def test_all_datasets_are_fetched_scored_by_top1_and_averaged(encoder_file, tmp_
     monkeypatch.chdir(tmp_path)
     # One worker takes all jobs, and so imports OpenMMLab once.
     monkeypatch.setattr(local, "group_by_process", lambda jobs: list(filter(None, [list(jobs)])))
-    entries = {name: entry for name, entry in own_entries().items() if entry.mieb_task}
+    entries = {name: entry for name, entry in own_entries().items() if entry.hub}
     tiny = {
         name: like_ours(name, classes=2, splits=dict.fromkeys(entry.splits, 10), leave_out={})
         for name, entry in entries.items()
@@ -47,9 +47,12 @@ def test_all_datasets_are_fetched_scored_by_top1_and_averaged(encoder_file, tmp_
         assert ge2ae("benchmark", "mieb", "--encoder", f"mine={encoder_file}", "--seeds", "1") == 0
 
     board = json.loads((tmp_path / "work_dirs/mieb/leaderboard.json").read_text())
-    assert "The suite mieb@1 is whole and changed (seeds=1" in board["verdict"]
-    headlines = {row["dataset"]: row for row in reversed(board["rows"])}
-    assert {name: row["metric"] for name, row in headlines.items()} == dict.fromkeys(entries, "top1")
+    assert "The suite mieb@2 is whole and changed (seeds=1" in board["verdict"]
+    headlines = {row["dataset"]: row for row in reversed(board["rows"]) if row["task"] == "few-shot"}
+    classified = [name for name, entry in entries.items() if entry.mieb_task]
+    assert {name: row["metric"] for name, row in headlines.items()} == dict.fromkeys(classified, "top1")
+    clustered = {row["dataset"] for row in board["rows"] if row["metric"] == "nmi" and row["scored_images"] == 10}
+    assert clustered == {"cifar10-mieb", "cifar100-mieb", "imagenet-10", "imagenet-dog-15", "tiny-imagenet"}
     capsys.readouterr()
     assert ge2ae("leaderboard", "work_dirs/mieb", "--format", "tex-table") == 0
     assert f"{mean(row['mean'] for row in headlines.values()):.1f}" in capsys.readouterr().out

@@ -53,13 +53,13 @@ def changes(suite):
 
 
 def test_mieb_has_five_draws_on_each_of_its_sets():
-    suite = asked("mieb")
+    suite = asked("mieb@1")
     sets = [f"@{name}" for name, entry in all_entries().items() if entry.mieb_task]
     assert sorted(roots(suite).values()) == sorted(sets)
     assert len(sets) == 21
     assert {(task.kind, task.seeds or suite.seeds) for task in suite.tasks} == {("few-shot", 5)}
     _, about, advice = announcement(suite)
-    assert "classification part only" in about
+    assert "only a part of MIEB" in about
     assert about in suite_statement(build_board([Run(result(50), Path(), suite=suite.tasks[0].place)]))
     Advice("To fetch and run less").in_text(advice)
     assert len(roots(asked("mieb", advice.rstrip(".").split()[-1]))) == 1
@@ -158,9 +158,11 @@ def test_a_given_dataset_does_not_fall_back(capsys):
 
 
 def test_a_version_is_accepted_and_another_is_refused():
-    assert asked("mieb@1") == asked("mieb")
-    with pytest.raises(UserError, match=r"at version 1 here, and not 2\. Give mieb@1"):
-        asked("mieb@2")
+    assert asked("mieb@2") == asked("mieb")
+    assert {(task.place.suite, task.place.tasks) for task in asked("mieb@1").tasks} == {("mieb@1", 21)}
+    for other in (0, 3):
+        with pytest.raises(UserError, match=rf"at version 2 here, and not {other}\. Give mieb@2"):
+            asked(f"mieb@{other}")
     with pytest.raises(UserError, match="table1 has no version"):
         asked("table1@1")
     with pytest.raises(UserError, match=r"mine@2\.toml does not exist"):
@@ -171,9 +173,9 @@ def test_a_copy_does_not_pass_for_the_shipped_suite():
     shutil.copy(SUITES / "mieb.toml", "mieb.toml")
     shutil.copy(SUITES / "mieb.toml", "a@2")
     assert [asked(name).tasks[0].place.suite for name in ("mieb", "mieb.toml", "a@2")] == [
-        "mieb@1",
-        "mieb.toml@1",
-        "a@2@1",
+        "mieb@2",
+        "mieb.toml@2",
+        "a@2@2",
     ]
 
 
@@ -195,7 +197,7 @@ def test_any_other_suite_keeps_its_configs(preset):
 @pytest.mark.parametrize(
     ("name", "arguments", "expected"),
     [
-        ("mieb", {"seeds": 5, "preset": "quick", "devices": 2, "overrides": {"log_to": ["wandb"]}}, set()),
+        ("mieb@1", {"seeds": 5, "preset": "quick", "devices": 2, "overrides": {"log_to": ["wandb"]}}, set()),
         ("mieb", {"seeds": 1}, {"seeds=1"}),
         ("mieb", {"data_options": {"dtd.shots": 4}}, {"shots=4"}),
         ("mieb", {"data": {"cifar10": "@cifar10"}}, {"cifar10 from @cifar10"}),

@@ -51,7 +51,7 @@ def test_a_suite_is_what_its_version_stands_for(name):
     assert found == json.loads(stored.read_text()), "scores could move, so raise the suite's version"
 
 
-def test_no_suite_loses_its_version_or_goes_back():
-    for path in PINS.iterdir():
-        name, _, version = path.stem.rpartition("-")
-        assert read_suite(name).version >= int(version)
+@pytest.mark.parametrize("path", sorted(PINS.iterdir()), ids=lambda path: path.stem)
+def test_every_version_still_runs_as_it_did(path):
+    name, _, version = path.stem.rpartition("-")
+    assert current(f"{name}@{version}") == json.loads(path.read_text())

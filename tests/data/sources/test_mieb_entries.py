@@ -11,13 +11,14 @@ from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.images import sample_image
 from ge2ae.data.sources.catalogue import find_entry, own_entries
+from ge2ae.utils.errors import DataError
 from tests.helpers.catalogue import like_ours, use_entries
 from tests.helpers.hub import serving
 from tests.helpers.sharding import hub_parquet, write_tar
 from tests.helpers.support import ge2ae, noise
 from tools.check_catalogue import check
 
-HUB_ENTRIES = [entry for entry in own_entries().values() if entry.hub]
+HUB_ENTRIES = [entry for entry in own_entries().values() if entry.mieb_task]
 #: One entry for each way in which they are read.
 KINDS = sorted({json.dumps(entry.options): entry.name for entry in HUB_ENTRIES}.values())
 #: CLIP's names for ImageNet have this one twice.
@@ -123,6 +124,23 @@ def test_the_rows_are_those_that_mteb_loads(name, write, publish, tmp_path):
         for sample, row in zip(dataset.decodable(split.samples), rows, strict=True):
             assert sample["gt_label"] == row[entry.options["label_column"]]
             assert np.array_equal(sample_image(sample), row[entry.options["image_column"]].convert("RGB"))
+
+
+@pytest.mark.parametrize("name", ["imagenet-10", "imagenet-dog-15", "tiny-imagenet"])
+def test_a_clustering_set_is_its_one_split_and_serves_no_classifier(name, server, tmp_path, monkeypatch):
+    entry = own_entries()[name]
+    (split,) = entry.splits
+    write_parquet(entry, tmp_path / "set")
+    repository, commit = entry.hub.split("@")
+    server.push(repository, tmp_path / "set", commit=commit)
+    use_entries(tmp_path, monkeypatch, **{name: like_ours(name, splits={split: 20}, classes=2)})
+    dataset = read_dataset("matches", f"@{name}")
+    audit(dataset).check()
+    assert [sample["gt_label"] for sample in dataset.eval.samples] == [label for _, label in rows_of(entry)[split]]
+    assert not dataset.cautions and not audit(dataset).cautions
+    assert {path.partition("-")[0] for path, *_ in server.storage.requests} == {f"data/{split}"}
+    with pytest.raises(DataError, match="are matches, and this task needs classes"):
+        read_dataset("classes", f"@{name}")
 
 
 def test_get_fetches_the_splits_that_are_asked_for_and_list_asks_no_server(publish, server, capsys):

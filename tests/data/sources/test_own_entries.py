@@ -174,7 +174,7 @@ def test_each_entry_is_pinned_credited_and_tested_here():
         assert all([entry.credit, entry.terms, entry.page, *(file.checksum for file in entry.files)]), entry.name
         assert entry.source == f"@{entry.name}"
     assert {name for name, entry in entries.items() if entry.files} == {*DOWNLOADS, "imagenet"}
-    assert len({entry.mieb_task for entry in entries.values() if entry.hub}) == 21
+    assert len({entry.mieb_task for entry in entries.values() if entry.hub} - {None}) == 21
 
 
 @pytest.mark.parametrize("name", DOWNLOADS)

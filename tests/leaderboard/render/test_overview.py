@@ -30,9 +30,9 @@ def rows_of(name, capsys, *arguments):
 
 
 def test_miebs_table(tmp_path, capsys):
-    folder = board_of_suite("mieb", tmp_path)
+    folder = board_of_suite("mieb@1", tmp_path)
     header, *_ = rows_of("encoder", capsys, folder)
-    by_name = sorted((step.data, f"{10 + number}.0") for number, step in enumerate(read_suite("mieb").tasks))
+    by_name = sorted((step.data, f"{10 + number}.0") for number, step in enumerate(read_suite("mieb@1").tasks))
     assert list(zip(header, rows_of("a", capsys, folder)[0], strict=True))[1:] == [("mean", "20.0"), *by_name]
     assert rows_of("b", capsys, folder)[0][1] == "–"
     *scores, mean, _ = (cell for block in rows_of("a", capsys, folder, "--format", "tex-table") for cell in block)
@@ -75,7 +75,7 @@ def test_a_paper_table_in_blocks_keeps_its_intervals_and_the_chosen_order(tmp_pa
 
 
 def test_the_page_shows_and_filters_what_stands_apart(visit, tmp_path):
-    assert ge2ae("leaderboard", board_of_suite("mieb", tmp_path / "runs"), "--out", tmp_path / "board.html") == 0
+    assert ge2ae("leaderboard", board_of_suite("mieb@1", tmp_path / "runs"), "--out", tmp_path / "board.html") == 0
     page = visit(tmp_path / "board.html")
     assert texts(page, "main > .apart h2") == ["Shipped, and not comparable", "Reported: MIEB on these datasets, top-1"]
     find(page, "#filter").send_keys("dinov2-small")
