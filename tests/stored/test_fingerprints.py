@@ -3,7 +3,7 @@
 `fingerprints.json` has the released values, and `fingerprints_added.json` those of new and of corrected recipes.
 `fingerprints_whole_image.json` has those of the quick recipes since they see the whole image, and of what runs them.
 `fingerprints_mieb.json` has those of `few-shot` since it takes each encoder's own processor, and MIEB's draws,
-and of the recipe and the suite that changed with it.
+and of the recipe and the suite that changed with it. Any further `fingerprints_*.json` only adds recipes.
 """
 
 import json
@@ -32,6 +32,8 @@ RELEASED = json.loads((HERE / "fingerprints.json").read_text())
 ADDED = json.loads((HERE / "fingerprints_added.json").read_text())
 WHOLE_IMAGE = json.loads((HERE / "fingerprints_whole_image.json").read_text())
 MIEB = json.loads((HERE / "fingerprints_mieb.json").read_text())
+#: The files above are among these, and their order decides between them.
+LATER = {key: value for path in HERE.glob("fingerprints_*.json") for key, value in json.loads(path.read_text()).items()}
 #: Beside those, the only recipes that may differ from a release, and why.
 CORRECTED = {
     "classification/gfnet/finetune_384px_30e_in1k.py": "its authors resize to 438 before they crop",
@@ -76,7 +78,7 @@ def data(tmp_path_factory):
 
 def keys(recipe, data):
     labels = find_task(recipe.task).labels
-    recipe.data_root = str(data / {"none": "classes", "boxes": "instances"}.get(labels, labels))
+    recipe.data_root = str(data / {"none": "classes", "matches": "classes", "boxes": "instances"}.get(labels, labels))
     recipe.encoder = None if labels == "none" else str(HERE / "v1/encoder.safetensors")
     plan = plan_run(recipe)
     return f"{fingerprint(plan.protocol)} {plan.run_key}"
@@ -94,7 +96,7 @@ def current(name, data):
 
 @pytest.mark.parametrize("name", [*RECIPES, *SUITES])
 def test_a_shipped_recipe_keeps_its_protocol_fingerprint_and_run_key(name, data):
-    pinned = RELEASED | ADDED | WHOLE_IMAGE | MIEB
+    pinned = LATER | RELEASED | ADDED | WHOLE_IMAGE | MIEB
     own = {key: value for key, value in pinned.items() if key.partition(":")[0] == name}
     assert current(name, data) == own
 
