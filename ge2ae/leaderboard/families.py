@@ -36,8 +36,9 @@ class Variation(NamedTuple):
 
     @property
     def encoders(self) -> list[str]:
-        """The current encoders of all its tables, in the order of the first."""
-        entries = (entry for table in self.tables.values() for entry in table.entries.values())
+        """The current encoders of all its tables, in the order of the first split or of the most shots."""
+        tables = sorted(self.tables.values(), key=lambda table: -(table.protocol.shots or 0))
+        entries = (entry for table in tables for entry in table.entries.values())
         return list(dict.fromkeys(entry.name for entry in entries if not entry.superseded))
 
 

@@ -189,7 +189,7 @@ def test_a_win_and_a_loss_within_a_family_are_both_said(tmp_path):
         "In linear on data, a is ahead of b on photo, and behind it on sketch, both by more than noise."
     )
     text = verdict(build_board(counts_of_shots(tmp_path, {1: B_WINS, 4: A_WINS, 16: A_WINS})))
-    assert "In few-shot on data, a is ahead of b with 4 and 16 of each class's images, and behind it with 1," in text
+    assert "In few-shot on data, a is ahead of b with 4 and 16 shots, and behind it with 1 shot," in text
 
 
 def test_a_mean_counts_a_fit_once(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import count_votes
 from ge2ae.leaderboard.render.cautions import data_cautions
 from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, mark_notes, rank_cell, score_cell
 from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
@@ -15,6 +16,7 @@ from ge2ae.tasks import BALANCED_METRIC
 RANK_LEGEND = (
     "The rank compares each two encoders on the tables that both have, so a table with one row does not count."
 )
+FAMILY_LEGEND = "The splits of one fit share one vote, and so do several counts of shots."
 MEAN_LEGEND = "A mean counts each dataset alike, and needs a score on all of them."
 NO_RANK = "a shipped encoder has a rank only if it is in every table that counts."
 #: With more tables than this, each series has an overview of its own, and what is left is set in parts.
@@ -27,6 +29,7 @@ class _Names(NamedTuple):
     #: The cell of each encoder's rank, the best first.
     ranks: dict[str, Cell]
     is_ranked: bool
+    has_family: bool
     notes: list[Note]
 
 
@@ -88,7 +91,7 @@ def _names(group: RankGroup, unranked: Sequence[str], board: Board) -> _Names:
     ranks = {rank.encoder: rank_cell(rank) for rank in group.ranks} | dict.fromkeys(unranked, Cell(EMPTY_CELL))
     guests = [name for name in dict.fromkeys(unranked) if name in board.guests]
     notes = [Note(", ".join(guests), NO_RANK)] if guests and group.tables else []
-    return _Names(ranks, bool(group.tables), notes)
+    return _Names(ranks, bool(group.tables), count_votes(group.tables) < len(group.tables), notes)
 
 
 def _overviews_of_group(title: str, tables: Sequence[Table], names: _Names) -> Iterator[TextTable]:
@@ -138,6 +141,8 @@ def _text_table(
     header = ["encoder", "rank"] if names.is_ranked else ["encoder"]
     if names.is_ranked:
         caption += f" {RANK_LEGEND}"
+    if names.is_ranked and names.has_family:
+        caption += f" {FAMILY_LEGEND}"
     if any(isinstance(each, Series) for each in columns):
         caption += f" {MEAN_LEGEND}"
     tables = {place: each[0] for place, each in enumerate(columns, len(header)) if not isinstance(each, Series)}

@@ -15,7 +15,7 @@ OTHER_CLASSES = (
     "it has other classes than {}, which alone could make a drop or hide one, so none is given. "
     "For a drop, list first a split that has the same classes."
 )
-ONE_VOTE = "Together, these tables have one vote in the rank."
+ONE_VOTE = "The {} share one vote in the rank."
 
 
 def variation_tables(board: Board) -> Iterator[TextTable]:
@@ -49,7 +49,7 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
             for row in rows:
                 drop = found.get(row[0].text)
                 row.append(difference_cell(*drop, f"z{first.number_format(metric)}") if drop else Cell(EMPTY_CELL))
-    caption = f"The scores are {_label(splits)}. {DROP_LEGEND.format(first_name)} {ONE_VOTE}"
+    caption = f"The scores are {_label(splits)}. {DROP_LEGEND.format(first_name)} {ONE_VOTE.format('splits')}"
     notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
     return TextTable(f"{splits.title}, by split{suffix}", caption, header, rows, notes, column_tables=column_tables)
 
@@ -70,7 +70,9 @@ def _shot_table(shots: Variation, full: Table | None) -> TextTable:
         rows = [[*row, cell] for row, cell in zip(rows, full_cells, strict=True)]
         text = f"it is {table_title(full)}, fitted to all training images by its own recipe, with its own vote."
         notes.append(Note(header[-1], text))
-    caption = f"The scores are {_label(shots)}, by the number of training images of each class. {ONE_VOTE}"
+    caption = (
+        f"The scores are {_label(shots)}, by the number of training images of each class. {ONE_VOTE.format('counts')}"
+    )
     notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
     title = f"{shots.title}, by shots"
     return TextTable(title, caption, header, rows, notes, column_tables=column_tables, curve_metric=metric)

@@ -168,8 +168,8 @@ def _significance(group: RankGroup, best: str, tables: list[Table]) -> str:
 def _reversals(group: RankGroup) -> list[str]:
     """Name the families in which the first encoder both wins and loses against another, since one vote hides that."""
     best, *others = (rank.encoder for rank in group.ranks)
-    variations = [(each, "on {}") for each in split_variations(group.tables)]
-    variations += [(each, "with {} of each class's images") for each in shot_variations(group.tables)]
+    variations = [(each, _on_splits) for each in split_variations(group.tables)]
+    variations += [(each, _with_shots) for each in shot_variations(group.tables)]
     sentences = []
     for variation, where in variations:
         for other in others:
@@ -177,15 +177,21 @@ def _reversals(group: RankGroup) -> list[str]:
             lost = [name for name, table in variation.tables.items() if _is_shown_better(table, other, best)]
             if won and lost:
                 sentences.append(
-                    f"In {variation.title}, {best} is ahead of {other} {where.format(_join_names(won))}, "
-                    f"and behind it {where.split()[0]} {_join_names(lost)}, both by more than noise."
+                    f"In {variation.title}, {best} is ahead of {other} {where(won)}, and behind it {where(lost)}, "
+                    "both by more than noise."
                 )
                 break
     if len(sentences) > MAX_NAMES:
-        sentences[MAX_NAMES:] = [
-            f"The order also turns within {len(sentences) - MAX_NAMES} more of the tables by split or by shots."
-        ]
+        sentences[MAX_NAMES:] = [f"{best} also both wins and loses within other lists of splits or shots."]
     return sentences
+
+
+def _on_splits(names: list[str]) -> str:
+    return f"on {_join_names(names)}"
+
+
+def _with_shots(counts: list[str]) -> str:
+    return f"with {_join_names(counts, limit=len(counts))} shot{'s' * (counts != ['1'])}"
 
 
 def _is_shown_better(table: Table, name: str, other: str) -> bool:
@@ -278,10 +284,10 @@ def _describe_lead(table: Table) -> str:
     return text
 
 
-def _join_names(names: list[str]) -> str:
+def _join_names(names: list[str], limit: int = MAX_NAMES) -> str:
     """Write "a, b and c", or for more names, "a, b and 5 others"."""
-    if len(names) > MAX_NAMES:
-        shown = names[: MAX_NAMES - 1]
+    if len(names) > limit:
+        shown = names[: limit - 1]
         names = [*shown, f"{len(names) - len(shown)} others"]
     *most, last = names
     return f"{', '.join(most)} and {last}" if most else last

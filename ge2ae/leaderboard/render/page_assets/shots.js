@@ -33,12 +33,15 @@ function plotShots(curves, counts, { clientWidth: width, dataset: { metric } }) 
   const points = curves.flat();
   const table = tables[points.find(({ shots }) => shots).cell.table];
   const full = points.find(({ shots }) => !shots);
-  const names = nameWidth(points.map(({ cell }) => cell), 0.8 * width);
-  const area = { left: 46, right: width - names - 24, top: 28, bottom: 28 + Math.max(260, LINE_HEIGHT * curves.length) };
+  // Names that would be cut short beside the curves stand below them.
+  const names = Math.max(...points.map(({ cell }) => textWidth(cell.name)));
+  const hasRoom = names < 0.3 * width;
+  const bottom = 28 + Math.max(260, LINE_HEIGHT * curves.length);
+  const area = { left: 46, right: width - (hasRoom ? names + 24 : 4), top: 28, bottom };
   const axis = logAxis(counts, area.left, area.right - (full ? ALL_LABELS_WIDTH : 0));
   const ticks = counts.reduce((kept, count) => {
-    const hasRoom = !kept.length || axis.place(count) - axis.place(kept.at(-1)) > textWidth(`${count}`) + 6;
-    return hasRoom ? [...kept, count] : kept;
+    const fits = !kept.length || axis.place(count) - axis.place(kept.at(-1)) > textWidth(`${count}`) + 6;
+    return fits ? [...kept, count] : kept;
   }, []);
   const x = { ...axis, ticks };
   const reach = points.flatMap(({ low, high }) => [low, high]);
@@ -50,7 +53,8 @@ function plotShots(curves, counts, { clientWidth: width, dataset: { metric } }) 
   const fullStart = area.right - ALL_LABELS_WIDTH;
   if (full) {
     const middle = fullStart + ALL_LABELS_WIDTH / 2;
-    frame.append(line("zero", fullStart, area.top, fullStart, area.bottom), label("all", middle, area.bottom + 16, "middle"));
+    frame.append(line("zero", fullStart, area.top, fullStart, area.bottom));
+    frame.append(label("all", middle, area.bottom + 16, "middle"));
   }
   const heights = spreadOut(curves.map((curve) => y.place(curve.at(-1).mean)), area.bottom);
   curves.forEach((curve, row) => {
@@ -59,24 +63,30 @@ function plotShots(curves, counts, { clientWidth: width, dataset: { metric } }) 
     const few = curve.filter(({ shots }) => shots);
     const path = (some, key) => some.map((point) => `${xOf(point)},${y.place(point[key])}`).join(" ");
     const [last, { name }] = [curve.at(-1), curve[0].cell];
+    const naming = [
+      line("leader", xOf(last), y.place(last.mean), area.right + 12, heights[row]),
+      svg("rect", { x: area.right + 12, y: heights[row] - 3, width: 6, height: 6 }),
+      label(name, area.right + 23, heights[row] + 4, "start", { class: "name" }),
+    ];
     const shapes = [
       svg("polygon", { class: "band", points: `${path(few, "high")} ${path(few.toReversed(), "low")}` }),
       svg("polyline", { points: path(few, "mean") }),
-      line("leader", xOf(last), y.place(last.mean), area.right + 12, heights[row]),
-      svg("rect", { x: area.right + 12, y: heights[row] - 3, width: 6, height: 6 }),
-      label(shortened(name, names), area.right + 23, heights[row] + 4, "start", { class: "name" }),
+      ...(hasRoom ? naming : []),
       ...curve.map((point) => shotMarker(point, xOf(point), y, table, few.length > 1)),
     ];
     frame.append(svg("g", { class: "series", fill: encoderColour(name), stroke: encoderColour(name) }, ...shapes));
   });
   const hollow = full ? ` A hollow point is ${tables[full.cell.table].task}, with all training images.` : "";
-  const oneSeed = points.some(({ covers }) => marks[covers]) ? " Where the table marks one, it leaves some noise out." : "";
-  return [frame, note(`A band joins the 95% intervals.${oneSeed}${hollow}`)];
+  const isMarked = points.some(({ covers }) => marks[covers]);
+  const marked = isMarked ? " One that the table marks leaves some noise out." : "";
+  const keys = curves.flatMap(([{ cell }]) => [html("span", {}, colourKey(encoderColour(cell.name)), cell.name), " "]);
+  const legend = hasRoom ? [] : [html("p", { class: "note legend" }, ...keys)];
+  return [frame, ...legend, note(`A band joins the 95% intervals.${marked}${hollow}`)];
 }
 
 function shotMarker({ cell, shots, mean, low, high, covers }, cx, y, table, hasBand) {
   const bounds = covers ? `from ${written(low, table)} to ${written(high, table)}` : "with no interval";
-  const description = `${cell.name}: ${written(mean, table)}, ${bounds}, with ${shots ?? "all"} of each class's images`;
+  const description = `${cell.name}, ${shots ? `${shots}-shot` : "all labels"}: ${written(mean, table)}, ${bounds}`;
   const bar = shots && hasBand ? [] : [line("interval", cx, y.place(low), cx, y.place(high))];
   const point = svg("circle", { class: shots ? "" : "unsure", cx, cy: y.place(mean), r: 4 });
   return marker("point", cell, description, ...bar, point);
