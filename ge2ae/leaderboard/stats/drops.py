@@ -53,8 +53,8 @@ def _drop(first: Table, other: Table, name: str, metric: str) -> Drop:
     if len(noises) < 2 or not (comparison.has_intervals and other.comparison(metric).has_intervals):
         return Drop(value, None)
 
-    jackknife_variances = np.array([np.square(noise.influence, dtype=float).sum() for noise in noises])
-    variances = jackknife_variances + [noise.pseudo_count_variance for noise in noises]
+    variances = np.array([_image_variance(table, name, metric) for table in (first, other)])
+    variances += [noise.pseudo_count_variance for noise in noises]
     inverse_dof = variances @ [1 / max(noise.effective_groups - 1, 1) for noise in noises] / (variances.sum() + TINY)
     spreads = [spread for spread in _seed_spreads(entries, metric) if spread.std]
     seed_variances = np.array([(spread.std or 0) ** 2 / spread.count for spread in spreads])
@@ -68,6 +68,10 @@ def _drop(first: Table, other: Table, name: str, metric: str) -> Drop:
     limit = 100 if comparison.is_percent else math.inf
     kind = min((score.interval_kind for score in scores), key=WEAKEST_FIRST.index)
     return Drop(value, Interval(max(value - float(half_width), -limit), min(value + float(half_width), limit), kind))
+
+
+def _image_variance(table: Table, name: str, metric: str) -> float:
+    return table.comparison(metric).image_covariances.diagonal()[table.place(table.entries[name])]
 
 
 def _seed_spreads(entries: Sequence[Entry], metric: str) -> list[SeedSummary]:

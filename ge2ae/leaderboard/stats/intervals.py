@@ -310,7 +310,7 @@ class MetricComparison:
         return self.sign * np.array(influences, float)
 
     @cached_property
-    def _image_covariances(self) -> np.ndarray:
+    def image_covariances(self) -> np.ndarray:
         """The covariances (encoders, encoders) of the scores: the jackknife's Σ u_ag u_bg, and any repeats' noise."""
         influences = self.influences
         repeats = [each.noise.repeat_variance if each.noise else 0 for each in self.encoder_scores]
@@ -323,7 +323,7 @@ class MetricComparison:
             return [None] * len(self.encoder_scores)
         smoothings = [each.noise and each.noise.smoothing for each in self.encoder_scores]
         shifts, added_variances = np.array([smoothing or (0, 0) for smoothing in smoothings], float).T
-        jackknife_variances = self._image_covariances.diagonal() if self.group_count else 0
+        jackknife_variances = self.image_covariances.diagonal() if self.group_count else 0
         half_widths = interval_half_width(
             image_variance=jackknife_variances + added_variances,
             seed_variance=self.seed_variances,
@@ -382,7 +382,7 @@ class MetricComparison:
         is_paired = self.has_images[rows, None] & self.has_images
         image_variance = np.zeros_like(seed_variance)
         if self.group_count:
-            covariances = self._image_covariances
+            covariances = self.image_covariances
             paired_variance = pair_sums(covariances.diagonal() + self._pseudo_counts) - 2 * covariances[rows]
             image_variance = np.where(is_paired, paired_variance.clip(0), 0)
         half_widths = interval_half_width(
