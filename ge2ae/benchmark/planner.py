@@ -317,8 +317,9 @@ def _job_key(plan: Plan, encoder: BenchmarkEncoder | None = None) -> str:
 
 
 def _shared_key(plan: Plan, encoder: BenchmarkEncoder, devices: int) -> str:
-    """Return the key of the process that all probes of one encoder and dataset share."""
-    return f"frozen_{fingerprint([encoder.identity, plan.dataset.digest, devices])}"
+    """Return the key of the process that all probes of one encoder's weights and one folder of images share."""
+    weights = encoder.identity if encoder.after else encoder.stored.content_hash  # It holds before the training too.
+    return f"frozen_{fingerprint([weights, str(plan.dataset.root), devices])}"
 
 
 def _check_precision(plan: Plan, record: Record, folder: Path) -> None:

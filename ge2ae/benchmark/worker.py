@@ -29,10 +29,22 @@ def run_jobs(folders: Sequence[JobFolder]) -> None:
     runner.run(first)
     for folder in others:
         _redirect_output(folder.log)
-        if gc.get_freeze_count() > frozen:
-            gc.unfreeze()
-        gc.collect()  # A runner lies in cycles, which keep its model on the device.
+        frozen = _free_last_run(frozen)
         runner.run(folder)
+
+
+def _free_last_run(frozen: int) -> int:
+    """Collect a runner, whose cycles keep its model on the device, and return how many objects are frozen then.
+
+    Args:
+        frozen: That number before the run. Only a run that has frozen more, or unfrozen all, needs a full collection.
+    """
+    if not 0 < gc.get_freeze_count() <= frozen:
+        gc.unfreeze()
+    gc.collect()
+    if not gc.get_freeze_count():
+        gc.freeze()
+    return gc.get_freeze_count()
 
 
 def _redirect_output(log: Path) -> None:

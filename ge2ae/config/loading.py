@@ -116,4 +116,5 @@ def from_literal(text: str) -> Config:
 def write_config(cfg: Config, path: Path) -> None:
     """Write a config as Python. A resolved one gets a header that says how to repeat its run."""
     header = HEADER if placeholders.FILLED in cfg else ""
-    write_text(path, header + cfg.pretty_text)
+    text = Config(cfg.to_dict(), format_python_code=False).pretty_text  # yapf would take longer than a cached probe.
+    write_text(path, header + re.sub(r"^(\w+)=", r"\1 = ", text, flags=re.MULTILINE) + "\n")

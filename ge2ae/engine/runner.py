@@ -158,16 +158,18 @@ class Ge2AERunner(Runner):
         """Build a loader on the dataset that is open already, and note it for `_running`."""
         if isinstance(dataloader, dict):
             dataloader = ConfigDict(self.inputs.bound(dataloader))
-        loader = type(self).build_dataloader(dataloader, *args, **kwargs)
+        # A probe whose features are cached starts no worker, and what is frozen costs a full collection to free.
+        is_probe = "fit_dataloader" in (self.cfg.get("val_cfg") or {})
+        loader = type(self).build_dataloader(dataloader, *args, **kwargs, will_fork=not is_probe)
         self._loaders.append(loader)
         return loader
 
     @staticmethod
-    def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader[Any]:
+    def build_dataloader(*args: Any, will_fork: bool = True, **kwargs: Any) -> DataLoader[Any]:
         """Build a loader whose workers outlive a stop signal."""
         loader = Runner.build_dataloader(*args, **kwargs)
         loader.worker_init_fn = partial(init_worker, loader.worker_init_fn)
-        if loader.num_workers:
+        if loader.num_workers and will_fork:
             gc.freeze()  # A full collection writes to every object, which each forked worker then gets a copy of.
         return loader
 

@@ -1,5 +1,6 @@
 """Runs a frozen encoder over a split, and reads the labels that go with its features."""
 
+import gc
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
@@ -113,6 +114,8 @@ class FrozenEncoder:
 
 def load_batches(loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> DataLoader[Any]:
     """Return a loader like `loader` that gives these batches of indices into its dataset."""
+    if loader.num_workers and batches:
+        gc.freeze()  # A full collection writes to every object, which each forked worker then gets a copy of.
     return DataLoader(
         loader.dataset,
         batch_sampler=list(map(list, batches)),

@@ -268,6 +268,9 @@ class Ge2AELogisticHead(ProbeHead):
         solver = torch.optim.LBFGS(
             [self.weight, self.bias], max_iter=iterations, history_size=20, line_search_fn="strong_wolfe"
         )
+        # Standardising takes as long as the products, so it is done only once where a copy of the features is small.
+        is_small = len(features) <= ROWS_AT_ONCE
+        features = self._standardised(features) if is_small else features
         chunks = [tensor.split(ROWS_AT_ONCE) for tensor in (features, labels, image_weights(labels, self.balanced))]
 
         def objective() -> Tensor:
@@ -276,7 +279,8 @@ class Ge2AELogisticHead(ProbeHead):
             penalty.backward()
             total = penalty.detach()
             for rows, truth, weights in zip(*chunks, strict=True):
-                loss = (F.cross_entropy(self((rows,)), truth, reduction="none") * weights).sum() / len(labels)
+                logits = F.linear(rows if is_small else self._standardised(rows), self.weight, self.bias)
+                loss = (F.cross_entropy(logits, truth, reduction="none") * weights).sum() / len(labels)
                 loss.backward()
                 total = total + loss.detach()
             return total
@@ -285,7 +289,10 @@ class Ge2AELogisticHead(ProbeHead):
         return self.weight, self.bias
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
-        return F.linear((feats[-1] - self.mean) / self.std, self.weight, self.bias)
+        return F.linear(self._standardised(feats[-1]), self.weight, self.bias)
+
+    def _standardised(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.std
 
 
 class Ge2AEFewShotHead(ProbeHead):

@@ -94,7 +94,7 @@ class Job:
     plan: StoredPlan | None = None
     #: Where the planning process found modules, for a user's own code on a cluster's nodes.
     python_path: list[str] = field(default_factory=list)
-    #: The key of its process. It is the same for all probes of one encoder and dataset.
+    #: The key of its process. It is the same for all probes of one encoder's weights and one folder.
     shares: str | None = None
     #: Whether it runs first in that process, since its pass over the images serves the others too.
     leads: bool = False

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -128,7 +129,7 @@ def make_record(
         trained_steps=runner.iter // runner.accumulation if has_trained else 0,
         wall_seconds=round(runner.seconds + (probe.seconds_saved if probe else 0), 1),
         hardware=Hardware(device_name(), runner.world_size, usable_cores(), precision),
-        versions={"ge2ae": VERSION, **{library: version(library) for library in LIBRARIES}} | plugin_releases(),
+        versions={"ge2ae": VERSION, **_library_versions()} | plugin_releases(),
         load_report=load_report(runner),
         tuning=_tuning(plan, runner),
         skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
@@ -138,6 +139,11 @@ def make_record(
         user_code=plan.protocol.get(USER_CODE),
         finished_at=time.time(),
     )
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {library: version(library) for library in LIBRARIES}
 
 
 def _encoder_entry(plan: Plan, encoder: StoredEncoder, path: Path) -> EncoderEntry:
