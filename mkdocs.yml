@@ -64,6 +64,7 @@ nav:
       - reference/plugins.md
       - reference/catalogue.md
       - reference/layouts.md
+      - reference/tables.md
       - reference/data-options.md
       - reference/downloads.md
       - reference/splits.md

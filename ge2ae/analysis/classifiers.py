@@ -51,7 +51,7 @@ def open_classifier(name: str, source: str) -> Classifier:
     record_path = Path(source, RECORD_NAME)
     if record_path.is_file():
         record = read_record(record_path)
-        if find_task(record.task).label_kind.annotates == "images":
+        if find_task(record.task).label_kind.image_label == "class":
             return _from_run(Path(source), record.image_size)
     return _from_encoder(name, source)
 

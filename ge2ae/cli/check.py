@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     report = check_dataset(dataset, task.labels)
     print("\n".join(report.lines()), flush=True)
     draw_contact_sheet(report.dataset, sheet)
-    print(f"Look at the {'labels' if task.label_kind.has_classes else 'images'} in {sheet}.", flush=True)
+    print(f"Look at the {'labels' if task.label_kind.annotates else 'images'} in {sheet}.", flush=True)
     report.audit.check()
     obstacles = [fault.value.lower() for fault in report.obstacles()]
     if obstacles:

@@ -53,7 +53,7 @@ ALSO_LEFT_OUT = (
 #: it. Where a named dataset brings them along they are left out, so that it ranks with a folder that reads the same.
 LOCATING_OPTIONS = (
     *("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from"),
-    *("background", "single_label"),
+    *("background", "single_label", "label_separator", "uncertain", "decimal"),
 )
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"

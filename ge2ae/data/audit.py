@@ -36,7 +36,7 @@ class _Repeat(Enum):
     )
     TWO_LABELS = (
         "{count} images are listed twice with different labels: {names}. "
-        "List each image once, since multi-label classification is not supported."
+        "List each image once. If a row gives one of its several labels, use the task `multi-label`."
     )
     LISTED_TWICE = "{count} images are listed more than once for training, and count each time: {names}."
     COPY_WITH_OTHER_LABEL = "{count} images have the bytes of an image with another label: {names}."
@@ -232,7 +232,7 @@ def _repeats_among(copies: list[int], dataset: Dataset) -> Iterator[tuple[_Repea
             yield _Repeat.TWO_LABELS, name
         elif first != index:
             yield _Repeat.LISTED_TWICE, name
-        elif sample.get("gt_label") != dataset.samples[copies[0]].get("gt_label"):
+        elif any(sample.get(key) != dataset.samples[copies[0]].get(key) for key in ("gt_label", "target")):
             yield _Repeat.COPY_WITH_OTHER_LABEL, name
 
 

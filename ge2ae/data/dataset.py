@@ -15,6 +15,7 @@ from ge2ae.data.decoding import Decoding, check_splits_share_depth, choose_decod
 from ge2ae.data.grouping.discovery import GroupingInput, Overlap, find_groups, find_overlap
 from ge2ae.data.grouping.partitions import Groups
 from ge2ae.data.hash_cache import sample_stats, stats_of_bands
+from ge2ae.data.label_kinds import UNLABELLED, LabelKind
 from ge2ae.data.options import DataOptions
 from ge2ae.data.types import Labels, Sample, Split
 from ge2ae.utils.plugins import collect
@@ -42,6 +43,7 @@ class Dataset:
         source: If it was fetched by name, the text that names these very files again.
         source_options: The data options that such a dataset brings along. The user's own win over them.
         is_published: Whether both splits are those that the catalogue names and counts, which nobody can correct.
+        kind: The kind of label for which it was read. A layout need not set it.
         fits_nothing: Whether it was read for a task that learns nothing from `train`, so that nothing can leak.
         has_gallery: Whether such a task looks for the scored images' matches in `train`, and not among themselves.
     """
@@ -60,6 +62,7 @@ class Dataset:
     source: str | None = None
     source_options: Mapping[str, object] = field(default_factory=dict)
     is_published: bool = False
+    kind: LabelKind = UNLABELLED
     fits_nothing: bool = False
     has_gallery: bool = False
 
@@ -115,6 +118,7 @@ class Dataset:
             decoding=self.decoding,
             cells=self.columns,
             group_by=self.options.group_by,
+            kind=self.kind,
         )
 
     @cached_property

@@ -97,6 +97,13 @@ class Drawing:
         pen.rectangle(pen.textbbox(corner, text, self.font), fill=colour(label))
         pen.text(corner, text, "black", self.font)
 
+    def lines(self, texts: Iterable[str]) -> None:
+        """Write some lines into the top left corner."""
+        text = "\n".join(" ".join(each.split()) for each in texts)
+        pen = ImageDraw.Draw(self.image)
+        pen.rectangle(pen.textbbox((0, 0), text, self.font), fill="white")
+        pen.text((0, 0), text, "black", self.font)
+
     def _tint(self, mask: np.ndarray, tint: tuple[int, int, int], opacity: int = 128) -> None:
         layer = Image.fromarray(mask.astype(np.uint8) * opacity).resize(self.image.size, Image.Resampling.NEAREST)
         self.image.paste(tint, mask=layer)

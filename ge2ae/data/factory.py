@@ -1,8 +1,8 @@
 """Recognises the layout of a folder, reads it, checks its labels, and makes a scored split if it has none."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,12 @@ from ge2ae.data.dataset import Dataset, Layout, all_layouts
 from ge2ae.data.empty_images import is_empty, split_for_detector, with_trainable_objects
 from ge2ae.data.grouping.metadata import with_metadata_tables
 from ge2ae.data.image_source import IMAGE_KEYS
-from ge2ae.data.label_kinds import BOXES, CLASSES, INSTANCES, MASKS, LabelKind, label_kind
+from ge2ae.data.label_kinds import BOXES, CLASSES, INSTANCES, MASKS, MULTI_LABEL, NUMBERS, LabelKind, label_kind
 from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import DataOptions, check_data
+from ge2ae.data.other_kinds import has_same_cells, is_beyond_classes, may_be_classes, task_that_reads
 from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
@@ -78,10 +79,35 @@ def _open(
     brought = {name: value for name, value in fetched.options.items() if name not in given} if fetched else {}
     options = brought | given
     keep_empty = keep_empty and "keep_empty" not in options
-    dataset = _read(label_kind(labels), folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
+    kind = label_kind(labels)
+    with _naming_other_task(kind, folder.absolute(), DataOptions.parse(options)):
+        dataset = _read(kind, folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
     if dataset.fits_nothing and has_gallery(dataset, DataOptions.parse(given).train_split):
         dataset = replace(dataset, has_gallery=True)
     return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
+
+
+@contextmanager
+def _naming_other_task(kind: LabelKind, root: Path, options: DataOptions) -> Iterator[None]:
+    """Add to a refusal of classes which task reads the data, if it has several labels or measurements."""
+    try:
+        yield
+    except DataError as error:
+        is_open = kind.image_label == "class" and MULTI_LABEL.name not in str(error)
+        other = next(_beyond_classes(root, options), None) if is_open else None
+        if other is None:
+            raise
+        separator = "\n" if "\n" in str(error) else " "
+        raise DataError(f"{error}{separator}{task_that_reads(other)}") from error
+
+
+def _beyond_classes(root: Path, options: DataOptions) -> Iterator[Dataset]:
+    """Yield the folder's unsplit readings as several labels or as numbers, where those say more than classes do."""
+    for kind in (MULTI_LABEL, NUMBERS):
+        with suppress(UserError):
+            dataset = _read(kind, root, options, lambda dataset: dataset)
+            if is_beyond_classes(dataset):
+                yield dataset
 
 
 def _read(
@@ -110,7 +136,7 @@ def _read(
         dataset = without_masks(dataset)
     if keep_empty and any(map(is_empty, dataset.train.samples)):
         options = replace(options, keep_empty=True)
-    dataset = replace(dataset, options=options, fits_nothing=kind.fits_nothing)
+    dataset = replace(dataset, kind=kind, options=options, fits_nothing=kind.fits_nothing)
     _check_labels(dataset, kind)
     if kind.annotates == "images":
         dataset = _with_unlabelled_images_counted(dataset)
@@ -199,15 +225,31 @@ def _without_held_out_images(
     """Return the images that a task with `hold_out` trains on, so that pre-training sees none that it scores."""
     kinds = dict.fromkeys(label_kind(layout.labels) for layout in all_layouts())
     of_plugins = [kind for kind in kinds if not kind.is_built_in]
-    for kind in (*of_plugins, INSTANCES, MASKS, CLASSES, BOXES):
+    for kind in (*of_plugins, INSTANCES, MASKS, CLASSES, BOXES, MULTI_LABEL, NUMBERS):
         with suppress(UserError):
-            train = _read(kind, root, options, splitter, entry=entry).train
+            dataset = _read(kind, root, options, splitter, entry=entry)
+            train = dataset.train
+            if kind is CLASSES and dataset.label_files and not entry:
+                train = _training_split_of_table(dataset, splitter)
             if not train.samples:
                 return None
             images = [{key: sample[key] for key in sample.keys() & IMAGE_KEYS} for sample in train.samples]
             note = f"Only the split {train.name!r} is used, without the images that a task holds out."
             return Dataset(root, (), Split(train.name, images), notes=(note,), options=options)
     return None
+
+
+def _training_split_of_table(classes: Dataset, splitter: Splitter) -> Split:
+    """Return the training split of the task that a table is for. If it may be for two, neither scores its images."""
+    others = _beyond_classes(classes.root, classes.options)
+    other = next((each for each in others if has_same_cells(classes, each)), None)
+    if other is None:
+        return classes.train
+    train = splitter(other).train
+    if not may_be_classes(other):
+        return train
+    shared = {sample["img_path"] for sample in train.samples}
+    return Split(classes.train.name, [sample for sample in classes.train.samples if sample["img_path"] in shared])
 
 
 def _split_by_group(dataset: Dataset, default_folds: int | None) -> Dataset:
@@ -272,7 +314,7 @@ def _check_labels(dataset: Dataset, kind: LabelKind) -> None:
         raise DataError(" ".join([problem, *dataset.notes, *describe_other_files(dataset.root)]))
     if count > MAX_CLASSES:
         raise DataError(f"{dataset.root} has {count} classes, and the limit is {MAX_CLASSES}. Check its labels.")
-    if kind.annotates == "images":
+    if kind.image_label == "class":
         _check_image_labels(dataset, split)
 
 

@@ -13,7 +13,9 @@ class LabelKind:
     Attributes:
         name: The word in `Task.labels` and `Layout.labels`.
         is_labelled: Whether a sample has anything beside its image.
-        annotates: What a class is assigned to. Samples then have `gt_label`, `instances` or `seg_map_path`.
+        annotates: What a label is assigned to. Samples then have `gt_label`, `instances` or `seg_map_path`.
+        image_label: What a whole image has: the index of its `class` as `gt_label`, a sorted list of the indices of
+            its `classes` as `gt_label`, which may be empty, or a finite `number` as `target`.
         has_instance_masks: Whether each object needs a mask. Otherwise the masks of objects are dropped.
         min_classes: The fewest classes that a dataset may have.
         has_one_input_size: Whether all images are cropped or resized to one size, which dense tasks do not do.
@@ -27,6 +29,7 @@ class LabelKind:
     name: str
     is_labelled: bool = True
     annotates: Literal["images", "objects", "pixels"] | None = None
+    image_label: Literal["class", "classes", "number"] | None = None
     has_instance_masks: bool = False
     min_classes: int = 0
     has_one_input_size: bool = False
@@ -41,19 +44,23 @@ class LabelKind:
     @property
     def has_classes(self) -> bool:
         """Whether the labels are class indices, which ge2ae can count and draw."""
-        return self.annotates is not None
+        return self.annotates is not None and self.image_label != "number"
 
 
 UNLABELLED = LabelKind(name="none", is_labelled=False, has_one_input_size=True)
-CLASSES = LabelKind(name="classes", annotates="images", min_classes=2, has_one_input_size=True)
+CLASSES = LabelKind(name="classes", annotates="images", image_label="class", min_classes=2, has_one_input_size=True)
 #: Classes that only say which images belong together, for a task that fits nothing, such as retrieval.
 MATCHES = replace(CLASSES, name="matches", also_reads=("classes",), fits_nothing=True)
+MULTI_LABEL = replace(CLASSES, name="multi-label", image_label="classes")
+NUMBERS = replace(CLASSES, name="numbers", image_label="number", min_classes=0)
 # Objects serve as boxes whether or not they have masks, and a layout of boxes may hold polygons too.
 BOXES = LabelKind(name="boxes", annotates="objects", also_reads=("instances",))
 INSTANCES = LabelKind(name="instances", annotates="objects", has_instance_masks=True, falls_back_on=("boxes",))
 MASKS = LabelKind(name="masks", annotates="pixels", min_classes=2)
 
-BUILT_IN_KINDS = {kind.name: kind for kind in (UNLABELLED, CLASSES, MATCHES, BOXES, INSTANCES, MASKS)}
+BUILT_IN_KINDS = {
+    kind.name: kind for kind in (UNLABELLED, CLASSES, MATCHES, MULTI_LABEL, NUMBERS, BOXES, INSTANCES, MASKS)
+}
 
 
 def label_kind(name: str) -> LabelKind:

@@ -71,6 +71,10 @@ _GroupBy = Annotated[str | None, Meta(description=f"a column, {BY_FOLDER}, {BY_R
 _Folds = Annotated[
     Annotated[int, Meta(ge=2, le=MAX_FOLDS)] | None, Meta(description=f"a whole number from 2 to {MAX_FOLDS}")
 ]
+_Columns = Annotated[str | None, Meta(description="one name, or a list of names")]
+_Separator = Annotated[Annotated[str, Meta(min_length=1)] | None, Meta(description="a character, 'space' or 'none'")]
+_Uncertain = Annotated[Literal["absent", "present"] | None, Meta(description="absent or present")]
+_Decimal = Annotated[Literal["point", "comma"] | None, Meta(description="point or comma")]
 _Resize = Annotated[Literal["squash", "pad", "crop"] | None, Meta(description="squash, pad or crop")]
 
 
@@ -87,7 +91,7 @@ class DataOptions:
         ignore_index: The mask values that mean "unlabelled". Empty for none; `None` leaves it to the layout.
         labels_from: Where several give labels: the files or folders to take them from, or `"folders"` for the names
             of the class folders.
-        label_column: The column of a table that holds the labels.
+        label_column: The column of a table that holds the labels or the target, or a list of such columns.
         split_column: The column of a table that names each image's split.
         keep_masks: Read `scan_mask.png` beside `scan.png` as an image like any other.
         mask_values: `"stored"` takes the masks' numbers as they are, without checking them against each other.
@@ -107,6 +111,9 @@ class DataOptions:
         ignore_other_colours: Take a colour that the table lacks as unlabelled.
         image_column: Where a shard has several images for a sample: the column, or the members' extension.
         single_label: Read a label such as `cat|dog` as one class.
+        label_separator: In a multi-label table: what stands between the labels in a cell.
+        uncertain: In a multi-label table: what -1 means beside 0 and 1. A blank beside them is then an absent label.
+        decimal: In a table of numbers: the decimal mark, where `1,234` or `1.234` may have either.
         group_by: What makes images one group, in place of the groups that are found.
         folds: The folds of the cross-validation, where there is no scored split.
         resize: How the quick recipes make an image square. It does not affect reading.
@@ -122,7 +129,7 @@ class DataOptions:
     classes: _Names = None
     ignore_index: _MaskValues = None
     labels_from: _Names = None
-    label_column: _Name = None
+    label_column: _Columns = None
     split_column: _Name = None
     keep_masks: _Switch = None
     mask_values: _AsStored = None
@@ -142,6 +149,9 @@ class DataOptions:
     ignore_other_colours: _Switch = None
     image_column: _Name = None
     single_label: _Switch = None
+    label_separator: _Separator = None
+    uncertain: _Uncertain = None
+    decimal: _Decimal = None
     group_by: _GroupBy = None
     folds: _Folds = None
     resize: _Resize = None
@@ -290,7 +300,9 @@ def _expand_shorthand(name: str, value: object) -> object:
     kind = _TYPES[name]
     if name in ("train_split", "eval_split") and isinstance(value, list | tuple):
         return ",".join(map(str, value))  # The layouts that join several splits take them in this form.
-    if kind in (_Name, _GroupBy):
+    if kind is _Columns and isinstance(value, list | tuple):
+        return format_value(value)
+    if kind in (_Name, _Columns, _Separator, _GroupBy):
         return _as_name(value)
     if kind is _Names:
         names = map(_as_name, _as_list(value))

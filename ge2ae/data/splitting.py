@@ -1,6 +1,7 @@
-"""Makes splits: a held-out part or cross-validation folds, from whole groups and stratified by class.
+"""Makes splits: a held-out part or cross-validation folds, from whole groups and stratified by label.
 
-`groups` and `classes` are arrays with a number for each image, and `random_keys` has one for each group.
+`groups` and `classes` are arrays with a number for each image, or for each entry of its `Strata`. `random_keys` has
+one for each group.
 """
 
 import random
@@ -11,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.grouping.discovery import classes_of
 from ge2ae.data.grouping.partitions import Groups, factorize, groups_in_class
 from ge2ae.data.image_source import ImageArray, image_source
 from ge2ae.data.splits import CROSS_VALIDATION, HELD_OUT, held_out_placeholder
+from ge2ae.data.strata import labels_of, stratify
 from ge2ae.data.types import Sample, Split
 
 HOLD_OUT_SHARE = 0.2
@@ -35,7 +36,8 @@ def hold_out_split(dataset: Dataset) -> Dataset:
     if not source.train.samples:
         return whole
     groups = source.groups_of(source.train)
-    is_held = hold_out_mask(groups.numbers, classes_of(source.train.samples), _random_keys(source, groups))
+    strata = stratify(labels_of(source.train.samples, source.kind), groups.numbers)
+    is_held = hold_out_mask(strata.groups, strata.classes, _random_keys(source, groups))[strata.images]
     train = _subset(source.train, groups, ~is_held)
     held = _subset(source.train, groups, is_held)
     scored = replace(held, name=f"{HELD_OUT} {train.name}", derived_by="hold_out")
@@ -46,10 +48,10 @@ def cross_validation_split(dataset: Dataset, count: int) -> Dataset:
     """Divide the training split into `count` folds, so that each image is scored by a model fitted to the others."""
     whole = _undivided(dataset)
     groups = whole.groups_of(whole.train)
-    classes = classes_of(whole.train.samples)
-    folds = assign_folds(groups.numbers, classes, _random_keys(whole, groups), count)
-    train = replace(whole.train, groups=groups, folds=folds)
-    scorable = _subset(train, groups, scorable_mask(folds, classes))
+    strata = stratify(labels_of(whole.train.samples, whole.kind), groups.numbers)
+    folds = assign_folds(strata.groups, strata.classes, _random_keys(whole, groups), count)
+    train = replace(whole.train, groups=groups, folds=folds[strata.images])
+    scorable = _subset(train, groups, scorable_mask(folds, strata.classes)[strata.images])
     scored = replace(scorable, name=f"{count}-fold {CROSS_VALIDATION} {train.name}", derived_by="cross_validation")
     return replace(dataset, train=train, eval=scored, whole=whole)
 
@@ -128,10 +130,13 @@ def scorable_mask(folds: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def tuning_mask(groups: np.ndarray, labels: Iterable[object]) -> np.ndarray:
-    """Mark the training images on which a learning rate or a penalty is chosen."""
-    groups = factorize(groups.tolist())
-    classes = factorize("" if label is None else label for label in labels)
-    return hold_out_mask(groups, classes, seeded_random_keys(groups, classes))
+    """Mark the training images on which a learning rate or a penalty is chosen.
+
+    Each label is a class, a list of classes or a float, as `stratify` takes them.
+    """
+    strata = stratify(["" if label is None else label for label in labels], factorize(groups.tolist()))
+    keys = seeded_random_keys(strata.groups, strata.classes)
+    return hold_out_mask(strata.groups, strata.classes, keys)[strata.images]
 
 
 def content_random_keys(groups: np.ndarray, digests: np.ndarray) -> np.ndarray:

@@ -45,7 +45,8 @@ class SampleFields(TypedDict, total=False):
         img_path: The image's file. With `rgb` or `member` it is only a name.
         rgb: (H, W, 3) pixels of an image that has no file of its own, as in CIFAR.
         member: Where the image lies in a shard.
-        gt_label: The index of the image's class.
+        gt_label: The index of the image's class, or in multi-label data the sorted indices of its classes.
+        target: The number that is to be predicted from the image.
         instances: The objects in the image.
         img_id: The image's id among those with objects.
         height: The height at which the objects were annotated.
@@ -59,7 +60,8 @@ class SampleFields(TypedDict, total=False):
     img_path: Required[str]
     rgb: "np.ndarray"
     member: "ShardRecord"
-    gt_label: int
+    gt_label: int | list[int]
+    target: float
     instances: list[Instance]
     img_id: int | str
     height: int

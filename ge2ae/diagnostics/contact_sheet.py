@@ -56,6 +56,10 @@ def _labelled(sample: Sample, dataset: Dataset) -> Image.Image:
         drawing.true_objects(objects, (sample["height"], sample["width"]))
     elif "seg_map_path" in sample:
         drawing.segments(read_labels(sample, dataset.mask_classes))
+    elif dataset.kind.image_label == "number":
+        drawing.lines([f"{sample['target']:g}"])
+    elif dataset.kind.image_label == "classes":
+        drawing.lines([dataset.classes[label] for label in sample["gt_label"]] or ["(no label)"])
     elif dataset.classes and "gt_label" in sample:
         drawing.caption(sample["gt_label"])
     return drawing.image

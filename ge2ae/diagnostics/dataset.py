@@ -71,7 +71,8 @@ def check_sample(mask_classes: dict[int, int], sample: Sample) -> SampleReport:
     if image.getcolors(1):
         report.faults.append((Fault.BLANK, f"{fields['img_path']} shows nothing once it is decoded."))
     if "gt_label" in fields:
-        report.labels[fields["gt_label"]] += 1
+        label = fields["gt_label"]
+        report.labels.update(label if isinstance(label, list) else [label])
     if "instances" in fields:
         _check_size(report, fields["img_path"], (fields["width"], fields["height"]), "its annotation")
         for instance in fields["instances"]:
@@ -195,6 +196,9 @@ class Report:
         smallest = _format_size(min(stats.sizes, key=prod))
         largest = _format_size(max(stats.sizes, key=prod))
         yield f"{stats.split.name}: from {smallest} to {largest} pixels."
+        if self.kind.image_label == "number":
+            low, middle, high = np.quantile([sample["target"] for sample in stats.split.samples], [0, 0.5, 1])
+            yield f"  Targets from {low:g} to {high:g}, with a median of {middle:g}."
         if not (self.dataset.classes and self.kind.has_classes):
             return
         counts = [(name, stats.labels[label]) for label, name in enumerate(self.dataset.classes)]
@@ -205,6 +209,9 @@ class Report:
         if self.kind.annotates == "pixels":
             shown.append(f"ignored: {stats.labels[ignored_label(len(counts))]:,}")
         yield f"  {str(self.kind.annotates).capitalize()} by class: {'; '.join(shown)}."
+        if self.kind.image_label == "classes":
+            sizes = Counter(len(sample["gt_label"]) for sample in stats.split.samples)
+            yield f"  Images by their number of labels: {'; '.join(f'{n}: {sizes[n]:,}' for n in sorted(sizes))}."
         if absent := [name for name, count in counts if not count]:
             yield f"  Classes with none: {format_list(absent)}."
 

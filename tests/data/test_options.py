@@ -73,7 +73,7 @@ def test_a_value_survives_a_job_file_and_a_repeated_command(name, given, expecte
         ({"keep_masks": 1}, "Give true or false."),
         ({"classes": {"a", "b"}}, "Give a list of names."),
         ({"classes": ["a", None]}, "Give a list of names."),
-        ({"label_column": ["a", "b"]}, "Give one name."),
+        ({"split_column": ["a", "b"]}, "Give one name."),
         ({"ignore_index": -1}, "Give mask values, such as 255, or 'none'."),
         ({"ignore_index": ""}, "Give mask values"),
         ({"bits": 17}, "Give a number from 8 to 16."),

@@ -49,3 +49,24 @@ def classes_by(template, numbers=range(COUNT)):
 
 def _number(sample):
     return int("".join(filter(str.isdigit, Path(sample["img_path"]).stem)))
+
+
+def write_rows(root, header, rows, name="labels.csv", first=0):
+    """Write a table whose rows are the given cells after the names of their images, and those images."""
+    delimiter = ";" if ";" in header else ","
+    images = [f"im{n:02}.png" for n in range(first, first + len(rows))]
+    save_distinct(root, *(f"images/{image}" for image in images))
+    lines = [header, *(f"{image}{delimiter}{row}" for image, row in zip(images, rows, strict=True))]
+    write(root / name, "".join(f"{line}\n" for line in lines if line))
+    return root
+
+
+def label_sets(root, options=None):
+    """The names of each image's labels, in the order of the tables."""
+    dataset = read_dataset("multi-label", root, options)
+    return [[dataset.classes[label] for label in sample["gt_label"]] for sample in (dataset.whole or dataset).samples]
+
+
+def targets(root, options=None):
+    dataset = read_dataset("numbers", root, options)
+    return [sample["target"] for sample in (dataset.whole or dataset).samples]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from ge2ae.data.grouping.thumbnails import thumbnails_of
 from ge2ae.data.grouping.verification import RuleVerifier
 from ge2ae.data.hash_cache import UNREAD
 from ge2ae.data.images import Decoding
+from ge2ae.data.label_kinds import CLASSES, LabelKind
+from ge2ae.data.strata import label_partition, labels_of
 from ge2ae.data.types import FILE_NAME_COLUMN, Sample
 
 # The kinds of evidence beside the rules. Each completes "found by".
@@ -65,6 +67,7 @@ class GroupingInput:
         decoding: How they are decoded.
         cells: The cells of further columns, by header and then by the image's path.
         group_by: The data option of that name.
+        kind: The kind of the samples' labels.
     """
 
     root: Path
@@ -73,6 +76,7 @@ class GroupingInput:
     decoding: Decoding
     cells: Mapping[str, Mapping[str, str]]
     group_by: str | None
+    kind: LabelKind = CLASSES
 
     @cached_property
     def names(self) -> list[str]:
@@ -92,7 +96,13 @@ class GroupingInput:
 
     @cached_property
     def classes(self) -> np.ndarray:
-        return classes_of(self.samples)
+        """The partition into images that are alike for their labels, and so need not show one item."""
+        return label_partition(labels_of(self.samples, self.kind))
+
+    def item_rules(self) -> Iterator[Rule]:
+        """Yield the columns that name items. Only classes have ids, which might be taken for those of items."""
+        has_no_ids = self.kind.image_label in ("classes", "number")
+        return item_rules(self.columns, np.zeros_like(self.classes) if has_no_ids else self.classes)
 
     @property
     def copies(self) -> np.ndarray:
@@ -109,12 +119,6 @@ class GroupingInput:
 
     def subset(self, rows: slice) -> "GroupingInput":
         return replace(self, samples=self.samples[rows], digests=self.digests[rows])
-
-
-def classes_of(samples: Sequence[Sample]) -> np.ndarray:
-    """Number the samples' classes. Samples with boxes, masks or no single label are all of one class."""
-    labels = (sample.get("gt_label") for sample in samples)
-    return factorize(label if isinstance(label, int | str) else "" for label in labels)
 
 
 def find_groups(images: GroupingInput, rows: slice) -> Groups:
@@ -152,7 +156,7 @@ def _search_groups(images: GroupingInput) -> SearchResult:
             groups = merged
             evidence.append(name)
 
-    for rule in item_rules(images.columns, images.classes):
+    for rule in images.item_rules():
         merge(rule.evidence, rule.keys)
     merge(COPIES, images.copies)
 
@@ -188,7 +192,7 @@ def _search_overlap(images: GroupingInput, sides: np.ndarray, groups: np.ndarray
         rule = given_rule(images.group_by, images.names, images.columns)
         mark(rule.evidence, _shares_key_with_training(rule.keys, sides))
         return is_leaked, tuple(evidence)
-    for rule in item_rules(images.columns, images.classes):
+    for rule in images.item_rules():
         mark(rule.evidence, _shares_key_with_training(rule.keys, sides))
 
     rows, points = images.embeddings()
@@ -220,6 +224,7 @@ def _cached(images: GroupingInput, query: str, search: Callable[[], SearchResult
     """Run a search once for the same images and `query`."""
     key = hashlib.sha256(images.digests.tobytes() + images.classes.tobytes())
     key.update(os.fsencode(repr([query, images.decoding, images.group_by, images.names, images.columns])))
+    key.update(images.kind.name.encode() if images.kind.image_label in ("classes", "number") else b"")
     cache = CacheFile("groups-v1", f"{key.hexdigest()[:32]}.npz")
 
     def load() -> SearchResult | None:

@@ -77,7 +77,7 @@ class LabelColumn:
     @property
     def name(self) -> str:
         """The value of `label_column` that chooses it."""
-        return format_value(self.headers) if self.is_one_hot else self.headers[0]
+        return format_value(self.headers) if len(self.columns) > 1 or self.is_one_hot else self.headers[0]
 
     def labels(self) -> list[str]:
         """Return each line's label, which is empty where it has none. An image with several is refused."""
@@ -115,7 +115,7 @@ def only_column(candidates: list[LabelColumn], options: DataOptions) -> LabelCol
     """Return the one column that could be the labels, and refuse several."""
     table = candidates[0].table
     if candidates[0].evidence is Evidence.CELLS:  # With no header to go by, `quality` is as likely as `side`.
-        flags = [column for column in _flag_columns(table) if not _is_attribute(table.header[column])]
+        flags = [column for column in _flag_columns(table) if not names_attribute(table.header[column])]
         if all(each.columns[0] in flags for each in candidates):
             _refuse_several_classes(table, flags)
         others = [LabelColumn(table, [column], Evidence.CELLS) for column in _class_like_columns(table, options)]
@@ -149,6 +149,11 @@ def column_like(chosen: LabelColumn, table: ImageTable, options: DataOptions) ->
     return next(fitting, None)
 
 
+def listed_headers(label_column: str) -> tuple[str, ...]:
+    """Read the data option `label_column` as a list, as every option of lists is read."""
+    return DataOptions.parse({"labels_from": label_column}).labels_from or ()
+
+
 def is_one_to_one(pairs: Iterable[tuple[object, object]]) -> bool:
     """Tell whether two labellings of some images make the same classes, whatever they call them."""
     distinct = set(pairs)
@@ -174,7 +179,7 @@ def _one_hot_like(chosen: LabelColumn, table: ImageTable) -> LabelColumn | None:
         return None
     old = {ROBOFLOW_NO_CLASS, *map(str.lower, chosen.table.header)}
     new = [each for each in _flag_columns(table) if table.header[each].lower() not in old]
-    columns = [*same, *(column for column in new if not _is_attribute(table.header[column]))]
+    columns = [*same, *(column for column in new if not names_attribute(table.header[column]))]
     others = [table.header[column] for column in same if table.header[column] not in chosen.headers]
     return LabelColumn(table, columns, chosen.evidence, True, {header: known[header.lower()] for header in others})
 
@@ -188,7 +193,7 @@ def _roboflow_columns(table: ImageTable) -> list[int]:
 def _named_by_option(table: ImageTable, name: str) -> list[LabelColumn]:
     if column := columns_named(table.header, [name]):
         return [LabelColumn(table, column, Evidence.USUAL_HEADER)]
-    names = DataOptions.parse({"labels_from": name}).labels_from or ()  # It reads a list as every option does.
+    names = listed_headers(name)
     columns = columns_named(table.header, names)
     is_one_hot = len(columns) == len(names) > 1 and set(columns) <= set(_flag_columns(table))
     return [LabelColumn(table, columns, Evidence.USUAL_HEADER, is_one_hot=True)] if is_one_hot else []
@@ -218,7 +223,7 @@ def _likely_columns(table: ImageTable, options: DataOptions) -> list[int]:
 
     def is_other(column: int) -> bool:
         header = table.header[column]
-        return _is_attribute(header) or (may_name_items(header, None) and not _has_label_header(table, column))
+        return names_attribute(header) or (may_name_items(header, None) and not _has_label_header(table, column))
 
     return _class_like_columns(table, options, skip=is_other)
 
@@ -253,7 +258,8 @@ def _has_label_header(table: ImageTable, column: int) -> bool:
     return bool(LABEL_HEADER.fullmatch(name)) and not is_coordinate
 
 
-def _is_attribute(header: str) -> bool:
+def names_attribute(header: str) -> bool:
+    """Tell whether a header speaks of a file, of how it was made, or of what a model made of it."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower()
     words = [*re.findall(r"[^\W\d_]+", spaced), *re.findall(r"[^\W_]+", spaced)]
     is_model_output = any(word.startswith(("pred", "prob")) for word in words)
@@ -289,10 +295,10 @@ def _flagged(table: ImageTable, columns: list[int]) -> list[list[str]]:
 def _one_hot(table: ImageTable) -> LabelColumn | None:
     """Return the columns among which each line has exactly one 1. Flags such as `checked` may stand beside them."""
     flags = _flag_columns(table)
-    plain = [column for column in flags if not _is_attribute(table.header[column])]
+    plain = [column for column in flags if not names_attribute(table.header[column])]
     for columns in (flags, plain):
         if len(columns) > 1 and all(len(classes) == 1 for classes in _flagged(table, columns)):
-            is_attribute = all(_is_attribute(table.header[column]) for column in columns)
+            is_attribute = all(names_attribute(table.header[column]) for column in columns)
             return None if is_attribute else LabelColumn(table, columns, Evidence.HEADER, is_one_hot=True)
     return None
 

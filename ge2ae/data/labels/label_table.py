@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -103,7 +104,7 @@ def label_tables(
     """Read the labels of each table that has some, given the `leading_columns`."""
     chosen = only_column(candidates, index.options) if checks_labels else candidates[0]
     columns = (chosen if table is chosen.table else column_like(chosen, table, index.options) for table in tables)
-    return [_label_table(column, index) for column in columns if column]
+    return [label_table(column, _class_names(column, index.options), index) for column in columns if column]
 
 
 def rows_by_split(tables: list[LabelTable]) -> dict[str, list[tuple[LabelTable, Row]]]:
@@ -117,18 +118,20 @@ def rows_by_split(tables: list[LabelTable]) -> dict[str, list[tuple[LabelTable, 
     return splits
 
 
-def _label_table(column: LabelColumn, index: ImageIndex) -> LabelTable:
+def label_table(
+    column: LabelColumn, labels: Iterable[str], index: ImageIndex, no_groups: Container[int] = ()
+) -> LabelTable:
+    """Give each line of a table its label and its split. `no_groups` are further columns that are like labels."""
     table, root, options = column.table, index.root, index.options
     check_cells(table, column.columns)
     split = own_split(table.path, root, options)
     folder = root if table.names_folders else _folder_of(table.path, root, options)
-    clean = cache(lambda cell: clean_label(cell, as_written=column.is_one_hot or bool(options.single_label)))
     splits = [split] * len(table.lines)
     if table.split_column is not None:
         splits = list(map(split_in_cell, table.cells(table.split_column)))
     rows = [
-        Row(line, name, clean(label), its_split)
-        for line, label, its_split in zip(table.lines, column.labels(), splits, strict=True)
+        Row(line, name, label, its_split)
+        for line, label, its_split in zip(table.lines, labels, splits, strict=True)
         for name in table.names_of(line, index, split)
     ]
     if table.split_column is None and folder == root and split not in SPLIT_NAMES:
@@ -137,11 +140,18 @@ def _label_table(column: LabelColumn, index: ImageIndex) -> LabelTable:
             names = _splits_by_place(table, rows, index) or names
         rows = [row._replace(split=name or split) for row, name in zip(rows, names, strict=True)]
     others = {table.header[each]: each for each in table.other_columns if each not in column.columns}
-    notes = _choice_notes(column, [name for name in others if not may_name_items(name, options.group_by)])
+    unused = [name for name in others if others[name] in no_groups or not may_name_items(name, options.group_by)]
+    notes = _choice_notes(column, unused)
+    others = {name: each for name, each in others.items() if each not in no_groups}
     if table.names_folders:
         header = table.header[table.image_column]
         others[header if may_name_items(header, options.group_by) else FOLDER_HEADER] = table.image_column
     return LabelTable(table, folder, rows, others, notes)
+
+
+def _class_names(column: LabelColumn, options: DataOptions) -> Iterator[str]:
+    clean = cache(lambda cell: clean_label(cell, as_written=column.is_one_hot or bool(options.single_label)))
+    yield from map(clean, column.labels())
 
 
 def _splits_by_place(table: ImageTable, rows: list[Row], index: ImageIndex) -> list[str | None] | None:

@@ -40,7 +40,7 @@ def unify_labels(samples: list[Sample], root: Path, options: DataOptions) -> lis
     if options.single_label:
         return []
     check_single_labels({sample["gt_label"] for sample in samples}, root)
-    spellings = _commonest_spellings(sample["gt_label"] for sample in samples)
+    spellings = commonest_spellings(sample["gt_label"] for sample in samples)
     for sample in samples:
         sample["gt_label"] = spellings.get(sample["gt_label"], sample["gt_label"])
     labels = {sample["gt_label"].removesuffix(".0") for sample in samples}
@@ -56,7 +56,7 @@ def unify_labels(samples: list[Sample], root: Path, options: DataOptions) -> lis
     return [f"These labels are read as another spelling: {pairs}. {cure}"]
 
 
-def _commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
+def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
     """Map each rarer spelling of a class, such as `Cat` or `1.0`, to its commonest, such as `cat` or `1`."""
     spellings = defaultdict(list)
     for label, _ in Counter(labels).most_common():

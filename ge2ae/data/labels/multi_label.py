@@ -14,7 +14,7 @@ LABEL_SEPARATORS = "|;, "
 
 def multi_label_error(evidence: str, cure: str = "") -> DataError:
     """Return the error for a dataset whose images have several labels."""
-    problem = f"{evidence}, and multi-label classification is not supported."
+    problem = f"{evidence}, and multi-label data is for the task `multi-label`, not for this one."
     return DataError(f"{problem} Give each image one label, or name another column with label_column=NAME.{cure}")
 
 

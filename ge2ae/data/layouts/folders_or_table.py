@@ -3,7 +3,6 @@
 Other layouts often come with such tables, so this one is tried after them.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Container
 from contextlib import suppress
@@ -12,9 +11,10 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.labels.image_index import ImageIndex
-from ge2ae.data.labels.label_columns import LabelColumn, is_named_for_labels
+from ge2ae.data.labels.label_columns import LabelColumn
 from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
 from ge2ae.data.labels.split_lists import find_lists, listed_images
+from ge2ae.data.labels.table_files import image_tables
 from ge2ae.data.labels.table_or_folders import (
     conflict_error,
     folder_of_images,
@@ -22,14 +22,13 @@ from ge2ae.data.labels.table_or_folders import (
     folders_give_way,
     has_both_splits,
 )
-from ge2ae.data.labels.tabular import ImageTable, read_any_table, read_usual_table
+from ge2ae.data.labels.tabular import ImageTable, read_usual_table
 from ge2ae.data.layouts import class_folders
-from ge2ae.data.layouts.csv_labels import may_give_labels, read_tables
-from ge2ae.data.listing import TABLE_SUFFIXES, is_ignored, list_tables, subfolders
+from ge2ae.data.layouts.csv_labels import read_tables
+from ge2ae.data.listing import list_tables, subfolders
 from ge2ae.data.options import DataOptions, format_value
 from ge2ae.data.splits import (
     EVAL_NAMES,
-    SPLIT_NAMES,
     has_splits,
     index_classes,
     normalize_split_name,
@@ -38,16 +37,6 @@ from ge2ae.data.splits import (
     unlabelled_split,
 )
 from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
-
-#: Files of these kinds are seldom tables, so they count only if they are named for labels at the top, or for a split.
-OTHER_SUFFIXES = (".json", ".txt")
-SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".parquet", *OTHER_SUFFIXES)
-#: A larger JSON file holds objects or masks.
-MAX_OTHER_BYTES = 2**27
-#: A folder that may hold the tables, beside the top and the splits' own.
-TABLE_FOLDER = re.compile(r"label|annot|truth|csv|meta|table|split|^(gt|data|lists?)$", re.IGNORECASE)
-#: A table with such columns has a row for each object.
-BOX_COLUMNS = ({"xmin", "ymin", "xmax", "ymax"}, {"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"bbox"})
 
 
 def read(root: Path, options: DataOptions) -> Dataset | None:
@@ -79,46 +68,11 @@ def training_images(root: Path, options: DataOptions) -> Dataset | None:
 
 
 def _image_tables(index: ImageIndex) -> list[ImageTable]:
-    """Read the tables that name images. Of one that is there in several formats, the first is read."""
+    """Read the tables that name images, without those that a model may have written if others have labels."""
     root, options = index.root, index.options
-    tables: dict[Path, ImageTable] = {}
-    for path in _table_files(root, options):
-        if path.with_suffix("") in tables or not may_give_labels(path, root, options):
-            continue
-        try:
-            table = read_any_table(path, index)
-        except DataError:
-            if options.labels_from or path.suffix.lower() in TABLE_SUFFIXES:
-                raise
-            continue  # A log, or a broken shard.
-        if table and (options.labels_from or not _is_of_other_images_or_objects(table, index)):
-            tables[path.with_suffix("")] = table
-    inputs = [table for table in tables.values() if options.labels_from or not may_be_output(table.path)]
-    return inputs if len(inputs) == len(tables) or leading_columns(inputs, root, options) else list(tables.values())
-
-
-def _is_of_other_images_or_objects(table: ImageTable, index: ImageIndex) -> bool:
-    words = set(re.findall(r"[a-z]+", " ".join(table.header).lower().replace("_m", "m")))
-    return any(words >= box for box in BOX_COLUMNS) or not any(table.images_of(line, index) for line in table.lines)
-
-
-def _table_files(root: Path, options: DataOptions) -> list[Path]:
-    def may_hold_tables(name: str) -> bool:
-        is_split = normalize_split_name(name) in SPLIT_NAMES or name in (options.train_split, options.eval_split)
-        return is_split or bool(TABLE_FOLDER.search(name))
-
-    folders = [root, *(folder for folder in subfolders(root) if may_hold_tables(folder.name))]
-    paths = [path for folder in folders for path in folder.iterdir() if _may_be_table(path, root)]
-    paths += (root / name for name in options.labels_from or () if (root / name).is_file())
-    tables = {path for path in paths if path.suffix.lower() in SUFFIXES and not is_ignored(path.name)}
-    return sorted(tables, key=lambda path: (path.with_suffix(""), SUFFIXES.index(path.suffix.lower())))
-
-
-def _may_be_table(path: Path, root: Path) -> bool:
-    if path.suffix.lower() in OTHER_SUFFIXES:
-        is_list = path.suffix.lower() == ".txt" and path.stem.lower() in SPLIT_NAMES
-        return (is_list or path.parent == root) and is_named_for_labels(path) and path.stat().st_size < MAX_OTHER_BYTES
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+    tables = image_tables(index)
+    inputs = [table for table in tables if options.labels_from or not may_be_output(table.path)]
+    return inputs if len(inputs) == len(tables) or leading_columns(inputs, root, options) else tables
 
 
 def _divided_folders(tables: list[ImageTable], index: ImageIndex) -> Dataset | None:

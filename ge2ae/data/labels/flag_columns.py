@@ -1,0 +1,151 @@
+"""Reads tables that have a column for each label, and tells those columns from the others beside them."""
+
+import re
+from collections import defaultdict
+from functools import cache, lru_cache
+
+from ge2ae.data.grouping.rules import IDENTIFIER, ITEM, normalize_header
+from ge2ae.data.labels.label_columns import ROBOFLOW_NO_CLASS, LabelColumn
+from ge2ae.data.labels.label_values import clean_label
+from ge2ae.data.labels.numerals import readings
+from ge2ae.data.labels.sheets import Line
+from ge2ae.data.labels.tabular import ImageTable
+from ge2ae.data.options import DataOptions
+from ge2ae.data.splits import EVAL_NAMES, normalize_split_name
+from ge2ae.utils.errors import DataError
+
+PRESENT, ABSENT, MINUS_ONE, BLANK = "present", "absent", "-1", "blank"
+FLAG_NUMBERS = {1.0: PRESENT, 0.0: ABSENT, -1.0: MINUS_ONE}
+#: A spreadsheet writes true and false in its own language.
+FLAG_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "x", "+", "✓", "✔", "present", "positive", "pos"), PRESENT),
+    **dict.fromkeys(("false", "f", "no", "n", "-", "absent", "negative", "neg"), ABSENT),
+    **dict.fromkeys(("wahr", "ja", "vrai", "oui", "verdadero", "sí"), PRESENT),
+    **dict.fromkeys(("falsch", "nein", "faux", "non", "falso"), ABSENT),
+    **dict.fromkeys(("", "nan", "na", "n/a", "<na>", "null", "none"), BLANK),
+}
+#: Headers of columns that may hold 0 and 1, and are no labels.
+NO_LABEL = re.compile(
+    r"(patient)?(sex|gender|age)|u?id|idx|index|unnamed\d*|\w*(fold|split)s?|(is|in|for|use)(train|val|test|holdout)\w*"
+    r"|valid|validation|holdout|group|subject|case|study|session|visit|site|hospital|cent(er|re)|scanner|batch|version"
+    r"|(is)?(checked|verified|reviewed|annotated|labell?ed)|annotator|(n|num|numberof)(labels|tags|classes|findings)"
+    r"|(label|tag)?count|followup|(sample)?weight|width|height|[xy](min|max)|notes?|comments?"
+)
+#: Such a column is a label if it stands among labels, as in CelebA and Pascal VOC. At their edge, that is open.
+DOUBTFUL = re.compile(r"train|training|val|test|(is)?(fe)?male|view|\w*quality|difficult|frontal|lateral")
+#: A column of flags may have this share of other cells, or one. They are refused, and do not hide their label.
+MAX_OTHER_CELLS = 0.1
+
+#: What a line says of each label.
+Flags = tuple[str | None, ...]
+
+
+@lru_cache(maxsize=256)
+def flag(cell: str) -> str | None:
+    """Return what a cell says of a label, or `None` if it is no flag."""
+    values = list(readings(cell).values())
+    return FLAG_NUMBERS.get(values[0]) if values else FLAG_WORDS.get(cell.casefold())
+
+
+def holds_flags(table: ImageTable, column: int) -> bool:
+    """Tell whether a column holds flags, but for a few mistakes and for the placeholders of a scored split."""
+    cells = table.cells(column)
+    if table.split_column is not None:
+        cells = [cell for cell, split in zip(cells, _splits(table), strict=True) if split not in EVAL_NAMES] or cells
+    flags = list(map(flag, cells))
+    others = flags.count(None)
+    has_flags = PRESENT in flags or ABSENT in flags
+    return not others or (has_flags and others <= max(MAX_OTHER_CELLS * len(flags), 1))
+
+
+def label_flags(table: ImageTable, options: DataOptions) -> list[list[int]]:
+    """Return the columns of the labels, and as a second choice those without any whose header leaves that open."""
+
+    def is_label(header: str) -> bool:
+        name = normalize_header(header)
+        is_item = ITEM.fullmatch(name) or IDENTIFIER.search(header) or name == normalize_header(options.group_by or "")
+        return not (is_item or NO_LABEL.fullmatch(name) or name == ROBOFLOW_NO_CLASS)
+
+    columns = [each for each in table.other_columns if is_label(table.header[each]) and holds_flags(table, each)]
+    sure = [each for each in columns if not DOUBTFUL.fullmatch(normalize_header(table.header[each]))]
+    inner = [each for each in columns if sure and sure[0] <= each <= sure[-1]]
+    return [each for each in ([columns] if inner == columns else [columns, inner]) if each]
+
+
+def flagged_names(column: LabelColumn, options: DataOptions, is_leading: bool) -> list[list[str] | None]:
+    """Return the labels of each line, or `None` for a line that tells of none whether it is there.
+
+    Args:
+        column: The columns of the labels.
+        options: The data options.
+        is_leading: Whether this table speaks for all. Any other may have nothing but placeholders.
+    """
+    withheld = _withheld_lines(column, is_leading)
+    rows = {line.number: _flags(column, line) for line in column.table.lines if line.number not in withheld}
+    gaps = set() if options.uncertain else _checked_gaps(column, rows)
+    present = (PRESENT, MINUS_ONE) if options.uncertain == PRESENT else (PRESENT,)
+    names = [clean_label(header, as_written=True) for header in column.headers]
+    lists = {
+        row: [name for name, each in zip(names, row, strict=True) if each in present]
+        for row in set(rows.values()) - gaps
+    }
+    return [lists.get(rows.get(line.number, ())) for line in column.table.lines]
+
+
+def _withheld_lines(column: LabelColumn, is_leading: bool) -> set[int]:
+    """Return the numbers of the lines of each split whose cells are all one placeholder, such as -1 or 0.5."""
+    splits = defaultdict(list)
+    for line, split in zip(column.table.lines, _splits(column.table), strict=True):
+        splits[split].append(line)
+    withheld = set()
+    for split, lines in splits.items():
+        cell, *others = {line.cell(each) for line in lines for each in column.columns}
+        if not others and flag(cell) != PRESENT and (split in EVAL_NAMES or not is_leading):
+            withheld.update(line.number for line in lines)
+    return withheld
+
+
+def _splits(table: ImageTable) -> list[str]:
+    if table.split_column is None:
+        return [""] * len(table.lines)
+    return list(map(cache(normalize_split_name), table.cells(table.split_column)))
+
+
+def _flags(column: LabelColumn, line: Line) -> Flags:
+    flags = tuple(flag(line.cell(each)) for each in column.columns)
+    if None in flags:
+        other = column.columns[flags.index(None)]
+        raise DataError(
+            f"Line {line.number} of {column.table.path} has {line.cell(other)!r} for {column.table.header[other]!r}. "
+            "Write 0 or 1 there. If that column is no label, name those that are with --data-option label_column=A,B."
+        )
+    return flags
+
+
+def _checked_gaps(column: LabelColumn, rows: dict[int, Flags]) -> set[Flags]:
+    """Return the rows that are not filled in, and refuse a table that has two ways to say something else than 1."""
+    distinct = set(rows.values())
+    kinds = {each for row in distinct for each in row}
+    gaps = {row for row in distinct if set(row) == {BLANK}} if kinds & {ABSENT, MINUS_ONE} else set()
+    by_label = [set(each) for each in zip(*distinct - gaps, strict=True)]
+    has_zero = any(ABSENT in each for each in by_label)
+    for unclear in (MINUS_ONE, BLANK):
+        for position, flags in enumerate(by_label):
+            has_other = has_zero or BLANK in flags if unclear == MINUS_ONE else ABSENT in flags
+            if unclear in flags and has_other:
+                number = next(number for number, row in rows.items() if row[position] == unclear and row not in gaps)
+                where = f"Line {number} of {column.table.path}"
+                raise _uncertain_error(where, column.headers[position], unclear)
+    return gaps
+
+
+def _uncertain_error(where: str, header: str, unclear: str) -> DataError:
+    if unclear == BLANK:
+        return DataError(
+            f"{where} has no value for {header!r}, where other lines have 0 or 1. Fill it in, or read each such cell "
+            "as an absent label with --data-option uncertain=absent."
+        )
+    return DataError(
+        f"{where} has -1 for {header!r}, which may mean uncertain, since the table marks absent labels in another "
+        "way. Read each -1 as 0 with --data-option uncertain=absent, or as 1 with uncertain=present."
+    )

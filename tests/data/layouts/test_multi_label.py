@@ -1,0 +1,221 @@
+import json
+
+import pytest
+
+from ge2ae.data.audit import audit
+from ge2ae.data.factory import read_dataset
+from ge2ae.utils.errors import DataError
+from tests.helpers.advice import Advice
+from tests.helpers.label_tables import label_sets, write_rows
+from tests.helpers.layouts import write
+
+NAMES = ["cat", "dog", "person"]
+SETS = [
+    ["cat"],
+    ["cat", "dog"],
+    [],
+    ["dog", "person"],
+    ["cat", "dog", "person"],
+    ["person"],
+    ["dog"],
+    ["cat", "person"],
+]
+
+
+def joined(separator, sets=SETS):
+    return [f'"{separator.join(names)}"' for names in sets]
+
+
+def flags(yes, no, template="{}", sets=SETS):
+    rows = (",".join(yes if name in names else no for name in NAMES) for names in sets)
+    return [template.format(row, n=n, bit=n % 2, sex="fm"[n % 2]) for n, row in enumerate(rows)]
+
+
+def quoted(cells):
+    return ['"{}"'.format(cell.replace('"', '""')) for cell in cells]
+
+
+FORMS = {
+    "bar": ("file,labels", joined("|")),
+    "semicolon": ("file,Finding Labels", joined("; ")),
+    "comma": ("file,genre", joined(", ")),
+    "space": ("image_name,tags", joined(" ")),
+    "plus": ("file,label", joined("+")),
+    "any header": ("photo,what it shows", joined("|")),
+    "no header": ("", joined("|")),
+    "json": ("file,labels", quoted(map(json.dumps, SETS))),
+    "python": ("file,labels", quoted(map(repr, SETS))),
+    "tuples": ("file,labels", quoted(repr(tuple(names)) for names in SETS)),
+    "numpy": ("file,labels", quoted(repr(names).replace(",", "") for names in SETS)),
+    "unquoted list": ("file,labels", [f'"[{", ".join(names)}]"' for names in SETS]),
+    "object": ("file,labels", quoted(json.dumps({name: name in names for name in NAMES}) for names in SETS)),
+    "typed": (
+        "file,labels",
+        ["cat|", " Cat |dog|cat", "NaN", '"person, dog"', "dog;person;cat", "person", "DOG", "cat|person"],
+    ),
+    "numbered columns": ("file,label1,label2,label3", [",".join([*names, "", "", ""][:3]) for names in SETS]),
+    "0 and 1": ("file,cat,dog,person", flags("1", "0")),
+    "floats": ("file,cat,dog,person", flags("1.0", "0.0")),
+    "booleans": ("file,cat,dog,person", flags("TRUE", "False")),
+    "words": ("file,cat,dog,person", flags("Yes", "no")),
+    "crosses": ("file,cat,dog,person", flags("x", "")),
+    "CelebA": ("file,cat,dog,person", flags("1", "-1")),
+    "other columns": (
+        "file,Unnamed: 0,age,sex,patient_id,cat,dog,person,fold,is_valid,gender",
+        flags("1", "0", "{n},4{n},{bit},{n},{},{bit},{bit},{sex}"),
+    ),
+    "a label that no image has": ("file,cat,dog,person,bird", flags("1", "0", "{},0")),
+    "both forms": ("file,labels,cat,dog,person", list(map(",".join, zip(joined("|"), flags("1", "0"), strict=True)))),
+}
+
+
+@pytest.fixture(scope="module")
+def fingerprint(tmp_path_factory):
+    return read_dataset("multi-label", write_rows(tmp_path_factory.mktemp("plain"), *FORMS["bar"])).fingerprint
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_dataset(tmp_path, form, fingerprint):
+    assert label_sets(write_rows(tmp_path, *FORMS[form])) == SETS
+    assert read_dataset("multi-label", tmp_path).fingerprint == fingerprint
+
+
+@pytest.mark.parametrize("presence", [None, "Confidence", "label"])
+def test_a_row_for_each_image_and_label_gives_the_same_dataset(tmp_path, presence, fingerprint):
+    write_rows(tmp_path, *FORMS["bar"])
+    if presence:
+        rows = [f"im{n:02},{name},{int(name in own)}" for n, own in enumerate(SETS) for name in NAMES]
+    else:
+        rows = [f"im{n:02},{name}" for n, own in enumerate(SETS) for name in own or [""]]
+    write(tmp_path / "labels.csv", "\n".join([",".join(filter(None, ["ImageID,LabelName", presence])), *rows]))
+    dataset = read_dataset("multi-label", tmp_path)
+    assert dataset.fingerprint == fingerprint
+    assert not audit(dataset).conflicts
+
+
+def test_json_lines_give_the_same_dataset(tmp_path, fingerprint):
+    (write_rows(tmp_path, *FORMS["bar"]) / "labels.csv").unlink()
+    rows = ({"file_name": f"images/im{n:02}.png", "labels": names} for n, names in enumerate(SETS))
+    write(tmp_path / "metadata.jsonl", "\n".join(map(json.dumps, rows)))
+    assert read_dataset("multi-label", tmp_path).fingerprint == fingerprint
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["No Finding", "Mass|Pleural Thickening", "Mass"], [["No Finding"], ["Mass", "Pleural Thickening"], ["Mass"]]),
+        (["tench, Tinca|eel", "eel", "tench, Tinca"], [["eel", "tench, Tinca"], ["eel"], ["tench, Tinca"]]),
+        (["stop sign, car", "car", "stop sign"], [["car", "stop sign"], ["car"], ["stop sign"]]),
+        (["""["a, b", "it's"]""", """['a, b']""", "[]"], [["a, b", "it's"], ["a, b"], []]),
+        (["16 0", "7 1 2 0", "5"], [["0", "16"], ["0", "1", "2", "7"], ["5"]]),
+        (["haze primary", "clear slash_burn", "cloudy"], [["haze", "primary"], ["clear", "slash_burn"], ["cloudy"]]),
+        (["sports car", "race car", "tabby cat"], [["sports car"], ["race car"], ["tabby cat"]]),
+        (["[0, 1, 1]", "[1, 0, 0]", "[0, 0, 0]"], [["1", "2"], ["0"], []]),
+    ],
+)
+def test_names_keep_their_spaces_and_commas(tmp_path, cells, expected):
+    assert label_sets(write_rows(tmp_path, "file,labels", quoted(cells * 3))) == expected * 3
+
+
+def test_a_separator_that_the_cells_leave_open_is_asked_for(tmp_path):
+    write_rows(tmp_path, "file,labels", ["traffic light car", "car", "traffic light", "bus car", "bus traffic light"])
+    options = Advice("may be one label or several").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options)[0] == ["car", "light", "traffic"]
+    write_rows(tmp_path, "file,labels", quoted(["tench, Tinca", "goldfish, Carassius"] * 3))
+    with pytest.raises(DataError, match="label_separator=comma for several, or label_separator=none"):
+        label_sets(tmp_path)
+    assert label_sets(tmp_path, {"label_separator": "none"})[0] == ["tench, Tinca"]
+
+
+def test_uncertain_labels_are_refused_until_an_option_decides(tmp_path):
+    write_rows(tmp_path, "Path,Sex,Edema,Fracture", ["Male,1.0,", "Male,0.0,1.0", "Female,-1.0,1.0", "Male,,0.0"])
+    options = Advice("which may mean uncertain").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options) == [["Edema"], ["Fracture"], ["Fracture"], []]
+    assert label_sets(tmp_path, {"uncertain": "present"}) == [["Edema"], ["Fracture"], ["Edema", "Fracture"], []]
+    write_rows(tmp_path, "Path,Edema,Fracture", ["1,0", "0,1", ",1", "1,1"])
+    options = Advice("where other lines have 0 or 1").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options)[2] == ["Fracture"]
+    write_rows(tmp_path, "Path,Edema,Fracture", ["1,0", "0,1", ",", "1,1"])
+    with pytest.raises(DataError, match=r"Line 4 .* has no label"):
+        label_sets(tmp_path)
+
+
+def test_a_cell_that_is_no_flag_does_not_hide_its_label(tmp_path):
+    write_rows(tmp_path, "file,cat,dog,person,bird", [*flags("1", "0", "{},{bit}"), "1,0,0,maybe"])
+    Advice("If that column is no label").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, {"label_column": ["cat", "dog", "person"]}) == [*SETS, ["cat"]]
+
+
+def test_columns_that_may_be_labels_are_left_to_the_user(tmp_path):
+    write_rows(tmp_path, "file,cat,dog,person,train", flags("1", "0", "{},{bit}"))
+    options = Advice("leaves open which column has").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options)[1] == ["cat", "dog", "train"]
+    write_rows(tmp_path, "file,bus,train,cat,dog,person", flags("1", "0", "0,{bit},{}"))
+    assert label_sets(tmp_path)[1] == ["cat", "dog", "train"]
+    write_rows(tmp_path, "file,diagnosis,cat,dog,person", flags("1", "0", "{sex},{}"))
+    with pytest.raises(DataError, match="label_column=cat,dog,person, label_column=diagnosis"):
+        label_sets(tmp_path)
+
+
+def test_a_missing_column_is_named(tmp_path):
+    write_rows(tmp_path, *FORMS["0 and 1"])
+    Advice("Name the right one with").refusing(label_sets, tmp_path, {"label_column": "cat,bird"})
+    assert label_sets(tmp_path, {"label_column": "cat,dog"})[3] == ["dog"]
+
+
+@pytest.mark.parametrize(
+    ("form", "row"),
+    [
+        ("bar", ""),
+        ("bar", "?"),
+        ("bar", "unknown"),
+        *(("0 and 1", row) for row in (",,", "0,0,0", "-1,-1,-1", "?,?,?", "0.5,0.5,0.5")),
+    ],
+)
+@pytest.mark.parametrize("in_one_table", [False, True])
+def test_a_blank_test_table_is_no_set_of_negatives(tmp_path, form, row, in_one_table):
+    header, rows = FORMS[form]
+    if in_one_table:
+        write_rows(tmp_path, f"{header},split", [*(f"{each},train" for each in rows), *[f"{row},test"] * 3])
+    else:
+        write_rows(write_rows(tmp_path, header, rows, "train.csv"), header, [row] * 3, "test.csv", first=8)
+    assert label_sets(tmp_path) == SETS
+    assert "The split 'test' has no labels, and is not used." in read_dataset("multi-label", tmp_path).notes
+    with pytest.raises(DataError, match="has no label"):
+        label_sets(tmp_path, {"eval_split": "test"})
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [("file,labels", ["cat|bird", "", "Dog"]), ("file,Dog,bird,cat", ["0,1,1", "0,0,0", "1,0,0"])],
+)
+@pytest.mark.parametrize("form", ["bar", "0 and 1"])
+def test_the_labels_are_those_of_the_training_split(tmp_path, form, header, rows):
+    write_rows(write_rows(tmp_path, *FORMS[form], "train.csv"), header, rows, "val.csv", first=8)
+    assert label_sets(tmp_path) == [*SETS, ["cat"], [], ["dog"]]
+    dataset = read_dataset("multi-label", tmp_path)
+    assert dataset.classes == tuple(NAMES)
+    assert dataset.cautions == ("these labels have no training image, so they are not scored: bird.",)
+
+
+def test_a_scored_split_with_other_names_alone_is_refused(tmp_path):
+    write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["0|1", "2"], "val.csv", first=8)
+    with pytest.raises(DataError, match="only labels that no training image has: 0, 1, 2"):
+        label_sets(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["bar", "space", "0 and 1"])
+def test_an_image_with_two_lists_of_labels_is_a_conflict(tmp_path, form):
+    header, rows = FORMS[form]
+    table = write_rows(tmp_path, header, rows) / "labels.csv"
+    table.write_text(f"{table.read_text()}im00.png,{rows[3]}\n")
+    assert (
+        "listed twice with different labels: images/im00.png"
+        in audit(read_dataset("multi-label", tmp_path)).conflicts[0]
+    )
+
+
+@pytest.mark.parametrize("form", ["bar", "0 and 1"])
+def test_classification_names_the_task_that_reads_several_labels(tmp_path, form):
+    with pytest.raises(DataError, match="the task `multi-label`"):
+        read_dataset("classes", write_rows(tmp_path, *FORMS[form]))
