@@ -18,33 +18,30 @@ from ge2ae.utils.imports import import_openmmlab, importing
 
 def run_jobs(folders: Sequence[JobFolder]) -> None:
     """Run the jobs in turn, each with its own log. The process already writes to that of the first."""
-    first, *others = folders
     with importing():
         import_openmmlab()
         from ge2ae.benchmark.job import JobRunner
 
         gc.freeze()  # Each full collection, and the exit, would spend seconds on the modules.
-    runner = JobRunner(first.out)
-    frozen = gc.get_freeze_count()
-    runner.run(first)
-    for folder in others:
-        _redirect_output(folder.log)
-        frozen = _free_last_run(frozen)
+    runner = JobRunner(folders[0].out)
+    for folder in folders:
+        if folder is not folders[0]:
+            _redirect_output(folder.log)
+        marker: list[None] = []
         runner.run(folder)
+        if folder is not folders[-1]:
+            _collect_since(marker)
 
 
-def _free_last_run(frozen: int) -> int:
-    """Collect a runner, whose cycles keep its model on the device, and return how many objects are frozen then.
-
-    Args:
-        frozen: That number before the run. Only a run that has frozen more, or unfrozen all, needs a full collection.
-    """
-    if not 0 < gc.get_freeze_count() <= frozen:
+def _collect_since(marker: object) -> None:
+    """Collect the run that began after `marker`. A runner lies in cycles, which keep its model on the device."""
+    # Only a run that froze its objects to fork needs a full collection. Counting the frozen ones takes nearly as long.
+    if any(each is marker for each in gc.get_objects()):
+        gc.collect()
+    else:
         gc.unfreeze()
-    gc.collect()
-    if not gc.get_freeze_count():
+        gc.collect()
         gc.freeze()
-    return gc.get_freeze_count()
 
 
 def _redirect_output(log: Path) -> None:
