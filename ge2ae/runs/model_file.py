@@ -25,7 +25,7 @@ from ge2ae.tasks import find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError
 from ge2ae.utils.logging import warn
 from ge2ae.utils.storage import check_format_version, write_bytes
-from ge2ae.utils.torch_files import as_safetensors
+from ge2ae.utils.torch_files import write_safetensors
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ge2ae_model"
@@ -103,7 +103,7 @@ def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
         checksum=checksum(tensors),
     )
     metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(description)})}
-    write_bytes(folder / MODEL_NAME, as_safetensors(tensors, metadata))
+    write_safetensors(folder / MODEL_NAME, tensors, metadata)
 
 
 def read_model(folder: Path) -> StoredModel:

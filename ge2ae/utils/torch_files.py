@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import save, save_file
 from torch.serialization import MAP_LOCATION
 
 from ge2ae.utils.errors import CheckpointError
 from ge2ae.utils.inert_pickles import is_torchscript, load_inertly
+from ge2ae.utils.storage import atomic_path
 
 
 class _Inert:
@@ -95,10 +97,24 @@ def _defused(checkpoint: Any) -> Any:
 
 
 def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> bytes:
-    """Serialise tensors as safetensors, with copies of tied weights, which that format refuses.
+    """Serialise tensors as safetensors."""
+    return save(_untied(tensors), metadata)
 
-    The caller writes the bytes, since `save_file` would make the file private to its owner, whatever the umask.
-    """
+
+def write_safetensors(path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> None:
+    """Write tensors as safetensors atomically, without the two copies in memory that `as_safetensors` makes."""
+    with atomic_path(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            save_file(_untied(tensors), partial, metadata)
+        except SafetensorError:  # Python's own write names a full disk as such.
+            partial.write_bytes(as_safetensors(tensors, metadata))
+        partial.chmod(mode)  # `save_file` makes the file private to its owner, whatever the umask.
+
+
+def _untied(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return the tensors on the host, with copies of tied weights, which safetensors refuses."""
     untied = {}
     seen = set()
     for name, tensor in tensors.items():
@@ -106,4 +122,4 @@ def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]
         storage = tensor.untyped_storage().data_ptr()
         untied[name] = tensor.clone() if storage in seen else tensor
         seen.add(storage)
-    return save(untied, metadata)
+    return untied
