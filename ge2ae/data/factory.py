@@ -295,6 +295,10 @@ def _with_notes(dataset: Dataset, options: DataOptions) -> Dataset:
     notes = list(dataset.notes)
     if scores_training_split(dataset) and not dataset.fits_nothing:
         notes.append("The training images themselves are scored.")
+    if dataset.kind.image_label == "classes" and dataset.eval and dataset.eval.samples:
+        scored = {label for sample in dataset.eval.samples for label in sample["gt_label"]}
+        if unscored := [name for label, name in enumerate(dataset.classes) if label not in scored]:
+            notes.append(f"These labels have no scored image, and do not count: {format_list(unscored)}.")
     if options.folds and not dataset.is_cross_validated:
         notes.append("The data option `folds` has no effect, since there is a scored split.")
     if options.classes and dataset.classes and options.classes != dataset.classes:

@@ -52,6 +52,8 @@ def cross_validation_split(dataset: Dataset, count: int) -> Dataset:
     folds = assign_folds(strata.groups, strata.classes, _random_keys(whole, groups), count)
     train = replace(whole.train, groups=groups, folds=folds[strata.images])
     scorable = _subset(train, groups, scorable_mask(folds, strata.classes)[strata.images])
+    if whole.kind.image_label == "classes":
+        scorable = _with_learnable_labels(scorable)
     scored = replace(scorable, name=f"{count}-fold {CROSS_VALIDATION} {train.name}", derived_by="cross_validation")
     return replace(dataset, train=train, eval=scored, whole=whole)
 
@@ -152,6 +154,16 @@ def seeded_random_keys(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     keys = np.zeros(groups.max() + 1)
     keys[groups[classes.argsort(kind="stable")]] = [generator.random() for _ in groups]
     return keys
+
+
+def _with_learnable_labels(scored: Split) -> Split:
+    """Leave a label unscored if only one fold has it, since the model that scores that fold has never seen it."""
+    assert scored.folds is not None
+    lists = [sample["gt_label"] for sample in scored.samples]
+    pairs = {(fold, label) for fold, labels in zip(scored.folds.tolist(), lists, strict=True) for label in labels}
+    folds_of = Counter(label for _, label in pairs)
+    kept = ([label for label in labels if folds_of[label] > 1] for labels in lists)
+    return replace(scored, samples=[each | {"gt_label": own} for each, own in zip(scored.samples, kept, strict=True)])
 
 
 def _is_same_row(first: Sample, second: Sample) -> bool:

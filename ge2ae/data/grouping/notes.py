@@ -1,10 +1,14 @@
 """What a user must know of a dataset's groups, and where they leave a derived split without meaning."""
 
+from collections import Counter
+from typing import Any
+
 import numpy as np
 
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.grouping.partitions import groups_in_class
 from ge2ae.data.options import DEFAULT_FOLDS
+from ge2ae.data.strata import labels_of
 from ge2ae.data.types import Split
 from ge2ae.utils.errors import format_list
 
@@ -66,7 +70,12 @@ def invalid_split_reason(dataset: Dataset) -> str | None:
     if dataset.whole is None or dataset.eval is None or not dataset.eval.derived_by:
         return None
     counts = _groups_by_class(dataset.whole)
-    if dataset.eval.samples and (not counts or len({sample["gt_label"] for sample in dataset.eval.samples}) > 1):
+    labels = labels_of(dataset.eval.samples, dataset.kind)
+    if dataset.kind.image_label == "classes":
+        can_be_scored = any(labels)
+    else:
+        can_be_scored = len(set(labels)) > (1 if counts or dataset.kind.image_label else 0)
+    if can_be_scored:
         return None
     lone = [name for name, count in counts.items() if count == 1]
     classes = f" These classes have one group each: {format_list(lone)}." if lone else ""
@@ -95,7 +104,11 @@ def _is_unsearched(dataset: Dataset) -> bool:
 
 def _groups_by_class(whole: Dataset) -> dict[str, int]:
     """Count the groups of each class, by its name. Labels that are no class indices give none."""
-    labels = [sample.get("gt_label") for sample in whole.train.samples]
+    labels: list[Any] = [sample.get("gt_label") for sample in whole.train.samples]
+    if whole.kind.image_label == "classes":
+        groups = whole.groups_of(whole.train).numbers.tolist()
+        pairs = {(group, label) for group, own in zip(groups, labels, strict=True) for label in own}
+        return dict(sorted(Counter(whole.classes[label] for _, label in pairs).items()))
     if not (whole.classes and labels and all(isinstance(label, int) for label in labels)):
         return {}
     counts = groups_in_class(whole.groups_of(whole.train).numbers, np.array(labels))

@@ -2,9 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 
 from ge2ae.data.dataset import Dataset
@@ -12,13 +10,11 @@ from ge2ae.data.grouping.rules import normalize_header
 from ge2ae.data.labels.image_index import ImageIndex
 from ge2ae.data.labels.label_columns import Evidence, LabelColumn, is_named_for_labels, listed_headers
 from ge2ae.data.labels.label_table import LabelTable, label_table, may_be_output, own_split
-from ge2ae.data.labels.table_files import check_scored_table_is_read, image_tables
-from ge2ae.data.labels.table_or_folders import has_both_splits
 from ge2ae.data.labels.table_splits import ClassCells, SplitReader
 from ge2ae.data.labels.tabular import ImageTable, check_cells, columns_named
 from ge2ae.data.options import DataOptions
-from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, normalize_split_name, unlabelled_split
-from ge2ae.utils.errors import DataError, UserError, format_list, format_setting
+from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES, normalize_split_name
+from ge2ae.utils.errors import DataError, format_list, format_setting
 
 
 class ColumnLabels(ClassCells, ABC):
@@ -53,46 +49,16 @@ class ColumnLabels(ClassCells, ABC):
     def finish(self, dataset: Dataset) -> Dataset:
         """Check the labels of both splits together, and give them their final form."""
 
-    @classmethod
-    def read(cls, root: Path, options: DataOptions) -> Dataset | None:
-        """Read the tables of a folder, or return `None` if none names its images."""
-        labels = cls(root, options)
-        tables = image_tables(labels.index, reads_lists=True)
-        if not tables:
-            return None
-        labelled = labels.label_tables(tables)
-        dataset = labels.dataset(SplitReader(labelled, labels.index, labels))
-        if dataset.eval and not options.labels_from:
-            check_scored_table_is_read(labelled[0].source, dataset.eval, labels.index)
-        return dataset
-
-    @classmethod
-    def training_images(cls, root: Path, options: DataOptions) -> Dataset | None:
-        """Return the training images of tables that set others apart for scoring, whatever their cells hold."""
-        labels = cls(root, options)
-        with suppress(UserError):
-            tables = image_tables(labels.index, reads_lists=True)
-            if not tables:
-                return None
-            columns = labels._columns(tables, labels._leading(tables)[0])
-            labelled = [label_table(each, repeat("any", len(each.table.lines)), labels.index) for each in columns]
-            reader = SplitReader(labelled, labels.index, None)
-            listed = Dataset(root, (), *reader.read_splits())
-            if has_both_splits(listed):
-                train = unlabelled_split(listed.train.name, {sample["img_path"] for sample in listed.train.samples})
-                return Dataset(root, (), train, label_files=tuple(reader.tables))
-        return None
-
     def label_tables(self, tables: list[ImageTable]) -> list[LabelTable]:
         """Choose the columns, and read the labels of each table that has them."""
-        chosen, *rivals = self._leading(tables)
+        chosen, *rivals = self.leading_columns(tables)
         if rivals:
             settings = (format_setting("label_column", each.name) for each in (chosen, *rivals))
             raise DataError(
                 f"{chosen.table.path} leaves open which column has {self.noun}. Choose with --data-option and one of: "
                 f"{format_list(settings, 10)}."
             )
-        columns = self._columns(tables, chosen)
+        columns = self.columns_like(chosen, tables)
         for column in columns:
             check_cells(column.table, column.columns)
         return [
@@ -115,12 +81,12 @@ class ColumnLabels(ClassCells, ABC):
         )
         return self.finish(dataset)
 
-    def _leading(self, tables: list[ImageTable]) -> list[LabelColumn]:
+    def leading_columns(self, tables: list[ImageTable]) -> list[LabelColumn]:
         """Return the columns that could be the labels, in the tables that speak for all: at best, that for training."""
 
         def rank(candidates: list[LabelColumn]) -> tuple[bool, Evidence, bool, bool]:
             path = candidates[0].table.path
-            is_training = normalize_split_name(own_split(path, self.root, self.options)) in TRAIN_NAMES
+            is_training = self._split_of(candidates[0].table) in (*TRAIN_NAMES, self.options.train_split)
             evidence = min(candidates[0].evidence, Evidence.HEADER)
             return not may_be_output(path), evidence, is_training, is_named_for_labels(path)
 
@@ -135,7 +101,10 @@ class ColumnLabels(ClassCells, ABC):
             )
         best = max(map(rank, found))
         leading = (column for candidates in found if rank(candidates) == best for column in candidates)
-        return list({normalize_header(column.name): column for column in leading}.values())
+        by_name: dict[str, LabelColumn] = {}
+        for column in leading:
+            by_name.setdefault(normalize_header(column.name), column)
+        return list(by_name.values())
 
     def _by_option(self, table: ImageTable) -> list[LabelColumn]:
         name = self.options.label_column or ""
@@ -143,7 +112,7 @@ class ColumnLabels(ClassCells, ABC):
         columns = _columns_headed(table, names)
         return [self.named(table, columns)] if names and len(columns) == len(names) else []
 
-    def _columns(self, tables: list[ImageTable], chosen: LabelColumn) -> list[LabelColumn]:
+    def columns_like(self, chosen: LabelColumn, tables: list[ImageTable]) -> list[LabelColumn]:
         """Return `chosen`, and then its like in each other table that has labels."""
         reads_outputs = self.options.labels_from or may_be_output(chosen.table.path)
         others = (
@@ -158,7 +127,7 @@ class ColumnLabels(ClassCells, ABC):
         if same := _columns_headed(table, chosen.headers):
             wider = (each for each in new if chosen.is_one_hot and set(each.columns) > set(same))
             return next(wider, None) or replace(chosen, table=table, columns=same)
-        if not new or normalize_split_name(own_split(table.path, self.root, self.options)) not in SPLIT_NAMES:
+        if not new or self._split_of(table) not in (*SPLIT_NAMES, self.options.eval_split):
             return None
         if len(new) == 1 and new[0].evidence > Evidence.CELLS:
             return new[0]
@@ -166,6 +135,12 @@ class ColumnLabels(ClassCells, ABC):
             f"{chosen.table.path} has {self.noun} in {chosen.name!r}, and {table.path} has {new[0].name!r} instead. "
             "Give the column one header in both."
         )
+
+    def _split_of(self, table: ImageTable) -> str:
+        """Return the split that a table is for, or else its name."""
+        splits = set(table.cells(table.split_column)) if table.split_column is not None else set()
+        name = splits.pop() if len(splits) == 1 else own_split(table.path, self.root, self.options)
+        return normalize_split_name(name) if normalize_split_name(name) in SPLIT_NAMES else name
 
     def _no_groups(self, table: ImageTable) -> set[int]:
         return set(self.lookalikes(table)) - set(_columns_headed(table, filter(None, [self.options.group_by])))

@@ -59,14 +59,17 @@ class Sheet:
         return list(islice(self.lines(), index, None))
 
 
-def read_sheets(path: Path) -> list[Sheet]:
-    """Return the ways to cut a file: one for each delimiter, or the only one of its format."""
+def read_sheets(path: Path, reads_lists: bool = False) -> list[Sheet]:
+    """Return the ways to cut a file: one for each delimiter, or the only one of its format.
+
+    With `reads_lists`, a JSON object that has a list for each image is a table too.
+    """
     if path.suffix.lower() == ".parquet":
         return [Sheet(partial(_parquet_lines, path, _parquet_columns(path)))]
     if path.suffix.lower() == ".jsonl":
         return [Sheet(partial(iter, _json_lines(path)))]
     if path.suffix.lower() == ".json":
-        return [Sheet(partial(iter, _json_records(path)))]
+        return [Sheet(partial(iter, _json_records(path, reads_lists)))]
     text = read_text(path)
     sheets = [Sheet(partial(_csv_lines, text, delimiter, path), delimiter) for delimiter in DELIMITERS]
     return [*sheets, Sheet(partial(_listed_lines, text))] if path.suffix.lower() == ".txt" else sheets
@@ -108,7 +111,7 @@ def _json_lines(path: Path) -> list[Line]:
     return _lines_of_objects(rows)
 
 
-def _json_records(path: Path) -> list[Line]:
+def _json_records(path: Path, reads_lists: bool) -> list[Line]:
     """Return a list of objects, or one object with a label for each image, as a table. Other JSON gives no lines."""
     try:
         content = json.loads(read_text(path))
@@ -118,7 +121,13 @@ def _json_records(path: Path) -> list[Line]:
         return _lines_of_objects(dict(enumerate(content, 1)))
     if isinstance(content, dict) and not any(isinstance(value, dict | list) for value in content.values()):
         return [Line(number, [key, _as_cell(value)]) for number, (key, value) in enumerate(content.items(), 1)]
+    if reads_lists and isinstance(content, dict) and all(map(_is_flat_list, content.values())):
+        return [Line(number, [key, json.dumps(value)]) for number, (key, value) in enumerate(content.items(), 1)]
     return []
+
+
+def _is_flat_list(value: object) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
 
 
 def _lines_of_objects(rows: dict[int, dict[str, object]]) -> list[Line]:

@@ -40,11 +40,11 @@ def image_tables(index: ImageIndex, reads_lists: bool = False) -> list[ImageTabl
     """
     root, options = index.root, index.options
     tables: dict[Path, ImageTable] = {}
-    for path in _table_files(root, options):
+    for path in (*_table_files(root, options), *(_nested_metadata(root) if reads_lists else ())):
         if path.with_suffix("") in tables or not may_give_labels(path, root, options):
             continue
         try:
-            table = read_any_table(path, index)
+            table = read_any_table(path, index, reads_lists)
         except DataError:
             if options.labels_from or path.suffix.lower() in TABLE_SUFFIXES:
                 raise
@@ -71,6 +71,11 @@ def _table_files(root: Path, options: DataOptions) -> list[Path]:
     paths += (root / name for name in options.labels_from or () if (root / name).is_file())
     tables = {path for path in paths if path.suffix.lower() in SUFFIXES and not is_ignored(path.name)}
     return sorted(tables, key=lambda path: (path.with_suffix(""), SUFFIXES.index(path.suffix.lower())))
+
+
+def _nested_metadata(root: Path) -> list[Path]:
+    """List the tables of an `imagefolder` whose splits lie in `data/`. Classes have a layout for those."""
+    return [path for path in sorted(root.glob("data/*/metadata.*")) if path.suffix.lower() in SUFFIXES]
 
 
 def _may_be_table(path: Path, root: Path) -> bool:

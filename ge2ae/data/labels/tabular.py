@@ -103,9 +103,9 @@ def read_usual_table(path: Path, index: ImageIndex) -> ImageTable | None:
     return _table(path, start, index, is_usual=True) if start else None
 
 
-def read_any_table(path: Path, index: ImageIndex) -> ImageTable | None:
+def read_any_table(path: Path, index: ImageIndex, reads_lists: bool = False) -> ImageTable | None:
     """Read a table with any headers, if it names images of the dataset and is not one of features."""
-    sheets = read_sheets(path)
+    sheets = read_sheets(path, reads_lists)
     if start := _usual_start(sheets, index.options):
         return _table(path, start, index, is_usual=True)
     start = _any_start(max(sheets, key=_regularity), index)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ge2ae.data.dataset import Dataset, Layout, Sample, Split
+from ge2ae.data.dataset import Dataset, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
 from ge2ae.data.labels.flag_columns import PRESENT, flag, flagged_names, holds_flags, label_flags
@@ -15,6 +15,7 @@ from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import commonest_spellings, is_placeholder
 from ge2ae.data.labels.numerals import readings
 from ge2ae.data.labels.tabular import FRACTION, ImageTable
+from ge2ae.data.layouts.label_tables import table_layout
 from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import DataError, format_list
 
@@ -230,10 +231,4 @@ def _lists_or_flags(lists: list[LabelColumn], wide: list[LabelColumn], is_plural
     return lists if is_plural else [*wide, *lists]
 
 
-LAYOUT = Layout(
-    "multi-label",
-    "train.csv and val.csv, or one .csv, with paths, and labels such as cat|dog or a column of 0 and 1 for each",
-    LabelSets.read,
-    general=True,
-    training_images=LabelSets.training_images,
-)
+LAYOUT = table_layout("multi-label", LabelSets, "labels such as cat|dog, or a column of 0 and 1 for each")

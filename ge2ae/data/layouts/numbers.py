@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout, Sample
+from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.grouping.rules import IDENTIFIER, may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
 from ge2ae.data.labels.label_columns import DATE, Evidence, LabelColumn
@@ -13,6 +13,7 @@ from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import MISSING, is_placeholder
 from ge2ae.data.labels.numerals import COMMA, POINT, decimal_mark, readings
 from ge2ae.data.labels.tabular import PROBED_ROWS, ImageTable, columns_named
+from ge2ae.data.layouts.label_tables import table_layout
 from ge2ae.data.splits import is_held_out, spaced_rows
 from ge2ae.utils.errors import DataError
 
@@ -143,10 +144,4 @@ def _may_hold_classes(table: ImageTable, column: int) -> bool:
     return is_label and len(values) <= MAX_CLASS_NUMBERS and all(map(str.isdecimal, values))
 
 
-LAYOUT = Layout(
-    "numbers",
-    "train.csv and val.csv, or one .csv, with a column of paths and a column of numbers",
-    Targets.read,
-    general=True,
-    training_images=Targets.training_images,
-)
+LAYOUT = table_layout("numbers", Targets, "one of numbers")

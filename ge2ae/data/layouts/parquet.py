@@ -143,4 +143,5 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
     return {}
 
 
-LAYOUT = ShardFormat((".parquet",), scan).layout("Parquet: train-*.parquet and validation-*.parquet, as on the hub")
+PARQUET = ShardFormat((".parquet",), scan)
+LAYOUT = PARQUET.layout("Parquet: train-*.parquet and validation-*.parquet, as on the hub")

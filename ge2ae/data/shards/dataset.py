@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -70,6 +70,23 @@ class ShardFormat:
             columns=columns,
             cautions=tuple(f"the data is incomplete. {_relative(each, root)}" for each in dict.fromkeys(missing)),
         )
+
+    def read_with(
+        self, read: Callable[[dict[str, Contents]], Dataset], root: Path, options: DataOptions
+    ) -> Dataset | None:
+        """Let `read` make a dataset of the splits' contents, and check that those which it uses are whole."""
+        inventory = self._inventory(root, options)
+        parts = {name.lower(): (name, load()) for name, load in self._find_splits(inventory, options).items()}
+        if not parts:
+            return None
+        dataset = read(dict(parts.values()))
+        splits = dataset.splits[:1] if options.hold_out else dataset.splits
+        used = [parts[split.name] for split in splits if split.name in parts]
+        missing = [sentence for name, part in used for sentence in _missing(part, name, inventory)]
+        _check_is_allowed(missing, root, options)
+        cautions = (f"the data is incomplete. {_relative(each, root)}" for each in dict.fromkeys(missing))
+        files = (*dataset.label_files, *inventory.files)
+        return replace(dataset, label_files=files, cautions=(*dataset.cautions, *cautions))
 
     def training_images(self, root: Path, options: DataOptions) -> Dataset | None:
         """Read the images of the training split alone, whether or not they have labels."""

@@ -219,3 +219,18 @@ def test_an_image_with_two_lists_of_labels_is_a_conflict(tmp_path, form):
 def test_classification_names_the_task_that_reads_several_labels(tmp_path, form):
     with pytest.raises(DataError, match="the task `multi-label`"):
         read_dataset("classes", write_rows(tmp_path, *FORMS[form]))
+
+
+@pytest.mark.parametrize("suffix", [".png", ""])
+def test_an_object_with_a_list_for_each_image_gives_the_same_dataset(tmp_path, suffix, fingerprint):
+    (write_rows(tmp_path, *FORMS["bar"]) / "labels.csv").unlink()
+    write(tmp_path / "labels.json", json.dumps({f"im{n:02}{suffix}": names for n, names in enumerate(SETS)}))
+    assert read_dataset("multi-label", tmp_path).fingerprint == fingerprint
+
+
+def test_the_table_of_chest_x_ray_14_is_read(tmp_path):
+    header = "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,Patient Gender,View Position,"
+    header += "OriginalImage[Width,Height],OriginalImagePixelSpacing[x,y],"
+    rows = [f"{cell},{n % 2},{n // 2},5{n},M,PA,2682,2749,0.143,0.143," for n, cell in enumerate(joined("|"))]
+    assert label_sets(write_rows(tmp_path, header, rows)) == SETS
+    assert read_dataset("multi-label", tmp_path).whole.columns["Patient ID"]

@@ -1,0 +1,139 @@
+"""The splits that ge2ae makes of several labels and of numbers."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ge2ae.data.audit import audit
+from ge2ae.data.factory import read_dataset
+from ge2ae.data.splitting import tuning_mask
+from ge2ae.diagnostics.contact_sheet import draw_contact_sheet
+from ge2ae.diagnostics.dataset import check_dataset
+from ge2ae.utils.errors import DataError
+from tests.helpers.label_tables import write_rows
+
+COUNT = 60
+#: Each subject has two images. Five subjects have `rare`, and one has `unique`.
+LISTS = [["common"] * (n % 3 > 0) + ["rare"] * (n // 2 % 6 == 1) + ["unique"] * (n // 2 == 4) for n in range(COUNT)]
+#: They rise steeply, and each subject has its own.
+WEIGHTS = [round(1.3 ** (n // 2), 2) for n in range(COUNT)]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    rows = [f"{n // 2},{'|'.join(LISTS[n])},{WEIGHTS[n]}" for n in range(COUNT)]
+    return write_rows(tmp_path_factory.mktemp("set"), "file,subject_id,tags,weight", rows)
+
+
+def paths(split):
+    return {sample["img_path"] for sample in split.samples}
+
+
+def test_folds_keep_groups_whole_and_spread_a_rare_label(root):
+    dataset = read_dataset("multi-label", root, folds=5)
+    folds = dataset.train.folds
+    assert (folds[::2] == folds[1::2]).all()
+    assert np.bincount(folds).tolist() == [12] * 5
+    assert np.bincount(folds[["rare" in names for names in LISTS]]).tolist() == [2] * 5
+    assert paths(dataset.eval) == paths(dataset.train)
+
+
+def test_a_label_of_one_group_is_trained_on_and_not_scored(root):
+    for dataset in (read_dataset("multi-label", root, folds=5), read_dataset("multi-label", root)):
+        trained, scored = (
+            {label for each in split.samples for label in each["gt_label"]} for split in (dataset.train, dataset.eval)
+        )
+        assert (dataset.classes, trained, scored) == (("common", "rare", "unique"), {0, 1, 2}, {0, 1})
+        assert "These labels have no scored image, and do not count: unique." in dataset.notes
+        assert (
+            "these classes have one group each, so they are trained on and not scored: unique."
+            in audit(dataset).cautions
+        )
+        audit(dataset).check()
+
+
+def test_each_fold_has_the_whole_range_of_the_target(root):
+    folds = read_dataset("numbers", root, folds=5).train.folds
+    assert (folds[::2] == folds[1::2]).all()
+    assert (np.sort(folds[::2].reshape(6, 5)) == np.arange(5)).all()
+    held = [sample["target"] for sample in read_dataset("numbers", root).eval.samples]
+    assert sorted(WEIGHTS.index(target) // 10 for target in held) == sorted([*range(6)] * 2)
+
+
+def test_the_tuning_mask_spreads_labels_and_numbers():
+    groups = np.arange(COUNT) // 2
+    by_weight = tuning_mask(groups, WEIGHTS)
+    assert by_weight.reshape(6, 10).sum(1).tolist() == [2] * 6
+    by_labels = tuning_mask(groups, LISTS)
+    assert (by_labels[::2] == by_labels[1::2]).all()
+    held = [name for names, is_held in zip(LISTS, by_labels, strict=True) for name in names if is_held]
+    assert (held.count("rare"), held.count("unique"), by_labels.sum()) == (2, 0, 12)
+
+
+@pytest.mark.parametrize("kind", ["multi-label", "numbers"])
+def test_one_group_is_too_few_to_split(tmp_path, kind):
+    write_rows(tmp_path, "file,patient_id,tags,weight", [f"7,a|{'bc'[n % 2]},{n}.5" for n in range(6)])
+    with pytest.raises(DataError, match="too few groups"):
+        audit(read_dataset(kind, tmp_path, folds=5)).check()
+
+
+def test_a_column_like_the_labels_tells_no_groups(tmp_path):
+    write_rows(
+        tmp_path,
+        "file,cat,dog,person,age,mass,video",
+        [f"1,{n % 2},{n // 4},3{n // 2},{n},v{n // 2}" for n in range(8)],
+    )
+    assert set(read_dataset("multi-label", tmp_path, {"label_column": "cat,dog"}).columns) == {"age", "mass", "video"}
+    assert set(read_dataset("numbers", tmp_path, {"label_column": "mass"}).columns) == {"person", "video"}
+
+
+TABLES = {
+    "lists": ("multi-label", "file,labels", lambda n: "|".join(LISTS[n])),
+    "spaces": ("multi-label", "file,labels", lambda n: " ".join(["tag_a", *LISTS[n]])),
+    "flags": ("multi-label", "file,a,b,c", lambda n: f"{n % 2},{int(n % 3 == 0)},{int(n % 5 == 0)}"),
+    "one-hot": ("multi-label", "file,a,b", lambda n: f"{n % 2},{1 - n % 2}"),
+    "fractions": ("numbers", "file,target", lambda n: WEIGHTS[n]),
+    "ages": ("numbers", "file,age", lambda n: 20 + n // 2),
+    "grades": ("numbers", "file,label", lambda n: n % 4),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_pre_training_holds_out_what_the_task_does(tmp_path, name):
+    kind, header, row = TABLES[name]
+    write_rows(tmp_path, header, list(map(row, range(COUNT))))
+    trained = paths(read_dataset("none", tmp_path, {"hold_out": True}).train)
+    assert trained == paths(read_dataset(kind, tmp_path, {"hold_out": True}).train)
+    assert 44 <= len(trained) <= 50
+
+
+def test_pre_training_leaves_out_what_either_task_may_score(tmp_path):
+    write_rows(tmp_path, "file,label", [1990 + 5 * (n % 12) for n in range(COUNT)])
+    classes, numbers, images = (
+        read_dataset(kind, tmp_path, {"hold_out": True}) for kind in ("classes", "numbers", "none")
+    )
+    assert paths(images.train) == paths(classes.train) & paths(numbers.train)
+
+
+@pytest.mark.parametrize("name", ["lists", "flags", "fractions", "ages"])
+def test_pre_training_takes_the_training_split_of_a_table(tmp_path, name):
+    kind, header, row = TABLES[name]
+    write_rows(tmp_path, f"{header},split", [f"{row(n)},{'train' if n < 14 else 'test'}" for n in range(20)])
+    assert paths(read_dataset("none", tmp_path).train) == paths(read_dataset(kind, tmp_path).train)
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        ("multi-label", "  Images by class: common: 40; rare: 10; unique: 2."),
+        ("numbers", "  Targets from 1 to 2015.38, with a median of 45.28."),
+    ],
+)
+def test_the_check_sums_up_the_labels_and_draws_them(root, tmp_path, kind, line):
+    dataset = read_dataset(kind, root, folds=5)
+    assert line in check_dataset(dataset, kind).lines()
+    draw_contact_sheet(dataset, tmp_path / "labelled.png")
+    draw_contact_sheet(read_dataset("none", root), tmp_path / "bare.png")
+    labelled, bare = (np.array(Image.open(tmp_path / name))[:360, :360] for name in ("labelled.png", "bare.png"))
+    assert (labelled[:30, :30] != bare[:30, :30]).any()
+    assert (labelled[100:] == bare[100:]).all()
