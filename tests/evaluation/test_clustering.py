@@ -46,7 +46,7 @@ def test_class_folders_are_clustered_whole_and_new_images_find_their_cluster(mod
     assert row["mean"] > 95  # A run of k-means may miss the class with one image.
     new = colours(tmp_path / "new", a=1, b=1)
     assert ge2ae("predict", row["folder"], new, "--out", tmp_path / "predicted") == 0
-    predicted = json.loads((tmp_path / "predicted/predictions.json").read_text())["images"]
+    predicted = json.loads((tmp_path / "predicted/predictions.json").read_text())["predictions"]
     assert [each["commonest_class"] for each in predicted] == ["red", "green"]
     assert predicted[0]["cluster"] != predicted[1]["cluster"]
 
