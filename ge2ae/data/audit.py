@@ -34,10 +34,7 @@ class _Repeat(Enum):
         "{count} images are both trained on and scored: {names}. "
         "List each image once, or score a part of the training split with --data-option hold_out=true."
     )
-    TWO_LABELS = (
-        "{count} images are listed twice with different labels: {names}. "
-        "List each image once. If a row gives one of its several labels, use the task `multi-label`."
-    )
+    TWO_LABELS = "{count} images are listed twice with different labels: {names}. List each image once."
     LISTED_TWICE = "{count} images are listed more than once for training, and count each time: {names}."
     COPY_WITH_OTHER_LABEL = "{count} images have the bytes of an image with another label: {names}."
 
@@ -142,6 +139,8 @@ def audit(dataset: Dataset) -> Audit:
         repeat: repeat.value.format(count=len(names), names=format_list(sorted(names), 3))
         for repeat, names in repeats.items()
     }
+    if _Repeat.TWO_LABELS in messages and dataset.kind.image_label == "class":
+        messages[_Repeat.TWO_LABELS] += " If each row gives one of its labels, use the task `multi-label`."
     return Audit(
         dataset=dataset,
         unused=unused_files(dataset),

@@ -301,7 +301,8 @@ def _with_notes(dataset: Dataset, options: DataOptions) -> Dataset:
             notes.append(f"These labels have no scored image, and do not count: {format_list(unscored)}.")
     if options.folds and not dataset.is_cross_validated:
         notes.append("The data option `folds` has no effect, since there is a scored split.")
-    if options.classes and dataset.classes and options.classes != dataset.classes:
+    names_flags = dataset.kind.image_label == "classes" and set(dataset.classes) <= set(options.classes or ())
+    if options.classes and dataset.classes and options.classes != dataset.classes and not names_flags:
         notes.append("The data option `classes` has no effect, since these files name their classes.")
     return replace(dataset, notes=tuple(note.replace(f"{dataset.root}/", "") for note in notes))
 

@@ -1,5 +1,6 @@
 """What a split spreads evenly, for each kind of label: classes, or ranges of a number."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -56,6 +57,12 @@ def label_partition(labels: Sequence[Any]) -> np.ndarray:
         values = np.array(labels)
         return factorize((values if could_number_classes(values) else _ranges(values, SEARCHED_RANGES)).tolist())
     return factorize(tuple(each) if isinstance(each, list) else each for each in labels)
+
+
+def rarest_labels(lists: Sequence[Sequence[int]]) -> np.ndarray:
+    """Return the partition of images by the rarest of their labels."""
+    counts = Counter(label for labels in lists for label in labels)
+    return factorize(min(labels, key=counts.__getitem__, default=-1) for labels in lists)
 
 
 def could_number_classes(values: np.ndarray) -> bool:

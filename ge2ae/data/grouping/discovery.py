@@ -12,7 +12,7 @@ import numpy as np
 
 from ge2ae.data.cache import CacheFile
 from ge2ae.data.grouping.neighbours import thumbnail_embeddings
-from ge2ae.data.grouping.partitions import Groups, factorize, intersect_partitions, join_partitions
+from ge2ae.data.grouping.partitions import Groups, factorize, groups_in_class, intersect_partitions, join_partitions
 from ge2ae.data.grouping.rules import Columns, Rule, candidate_rules, given_rule, item_rules, sorted_positions
 from ge2ae.data.grouping.similarity import SimilarityGrouper
 from ge2ae.data.grouping.thumbnails import thumbnails_of
@@ -20,7 +20,7 @@ from ge2ae.data.grouping.verification import RuleVerifier
 from ge2ae.data.hash_cache import UNREAD
 from ge2ae.data.images import Decoding
 from ge2ae.data.label_kinds import CLASSES, LabelKind
-from ge2ae.data.strata import label_partition, labels_of
+from ge2ae.data.strata import label_partition, labels_of, rarest_labels
 from ge2ae.data.types import FILE_NAME_COLUMN, Sample
 
 # The kinds of evidence beside the rules. Each completes "found by".
@@ -99,6 +99,12 @@ class GroupingInput:
         """The partition into images that are alike for their labels, and so need not show one item."""
         return label_partition(labels_of(self.samples, self.kind))
 
+    @cached_property
+    def rule_classes(self) -> np.ndarray:
+        """The classes within which a rule is verified. Each needs several items, which a set of labels seldom has."""
+        is_multi_label = self.kind.image_label == "classes"
+        return rarest_labels(labels_of(self.samples, self.kind)) if is_multi_label else self.classes
+
     def item_rules(self) -> Iterator[Rule]:
         """Yield the columns that name items. Only classes have ids, which might be taken for those of items."""
         has_no_ids = self.kind.image_label in ("classes", "number")
@@ -163,7 +169,7 @@ def _search_groups(images: GroupingInput) -> SearchResult:
     rows, points = images.embeddings()
     if len(rows):
         classes = factorize(images.classes[rows].tolist())
-        verifier = RuleVerifier(points, classes)
+        verifier = RuleVerifier(points, factorize(images.rule_classes[rows].tolist()))
         grouper = SimilarityGrouper(points, classes)
         rules = verifier.distinct(_candidate_rules(images, rows))
         while best := verifier.best(rules, groups[rows]):
@@ -199,8 +205,8 @@ def _search_overlap(images: GroupingInput, sides: np.ndarray, groups: np.ndarray
     if len(rows):
         classes = factorize(images.classes[rows].tolist())
         readable_sides = sides[rows]
-        strata = intersect_partitions(classes, readable_sides)
-        verifier = RuleVerifier(points, classes)
+        verifier = RuleVerifier(points, factorize(images.rule_classes[rows].tolist()))
+        strata = intersect_partitions(verifier.classes, readable_sides)
         rules = verifier.distinct(_candidate_rules(images, rows))
         agreements = [verifier.agreement(rule.keys, groups[rows], readable_sides, strata) for rule in rules]
         if max(agreements, default=0) >= MIN_AGREEMENT_ACROSS:
@@ -216,7 +222,9 @@ def _shares_key_with_training(keys: np.ndarray, sides: np.ndarray) -> np.ndarray
 
 
 def _candidate_rules(images: GroupingInput, rows: np.ndarray) -> list[Rule]:
-    rules = candidate_rules(images.names, images.columns, images.classes)
+    rules = candidate_rules(images.names, images.columns, images.rule_classes)
+    if images.kind.image_label == "classes":  # A name or a folder may only spell out the labels.
+        rules = (rule for rule in rules if groups_in_class(rule.keys, images.classes).max() > 1)
     return [Rule(rule.evidence, rule.keys[rows]) for rule in rules]
 
 

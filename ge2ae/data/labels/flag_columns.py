@@ -1,11 +1,11 @@
 """Reads tables that have a column for each label, and tells those columns from the others beside them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache, lru_cache
 
 from ge2ae.data.grouping.rules import IDENTIFIER, ITEM, normalize_header
-from ge2ae.data.labels.label_columns import ROBOFLOW_NO_CLASS, LabelColumn
+from ge2ae.data.labels.label_columns import PARTITION_HEADER, ROBOFLOW_NO_CLASS, LabelColumn
 from ge2ae.data.labels.label_values import clean_label
 from ge2ae.data.labels.numerals import readings
 from ge2ae.data.labels.sheets import Line
@@ -26,7 +26,7 @@ FLAG_WORDS = {
 }
 #: Headers of columns that may hold 0 and 1, and are no labels.
 NO_LABEL = re.compile(
-    r"(patient)?(sex|gender|age)|u?id|idx|index|unnamed\d*|\w*(fold|split)s?|(is|in|for|use)(train|val|test|holdout)\w*"
+    rf"(patient)?(sex|gender|age)|u?id|idx|index|unnamed\d*|{PARTITION_HEADER}"
     r"|valid|validation|holdout|group|subject|case|study|session|visit|site|hospital|cent(er|re)|scanner|batch|version"
     r"|(is)?(checked|verified|reviewed|annotated|labell?ed)|annotator|(n|num|numberof)(labels|tags|classes|findings)"
     r"|(label|tag)?count|followup|(sample)?weight|width|height|[xy](min|max)|notes?|comments?"
@@ -52,10 +52,12 @@ def holds_flags(table: ImageTable, column: int) -> bool:
     cells = table.cells(column)
     if table.split_column is not None:
         cells = [cell for cell, split in zip(cells, _splits(table), strict=True) if split not in EVAL_NAMES] or cells
-    flags = list(map(flag, cells))
-    others = flags.count(None)
+    flags = Counter[str | None]()
+    for cell, count in Counter(cells).items():
+        flags[flag(cell)] += count
+    others = flags[None]
     has_flags = PRESENT in flags or ABSENT in flags
-    return not others or (has_flags and others <= max(MAX_OTHER_CELLS * len(flags), 1))
+    return not others or (has_flags and others <= max(MAX_OTHER_CELLS * len(cells), 1))
 
 
 def label_flags(table: ImageTable, options: DataOptions) -> list[list[int]]:

@@ -35,6 +35,11 @@ NO_LABEL_WORDS = re.compile(
 )
 #: Of those words, these may also be what is to be learnt.
 TRAIT_WORDS = re.compile(r"quality|gender|sex|^view|orientation|^age")
+#: The header of a column that puts each image into a fold or a split.
+PARTITION_HEADER = (
+    r"(k|cv|strat|stratified|group|data|(train|val|test)\w*)?(k?fold|split)(s|id|idx|index|no|nr|num|number|\d+)?"
+    r"|(is|for|use|in(?!valid))(train|training|val|valid|validation|test|testing|holdout)(set)?"
+)
 NEVER_LABEL = re.compile(r"(patient|participant|subject|video|clip|group|lesion)\w*|\w*(width|height|folds?)")
 LABELS_NAME = re.compile(r"label|truth|annot|target|diagnos|answer|solution|(?<![a-z])gt(?![a-z])")
 DATE = re.compile(r"\d{1,4}[-/.:]\d\d?[-/.:]\d{1,4}([ T].*)?")

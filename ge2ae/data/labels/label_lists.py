@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -15,11 +16,16 @@ from ge2ae.utils.errors import DataError
 SEPARATOR_WORDS = {"space": " ", "comma": ",", "tab": "\t", "none": None}
 #: These stand between labels wherever they occur.
 SURE_SEPARATORS = re.compile(r"[|;\t\r\n\N{FULLWIDTH SEMICOLON}\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]")
+#: These may as well be part of a name. The likelier separators come first.
+OTHER_SEPARATORS = ",+/& "
+#: A separator may be a slip if another mark occurs in this many times as many rows.
+STRAY_ROWS = 10
 #: A list, a tuple, a set or an array, as JSON, Python, NumPy, R or PostgreSQL writes it.
 BRACKETS = re.compile(r"\[([^\[\]]*|\s*['\"].*)\]|\{(.*)\}|(?:c|set)?\(([^()]*|\s*['\"].*)\)", re.DOTALL)
 QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 #: What people and programs write for an image that shows none of the labels.
 NO_LABELS = re.compile(r"[-\N{EN DASH}\N{EM DASH}]*|none|nan|null|n/?a|<na>|no[ _]labels?", re.IGNORECASE)
+BIT = re.compile(r"[01](\.0*)?|true|false", re.IGNORECASE)
 #: Two words that only occur side by side may be one name, if they do so in this many rows.
 MIN_ROWS_OF_A_NAME = 3
 
@@ -79,30 +85,46 @@ def _split(lists: Lists, split: Callable[[str], list[str]]) -> Lists:
 
 def _split_as_seen(lists: Lists, rows: Counter[str], has_row_for_each: bool, path: Path) -> Lists:
     """Split at each mark that the cells show to stand between labels. Names hold commas and spaces too."""
+    used = next((match[0] for cell in rows if (match := SURE_SEPARATORS.search(cell))), None)
     lists = _split(lists, SURE_SEPARATORS.split)
-    for mark in ", +/&":
-        is_split = has_row_for_each or any(len(names) > 1 for names in lists.values())
+    for mark in "" if has_row_for_each else OTHER_SEPARATORS:
         texts = Counter[str]()
         for cell, names in lists.items():
             texts.update(dict.fromkeys(map(str.casefold, names), rows[cell]))
         pieces = {text: list(filter(None, map(str.strip, text.split(mark)))) for text in texts}
-        compounds = [text for text in texts if mark in text]
-        if not compounds or (is_split and mark != ","):
+        if not any(mark in text for text in texts):
             continue
-        if is_split or mark not in ", ":
-            separates: bool | None = all(piece in texts for text in compounds for piece in pieces[text])
+        split_rows = sum(rows[cell] for cell, names in lists.items() if len(names) > 1)
+        if split_rows or mark not in ", ":
+            separates = _also_separates(mark, pieces, texts, split_rows)
         else:
             separates = _separates(mark, pieces, texts)
         if separates is None:
-            example = max(compounds, key=lambda text: len(pieces[text]))
+            example = max(texts, key=lambda text: len(pieces[text]))
+            several, one = (_setting(each) for each in (mark, used))
             raise DataError(
-                f"In {path}, {example!r} may be one label or several. Add --data-option "
-                f"label_separator={'comma' if mark == ',' else 'space'} for several, or label_separator=none for one. "
-                "If a cell has several names that hold this mark, write | between them."
+                f"In {path}, {example!r} may be one label or several. Add --data-option label_separator={several} for "
+                f"several, or label_separator={one} for one. If both occur, write | between all labels."
             )
         if separates:
             lists = _split(lists, re.compile(re.escape(mark)).split)
+            used = used or mark
     return lists
+
+
+def _setting(mark: str | None) -> str:
+    return next((word for word, each in SEPARATOR_WORDS.items() if each == mark), shlex.quote(mark or ""))
+
+
+def _also_separates(mark: str, pieces: Lists, rows: Counter[str], split_rows: int) -> bool | None:
+    """Tell the same of a mark that is seldom a separator, or that stands beside one which splits `split_rows`."""
+    compounds = [text for text in pieces if mark in text]
+    joined = [text for text in compounds if all(piece in pieces for piece in pieces[text])]
+    if len(joined) == len(compounds) and (mark == "," or not split_rows):
+        return True
+    if split_rows and mark in ", " and sum(rows[text] for text in compounds) > STRAY_ROWS * split_rows:
+        return None if _separates(mark, pieces, rows) else False
+    return None if joined and (mark == "," or not split_rows) else False
 
 
 def _separates(mark: str, pieces: Lists, rows: Counter[str]) -> bool | None:
@@ -138,8 +160,6 @@ def _has_fixed_pair(pieces: Lists, rows: Counter[str]) -> bool:
 def are_multi_hot(lists: Iterable[Collection[str]]) -> bool:
     """Tell whether the lists hold a 0 or a 1 for each label, as `[0, 1, 0]` does, in place of the labels' numbers."""
     filled = list(filter(None, lists))
-    are_flags = all(
-        each.lower() in ("0", "1", "0.", "1.", "0.0", "1.0", "true", "false") for own in filled for each in own
-    )
+    are_flags = all(BIT.fullmatch(each) for own in filled for each in own)
     lengths = set(map(len, filled))
     return are_flags and len(lengths) == 1 and min(lengths) > 1

@@ -43,6 +43,9 @@ def decimal_mark(cells: Iterable[str], delimiter: str | None) -> str | None:
     """Return the decimal mark of a column, or `None` if its cells and its file's delimiter leave that open."""
     numbers = {cell: readings(cell) for cell in set(cells) if readings(cell)}
     marks = {mark for values in numbers.values() if len(values) == 1 for mark in values}
+    has_lone_point = any("." in cell and len(values) > 1 for cell, values in numbers.items())
+    if marks == {COMMA} and delimiter != ";" and has_lone_point:  # One slip must not make 1250 of 1.250.
+        return None
     if marks:
         return marks.pop() if len(marks) == 1 else None
     has_comma = ["," in cell for cell in numbers]

@@ -28,6 +28,8 @@ LIST_HEADER = re.compile(
 NUMBERED = re.compile(r"(label|tag|class|category|genre|finding|diagnosis)\d+")
 #: In a table with a row for each image and label, such a column says whether the label is there.
 PRESENCE_HEADER = re.compile(r"(is|has)?(present|presence|positive|label)|value|confidence|target|y|flag|answer|exists")
+#: If a smaller share of the images has several rows, those may be slips in a table of lists.
+MIN_REPEATED = 0.1
 #: A cell that says that the labels are not known.
 UNKNOWN = re.compile(r"\?+|#(N/A|[A-Z/0]+[!?])")
 
@@ -87,6 +89,10 @@ class LabelSets(ColumnLabels):
         classes = sorted(_names_in(train if train.samples else scored))
         if not classes:
             raise DataError(f"No image in {format_list(dataset.label_files)} has a label. Fill the labels in.")
+        if len({frozenset(sample["gt_label"]) for sample in train.samples}) == 1:
+            raise DataError(f"Every training image of {self.root} has the same labels. List only those that it shows.")
+        if 2 * sum(bool(FRACTION.fullmatch(name)) for name in classes) > len(classes) > len(train.samples) / 2:
+            raise DataError(f"The labels in {self.root} are measurements, which the task `regression` reads.")
         notes = []
         if spellings:
             pairs = format_list(f"{rare!r} as {usual!r}" for rare, usual in spellings.items())
@@ -118,9 +124,9 @@ class LabelSets(ColumnLabels):
         if not columns:
             return []
         tables = [[list(map(line.cell, each.columns)) for line in each.table.lines] for each in columns]
-        is_long = any(_has_row_for_each(column) for column in columns)
+        is_long = any(_repeats_images(column.table) for column in columns)
         cells = [cell for lines in tables for line in lines for cell in line if not UNKNOWN.fullmatch(cell)]
-        has_one_each = is_long or len(columns[0].columns) > 1
+        has_one_each = any(map(_has_row_for_each, columns)) or len(columns[0].columns) > 1
         lists = split_cells(cells, self.options.label_separator, has_one_each, columns[0].table.path)
         if are_multi_hot(lists.values()):
             lists = {cell: self._switched_on(flags) for cell, flags in lists.items() if flags}
@@ -145,6 +151,8 @@ class LabelSets(ColumnLabels):
         table = column.table
         others = (each for each in table.other_columns if each not in column.columns and holds_flags(table, each))
         presence = [each for each in others if PRESENCE_HEADER.fullmatch(normalize_header(table.header[each]))]
+        if len(set(_images(table))) * len(set(table.cells(column.columns[0]))) == len(table.lines):
+            presence = presence or next(iter(label_flags(table, self.options)), [])  # Each image has each row.
         if not presence:
             return lists
         flags = flagged_names(replace(column, columns=presence[:1]), self.options, is_leading=True)
@@ -217,7 +225,7 @@ def _has_row_for_each(column: LabelColumn) -> bool:
     repeated = sum(len(own) > 1 for own in cells.values())
     labels = set().union(*cells.values())
     joined = [label for label in labels if len(words := re.split(r"[\s,]+", label)) > 1 and labels.issuperset(words)]
-    return repeated > len(joined)
+    return repeated > len(joined) and repeated >= MIN_REPEATED * len(cells)
 
 
 def _lists_or_flags(lists: list[LabelColumn], wide: list[LabelColumn], is_plural: bool) -> list[LabelColumn]:

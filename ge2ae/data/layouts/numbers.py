@@ -1,6 +1,7 @@
 """Tables that give each image a number, which is the target of a regression."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.grouping.rules import IDENTIFIER, may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
-from ge2ae.data.labels.label_columns import DATE, Evidence, LabelColumn
+from ge2ae.data.labels.label_columns import DATE, PARTITION_HEADER, Evidence, LabelColumn
 from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import MISSING, is_placeholder
 from ge2ae.data.labels.numerals import COMMA, POINT, decimal_mark, readings
@@ -22,7 +23,7 @@ TARGET_HEADERS = ("target", "targets", "y", "gt", "groundtruth", "label", "label
 #: Headers of numbers that count the rows, divide them, or tell of the file.
 NO_TARGET = re.compile(
     r"(row|sample|record|serial|line|item|s|sl|sr)?(u?id|idx|index|no|nr)|row(num|number)?|unnamed\d*|level0|\w*indexlevel\d"
-    r"|\w*(fold|split)(s|id|idx|index|no|nr|num|number)?|cv|seed|is(train|val|test)\w*|(sample|class)weight"
+    rf"|{PARTITION_HEADER}|cv|seed|date|(sample|class)weight"
     r"|(image|img|orig|original|file|pixel)\w*(width|height|size|[wh])|width(px)?|[wh]|bytes|channels|dpi|timestamp"
     r"|(image|img|file|photo|frame|slice|class|category|label)(u?id|idx|index|no|nr|num|number)|[xy](min|max)"
     r"|class|category|sex|gender|site|batch|frame|slice|pred(s|icted|ictions?)?"
@@ -43,7 +44,11 @@ class Targets(ColumnLabels):
     def candidates(self, table: ImageTable) -> list[LabelColumn]:
         plain = [column for column in table.other_columns if not self._is_no_target(table, column)]
         numeric = [column for column in plain if _holds_numbers(table, column)]
-        headed = [column for column in numeric if _has_target_header(table, column)]
+        headed = [
+            each
+            for each in plain
+            if _has_target_header(table, each) and (each in numeric or not _is_label(table, each))
+        ]
         measured = [column for column in numeric if _is_measured(table, column)]
         if headed and not (set(measured) - set(headed) and _may_hold_classes(table, headed[0])):
             return [LabelColumn(table, [column], Evidence.HEADER) for column in headed]
@@ -63,12 +68,14 @@ class Targets(ColumnLabels):
 
     def row_labels(self, columns: list[LabelColumn]) -> list[list[str]]:
         cells = [column.labels() for column in columns]
-        self.marks = {}
+        by_delimiter = defaultdict(set)
         for column, own in zip(columns, cells, strict=True):
-            table = column.table
-            alike = (each for other in columns if other.table.delimiter == table.delimiter for each in other.labels())
-            mark = decimal_mark(alike, table.delimiter) or decimal_mark(own, table.delimiter)
-            self.marks[table.path] = self.options.decimal or mark
+            by_delimiter[column.table.delimiter].update(own)
+        shared = {delimiter: decimal_mark(each, delimiter) for delimiter, each in by_delimiter.items()}
+        self.marks = {
+            table.path: self.options.decimal or shared[table.delimiter] or decimal_mark(own, table.delimiter)
+            for table, own in zip((column.table for column in columns), cells, strict=True)
+        }
         return cells
 
     def placeholders(self, labels: set[str], trained: set[str]) -> set[str]:
@@ -111,14 +118,20 @@ class Targets(ColumnLabels):
     def _is_no_target(self, table: ImageTable, column: int) -> bool:
         header = table.header[column]
         name = normalize_header(header)
-        is_item = may_name_items(header, None) or may_name_items(header, self.options.group_by)
+        is_count = name.endswith("s")  # As `plants` is, where `plant` names one.
+        is_item = may_name_items(header, None) and not is_count
+        is_group = self.options.group_by and may_name_items(header, self.options.group_by)
         is_side = name in ("height", "heightpx") and columns_named(table.header, ["width", "widthpx"])
-        return bool(NO_TARGET.fullmatch(name) or IDENTIFIER.search(header) or is_item or is_side or not name)
+        return bool(NO_TARGET.fullmatch(name) or IDENTIFIER.search(header) or is_item or is_group or is_side)
 
 
 def _has_target_header(table: ImageTable, column: int) -> bool:
     name = normalize_header(table.header[column])
     return name in TARGET_HEADERS and not (name == "y" and columns_named(table.header, ["x"]))
+
+
+def _is_label(table: ImageTable, column: int) -> bool:
+    return normalize_header(table.header[column]).startswith("label")
 
 
 def _holds_numbers(table: ImageTable, column: int) -> bool:
@@ -140,8 +153,7 @@ def _is_measured(table: ImageTable, column: int) -> bool:
 
 def _may_hold_classes(table: ImageTable, column: int) -> bool:
     values = set(table.cells(column)) - {""}
-    is_label = normalize_header(table.header[column]).startswith("label")
-    return is_label and len(values) <= MAX_CLASS_NUMBERS and all(map(str.isdecimal, values))
+    return _is_label(table, column) and len(values) <= MAX_CLASS_NUMBERS and all(map(str.isdecimal, values))
 
 
 LAYOUT = table_layout("numbers", Targets, "one of numbers")

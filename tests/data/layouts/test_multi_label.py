@@ -80,7 +80,7 @@ def test_each_form_gives_the_same_dataset(tmp_path, form, fingerprint):
     assert read_dataset("multi-label", tmp_path).fingerprint == fingerprint
 
 
-@pytest.mark.parametrize("presence", [None, "Confidence", "label"])
+@pytest.mark.parametrize("presence", [None, "Confidence", "label", "is_visible"])
 def test_a_row_for_each_image_and_label_gives_the_same_dataset(tmp_path, presence, fingerprint):
     write_rows(tmp_path, *FORMS["bar"])
     if presence:
@@ -234,3 +234,33 @@ def test_the_table_of_chest_x_ray_14_is_read(tmp_path):
     rows = [f"{cell},{n % 2},{n // 2},5{n},M,PA,2682,2749,0.143,0.143," for n, cell in enumerate(joined("|"))]
     assert label_sets(write_rows(tmp_path, header, rows)) == SETS
     assert read_dataset("multi-label", tmp_path).whole.columns["Patient ID"]
+
+
+def test_a_slip_does_not_hide_the_separator(tmp_path):
+    table = write_rows(tmp_path, "file,tags", ["haze primary", "clear primary", "clear primary road", "haze road"] * 3)
+    table = table / "labels.csv"
+    text = table.read_text()
+    table.write_text(f"{text}im00.png,clear road\n")
+    assert audit(read_dataset("multi-label", tmp_path)).conflicts
+    table.write_text(text.replace("haze road", "haze;road", 1))
+    with pytest.raises(DataError, match="label_separator=space for several, or label_separator=';' for one"):
+        label_sets(tmp_path)
+
+
+def test_labels_may_have_headers_that_resemble_other_columns(tmp_path):
+    write_rows(tmp_path, "file,scaffold,intestine,COVID,fold_1", flags("1", "0", "{},{bit}"))
+    assert read_dataset("multi-label", tmp_path).classes == ("COVID", "intestine", "scaffold")
+
+
+def test_flags_in_a_cell_take_the_names_of_the_option(tmp_path):
+    write_rows(tmp_path, "file,labels", ["0 1", "1 1", "1 0"])
+    assert label_sets(tmp_path, {"classes": "dog,cat"}) == [["cat"], ["cat", "dog"], ["dog"]]
+    assert not read_dataset("multi-label", tmp_path, {"classes": "dog,cat"}).notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [(["a|b"] * 3, "has the same labels"), (["1.5", "2.25", "3.5"], "the task `regression`")]
+)
+def test_labels_that_teach_nothing_are_refused(tmp_path, cells, message):
+    with pytest.raises(DataError, match=message):
+        label_sets(write_rows(tmp_path, "file,target", cells))

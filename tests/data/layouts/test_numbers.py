@@ -76,7 +76,7 @@ def test_three_decimals_are_read_by_the_delimiter(tmp_path, header, cells):
     assert targets(write_rows(tmp_path, header, cells)) == [1.25, 2.125, 3]
 
 
-@pytest.mark.parametrize("header", ["age,weight", "height,weight", "label,weight"])
+@pytest.mark.parametrize("header", ["age,weight", "height,weight", "label,weight", "plants,weight", "skinfold,weight"])
 def test_several_measurements_are_left_to_the_user(tmp_path, header):
     write_rows(tmp_path, f"file,{header}", [f"{n % 3},{cell}" for n, cell in enumerate(PLAIN)])
     with pytest.raises(DataError, match=f"label_column={header.replace(',', ', label_column=')}"):
@@ -134,3 +134,15 @@ def test_classification_names_the_task_that_reads_measurements(tmp_path, header,
         write_rows(tmp_path, f"file,{header}", ["2.5", "3.5"], "val.csv", first=10)
     with pytest.raises(DataError, match="the task `regression`"):
         read_dataset("classes", tmp_path)
+
+
+def test_one_decimal_comma_does_not_make_thousands_of_the_other_cells(tmp_path):
+    write_rows(tmp_path, "file,weight", ["1.250", "2.125", '"2,5"'])
+    with pytest.raises(DataError, match=r"is 1\.25 with --data-option decimal=point and 1250 with"):
+        targets(tmp_path)
+
+
+def test_another_column_never_stands_in_for_a_broken_target(tmp_path):
+    write_rows(tmp_path, "file,age,target", [f"3{n},unknown" for n in range(4)])
+    with pytest.raises(DataError, match="the target 'unknown', which is no number"):
+        targets(tmp_path)
