@@ -16,7 +16,7 @@ from ge2ae.data.label_kinds import BOXES, CLASSES, INSTANCES, MASKS, MULTI_LABEL
 from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
-from ge2ae.data.options import DataOptions, check_data
+from ge2ae.data.options import SPLIT_CHOICES, DataOptions, as_given, as_stored, check_data
 from ge2ae.data.other_kinds import has_same_cells, is_beyond_classes, may_be_classes, task_that_reads
 from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
@@ -130,6 +130,7 @@ def _read(
         raise _unknown_layout(layouts, root, options)
     if entry:
         dataset = entry.as_published(dataset, options)
+    dataset, options = _with_joins_respelled(dataset, options)
     if kind.has_instance_masks:
         check_has_masks(with_trainable_objects(dataset))
     elif kind.annotates == "objects":
@@ -144,6 +145,17 @@ def _read(
         dataset = with_metadata_tables(dataset)
     divided = split_for_detector(dataset, splitter) if kind.annotates == "objects" else splitter(dataset)
     return _with_notes(divided, options)
+
+
+def _with_joins_respelled(dataset: Dataset, options: DataOptions) -> tuple[Dataset, DataOptions]:
+    """Name each joined split with `+`, and spell its option as fingerprints hold it. A `+` of its own name stays."""
+    for option, field in zip(SPLIT_CHOICES, ("train", "eval"), strict=True):
+        wanted = getattr(options, option)
+        split = getattr(dataset, field)
+        if wanted and (split is None or "," in split.name):
+            options = replace(options, **{option: as_stored(wanted)})
+            dataset = replace(dataset, **{field: split and replace(split, name=as_given(split.name))})
+    return dataset, options
 
 
 def _with_unlabelled_images_counted(dataset: Dataset) -> Dataset:
@@ -231,6 +243,7 @@ def _without_held_out_images(
             train = dataset.train
             if kind is CLASSES and dataset.label_files and not entry:
                 train = _training_split_of_table(dataset, splitter)
+            options = replace(options, **{name: getattr(dataset.options, name) for name in SPLIT_CHOICES})
             if not train.samples:
                 return None
             images = [{key: sample[key] for key in sample.keys() & IMAGE_KEYS} for sample in train.samples]

@@ -1,7 +1,11 @@
 """Data options: the facts about a dataset that its files do not state.
 
 `options_for` reads what a user gives, as Python values or as `[DATASET.]KEY=VALUE` texts, into plain values that a
-config holds. `DataOptions.parse` normalises those for the readers, and the normalised values enter fingerprints.
+config holds. `options_of_runs` turns those with several values into the options of one run each. `DataOptions.parse`
+normalises these for the readers, and the normalised values enter fingerprints.
+
+A user joins splits with `+`, and lists them with commas. Within one run there is no list, and stored configs and
+fingerprints join with commas.
 """
 
 import json
@@ -10,6 +14,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -18,7 +23,7 @@ from msgspec import Meta
 
 from ge2ae.data.label_kinds import label_kind
 from ge2ae.data.sources.parse import CATALOGUE, is_named, parse_source
-from ge2ae.utils.errors import ConfigError, DataError
+from ge2ae.utils.errors import ConfigError, DataError, format_setting
 from ge2ae.utils.values import to_plain
 
 #: A value of `labels_from`.
@@ -33,6 +38,14 @@ NO_GROUPS = "none"
 SQUASH = "squash"
 PAD = "pad"
 CROP = "crop"
+
+#: A value of `eval_classes`.
+OF_SPLIT = "split"
+#: The options that choose splits, and the one that holds the whole list of a run's `eval_split`.
+SPLIT_CHOICES = ("train_split", "eval_split")
+LISTED_SPLITS = "listed_splits"
+#: The options in which a comma separates the values of several runs. `train_split` refuses that.
+_LISTABLE = (*SPLIT_CHOICES, "shots")
 
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 100
@@ -75,6 +88,7 @@ _Columns = Annotated[str | None, Meta(description="one name, or a list of names"
 _Separator = Annotated[Annotated[str, Meta(min_length=1)] | None, Meta(description="a character, 'space' or 'none'")]
 _Uncertain = Annotated[Literal["absent", "present"] | None, Meta(description="absent or present")]
 _Decimal = Annotated[Literal["point", "comma"] | None, Meta(description="point or comma")]
+_EvalClasses = Annotated[Literal["all", "split"] | None, Meta(description="all or split")]
 _Resize = Annotated[Literal["squash", "pad", "crop"] | None, Meta(description="squash, pad or crop")]
 
 
@@ -118,6 +132,9 @@ class DataOptions:
         folds: The folds of the cross-validation, where there is no scored split.
         resize: How the quick recipes make an image square. It does not affect reading.
         config: The configuration of a dataset from the Hugging Face Hub.
+        eval_classes: `"split"` lets a classifier choose only among the classes that the scored split has.
+        listed_splits: All splits that are scored with this run's fit. It is no user's option: a list in `eval_split`
+            sets it.
     """
 
     #: No option, but what the layouts know of the task: whether its scored classes need no training images.
@@ -156,16 +173,32 @@ class DataOptions:
     folds: _Folds = None
     resize: _Resize = None
     config: _Name = None
+    eval_classes: _EvalClasses = None
+    listed_splits: _Names = None
 
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> Self:
         """Validate and normalise options that are given as Python values, or as the text of their values."""
-        values = {name: value for name, value in typed_values(options).items() if value is not False}
+        _check_names(options, _TYPES)
+        typed = {name: _typed_value(name, value) for name, value in options.items()}
+        values: dict[str, Any] = {name: value for name, value in typed.items() if value is not False}
+        if values.get("eval_classes") == "all":
+            del values["eval_classes"]
         if isinstance(values.get("classes"), int):
             values["classes"] = tuple(map(str, range(min(values["classes"], MAX_CLASSES))))
         if values.get("ignore_index") == "none":
             values["ignore_index"] = ()
         return cls(**values)
+
+    @property
+    def scored_splits(self) -> set[str]:
+        """The names that the options give to splits which this run or another of its list scores."""
+        return _spellings([self.eval_split, *(self.listed_splits or ())])
+
+    @property
+    def named_splits(self) -> set[str]:
+        """The names that the options give to any split. A folder or a file of such a name is a split."""
+        return _spellings([self.train_split]) | self.scored_splits
 
     def allows_labels_from(self, path: Path, root: Path) -> bool:
         """Tell whether `labels_from` lets a file of the dataset in `root` give labels."""
@@ -173,7 +206,47 @@ class DataOptions:
 
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(DataOptions)}
-OPTION_NAMES = tuple(_TYPES)
+OPTION_NAMES = tuple(name for name in _TYPES if name != LISTED_SPLITS)
+
+
+def parts_of(split: str) -> list[str]:
+    """Return the names that a split's name may join."""
+    return [part.strip() for part in re.split("[+,]", split)]
+
+
+def as_stored(split: str) -> str:
+    """Spell a joined split as configs and fingerprints hold it."""
+    return split.replace("+", ",")
+
+
+def as_given(split: str) -> str:
+    """Spell a joined split as a user gives it."""
+    return split.replace(",", "+")
+
+
+def with_splits_as_given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Respell the options of a stored run, so that its joined splits are not taken for a list."""
+    joined = {name: _typed_value(name, options[name]) for name in SPLIT_CHOICES if options.get(name)}
+    return {**options, **{name: as_given(str(value)) for name, value in joined.items()}}
+
+
+def _spellings(splits: Iterable[str | None]) -> set[str]:
+    spellings = ((as_given(split), as_stored(split), *parts_of(split)) for split in filter(None, splits))
+    return set(chain.from_iterable(spellings))
+
+
+def options_of_runs(options: Mapping[str, object]) -> list[list[dict[str, Any]]]:
+    """Expand the options that have several values: a list for each fit, with the options of each scored split."""
+    lists = {name: _several_values(name, options[name]) for name in _LISTABLE if options.get(name) is not None}
+    choices = {name: value if isinstance(value, tuple) else (value,) for name, value in lists.items()}
+    common = {**options, **lists}
+    splits: list[dict[str, Any]] = [{}]
+    if len(choices.get("eval_split", ())) > 1:
+        if _typed_value("hold_out", options.get("hold_out")):
+            raise ConfigError("hold_out scores a part of the training split, and eval_split lists others. Give one.")
+        splits = [{"eval_split": split, LISTED_SPLITS: choices["eval_split"]} for split in choices["eval_split"]]
+    fits = [{"shots": count} for count in choices.get("shots", ())] or [{}]
+    return [[common | fit | split for split in splits] for fit in fits]
 
 
 def options_for(root: str | Path, options: DataOptionsInput) -> dict[str, Any]:
@@ -204,7 +277,8 @@ def check_data(root: str | Path, options: Mapping[str, object], labels: str | No
         options: Its data options.
         labels: The kind of label that the task needs, if that is known.
     """
-    parsed = DataOptions.parse(options)
+    shots = _several_values("shots", options.get("shots"))
+    parsed = DataOptions.parse({**options, "shots": shots[0] if isinstance(shots, tuple) else shots})
     source = parse_source(root)
     if source and str(root).startswith(CATALOGUE):
         _check_entry(str(root), labels)
@@ -236,12 +310,36 @@ def typed_values(options: Mapping[str, object]) -> dict[str, Any]:
     """Validate options, and return them as plain values that a config can hold.
 
     `False`, a count of classes and an `ignore_index` of `"none"` are kept, so that each value can still override
-    another and reads well in a record. `DataOptions.parse` normalises them.
+    another and reads well in a record. `DataOptions.parse` normalises them. Several splits or counts are a tuple.
     """
-    unknown = sorted(options.keys() - _TYPES.keys())
-    if unknown:
+    _check_names(options, OPTION_NAMES)
+    return {
+        name: _several_values(name, value) if name in _LISTABLE else _typed_value(name, value)
+        for name, value in options.items()
+    }
+
+
+def _check_names(options: Mapping[str, object], known: Iterable[str]) -> None:
+    if unknown := sorted(options.keys() - set(known)):
         raise ConfigError(f"Unknown data option {unknown[0]!r}. Choose from: {', '.join(OPTION_NAMES)}.")
-    return {name: _typed_value(name, value) for name, value in options.items()}
+
+
+def _several_values(name: str, given: object) -> object:
+    """Return an option's one value, or a tuple of several, without blanks and repeats."""
+    if given is None or given == "":
+        return _typed_value(name, given)
+    items = [item.strip() if isinstance(item, str) else item for item in _as_list(to_plain(given))]
+    values = tuple(dict.fromkeys(_typed_value(name, item) for item in items if item not in ("", None)))
+    if not values:
+        raise ConfigError(f"{name} is {given!r}. Give {get_args(_TYPES[name])[1].description}.")
+    if name in SPLIT_CHOICES:
+        values = tuple(as_given(str(value)) for value in values)
+    if name == "train_split" and len(values) > 1:
+        raise ConfigError(
+            f"train_split is {given!r}, and a run has one training split. To train on these together, join them: "
+            f"--data-option {format_setting(name, '+'.join(map(str, values)))}."
+        )
+    return values if len(values) > 1 else values[0]
 
 
 def format_value(value: object) -> str:
@@ -298,7 +396,7 @@ def _typed_value(name: str, given: object) -> object:
 def _expand_shorthand(name: str, value: object) -> object:
     """Turn the shorthands for a value, such as its text or one item in place of a list, into the option's type."""
     kind = _TYPES[name]
-    if name in ("train_split", "eval_split") and isinstance(value, list | tuple):
+    if name in SPLIT_CHOICES and isinstance(value, list | tuple):
         return ",".join(map(str, value))  # The layouts that join several splits take them in this form.
     if kind is _Columns and isinstance(value, list | tuple):
         return format_value(value)

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 from unicodedata import normalize
 
 from ge2ae.data.listing import ImageLister, subfolders
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import SPLIT_CHOICES, DataOptions, as_given, as_stored, parts_of
 from ge2ae.data.types import Sample, Split
 from ge2ae.utils.errors import DataError, format_list
 
@@ -84,7 +85,7 @@ def by_split_folder(paths: Iterable[Path], root: Path, options: DataOptions) -> 
     """Sort files by the split that one of their folders is named for. The rest form the split `all`."""
 
     def is_split(name: str) -> bool:
-        return normalize_split_name(name) in SPLIT_NAMES or name in (options.train_split, options.eval_split)
+        return normalize_split_name(name) in SPLIT_NAMES or name in options.named_splits
 
     splits: dict[str, list[Path]] = defaultdict(list)
     for path in paths:
@@ -100,11 +101,11 @@ def unlabelled_split(name: str, paths: Iterable[str]) -> Split:
 
 def has_splits(names: Iterable[str], options: DataOptions) -> bool:
     """Tell whether any of the names is that of a split."""
-    return any(normalize_split_name(name) in SPLIT_NAMES or name == options.train_split for name in names)
+    return any(normalize_split_name(name) in SPLIT_NAMES or name in options.named_splits for name in names)
 
 
 def read_splits(
-    found: Mapping[str, Source], options: DataOptions, read: Callable[[Source], list[Sample]]
+    found: Mapping[str, Source], options: DataOptions, read: Callable[[Source], list[Sample]], may_join: bool = False
 ) -> tuple[Split, Split]:
     """Choose the training and the scored split by their names and the data options, and read them.
 
@@ -112,30 +113,58 @@ def read_splits(
         found: What each split is read from, such as its folder, by the split's name.
         options: The data options, of which `train_split` and `eval_split` override the usual names.
         read: Gives the samples of one value of `found`.
+        may_join: Whether the options may join splits as `A+B`, so that `read` is called for each of them.
 
     Returns:
         The two splits. If there is none to score, the second is a placeholder for a part that is held out later.
     """
-    train_name = choose_split(found, "train_split", options.train_split, TRAIN_NAMES)
-    others = [name for name in found if name != train_name or options.eval_split]
+    parts = {name: [name] for name in found} | (_joined_splits(found, options) if may_join else {})
+
+    def samples_of(name: str) -> list[Sample]:
+        return _concatenate([read(found[part]) for part in parts[name]])
+
+    train_name = choose_split(parts, "train_split", options.train_split, TRAIN_NAMES)
+    trained = [train_name, *parts[train_name]] if train_name else []
+    others = [name for name in parts if name not in trained or options.eval_split]
     # Of several years, as in COCO's folders, the training split's own.
     same_year = [name for name in others if _numbers_in(name) == _numbers_in(train_name or "")]
     eval_name = None if options.eval_split else choose_split(same_year, "eval_split", None, EVAL_NAMES)
     eval_name = eval_name or choose_split(others, "eval_split", options.eval_split, EVAL_NAMES)
     if train_name is None:
-        unknown = [name for name in found if normalize_split_name(name) not in EVAL_NAMES and name != eval_name]
+        scored = {name.lower() for name in (eval_name or "", *options.scored_splits)}
+        unknown = [name for name in found if normalize_split_name(name) not in EVAL_NAMES]
+        unknown = [name for name in unknown if name.lower() not in scored]
         if eval_name and (not unknown or (options.fits_nothing and options.eval_split)):
-            return Split("train", []), Split(eval_name, read(found[eval_name]))
+            return Split("train", []), Split(eval_name, samples_of(eval_name))
         if len(found) > 1:
             raise DataError(
                 f"The splits are {format_list(found)}. Name the one to train on with --data-option train_split=NAME, "
                 "and any to score with eval_split=NAME."
             )
         train_name = unknown[0]
-    train = Split(train_name, read(found[train_name]), is_fitted=not options.fits_nothing)
+    train = Split(train_name, samples_of(train_name), is_fitted=not options.fits_nothing)
     if eval_name is None:
         return train, held_out_placeholder(train)
-    return train, Split(eval_name, read(found[eval_name]))
+    return train, Split(eval_name, samples_of(eval_name))
+
+
+def _joined_splits(found: Collection[str], options: DataOptions) -> dict[str, list[str]]:
+    """Return the parts of each split that the options join, by its stored name."""
+    joined = {}
+    for option in SPLIT_CHOICES:
+        wanted = getattr(options, option) or ""
+        if len(parts_of(wanted)) > 1 and not _matching(found, wanted):
+            parts = (choose_split(found, option, part, ()) for part in parts_of(wanted))
+            joined[as_stored(wanted)] = list(dict.fromkeys(filter(None, parts)))
+    return joined
+
+
+def _concatenate(parts: list[list[Sample]]) -> list[Sample]:
+    """Join the samples of some splits. Each has its own ids for images with objects, so they are numbered anew."""
+    if len(parts) == 1:
+        return parts[0]
+    samples = chain.from_iterable(parts)
+    return [sample | {"img_id": row} if "img_id" in sample else sample for row, sample in enumerate(samples)]
 
 
 def with_trainval(options: DataOptions) -> DataOptions:
@@ -148,9 +177,8 @@ def with_trainval(options: DataOptions) -> DataOptions:
 def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: tuple[str, ...]) -> str | None:
     """Return the one name that is `wanted`, or else the first that is `usual`. `option` is what errors tell to set."""
     names = list(names)
-    for candidate in [wanted.lower()] if wanted else usual:
-        exact = [name for name in names if name.lower() == candidate]
-        matches = exact or [name for name in names if normalize_split_name(name) == candidate]
+    for candidate in [wanted] if wanted else usual:
+        matches = _matching(names, candidate)
         if matches and not wanted:  # As `valid` beside `val`.
             synonyms = [name for name in names if name.lower() in usual and _role(name) == _role(candidate)]
             matches += [name for name in synonyms if name not in matches]
@@ -159,8 +187,19 @@ def choose_split(names: Iterable[str], option: str, wanted: str | None, usual: t
         if matches:
             return matches[0]
     if wanted:
-        raise DataError(f"There is no split {wanted!r}. Set {option} to one of: {format_list(names, 10)}.")
+        known = format_list(map(as_given, names), 10)
+        raise DataError(f"There is no split {as_given(wanted)!r}. Set {option} to one of: {known}.")
     return None
+
+
+def _matching(names: Collection[str], wanted: str) -> list[str]:
+    """Return the names that `wanted` may mean. One that has a `+` itself comes before a joined split."""
+    wanted = wanted.lower()
+    return (
+        [name for name in names if name.lower() == wanted]
+        or [name for name in names if as_stored(name.lower()) == as_stored(wanted)]
+        or [name for name in names if normalize_split_name(name) == wanted]
+    )
 
 
 def evenly_spaced(samples: list[Sample], limit: int | None) -> list[Sample]:

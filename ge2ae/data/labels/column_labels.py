@@ -127,7 +127,7 @@ class ColumnLabels(ClassCells, ABC):
         if same := _columns_headed(table, chosen.headers):
             wider = (each for each in new if chosen.is_one_hot and set(each.columns) > set(same))
             return next(wider, None) or replace(chosen, table=table, columns=same)
-        if not new or self._split_of(table) not in (*SPLIT_NAMES, self.options.eval_split):
+        if not new or self._split_of(table) not in (*SPLIT_NAMES, *map(str.lower, self.options.scored_splits)):
             return None
         if len(new) == 1 and new[0].evidence > Evidence.CELLS:
             return new[0]

@@ -84,7 +84,10 @@ def split_in_name(path: Path) -> str:
 
 def own_split(path: Path, root: Path, options: DataOptions) -> str:
     """Return the split of a table's rows by its folder, or else by its name."""
-    return path.parent.name.lower() if _folder_of(path, root, options) != root else split_in_name(path)
+    if _folder_of(path, root, options) != root:
+        return path.parent.name.lower()
+    is_named = path.stem.lower() in map(str.lower, options.named_splits)  # As `test_night` beside `test`.
+    return path.stem.lower() if is_named else split_in_name(path)
 
 
 def leading_columns(tables: list[ImageTable], root: Path, options: DataOptions) -> list[LabelColumn]:
@@ -202,7 +205,7 @@ def _choice_notes(column: LabelColumn, unused: list[str]) -> tuple[str, ...]:
 
 def _folder_of(path: Path, root: Path, options: DataOptions) -> Path:
     name = path.parent.name
-    is_split = normalize_split_name(name) in SPLIT_NAMES or name in (options.train_split, options.eval_split)
+    is_split = normalize_split_name(name) in SPLIT_NAMES or name in options.named_splits
     return path.parent if is_split else root
 
 

@@ -122,7 +122,7 @@ def _names(rows: list[Row]) -> set[str]:
 
 
 def _is_split(name: str, options: DataOptions) -> bool:
-    return normalize_split_name(name) in (*SPLIT_NAMES, TRAINVAL) or name in (options.train_split, options.eval_split)
+    return normalize_split_name(name) in (*SPLIT_NAMES, TRAINVAL) or name in options.named_splits
 
 
 def _files(folder: Path, depth: int = 2) -> Iterator[Path]:

@@ -63,7 +63,7 @@ def _is_of_objects(table: ImageTable) -> bool:
 
 def _table_files(root: Path, options: DataOptions) -> list[Path]:
     def may_hold_tables(name: str) -> bool:
-        is_split = normalize_split_name(name) in SPLIT_NAMES or name in (options.train_split, options.eval_split)
+        is_split = normalize_split_name(name) in SPLIT_NAMES or name in options.named_splits
         return is_split or bool(TABLE_FOLDER.search(name))
 
     folders = [root, *(folder for folder in subfolders(root) if may_hold_tables(folder.name))]

@@ -9,6 +9,7 @@ from ge2ae.data.labels.label_table import LabelTable, Row, rows_by_split
 from ge2ae.data.labels.label_values import is_placeholder
 from ge2ae.data.labels.table_images import SplitImages, SplitRows
 from ge2ae.data.labels.tabular import ROBOFLOW_TABLE
+from ge2ae.data.options import parts_of
 from ge2ae.data.splits import EVAL_NAMES, normalize_split_name, partly_scored_caution, read_splits
 from ge2ae.data.types import Sample, Split
 from ge2ae.utils.errors import DataError, format_list, format_setting
@@ -65,7 +66,7 @@ class SplitReader:
 
     def read_splits(self) -> tuple[Split, Split]:
         """Return the training split and the scored one."""
-        return read_splits({name: name for name in self.splits}, self.options, self.read)
+        return read_splits({name: name for name in self.splits}, self.options, self.read, may_join=True)
 
     def read(self, split: str) -> list[Sample]:
         """Return the samples of a split, with the names of their classes."""
@@ -86,16 +87,16 @@ class SplitReader:
         """Say which columns were read, and which rows were not."""
         notes = [note for table in self.tables.values() for note in table.notes] + self._notes
         notes += (f"The split {name!r} has no labels, and is not used." for name in self.withheld)
-        if count := self._unlabelled.get(train.name):
+        if count := self._count_unlabelled(train):
             notes.append(f"{count} images of {train.name!r} have no label, and are not used.")
-        used = (train.name, evaluation.name)
+        used = {*self._unlabelled, train.name, evaluation.name, *map(str.lower, self.options.named_splits)}
         if unused := [f"{name!r} ({len(rows)})" for name, rows in self.splits.items() if name not in used]:
             notes.append(f"The rows of these splits are not used: {format_list(unused)}.")
         return notes
 
     def cautions(self, evaluation: Split) -> tuple[str, ...]:
         """Say so if only a part of the scored split has labels."""
-        count = 0 if self.options.hold_out else self._unlabelled.get(evaluation.name)
+        count = 0 if self.options.hold_out else self._count_unlabelled(evaluation)
         return (partly_scored_caution(evaluation, count),) if count else ()
 
     def _find_images(self, split: str, rows: SplitRows) -> list[Sample]:
@@ -108,9 +109,12 @@ class SplitReader:
         self._notes += images.finder.notes()
         return [{"img_path": path} for path in paths]
 
+    def _count_unlabelled(self, split: Split) -> int:
+        return sum(count for name, count in self._unlabelled.items() if _is_named_by(name, split.name))
+
     def _may_be_scored(self, name: str) -> bool:
-        is_usual = normalize_split_name(name) in EVAL_NAMES or name == (self.options.eval_split or "").lower()
-        return is_usual and name != (self.options.train_split or "").lower()
+        is_usual = normalize_split_name(name) in EVAL_NAMES or _is_named_by(name, self.options.eval_split)
+        return is_usual and not _is_named_by(name, self.options.train_split)
 
     def _is_withheld(self, rows: SplitRows) -> bool:
         """Tell whether a split has no labels. One that has only some is as good, where it would not be scored."""
@@ -151,3 +155,8 @@ class SplitReader:
                 "training split with hold_out=true."
             )
         raise DataError(f"{problem}. Fill it in, or remove the line.{self.cells.cure}")
+
+
+def _is_named_by(split: str, option: str | None) -> bool:
+    """Tell whether a split is the one that an option names, or one of those that it joins."""
+    return bool(option and split in (option.lower(), *parts_of(option.lower())))

@@ -23,7 +23,7 @@ from ge2ae.data.listing import (
     subfolders,
     walk,
 )
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import DataOptions, as_stored, parts_of
 from ge2ae.data.splits import (
     EVAL_NAMES,
     SPLIT_NAMES,
@@ -57,7 +57,7 @@ class ListLine(NamedTuple):
 def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Path]]:
     """Return the lists of each split in `ImageSets/<task>/`.
 
-    With several years, a split is named as `VOC2007/test`, and commas in an option join several.
+    With several years, a split is named as `VOC2007/test`, and `+` in an option joins several.
     """
     by_year = _lists_by_year_and_name(root, task)
     by_name = {paths[0].stem: paths for paths in by_year.values()}
@@ -71,12 +71,12 @@ def image_sets(root: Path, task: str, options: DataOptions) -> dict[str, list[Pa
         usual = [name for name in by_year if name.rpartition("/")[2] in (*SPLIT_NAMES, TRAINVAL)]
         raise DataError(
             f"{root} holds several years of VOC. Give the folder of one, or name both splits with --data-option "
-            f"train_split=NAME,NAME and eval_split=NAME. They are: {format_list(usual, 10)}."
+            f"train_split=NAME+NAME and eval_split=NAME. They are: {format_list(usual, 10)}."
         )
     for joined in filter(None, (options.train_split, options.eval_split)):
-        names = [name.strip() for name in joined.split(",")]
+        names = [joined] if joined in known else parts_of(joined)
         if set(names) <= known.keys():
-            splits[joined] = [path for name in names for path in known[name]]
+            splits[joined if joined in known else as_stored(joined)] = [path for name in names for path in known[name]]
     year, _, name = (options.train_split or "").rpartition("/")
     if name == "train" and f"{year}/val" in by_year:
         splits.setdefault("val", by_year[f"{year}/val"])
@@ -240,7 +240,7 @@ class LooseFiles:
         return next(iter(by_split_folder([path], self.root, self.options)))
 
     def _lists(self) -> dict[str, list[Path]]:
-        names = (*SPLIT_NAMES, TRAINVAL, self.options.train_split, self.options.eval_split)
+        names = (*SPLIT_NAMES, TRAINVAL, *map(str.lower, self.options.named_splits))
         lists = _by_stem([path for path in self._with_suffix((".txt",)) if path.stem.lower() in names])
         for paths in lists.values():
             if len(paths) > 1:

@@ -39,7 +39,8 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             {"img_path": path, "seg_map_path": _mask_of(Path(path), images, masks, kind)} for path in list_images(split)
         ]
 
-    train, evaluation = read_splits({folder.name: folder for folder in subfolders(images)}, options, samples)
+    splits = {folder.name: folder for folder in subfolders(images)}
+    train, evaluation = read_splits(splits, options, samples, may_join=True)
     note = f"Cityscapes: the {kind} masks give the benchmark's {len(SCORED_IDS)} classes, and the others are ignored."
     dataset = Dataset(root, _class_names(), train, evaluation, mask_classes=mask_classes, notes=(note,))
     refuse_placeholders(dataset, options)

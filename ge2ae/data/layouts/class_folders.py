@@ -15,6 +15,7 @@ from ge2ae.data.splits import (
     differ_in_split_alone,
     has_splits,
     index_classes,
+    is_held_out,
     normalize_split_name,
     read_splits,
     splits_named_in,
@@ -36,13 +37,13 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         _refuse_other_data(root, options)
         splits = {"all": root}
     lister = ImageLister(options)
-    train, evaluation = read_splits(splits, options, lambda folder: _samples(folder, lister))
+    train, evaluation = read_splits(splits, options, lambda folder: _samples(folder, lister), may_join=True)
     if not train.samples and not evaluation.samples:
         return None
     _refuse_workbooks(root, options)
     _refuse_parts(root, _labels(train), options)
     notes = list(lister.notes())
-    if train.name != "all" and evaluation.name not in splits and len(subfolders(root)) > 1:
+    if train.name != "all" and is_held_out(evaluation) and len(subfolders(root)) > 1:
         notes.append(f"No folder beside {train.name!r} is a test split with class folders, so part is held out.")
     return Dataset(root, index_classes(train, evaluation, root), train, evaluation, notes=tuple(notes))
 
@@ -62,7 +63,7 @@ def read_if_plausible(root: Path, options: DataOptions) -> Dataset | None:
     if not _can_choose_splits(splits, options):
         return None
     lister = ImageLister(options)
-    train, evaluation = read_splits(splits, options, lambda folder: _samples(folder, lister))
+    train, evaluation = read_splits(splits, options, lambda folder: _samples(folder, lister), may_join=True)
     classes = _labels(train) or _labels(evaluation)
     if len(classes) < 2 or not _labels(evaluation) <= classes:
         return None
@@ -94,7 +95,7 @@ def _split_folders(root: Path, options: DataOptions) -> dict[str, Path] | None:
 
 def _is_withheld(split: Path, splits: dict[str, Path], options: DataOptions) -> bool:
     """Tell a test split whose images lie in one stand-in for a class, as `test/unknown/` or `test/test/`."""
-    if normalize_split_name(split.name) not in EVAL_NAMES or split.name == options.eval_split or len(splits) == 1:
+    if normalize_split_name(split.name) not in EVAL_NAMES or split.name in options.scored_splits or len(splits) == 1:
         return False
     folder, *others = _class_folders(split) or [split]
     known = {each.name for other in splits.values() if other != split for each in _class_folders(other)}
@@ -106,7 +107,7 @@ def _is_withheld(split: Path, splits: dict[str, Path], options: DataOptions) -> 
 def _can_choose_splits(splits: dict[str, Path], options: DataOptions) -> bool:
     """Tell whether the names alone give the splits. The options may name splits that only a table has."""
     try:
-        read_splits(splits, options, lambda _: [])  # No file is read, so only the choice can fail.
+        read_splits(splits, options, lambda _: [], may_join=True)  # No file is read, so only the choice can fail.
     except UserError:
         return False
     return True

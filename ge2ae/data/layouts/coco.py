@@ -11,7 +11,6 @@ from ge2ae.data.labels.object_classes import class_name
 from ge2ae.data.listing import ImageFinder, is_ignored, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
-    SPLIT_NAMES,
     TRAIN_NAMES,
     choose_split,
     folders_of_split,
@@ -53,7 +52,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         notes.extend(finder.notes())
         return list(samples.values())
 
-    train, evaluation = read_splits(files, options, read_split)
+    train, evaluation = read_splits(files, options, read_split, may_join=True)
     dataset = Dataset(
         root, tuple(classes), train, evaluation, notes=tuple(notes), label_files=tuple(label_files), options=options
     )
@@ -91,9 +90,9 @@ def _annotation_files(root: Path, options: DataOptions) -> dict[str, list[Path]]
     by_name = {path.stem.removeprefix("instances_"): [path] for path in paths}
 
     if not by_name or any(map(_is_training_split, by_folder)):
-        by_name = _only_splits(by_name)
+        by_name = _only_splits(by_name, options)
     else:
-        by_folder = _only_splits(by_folder)
+        by_folder = _only_splits(by_folder, options)
         if any((root / name).is_dir() for name in by_name):  # Drop training splits whose images were not fetched.
             by_name = {
                 name: paths
@@ -107,8 +106,8 @@ def _is_training_split(name: str) -> bool:
     return normalize_split_name(name) in TRAIN_NAMES
 
 
-def _only_splits(files: dict[str, list[Path]]) -> dict[str, list[Path]]:
-    return {name: paths for name, paths in files.items() if normalize_split_name(name) in SPLIT_NAMES}
+def _only_splits(files: dict[str, list[Path]], options: DataOptions) -> dict[str, list[Path]]:
+    return {name: paths for name, paths in files.items() if has_splits([name], options)}
 
 
 def _choose_file(candidates: list[Path], root: Path) -> Path:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ge2ae.data.dataset import Dataset, Layout
+from ge2ae.data.dataset import Dataset, Layout, Sample
 from ge2ae.data.labels.image_index import ImageIndex
 from ge2ae.data.labels.label_columns import LabelColumn
 from ge2ae.data.labels.label_table import holds_predictions, label_tables, leading_columns, may_be_output, own_split
@@ -85,7 +85,10 @@ def _divided_folders(tables: list[ImageTable], index: ImageIndex) -> Dataset | N
     lists = {} if table or has_split_folders else find_lists(root, root, options)
     if not table and not (len(lists) > 1 and any(_is_scored(name, options) for name in lists)):
         return None
-    folders = class_folders.read_if_plausible(root, replace(options, split_column=None))
+    undivided = replace(options, split_column=None)
+    if not has_split_folders:  # The options name splits of the table or of the lists.
+        undivided = replace(undivided, train_split=None, eval_split=None)
+    folders = class_folders.read_if_plausible(root, undivided)
     if folders is None or has_both_splits(folders):
         return None
     folder_of = folder_of_images(folders)
@@ -95,9 +98,11 @@ def _divided_folders(tables: list[ImageTable], index: ImageIndex) -> Dataset | N
         splits = {name: [path for path, _ in listed_images(rows, root, root)] for name, rows in lists.items()}
     if not splits or not all(path in folder_of for paths in splits.values() for path in paths):
         return None
-    train, evaluation = read_splits(
-        splits, options, lambda paths: [{"img_path": path, "gt_label": folder_of[path]} for path in paths]
-    )
+
+    def samples_of(paths: list[str]) -> list[Sample]:
+        return [{"img_path": path, "gt_label": folder_of[path]} for path in paths]
+
+    train, evaluation = read_splits(splits, options, samples_of, may_join=True)
     files = (table.path,) if table else tuple(dict.fromkeys(rows[0].path for rows in lists.values()))
     return Dataset(root, index_classes(train, evaluation, root), train, evaluation, label_files=files)
 
@@ -143,7 +148,7 @@ def _give_scored_split(tables: list[ImageTable], index: ImageIndex) -> bool:
 
 
 def _is_scored(split: str, options: DataOptions) -> bool:
-    return normalize_split_name(split) in EVAL_NAMES or split == options.eval_split
+    return normalize_split_name(split) in EVAL_NAMES or split in options.scored_splits
 
 
 def _refuse_unread_tables(tables: list[ImageTable], index: ImageIndex) -> None:

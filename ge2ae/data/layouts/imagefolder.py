@@ -25,7 +25,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
     if options.config and not find_shards(root, SHARD_ENDINGS, options):
         raise DataError(f"{root} has no shards among which config could choose. Leave it out, or give hf:ORG/NAME.")
     folders = [folder for parent in candidate_roots(root, ["data"]) for folder in subfolders(parent)]
-    chosen = (options.train_split, options.eval_split)
+    chosen = options.named_splits
     splits = [folder for folder in folders if normalize_split_name(folder.name) in SPLIT_NAMES or folder.name in chosen]
     files = [root / name for name in OTHER_NAMES]
     files += (folder / name for folder in splits for name in (CSV_NAME, *OTHER_NAMES))

@@ -38,7 +38,10 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             pairs = [(path, synset.name) for synset in _synset_folders(split) for path in list_images(synset)]
         return [{"img_path": path, "gt_label": synset} for path, synset in pairs]
 
-    splits = read_splits({"train": train, "val": val} if train else {"val": val}, options, samples)
+    found = {"train": train, "val": val} if train else {"val": val}
+    # Such as ImageNet-R, whose folders have the same synsets.
+    others = (each for each in subfolders(folder) if each.name in options.named_splits and each not in found.values())
+    splits = read_splits(found | {each.name: each for each in others}, options, samples, may_join=True)
     return Dataset(root, index_classes(*splits, root), *splits, label_files=_label_files(root) if is_flat else ())
 
 

@@ -62,7 +62,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         class_lists.append(masks / CLASS_LIST)
         return pair_with_masks(masks, masks)
 
-    splits = read_splits(folders, options, read_split)
+    splits = read_splits(folders, options, read_split, may_join=True)
     if class_lists and not options.classes and not options.colour_table:
         options = replace(options, classes=_listed_classes(class_lists, options))
     dataset = segmentation_dataset(root, splits, options)

@@ -22,7 +22,7 @@ NAMES_HINT = "Name the classes in the order of their numbers, in meta/classes.tx
 def read(root: Path, options: DataOptions) -> Dataset | None:
     """Read a list for each split. Without a training list, class folders in `train/` serve."""
     meta = root / "meta"
-    lists = {name: file_in(meta, f"{name}.txt") for name in SPLIT_NAMES}
+    lists = {name: file_in(meta, f"{name}.txt") for name in (*SPLIT_NAMES, *sorted(options.named_splits))}
     sources = {name: path for name, path in lists.items() if path.is_file() and options.allows_labels_from(path, root)}
     if not sources:
         return None

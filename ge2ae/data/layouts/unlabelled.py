@@ -116,7 +116,7 @@ def _outside_scored_folders(paths: list[str], root: Path, options: DataOptions) 
     @cache
     def is_scored(folder: str) -> bool:
         names = Path(os.path.relpath(folder, root)).parts
-        return any(normalize_split_name(name) in EVAL_NAMES or name == options.eval_split for name in names)
+        return any(normalize_split_name(name) in EVAL_NAMES or name in options.scored_splits for name in names)
 
     return [path for path in paths if not is_scored(path.rpartition("/")[0])]
 

@@ -44,7 +44,7 @@ def read_files(
         reader.files.extend(files)
         return [sample | {"img_id": image_id} for image_id, sample in enumerate(samples)]
 
-    train, evaluation = read_splits(splits, options, read_split)
+    train, evaluation = read_splits(splits, options, read_split, may_join=True)
     samples = [*train.samples, *evaluation.samples]
     objects = [each for sample in samples for each in sample["instances"]]
     classes = tuple(sorted({each.name for each in objects}))

@@ -83,7 +83,7 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
             sample["img_id"] = image_id
         return samples
 
-    train, evaluation = read_splits({name: name for name in index.entries}, options, read_split)
+    train, evaluation = read_splits({name: name for name in index.entries}, options, read_split, may_join=True)
     samples = [*train.samples, *evaluation.samples]
     _check_no_image_is_lost(train, samples, root, MAX_SPARE_LABEL_FILES)
     if not options.hold_out:
@@ -210,7 +210,7 @@ class _Index:
 
 
 def _find_index(root: Path, options: DataOptions) -> _Index | None:
-    indexes = list(filter(None, map(_read_yaml, _allowed_files(root, "*.y*ml", options))))
+    indexes = list(filter(None, (_read_yaml(path, options) for path in _allowed_files(root, "*.y*ml", options))))
     if len(indexes) > 1:
         names = format_list(index.source.name for index in indexes)
         raise DataError(f"{root} has several YOLO files: {names}. Choose with --data-option labels_from=FILE.")
@@ -222,13 +222,13 @@ def _allowed_files(root: Path, pattern: str, options: DataOptions) -> list[Path]
     return [path for path in paths if not is_ignored(path.name) and options.allows_labels_from(path, root)]
 
 
-def _read_yaml(path: Path) -> _Index | None:
+def _read_yaml(path: Path, options: DataOptions) -> _Index | None:
     """Read `data.yaml`, or return `None` for YAML that has no splits and classes."""
     try:
         content = yaml.load(read_text(path), yaml.BaseLoader)
         if not isinstance(content, dict) or not content.keys() & {"names", "nc"}:
             return None
-        splits = {key: value for key, value in content.items() if key.lower() in SPLIT_NAMES}
+        splits = {key: value for key, value in content.items() if _is_split(key, options)}
         if not splits:
             return None
         filled = {name: value for name, value in splits.items() if value not in (*YAML_NULLS, [])}
@@ -253,10 +253,14 @@ def _index_without_yaml(root: Path, options: DataOptions) -> _Index | None:
     images = list_images(subfolder(root, ["images"]) or root)
     if not any(f"{Path(image).stem}.txt" in text_files and _label_file(image) for image in images):
         return None
-    lists = {path.stem: [str(path)] for path in sorted(root.glob("*.txt")) if path.stem.lower() in SPLIT_NAMES}
+    lists = {path.stem: [str(path)] for path in sorted(root.glob("*.txt")) if _is_split(path.stem, options)}
     folders = by_split_folder(map(Path, images), root, options)
     entries = lists if len(lists) >= len(folders) else {name: list(map(str, own)) for name, own in folders.items()}
     return _Index(root, source, DataYaml(names=read_lines(source)), entries)
+
+
+def _is_split(name: str, options: DataOptions) -> bool:
+    return name.lower() in SPLIT_NAMES or name in options.named_splits
 
 
 def _label_file(image: str) -> Path | None:

@@ -15,7 +15,7 @@ from ge2ae.data.images import LFS_POINTER
 from ge2ae.data.labels.label_columns import LABEL_HEADER
 from ge2ae.data.labels.tabular import COLUMNS
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import DataOptions, as_stored, parts_of
 from ge2ae.data.shards.reader import Label
 from ge2ae.data.splits import SPLIT_NAMES, TRAIN_NAMES
 from ge2ae.utils.errors import DataError, format_list
@@ -181,13 +181,15 @@ def shards_by_split(shards: list[Path], root: Path, options: DataOptions) -> dic
         elif not getattr(options, option):
             raise DataError(
                 f"{root} has several series of {split!r} shards: {format_list(series)}. Give the folder of one, or "
-                f"name those to read, with commas between them, as with --data-option {option}={next(iter(series))}."
+                f"name those to read, with + between them, as with --data-option {option}={next(iter(series))}."
             )
         splits |= series
     for wanted in filter(None, (options.train_split, options.eval_split)):
-        matches = [[key for key in all_series if name.strip() in (key, Path(key).name)] for name in wanted.split(",")]
+        is_one = any(wanted in (key, Path(key).name) for key in all_series)
+        names = [wanted] if is_one else parts_of(wanted)
+        matches = [[key for key in all_series if name in (key, Path(key).name)] for name in names]
         if wanted not in splits and all(len(keys) == 1 for keys in matches):
-            splits[wanted] = [path for (key,) in matches for path in all_series[key]]
+            splits[wanted if is_one else as_stored(wanted)] = [path for (key,) in matches for path in all_series[key]]
     return splits
 
 

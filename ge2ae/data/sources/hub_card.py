@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from ge2ae.data.listing import walk
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import DataOptions, as_stored, parts_of
 from ge2ae.data.sources.hub_patterns import converted_splits, default_splits, matching
 from ge2ae.utils.errors import DataError, format_list, format_setting
 
@@ -53,17 +53,17 @@ class Configuration(msgspec.Struct):
         return msgspec.structs.replace(self, splits={name: files for name, files in splits.items() if files})
 
     def parts_of(self, split: str) -> list[str]:
-        """Return the splits that a value of `train_split` or `eval_split` stands for, such as `all` or `train,val`."""
+        """Return the splits that a value of `train_split` or `eval_split` stands for, such as `all` or `train+val`."""
         if split == "all" and split not in self.splits:
             return list(self.splits)
         spelled = {name.lower(): name for name in self.splits} | {name: name for name in self.splits}
-        parts = [spelled.get(name.strip(), "") for name in split.split(",")]
+        parts = [spelled.get(name, "") for name in parts_of(split)]
         return parts if all(parts) else []
 
     def joined_splits(self, options: DataOptions) -> dict[str, list[str]]:
         """Return the files of each split, where the splits that the options join are one."""
         wanted = ["all"] if options.split_column else [options.train_split, options.eval_split]
-        joined = {name: parts for name in filter(None, wanted) if (parts := self.parts_of(name))}
+        joined = {as_stored(name): parts for name in filter(None, wanted) if (parts := self.parts_of(name))}
         taken = {part for parts in joined.values() for part in parts}
         joined |= {name: [name] for name in self.splits if name not in taken}
         return {name: [path for part in parts for path in self.splits[part]] for name, parts in joined.items()}
