@@ -12,6 +12,7 @@ from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.evaluation.probe import SharedFeatures
 from ge2ae.records.job import Job, JobFolder, State
 from ge2ae.runs import run
+from ge2ae.runs.fits import StoredFit, stored_fit
 from ge2ae.runs.plan import Plan
 from ge2ae.utils.errors import ConfigError, Diverged, UserError
 from ge2ae.utils.grid_search import extend_grid
@@ -56,8 +57,11 @@ class JobRunner:
 
     def _train(self, plan: Plan) -> State:
         path = run_on_rank_zero(lambda: RunIndex(self.out).folder(plan))
+        fit = run_on_rank_zero(lambda: self._stored_fit(plan))
         try:
-            record = run.train(plan, path, resume=True, launcher=self.launcher, wait=True, features=self.features)
+            record = run.train(
+                plan, path, resume=True, launcher=self.launcher, wait=True, features=self.features, fit=fit
+            )
         except Diverged:
             if not plan.is_trial:
                 raise
@@ -66,6 +70,11 @@ class JobRunner:
         if record.headline is None and plan.task.metrics:
             raise ConfigError(f"The evaluator gave none of the metrics of the {plan.task.kind} task. See the log.")
         return State("finished", run_key=plan.run_key, score=record.headline)
+
+    def _stored_fit(self, plan: Plan) -> StoredFit | None:
+        """Find a finished run that has made this run's fit, at the very learning rate that its own trials chose."""
+        fits = RunIndex(self.out).fits(plan)
+        return next((fit for fit in fits if stored_fit(plan, fit.folder, fit.record)), None)
 
     def _widen(self, trial: Plan, trials: list[State]) -> State:
         """Try further learning rates while the best is at an edge of the grid."""

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,17 +14,18 @@ from mmengine import Config
 
 from ge2ae.benchmark.downloads import Downloads
 from ge2ae.benchmark.encoders import BenchmarkEncoder, compare_weights, open_encoders, pretrained_encoder
-from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, load_recipes, method_of
-from ge2ae.benchmark.run_index import RunIndex, label
+from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, Fit, fits_of, load_recipes, method_of
+from ge2ae.benchmark.run_index import RunIndex, label, tuned_as
 from ge2ae.benchmark.suite import PretrainStep, Step, Suite, VersionedStep
 from ge2ae.config import sweep
 from ge2ae.config.keys import check_keys
 from ge2ae.config.loading import as_literal
 from ge2ae.config.task_options import default_folds
-from ge2ae.data.audit import audit
+from ge2ae.data.audit import audit, unused_files
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.grouping.notes import invalid_split_reason
+from ge2ae.data.listed_splits import check_listed_splits
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splitting import hold_out_split
 from ge2ae.encoders.factory import open_encoder
@@ -32,6 +34,7 @@ from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.launch import plan_config_batches
 from ge2ae.records.job import Job, JobFolder, ResultKey, State
 from ge2ae.records.result import Record
+from ge2ae.runs.fits import check_one_fit
 from ge2ae.runs.plan import Plan, plan_run, uses_seed
 from ge2ae.runs.pretrain import fit_defaults
 from ge2ae.tasks import find_task
@@ -86,8 +89,8 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
     suite.check()
     planner = _Planner(suite, out, devices, overrides)
     pretraining_recipes, task_recipes = load_recipes(suite, overrides)
-    task_recipes = [sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe for recipe in task_recipes]
-    downloads = Downloads([*pretraining_recipes, *task_recipes])
+    fits = fits_of(suite, task_recipes)
+    downloads = Downloads([*pretraining_recipes, *(recipe for fit in fits for recipe in fit.recipes)])
     specs = suite.encoder_specs()
     # Before any download, so that a mistake in an encoder costs none.
     opened = {index: open_encoders(spec, []) for index, spec in enumerate(specs) if not suite.is_twin(spec)}
@@ -112,12 +115,12 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
         else:
             encoders += opened.get(index) or open_encoders(spec, pretrained)
     compare_weights(encoders)
-    for task, recipe in zip(suite.tasks, task_recipes, strict=True):
-        if downloads.holds_up(recipe):
-            planner.list_task(task, recipe, [*unmade, *(encoder.name for encoder in encoders)])
+    for fit in fits:
+        if any(map(downloads.holds_up, fit.recipes)):
+            planner.list_task(fit, [*unmade, *(encoder.name for encoder in encoders)])
         else:
-            planner.add_task(task, recipe, encoders)
-            planner.list_task(task, recipe, unmade)
+            planner.add_task(fit, encoders)
+            planner.list_task(fit, unmade)
     return SuitePlan(list(planner.jobs.values()), planner.unplanned, downloads)
 
 
@@ -133,6 +136,8 @@ class _Planner:
         self.planned_at = time.time()
         #: By their labels, root and options, and by the fold count where that matters.
         self.datasets: dict[str, Dataset] = {}
+        #: What has been audited, by the identities of the datasets of one list of splits, with their unused files.
+        self.unused: dict[tuple[int, ...], dict[str, int]] = {}
         #: By their keys, so that what is asked for twice runs once.
         self.jobs: dict[str, PlannedJob] = {}
         self.unplanned: list[str] = []
@@ -143,12 +148,14 @@ class _Planner:
         self.unplanned += [f"{_subject_of(step.name, recipe)}, seed {seed}" for seed in seeds]
         return [step.name for _ in seeds]
 
-    def list_task(self, step: Step, recipe: Config, encoders: list[str]) -> None:
+    def list_task(self, fit: Fit, encoders: list[str]) -> None:
         """List the runs of a task for which the data, or that of the encoders' pre-training, is not there."""
+        recipe = fit.recipes[0]
         endings = [_trial_ending(rate) for rate in recipe.get("swept_rates", [])]
         if endings:
             endings.append(WIDENING)
-        endings += [f"seed {seed}" for seed in range(self._seeds(step, recipe))]
+        seeds = range(self._seeds(fit.step, recipe))
+        endings += [", ".join([*variant, f"seed {seed}"]) for seed in seeds for variant in fit.variants]
         self.unplanned += [f"{_subject_of(name, recipe)}, {ending}" for name in encoders for ending in endings]
 
     def _seeds(self, step: Step, recipe: Config) -> int:
@@ -156,7 +163,7 @@ class _Planner:
 
     def add_pretraining(self, step: PretrainStep, recipe: Config, init: StoredEncoder | None) -> list[BenchmarkEncoder]:
         """Add a job for each seed, and return the encoders that they make."""
-        dataset = self._dataset(recipe)
+        (dataset,), _ = self._datasets([recipe])
         if step.config is None:  # The recipe of `ge2ae pretrain`.
             given = [*step.overrides(), *self.overrides]
             if self.suite.preset == "smoke":
@@ -170,37 +177,67 @@ class _Planner:
             encoders.append(pretrained_encoder(step.name, plan, planned.job.name, folder, planned.run is not None))
         return encoders
 
-    def add_task(self, step: Step, recipe: Config, encoders: list[BenchmarkEncoder]) -> None:
-        """Add a job for each encoder and seed, and before those the trials of a sweep."""
-        dataset = self._dataset(recipe)
-        rates = recipe.get("swept_rates", [])
-        trial_dataset = dataset
-        if rates:
-            trial_dataset = hold_out_split(dataset)
-            if refusal := invalid_split_reason(trial_dataset):
-                raise DataError(f"A sweep chooses on held-out training images. {refusal}")
+    def add_task(self, fit: Fit, encoders: list[BenchmarkEncoder]) -> None:
+        """Add a job for each encoder, seed and scored split, and before those the trials of a sweep."""
+        datasets, unused = self._datasets(fit.recipes)
+        rates = fit.recipes[0].get("swept_rates", [])
+        trial_dataset = _held_out(datasets[0]) if rates else None
         for encoder in encoders:
-            applied = _merged(recipe, {"encoder": encoder.source, "encoder_name": encoder.name})
-            widening = None
-            if rates:
-                trial = plan_run(sweep.trial(applied, rates[0], dataset), encoder.stored, trial_dataset)
-                trials = [self._add_transfer(step, trial.with_tuning(sweep.trial_of(rate)), encoder) for rate in rates]
-                widening = self._add_widening(trial, trials)
-                applied = sweep.tuned(applied, [0.0] * len(rates))  # A stand-in, until the trials have their scores.
-            for seed in range(self._seeds(step, recipe)):
-                plan = plan_run(_merged(applied, {"randomness.seed": seed}), encoder.stored, dataset)
-                self._add_transfer(step, plan, encoder, widening)
+            inputs: dict[str, object] = {"encoder": encoder.source, "encoder_name": encoder.name}
+            applied = [_merged(recipe, inputs) for recipe in fit.recipes]
+            # A stand-in, until the trials have their scores.
+            tuned = [sweep.tuned(recipe, [0.0] * len(rates)) for recipe in applied] if rates else applied
+            by_seed = []
+            for seed in range(self._seeds(fit.step, tuned[0])):
+                seeded = (_merged(recipe, {"randomness.seed": seed}) for recipe in tuned)
+                plans = map(plan_run, seeded, repeat(encoder.stored), datasets)
+                by_seed.append([replace(plan, unused=unused) for plan in plans])
+            check_one_fit(by_seed[0])
+
+            widening = chosen = None
+            if trial_dataset:
+                trial = plan_run(sweep.trial(applied[0], rates[0], datasets[0]), encoder.stored, trial_dataset)
+                chosen = self._swept_on_other_split(trial, by_seed) if encoder.exists else None
+                widening = None if chosen else self._add_sweep(fit.step, replace(trial, unused=unused), encoder)
+            for plans in by_seed:
+                first = None
+                for plan, variant in zip(plans, fit.variants, strict=True):
+                    planned = self._add_transfer(fit.step, plan, encoder, widening or chosen, variant, first)
+                    first = first or planned
+
+    def _swept_on_other_split(self, trial: Plan, by_seed: list[list[Plan]]) -> Record | None:
+        """Return a finished run that has made these trials under the name of another split, if they have not run."""
+        if self.runs.record(trial):
+            return None
+        fits = (fit.record for plans in by_seed for fit in self.runs.fits(plans[0]))
+        own = by_seed[0][0].protocol
+        return next((record for record in fits if record.protocol_fingerprint != fingerprint(own)), None)
+
+    def _add_sweep(self, step: Step, trial: Plan, encoder: BenchmarkEncoder) -> PlannedJob:
+        """Add the trials of a sweep, and return the job that ends it."""
+        plans = (trial.with_tuning(sweep.trial_of(rate)) for rate in trial.config.swept_rates)
+        return self._add_widening(trial, [self._add_transfer(step, plan, encoder) for plan in plans])
 
     def _add_transfer(
-        self, step: Step, plan: Plan, encoder: BenchmarkEncoder, widening: PlannedJob | None = None
+        self,
+        step: Step,
+        plan: Plan,
+        encoder: BenchmarkEncoder,
+        tuned_by: PlannedJob | Record | None = None,
+        variant: Sequence[str] = (),
+        first: PlannedJob | None = None,
     ) -> PlannedJob:
-        """Add one run of a task. `widening` is the job that ends its sweep, if it has one."""
+        """Add one run of a task. `tuned_by` is the job that ends its sweep, or a run whose sweep has ended."""
+        key = _job_key(plan, encoder)
+        if isinstance(tuned_by, Record):
+            plan = tuned_as(plan, tuned_by)
+        widening = tuned_by if isinstance(tuned_by, PlannedJob) else None
         final = plan if encoder.exists and widening is None else None
         swept = widening.finished if widening else None
         if swept and any(score is not None for score in swept.scores):
             final = plan.with_tuning(sweep.choice(plan.config, swept.scores, swept.rates))
         trials = [widening.job.name] if widening else []
-        return self._add(step, plan, key=_job_key(plan, encoder), final=final, encoder=encoder, trials=trials)
+        return self._add(step, plan, key=key, final=final, encoder=encoder, trials=trials, variant=variant, first=first)
 
     def _add_widening(self, trial: Plan, trials: list[PlannedJob]) -> PlannedJob:
         """Add the job that tries further rates while the best is at an edge. Mostly it has nothing to do."""
@@ -237,10 +274,13 @@ class _Planner:
         final: Plan | None,
         encoder: BenchmarkEncoder | None = None,
         trials: Sequence[str] = (),
+        variant: Sequence[str] = (),
+        first: PlannedJob | None = None,
     ) -> PlannedJob:
         """Check a plan and add its job, unless one with this key is there.
 
         `plan` may hold placeholders for earlier jobs' results. `final` is the resolved plan, once they have finished.
+        `first` is the job of the first split in the list, whose fit this one scores.
         """
         if key in self.jobs:
             return self.jobs[key]
@@ -251,19 +291,26 @@ class _Planner:
         devices = step.devices or self.devices
         if plan.mode != "probe":
             plan_config_batches(plan.config, devices)
+        after = [*(encoder.after if encoder else ()), *trials]
+        shares = None
+        if encoder and plan.mode == "probe":  # One process runs them in turn, so none needs to wait.
+            shares = _shared_key(first.plan if first else plan, encoder, devices)
+        elif first:
+            after.append(first.job.name)
+            shares = f"scoring_{fingerprint([first.job.name, devices])}"
         job = Job(
             name=f"{label(plan)}_{key}",
-            title=_title(plan),
+            title=_title(plan, variant),
             recipe=as_literal(plan.config),
             directory=str(Path.cwd()),
             planned_at=self.planned_at,
             devices=devices,
-            after=[*(encoder.after if encoder else ()), *trials],
+            after=after,
             trials=list(trials),
             cell=_result_key(plan, step),
             plan=plan.to_stored(awaits_encoder=bool(encoder and not encoder.exists)),
             python_path=list(map(os.path.abspath, sys.path)),
-            shares=_shared_key(plan, encoder, devices) if encoder and plan.mode == "probe" else None,
+            shares=shares,
             leads=(plan.config.model.get("backbone") or {}).get("output") == "tokens",
         )
         self.jobs[key] = self._look_up(job, final) if final else PlannedJob(job, plan, None)
@@ -290,8 +337,21 @@ class _Planner:
         state = JobFolder(self.out, job.name).state()
         return state if state and state.status == "finished" and state.run_key == run_key else None
 
+    def _datasets(self, recipes: Sequence[Config]) -> tuple[list[Dataset], dict[str, int] | None]:
+        """Read and audit the dataset of each scored split. With several, return the files that none uses too."""
+        datasets = list(map(self._dataset, recipes))
+        key = tuple(map(id, datasets))
+        if key not in self.unused:
+            check_listed_splits(datasets)
+            self.unused[key] = unused_files(*datasets)
+            for dataset in datasets:
+                findings = audit(dataset, self.unused[key])
+                log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]))
+                findings.check()
+        return datasets, self.unused[key] if len(datasets) > 1 else None
+
     def _dataset(self, recipe: Config) -> Dataset:
-        """Read and audit a recipe's dataset, once for all recipes that read it alike."""
+        """Read a recipe's dataset, once for all recipes that read it alike."""
         labels = find_task(recipe.task).labels
         options = dict(recipe.data_options)
         folds = default_folds(recipe)
@@ -302,12 +362,17 @@ class _Planner:
         if known:
             return known
         dataset = read_dataset(labels, recipe.data_root, options, folds, keep_empty)
-        findings = audit(dataset)
-        log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]))
-        findings.check()
         ignores_folds = dataset.whole is None or dataset.options.hold_out
         self.datasets[key if ignores_folds else key_with_folds] = dataset
         return dataset
+
+
+def _held_out(dataset: Dataset) -> Dataset:
+    """Return the dataset of a sweep's trials."""
+    held_out = hold_out_split(dataset)
+    if refusal := invalid_split_reason(held_out):
+        raise DataError(f"A sweep chooses on held-out training images. {refusal}")
+    return held_out
 
 
 def _job_key(plan: Plan, encoder: BenchmarkEncoder | None = None) -> str:
@@ -341,10 +406,10 @@ def _merged(recipe: Config, overrides: dict[str, object]) -> Config:
     return merged
 
 
-def _title(plan: Plan) -> str:
+def _title(plan: Plan, variant: Sequence[str]) -> str:
     if plan.is_trial:
         return f"{_subject(plan)}, {_trial_ending(plan.config.tuning.rate)}"
-    return f"{_subject(plan)}, seed {plan.settings['seed']}"
+    return ", ".join([_subject(plan), *variant, f"seed {plan.settings['seed']}"])
 
 
 def _trial_ending(rate: float) -> str:
@@ -379,5 +444,6 @@ def _result_key(plan: Plan, step: Step) -> ResultKey | None:
         dataset_digest=plan.dataset.digest,
         dataset_origin=plan.data_origin,
         eval_split=plan.dataset.eval.name if plan.dataset.eval and not plan.dataset.eval.derived_by else None,
+        fit=plan.fit,
         suite=step.place if isinstance(step, VersionedStep) else None,
     )

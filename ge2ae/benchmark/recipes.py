@@ -1,12 +1,14 @@
 """The config of each step in a suite."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from mmengine import Config
 
 from ge2ae.benchmark.suite import PretrainStep, Step, Suite, TransferStep
+from ge2ae.config import sweep
 from ge2ae.config.loading import load_config, override
-from ge2ae.config.task_options import assign_task_options
+from ge2ae.config.task_options import assign_task_options, recipes_of_runs, variant_of
 from ge2ae.runs.pretrain import load_method
 from ge2ae.tasks import PRETRAIN, find_task
 from ge2ae.tasks.methods import DEFAULT_METHOD, Method, find_method
@@ -14,6 +16,14 @@ from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.values import drop_none
 
 SMOKE_PRETRAINING = {"effective_batch_size": 8, "train_dataloader.dataset.limit": 16, "train_cfg.max_epochs": 1}
+
+
+class Fit(NamedTuple):
+    """One fit of a task: a recipe for each scored split, and the words that tell each from the step's other runs."""
+
+    step: TransferStep
+    recipes: list[Config]
+    variants: list[list[str]]
 
 
 def load_recipes(suite: Suite, overrides: Mapping[str, object]) -> tuple[list[Config], list[Config]]:
@@ -24,7 +34,16 @@ def load_recipes(suite: Suite, overrides: Mapping[str, object]) -> tuple[list[Co
     tasks = [_task_recipe(suite, step) for step in suite.tasks]
     override([*pretrainings, *tasks], overrides)
     assign_task_options([*pretrainings, *tasks])
-    return pretrainings, tasks
+    return [recipes_of_runs(recipe)[0][0] for recipe in pretrainings], tasks
+
+
+def fits_of(suite: Suite, tasks: Sequence[Config]) -> list[Fit]:
+    """Give the recipes of a suite's tasks its sweep, and expand their data options that have several values."""
+    fits = []
+    for step, recipe in zip(suite.tasks, tasks, strict=True):
+        expanded = recipes_of_runs(sweep.with_sweep(recipe, suite.sweep) if suite.sweep else recipe)
+        fits += [Fit(step, recipes, [variant_of(each, len(expanded)) for each in recipes]) for recipes in expanded]
+    return fits
 
 
 def method_of(step: PretrainStep) -> Method:

@@ -12,7 +12,7 @@ from ge2ae.benchmark.options import Preset, TaskSpec
 from ge2ae.benchmark.suite import Suite, TransferStep, VersionedStep, find_suite, read_suite, split_version
 from ge2ae.config.paths import shipped_configs
 from ge2ae.config.protocol import protocol_of
-from ge2ae.data.options import DataOptionsInput, check_dataset_names, options_for, typed_values
+from ge2ae.data.options import DataOptionsInput, check_dataset_names, format_value, options_for, typed_values
 from ge2ae.data.sources.parse import is_named, parse_source
 from ge2ae.records.job import SuitePlace
 from ge2ae.tasks import find_task
@@ -116,7 +116,7 @@ def _task_changes(suite: Suite, task: TransferStep, written: Suite, written_task
         elif getattr(parse_source(root), "origin", None):
             changes.append(f"{step.data} from another catalogue")
         own = typed_values(written_step.data_options)
-        changes += [f"{key}={value}" for key, value in step.data_options.items() if value != own.get(key)]
+        changes += [f"{key}={format_value(value)}" for key, value in step.data_options.items() if value != own.get(key)]
     return changes
 
 

@@ -25,6 +25,7 @@ from ge2ae.leaderboard.render import markdown
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.records.job import JOBS, JobFolder, State
 from ge2ae.records.result import write_record
+from ge2ae.runs.fits import note_place
 from ge2ae.runs.folder import RunFolder
 from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.gpus import refuse_unusable_gpus
@@ -96,11 +97,12 @@ def _write_job(planned: PlannedJob, out: Path, ended_before: set[str]) -> None:
 
 
 def _update_finished_run(planned: PlannedJob) -> None:
-    """Note the digest of a reused run's data, and the name that its encoder has now."""
+    """Note the digest of a reused run's data, and the place that its split and the name that its encoder have now."""
     if planned.run is None:
         return
     folder, record, data_digest = planned.run
     RunFolder(folder).pin_data_digest(data_digest)
+    record = note_place(planned.plan, folder, record)
     cell = planned.job.cell
     if cell and record.encoder.name != cell.encoder:
         write_record(replace(record, encoder=replace(record.encoder, name=cell.encoder)), folder)

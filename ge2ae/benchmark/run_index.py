@@ -2,12 +2,16 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ge2ae.data.options import dataset_name
-from ge2ae.records.result import Record
+from ge2ae.records.result import RECORD_NAME, Record, read_record
+from ge2ae.runs.fits import StoredFit, stored_fit
 from ge2ae.runs.folder import RunFolder
 from ge2ae.runs.plan import Plan
+from ge2ae.utils.errors import UserError
 
 RUNS = "runs"
 FEATURES = "features"
@@ -18,6 +22,10 @@ def label(plan: Plan) -> str:
     words = [plan.task.kind, dataset_name(plan.dataset.root), plan.config.encoder_name]
     if plan.is_trial:
         words.insert(0, "trial")
+    return _harmless(words)
+
+
+def _harmless(words: list[str]) -> str:
     text = "_".join(word[:40] for word in words)
     return re.sub(r"[^A-Za-z0-9.-]+", "_", text).rstrip("_")
 
@@ -28,6 +36,7 @@ class RunIndex:
     def __init__(self, out: Path) -> None:
         self.runs = out / RUNS
         self.by_key: dict[str, list[Path]] = defaultdict(list)
+        self.records_by_task: dict[str, dict[Path, Record]] = {}
         for path in sorted(self.runs.glob("*_*")):
             self.by_key[path.name.rpartition("_")[2]].append(path)
 
@@ -48,3 +57,28 @@ class RunIndex:
         record = RunFolder(self.folder(plan)).record()
         is_whole = record and record.run_key == plan.run_key and (record.metrics or not plan.task.metrics)
         return record if is_whole else None
+
+    def fits(self, plan: Plan) -> Iterator[StoredFit]:
+        """Yield the finished runs that have made this run's fit, on any split. With a sweep, each has its own rate."""
+        if plan.fit is None:
+            return
+        for path, record in self._records_of(plan.task.kind).items():
+            is_near = record.fit and record.fit.key == plan.fit.key and record.transfer_seed == plan.transfer_seed
+            if is_near and (fit := stored_fit(tuned_as(plan, record), path, record)):
+                yield fit
+
+    def _records_of(self, kind: str) -> dict[Path, Record]:
+        if kind not in self.records_by_task:
+            found = self.records_by_task[kind] = {}
+            for path in sorted(self.runs.glob(f"{_harmless([kind])}_*/{RECORD_NAME}")):
+                with suppress(UserError):  # A damaged record is refused where its own run is asked for.
+                    found[path.parent] = read_record(path)
+        return self.records_by_task[kind]
+
+
+def tuned_as(plan: Plan, record: Record) -> Plan:
+    """Return a swept run at the learning rate that the trials of a finished one chose. Any other stays as it is."""
+    tuning = record.tuning
+    if not (tuning and plan.config.get("swept_rates")):
+        return plan
+    return plan.with_tuning({"rate": tuning.chosen, "scores": tuning.scores, "rates": tuning.candidates})

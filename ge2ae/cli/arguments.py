@@ -186,7 +186,8 @@ def data_options(args: argparse.Namespace, root: str | Path) -> dict[str, Any]:
     return options_for(root, args.data_option)
 
 
-def print_scores(scores: dict[str, Any]) -> None:
-    """Print the numbers among `scores` in one line, on the first rank."""
+def print_scores(scores: dict[str, Any], variant: Sequence[str] = ()) -> None:
+    """Print the numbers among `scores` in one line on the first rank, after what tells their run from others."""
     if scores and is_first_rank():
-        print("  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, Real)))
+        line = "  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, Real))
+        print(f"{', '.join(variant)}: {line}" if variant else line)

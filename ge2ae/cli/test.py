@@ -25,8 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.config.loading import load_config
     from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME, last_checkpoint
     from ge2ae.engine.dist import run_on_rank_zero
-    from ge2ae.runs import checkpoints, run, stock
-    from ge2ae.runs.plan import plan_run
+    from ge2ae.runs import checkpoints, series, stock
 
     cfg = load_config(args.config, config_overrides(args))
     checkpoint = args.checkpoint
@@ -41,8 +40,8 @@ def run(args: argparse.Namespace) -> None:
         join_process_group(args.launcher, dist_timeout(cfg))
         if checkpoint:  # A wrong path must cost no download.
             run_on_rank_zero(lambda: checkpoints.read_details(checkpoint))
-        scores = run.test(plan_run(cfg), folder, checkpoint, args.launcher).metrics
+        for variant, record in series.test(series.plan_runs(cfg), folder, checkpoint, args.launcher):
+            print_scores(record.metrics, variant)
     else:
         set_stock_inputs(cfg, args)
-        scores = stock.test(cfg, folder, checkpoint, args.launcher)
-    print_scores(scores)
+        print_scores(stock.test(cfg, folder, checkpoint, args.launcher))

@@ -38,9 +38,8 @@ def run(args: argparse.Namespace) -> None:
     from ge2ae.compat.distributed import dist_timeout, join_process_group
 
     from ge2ae.config.loading import load_config
-    from ge2ae.runs import run, stock
+    from ge2ae.runs import series, stock
     from ge2ae.runs.folder import RunFolder
-    from ge2ae.runs.plan import plan_run
     from ge2ae.runs.resume import stored_pins
 
     cfg = load_config(args.config, config_overrides(args) | drop_none({"randomness.seed": args.seed}))
@@ -53,11 +52,11 @@ def run(args: argparse.Namespace) -> None:
     if "task" in cfg:
         set_inputs(cfg, args)
         join_process_group(args.launcher, dist_timeout(cfg))
-        plan = plan_run(cfg, pins=stored_pins(cfg, RunFolder(folder), checkpoint))
-        record = run.train(plan, folder, resume, launcher=args.launcher, validate=validate, checkpoint=checkpoint)
-        scores = record.metrics
+        fits = series.plan_runs(cfg, stored_pins(cfg, RunFolder(folder), checkpoint))
+        for variant, record in series.train(fits, folder, resume, args.launcher, validate, checkpoint):
+            print_scores(record.metrics, variant)
     else:
         set_stock_inputs(cfg, args)
         scores = stock.train(cfg, folder, resume, launcher=args.launcher, validate=validate, checkpoint=checkpoint)
-    print_scores(scores)
+        print_scores(scores)
     log(f"The run is in {folder}.")

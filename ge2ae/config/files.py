@@ -10,6 +10,7 @@ from mmengine import Config
 from ge2ae.config import placeholders
 from ge2ae.config.paths import find_file, shipped_configs
 from ge2ae.config.protocol import ADJUSTED, DEFAULTED
+from ge2ae.data.options import with_splits_as_given
 from ge2ae.utils.errors import ConfigError
 
 #: A config names shipped ones to build on under this key, since it cannot know where they are installed.
@@ -23,7 +24,10 @@ def read_config(name: str | Path, with_imports: bool = True) -> Config:
         raise ConfigError(f"The config {name} does not exist. Those that ship are in {shipped_configs()}.")
     try:
         own = Config.fromfile(path, import_custom_modules=with_imports).to_dict()
-        content = unresolve(_on_shipped_bases(own, with_imports))
+        content = _on_shipped_bases(own, with_imports)
+        if placeholders.FILLED in content and content.get("data_options"):
+            content["data_options"] = with_splits_as_given(content["data_options"])
+        content = unresolve(content)
     except Exception as error:  # A config is the user's Python, and may raise anything.
         raise ConfigError(f"The config {path} cannot be read: {error!r}.") from error
     if "model" not in content:

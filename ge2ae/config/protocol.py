@@ -47,6 +47,7 @@ ALSO_LEFT_OUT = (
     "data_options.allow_incomplete",  # The data's fingerprint tells what is there.
     "data_options.config",  # It says where in a repository the data is.
     "data_options.folds",  # `DIVISION` records it.
+    "data_options.listed_splits",  # A split has one table, whichever others are scored with it.
     "keep_empty",  # The data option of that name records it, on data where it matters.
 )
 #: These only find and decode the images and labels in one copy of a dataset, and its fingerprint tells what came of
@@ -55,6 +56,8 @@ LOCATING_OPTIONS = (
     *("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from"),
     *("background", "single_label", "label_separator", "uncertain", "decimal"),
 )
+#: The keys of a protocol and of a run's settings that say what is scored, and that a fit does not depend on.
+SCORING_KEYS = ("data_options.eval_split", "data_options.eval_classes", "data")
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"
 #: The protocol's key that identifies the user's own code, if the recipe runs any.
@@ -77,6 +80,11 @@ def protocol_of(recipe: dict[str, Any], source_options: Mapping[str, object] | N
     if given:
         content["data_options"] = given
     return {key: value for key, value in leaves(content) if not _is_operational(key) and key not in ALSO_LEFT_OUT}
+
+
+def without_scoring(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a protocol or of a run's settings that is the same for each scored split."""
+    return {key: value for key, value in settings.items() if key not in SCORING_KEYS}
 
 
 def _is_operational(key: str) -> bool:

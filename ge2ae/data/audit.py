@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
 
 import numpy as np
 
@@ -124,8 +125,8 @@ class Audit:
         return f"{count} are duplicates of training images, such as {scored} of {trained}"
 
 
-def audit(dataset: Dataset) -> Audit:
-    """Find a dataset's unused files, and the images that it holds more than once."""
+def audit(dataset: Dataset, unused: dict[str, int] | None = None) -> Audit:
+    """Find the images that a dataset holds more than once, and its unused files unless those are given."""
     samples = dataset.samples
     first_scored = len(dataset.train.samples)
     originals: dict[int, int] = {}
@@ -143,7 +144,7 @@ def audit(dataset: Dataset) -> Audit:
         messages[_Repeat.TWO_LABELS] += " If each row gives one of its labels, use the task `multi-label`."
     return Audit(
         dataset=dataset,
-        unused=unused_files(dataset),
+        unused=unused_files(dataset) if unused is None else unused,
         duplicates=[(samples[copy]["img_path"], samples[originals[copy]]["img_path"]) for copy in sorted(originals)],
         conflicts=[message for repeat, message in messages.items() if repeat in CONFLICTS],
         remarks=[message for repeat, message in messages.items() if repeat not in CONFLICTS],
@@ -155,10 +156,13 @@ def scores_training_split(dataset: Dataset) -> bool:
     return bool(dataset.eval and dataset.train.samples and dataset.eval.name == dataset.train.name)
 
 
-def unused_files(dataset: Dataset) -> dict[str, int]:
-    """Return `Audit.unused`. Label tables and whole folders come first, since they are the likeliest to matter."""
-    root = os.path.normpath(dataset.root)
-    used = {*map(os.path.normpath, dataset.files), *map(os.path.normpath, dataset.label_files)}
+def unused_files(*datasets: Dataset) -> dict[str, int]:
+    """Return `Audit.unused` for the datasets of one or more scored splits.
+
+    Label tables and whole folders come first, since they are the likeliest to matter.
+    """
+    root = os.path.normpath(datasets[0].root)
+    used = {os.path.normpath(path) for each in datasets for path in chain(each.files, each.label_files)}
     used_folders = set()
     unused_by_folder = []
     for folder, names in walk(root, skip_errors=True):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -180,11 +180,25 @@ class Dataset:
         """
         if self.whole:
             return self.whole.fingerprint
+        return self._fingerprint_of(self.splits, fingerprint_parts(self.decoding, self.image_stats["traits"]))
+
+    @cached_property
+    def training_digest(self) -> str:
+        """A hash of all that a fit sees: the classes, and the training split's labels, files and decoding."""
+        stats = self.image_stats[: len(self.train.samples)]
+        decoding = self.decoding if stats["peak"].any() else replace(self.decoding, bits=16)
+        labels = self._fingerprint_of([self.train], fingerprint_parts(decoding, stats["traits"]))
+        digest = hashlib.sha256(labels.encode())
+        for key, hashes in self._by_key("digest").items():
+            digest.update(hashes[: sum(key in sample for sample in self.train.samples)].tobytes())
+        return digest.hexdigest()[:16]
+
+    def _fingerprint_of(self, splits: list[Split], decoding: list[object]) -> str:
         root = str(self.root)
         encode = json.JSONEncoder(sort_keys=True).encode
-        sizes = self._file_sizes_by_key()
+        sizes = {key: iter(part.tolist()) for key, part in self._by_key("size").items()}
         digest = hashlib.sha256(json.dumps([self.classes, sorted(self.mask_classes.items())]).encode())
-        for split in self.splits:
+        for split in splits:
             digest.update(b"split")
             for sample in split.samples:
                 portable: dict[str, Any] = {
@@ -196,14 +210,14 @@ class Dataset:
                 if pixels is not None:
                     digest.update(pixels)
                 digest.update(encode(portable).encode())
-        for part in fingerprint_parts(self.decoding, self.image_stats["traits"]):
+        for part in decoding:
             digest.update(encode(part).encode())
         return digest.hexdigest()[:16]
 
-    def _file_sizes_by_key(self) -> dict[str, Iterator[int]]:
+    def _by_key(self, column: str) -> dict[str, np.ndarray]:
+        """Divide a column of `file_stats` as `paths` is divided."""
         ends = np.cumsum([len(paths) for paths in self.paths.values()])
-        parts = np.split(self.file_stats["size"], ends[:-1])
-        return {key: iter(part.tolist()) for key, part in zip(self.paths, parts, strict=True)}
+        return dict(zip(self.paths, np.split(self.file_stats[column], ends[:-1]), strict=True))
 
     @cached_property
     def digest(self) -> str:

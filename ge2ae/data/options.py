@@ -235,17 +235,22 @@ def _spellings(splits: Iterable[str | None]) -> set[str]:
     return set(chain.from_iterable(spellings))
 
 
+def shot_counts(options: Mapping[str, object]) -> tuple[Any, ...]:
+    """Return each value of `shots`. Without the option, that is one `None`."""
+    counts = _several_values("shots", options.get("shots"))
+    return counts if isinstance(counts, tuple) else (counts,)
+
+
 def options_of_runs(options: Mapping[str, object]) -> list[list[dict[str, Any]]]:
     """Expand the options that have several values: a list for each fit, with the options of each scored split."""
-    lists = {name: _several_values(name, options[name]) for name in _LISTABLE if options.get(name) is not None}
-    choices = {name: value if isinstance(value, tuple) else (value,) for name, value in lists.items()}
-    common = {**options, **lists}
+    common = {**options, **typed_values({name: options[name] for name in _LISTABLE if name in options})}
+    listed = common.get("eval_split")
     splits: list[dict[str, Any]] = [{}]
-    if len(choices.get("eval_split", ())) > 1:
+    if isinstance(listed, tuple):
         if _typed_value("hold_out", options.get("hold_out")):
             raise ConfigError("hold_out scores a part of the training split, and eval_split lists others. Give one.")
-        splits = [{"eval_split": split, LISTED_SPLITS: choices["eval_split"]} for split in choices["eval_split"]]
-    fits = [{"shots": count} for count in choices.get("shots", ())] or [{}]
+        splits = [{"eval_split": split, LISTED_SPLITS: listed} for split in listed]
+    fits = [{"shots": count} if count else {} for count in shot_counts(options)]
     return [[common | fit | split for split in splits] for fit in fits]
 
 
@@ -277,8 +282,7 @@ def check_data(root: str | Path, options: Mapping[str, object], labels: str | No
         options: Its data options.
         labels: The kind of label that the task needs, if that is known.
     """
-    shots = _several_values("shots", options.get("shots"))
-    parsed = DataOptions.parse({**options, "shots": shots[0] if isinstance(shots, tuple) else shots})
+    parsed = DataOptions.parse({**options, "shots": shot_counts(options)[0]})
     source = parse_source(root)
     if source and str(root).startswith(CATALOGUE):
         _check_entry(str(root), labels)

@@ -149,16 +149,18 @@ class Report:
         dataset: The dataset.
         kind: The kind of its labels.
         splits: The statistics of the training split, and then those of the scored split if there is one.
+        unused: With a list of scored splits, the files that none of them uses.
     """
 
     dataset: Dataset
     kind: LabelKind
     splits: list[SplitStats]
+    unused: dict[str, int] | None = None
 
     @cached_property
     def audit(self) -> Audit:
         """The unused files and repeated images, as a run reports them."""
-        return audit(self.dataset)
+        return audit(self.dataset, self.unused)
 
     def messages(self, fault: Fault) -> list[str]:
         """Return a sentence on each case of a fault."""

@@ -11,7 +11,6 @@ import ge2ae.plugin  # noqa: F401
 import torch
 from mmengine import Config, ConfigDict
 from mmengine.dataset import Compose, pseudo_collate
-from mmengine.device import get_device
 from mmengine.model import BaseModel
 from mmengine.registry import TRANSFORMS, DefaultScope
 from mmengine.structures import BaseDataElement
@@ -21,16 +20,13 @@ from torch import nn
 from ge2ae.data.drawing import MIN_SHOWN_SCORE
 from ge2ae.data.images import DEFAULT_DECODING, Decoding, ImageInput, as_image_list, read_rgb
 from ge2ae.data.pipeline.resize import with_bounded_resize
-from ge2ae.encoders.keys import pop_prefix
-from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.devices import without_tf32
 from ge2ae.engine.inputs import OpenInputs
-from ge2ae.evaluation.heads import FittedHead
 from ge2ae.inference.decoding import decoding_for
 from ge2ae.inference.legacy import load_without_model_file
 from ge2ae.inference.types import Prediction
 from ge2ae.records.result import MODEL_NAME, RECORD_NAME, read_record
-from ge2ae.runs.model_file import build_model, read_model
+from ge2ae.runs.model_file import build_model, load_weights, read_model
 from ge2ae.tasks import find_task
 from ge2ae.tasks.behaviours.base import Target
 from ge2ae.utils.errors import CheckpointError
@@ -80,12 +76,8 @@ def load_run(folder: Path, decoding: Decoding = DEFAULT_DECODING) -> LoadedRun:
 def _from_model_file(folder: Path) -> tuple[Config, BaseModel, Sequence[str]]:
     stored = read_model(folder)
     model = build_model(stored.config, OpenInputs(stored.config.encoder, stored.encoder))
-    check_tensors(model, stored.tensors, folder / MODEL_NAME)
-    model.load_state_dict(stored.tensors)
-    for path, head in model.named_modules():
-        if isinstance(head, FittedHead):
-            head.restore(pop_prefix(stored.fitted, f"{path}."))
-    return stored.config, model.to(get_device()), stored.classes
+    load_weights(model, stored, folder)
+    return stored.config, model, stored.classes
 
 
 def _without_labels(pipeline: list[ConfigDict]) -> list[ConfigDict]:

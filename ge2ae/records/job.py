@@ -66,6 +66,8 @@ class StoredPlan:
     encoder_kind: str | None
     #: An earlier job has yet to train the encoder, so its hash is not among the settings.
     awaits_encoder: bool
+    #: With a list of scored splits, the files that none of them uses.
+    unused: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)

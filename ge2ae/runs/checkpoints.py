@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.options import NO_BACKGROUND
+from ge2ae.data.options import NO_BACKGROUND, with_splits_as_given
 from ge2ae.engine.checkpoint import read_checkpoint
 from ge2ae.records.result import CONFIG_NAME
 from ge2ae.runs.plan import START_DIGEST, Plan
@@ -49,7 +49,10 @@ def read_details(checkpoint: Path) -> dict[str, Any]:
 
 def checkpoint_inputs(checkpoint: Path) -> dict[str, Any]:
     """Return the encoder and the data that a checkpoint of ours was trained with, as config keys."""
-    return {key: value for key, value in read_details(checkpoint).items() if key in INPUTS}
+    inputs = {key: value for key, value in read_details(checkpoint).items() if key in INPUTS}
+    if inputs.get("data_options"):
+        inputs["data_options"] = with_splits_as_given(inputs["data_options"])
+    return inputs
 
 
 def check_same_run(plan: Plan, checkpoint: Path) -> None:

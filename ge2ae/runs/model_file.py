@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 from mmengine import Config, ConfigDict
+from mmengine.device import get_device
 from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 from safetensors import SafetensorError, safe_open
@@ -15,7 +16,7 @@ from ge2ae.config.loading import as_literal, from_literal
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.file import checksum, describe, from_description
 from ge2ae.encoders.keys import pop_prefix
-from ge2ae.encoders.stored import PROJECTION_PREFIX, StoredEncoder
+from ge2ae.encoders.stored import PROJECTION_PREFIX, StoredEncoder, check_tensors
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.heads import FittedHead
 from ge2ae.models.architecture import PICKLE_SUFFIX, is_pickle
@@ -46,6 +47,7 @@ class ModelMetadata:
         encoder: The encoder's description, as an encoder file has it.
         function: What follows `py:`, for a user's own module.
         checksum: The checksum of the tensors.
+        is_whole: Whether the tensors hold all that the fit has learnt, as far as can be told.
     """
 
     config: str
@@ -54,6 +56,7 @@ class ModelMetadata:
     encoder: str | None
     function: str | None
     checksum: str
+    is_whole: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +69,22 @@ class StoredModel:
     encoder: StoredEncoder | None
     tensors: dict[str, Tensor]
     fitted: dict[str, Tensor]
+    is_whole: bool
 
 
-def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
+def unstored_state(model: BaseModel) -> dict[str, object]:
+    """Describe what a model file would not keep of a plug-in's heads. A fit that changes this is not wholly stored."""
+    of_any_head = {*vars(FittedHead()), *FittedHead.__annotations__}
+    state: dict[str, object] = {}
+    for path, head in model.named_modules():
+        if isinstance(head, FittedHead) and not type(head).__module__.startswith("ge2ae."):
+            own = {name: value for name, value in vars(head).items() if name not in of_any_head}
+            plain = {name: repr(value) for name, value in own.items() if not isinstance(value, Tensor | None)}
+            state[path] = (plain, list(head.state_dict()))
+    return state
+
+
+def write_model(model: BaseModel, plan: Plan, folder: Path, is_whole: bool = True) -> None:
     """Write the model file into a run's folder, unless the config holds a Python object."""
     try:
         config = as_literal(plan.config)
@@ -101,6 +117,7 @@ def write_model(model: BaseModel, plan: Plan, folder: Path) -> None:
         encoder=encoder,
         function=function,
         checksum=checksum(tensors),
+        is_whole=is_whole,
     )
     metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(description)})}
     write_safetensors(folder / MODEL_NAME, tensors, metadata)
@@ -134,7 +151,18 @@ def read_model(folder: Path) -> StoredModel:
         encoder=encoder,
         tensors=tensors,
         fitted=fitted,
+        is_whole=stored.is_whole,
     )
+
+
+def load_weights(model: BaseModel, stored: StoredModel, folder: Path) -> None:
+    """Put the tensors of the model file in `folder` into a model, and move it to the device."""
+    check_tensors(model, stored.tensors, folder / MODEL_NAME)
+    model.load_state_dict(stored.tensors)
+    for path, head in model.named_modules():
+        if isinstance(head, FittedHead):
+            head.restore(pop_prefix(stored.fitted, f"{path}."))
+    model.to(get_device())
 
 
 def build_model(config: Config, inputs: OpenInputs) -> BaseModel:

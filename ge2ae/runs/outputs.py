@@ -19,7 +19,7 @@ from ge2ae.config.resolve import antialias_rule
 from ge2ae.data.drawing import MIN_SHOWN_SCORE, colour
 from ge2ae.data.grouping.notes import count_leaked_images
 from ge2ae.data.images import sample_rgb
-from ge2ae.data.options import dataset_name, format_value
+from ge2ae.data.options import LISTED_SPLITS, dataset_name, format_value, with_splits_as_given
 from ge2ae.data.synthetic import is_synthetic
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.spec import ENCODER_NAME
@@ -138,6 +138,7 @@ def make_record(
         cautions=[*plan.cautions, *_head_cautions(runner)],
         user_code=plan.protocol.get(USER_CODE),
         finished_at=time.time(),
+        fit=plan.fit,
     )
 
 
@@ -179,6 +180,7 @@ def _guesses(plan: Plan) -> dict[str, str]:
 
 def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: bool) -> DatasetEntry:
     dataset = plan.dataset
+    options = with_splits_as_given(plan.config.get("data_options") or {})
     return DatasetEntry(
         name=dataset_name(dataset.root),
         fingerprint=dataset.fingerprint,
@@ -194,11 +196,11 @@ def _dataset_entry(plan: Plan, runner: Ge2AERunner, train_size: int, is_scored: 
         notes=plan.notes,
         bits=dataset.decoding.bits if dataset.image_stats["peak"].any() else None,
         background=dataset.decoding.background,
-        options={key: format_value(value) for key, value in (plan.config.get("data_options") or {}).items()},
+        options={key: format_value(value) for key, value in options.items() if key != LISTED_SPLITS},
         origin=plan.data_origin,
         groups=int(FoldAssignment.of(runner.val_dataloader, plan.inputs).groups.max()) + 1 if is_scored else None,
         leaked_images=count_leaked_images(dataset) if dataset.eval else None,
-        cautions=plan.audit.cautions,
+        cautions=plan.data_cautions,
         folder=fingerprint(plan.data_place),
         source=dataset.source,
     )

@@ -13,7 +13,7 @@ from mmengine import Config
 from ge2ae.config import placeholders
 from ge2ae.config.changes import recipe_changes
 from ge2ae.config.files import unresolve
-from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CODE, protocol_of
+from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CODE, protocol_of, without_scoring
 from ge2ae.config.resolve import (
     adjustments_for,
     encoder_values,
@@ -24,11 +24,17 @@ from ge2ae.config.resolve import (
     trains_in_sorted_order,
     weighs_classes,
 )
-from ge2ae.config.task_options import SHOTS, assign_task_options, default_folds, small_class_notes
+from ge2ae.config.task_options import (
+    SHOTS,
+    assign_task_options,
+    class_subset_cautions,
+    default_folds,
+    small_class_notes,
+)
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.options import dataset_name
+from ge2ae.data.options import SPLIT_CHOICES, as_stored, dataset_name
 from ge2ae.encoders.factory import open_encoder, pinned_source
 from ge2ae.encoders.projection import lacks_projection
 from ge2ae.encoders.spec import split_name
@@ -36,7 +42,7 @@ from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.engine.inputs import OpenInputs, open_on_all_ranks
 from ge2ae.models.architecture import is_pickle, native_size
 from ge2ae.records.job import StoredPlan
-from ge2ae.records.result import SORTED_SHARDS
+from ge2ae.records.result import SORTED_SHARDS, FitEntry
 from ge2ae.runs.method_code import MethodCode
 from ge2ae.runs.named_data import Pins, name_as_given, pin_data
 from ge2ae.runs.seen_images import check_labels_are_unseen, may_have_seen_scored_images, training_images
@@ -68,6 +74,7 @@ class Plan:
         protocol: The recipe before an encoder is applied. It decides what is ranked together.
         settings: All that makes this run itself. It decides what is reused or resumed.
         adjustments: The config keys that were added for this encoder.
+        unused: With a list of scored splits, the files that none of them uses.
     """
 
     task: Task
@@ -80,6 +87,7 @@ class Plan:
     protocol: dict[str, Any]
     settings: dict[str, Any]
     adjustments: dict[str, Any]
+    unused: dict[str, int] | None = None
 
     @property
     def run_key(self) -> str:
@@ -113,7 +121,24 @@ class Plan:
     @cached_property
     def audit(self) -> Audit:
         """The dataset's unused files and duplicates."""
-        return audit(self.dataset)
+        return audit(self.dataset, self.unused)
+
+    @cached_property
+    def data_cautions(self) -> list[str]:
+        """The warnings that go beside every score of this recipe on this data."""
+        return [*self.audit.cautions, *class_subset_cautions(self.config, self.dataset)]
+
+    @cached_property
+    def fit(self) -> FitEntry | None:
+        """What it shares with the runs on other splits, or `None` if it scores no split of the dataset's own."""
+        dataset = self.dataset
+        if self.mode == "pretrain" or dataset.eval is None or dataset.whole:
+            return None
+        # The classes of a task that fits nothing are those of the scored split too.
+        data = [self.data_place, training_images(dataset)] if dataset.fits_nothing else dataset.training_digest
+        listed = list(map(as_stored, dataset.options.listed_splits or ()))
+        own = as_stored(dataset.options.eval_split or "")
+        return FitEntry(fingerprint([without_scoring(self.protocol), data]), listed.index(own) if own in listed else 0)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -248,6 +273,7 @@ class Plan:
             data_digest=self.dataset.digest,
             encoder_kind=self.encoder.kind if self.encoder else None,
             awaits_encoder=awaits_encoder,
+            unused=self.unused,
         )
 
     @classmethod
@@ -290,6 +316,7 @@ class Plan:
             protocol=stored.protocol,
             settings=settings,
             adjustments=stored.adjustments,
+            unused=stored.unused,
         )
 
 
@@ -323,12 +350,14 @@ def plan_run(
         encoder = encoder or open_on_all_ranks(source)
         _check_use_of_encoder(config, source, encoder)
     if dataset is None:
-        pin_data(config, pins or {})
+        pin_data(config, {} if pins is None else pins)
 
     inputs = {key: config.pop(key, None) for key in INPUTS}
     options = inputs["data_options"] or {}
     keep_empty = bool(config.get("keep_empty"))
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
+    joined = {name: getattr(dataset.options, name) for name in SPLIT_CHOICES if "+" in str(options.get(name))}
+    options = {**options, **joined}  # Only the files tell a joined split from one with a `+` in its name.
     protocol = protocol_of({**config, "data_options": options}, dataset.source_options)
     if code:
         protocol[USER_CODE] = code

@@ -15,6 +15,7 @@ from mmengine.model import BaseModel
 from ge2ae.config.keys import check_keys, explain_unknown_keys
 from ge2ae.config.loading import write_config
 from ge2ae.config.resolve import antialias_rule
+from ge2ae.config.task_options import class_subset
 from ge2ae.data.options import dataset_name
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.spec import ENCODER_NAME
@@ -26,12 +27,14 @@ from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.launch import launch_config
 from ge2ae.engine.options import OnlineEvalOptions
 from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.evaluation.class_subset import ClassSubsetHook
 from ge2ae.evaluation.online import OnlineEvalHook
 from ge2ae.evaluation.probe import FrozenLoop, SharedFeatures
 from ge2ae.records.result import CONFIG_NAME, Record, write_record
 from ge2ae.runs import checkpoints
+from ge2ae.runs.fits import StoredFit, note_place
 from ge2ae.runs.folder import TEST_SETTINGS, RunFolder
-from ge2ae.runs.model_file import write_model
+from ge2ae.runs.model_file import unstored_state, write_model
 from ge2ae.runs.outputs import class_scores, load_report, make_record, write_run_outcomes, write_visualizations
 from ge2ae.runs.plan import Plan
 from ge2ae.runs.resume import plan_for_scoring, plan_of_checkpoint, plan_of_folder
@@ -51,6 +54,7 @@ def train(
     checkpoint: Path | None = None,
     wait: bool = False,
     features: Path | SharedFeatures | None = None,
+    fit: StoredFit | None = None,
 ) -> Record:
     """Train a model or fit a probe, score it, and write the run's folder.
 
@@ -63,6 +67,7 @@ def train(
         checkpoint: The checkpoint to go on from, in place of the folder's last one.
         wait: Whether to wait for a folder that another process uses.
         features: Where probes share the features of their frozen encoder.
+        fit: A finished run on another split. Its model is scored, in place of the same fit once more.
     """
     plan.check_can_train()
     plan.code.check_is_loaded()
@@ -77,21 +82,25 @@ def train(
         finished = run_on_rank_zero(lambda: stack.enter_context(opened))
         if finished and (finished.metrics or not validate or not plan.task.metrics):
             log(f"{path} is finished already.")
-            return finished
+            return run_on_rank_zero(lambda: note_place(plan, path, finished))
 
         checkpoint = checkpoint or run_on_rank_zero(lambda: newest_valid_checkpoint(path))
         if checkpoint:
             run_on_rank_zero(lambda: checkpoints.check_same_run(plan, checkpoint))
-        runner = _start(plan, folder, plan.settings, launcher, train=True, validate=validate, checkpoint=checkpoint)
+            fit = None
+        weights = fit.checkpoint if fit else checkpoint
+        runner = _start(plan, folder, plan.settings, launcher, train=not fit, validate=validate, checkpoint=weights)
         if checkpoint:
             log(f"Resuming from {checkpoint}.")
         else:
             behaviour.start(runner.bare_model, plan)
+        if fit and not fit.restore(runner, plan):
+            fit = None
         if features and plan.mode == "probe" and isinstance(runner.val_loop, FrozenLoop):
             loop = runner.val_loop
             loop.shared = features if isinstance(features, SharedFeatures) else SharedFeatures(features)
             loop.model_key = plan.feature_key
-        return _run_and_record(plan, behaviour, runner, path)
+        return _run_and_record(plan, behaviour, runner, path, fit)
 
 
 @share_failures()
@@ -131,7 +140,7 @@ def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: Launcher = "
         if classifier:
             behaviour.load_head(runner.bare_model, classifier)
         scores = runner.val()
-        record = replace(make_record(plan, runner, scores, folder.path, trained=None), mode="test")
+        record = replace(make_record(plan, runner, scores, folder.path, trained=None), mode="test", fit=None)
         run_on_rank_zero(lambda: write_record(record, folder.path))
     return record
 
@@ -163,6 +172,8 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: La
     """Announce the run, build its runner, and claim the folder once that has worked."""
     _log_plan(plan)
     runner = build_runner(plan.config, folder.path, launcher, **launch, inputs=plan.inputs)
+    if plan.dataset.options.eval_classes and (classes := class_subset(plan.config, plan.dataset)):
+        runner.register_hook(ClassSubsetHook(classes, len(plan.dataset.classes)))
     if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")
         log(_describe_loading(plan, report["loaded"], len(report["added"])))
@@ -176,7 +187,7 @@ def _log_plan(plan: Plan) -> None:
     log(f"{plan.task.kind} on {dataset_name(plan.dataset.root)} at {plan.image_size} px: {plan.dataset.summary}.")
     for note in plan.notes:
         log(note)
-    for caution in plan.audit.cautions:
+    for caution in plan.data_cautions:
         warn(f"Caution: {caution}")
     for caution in plan.cautions:
         warn(f"About the encoder: {caution}")
@@ -193,8 +204,9 @@ def _describe_loading(plan: Plan, loaded: int, added: int) -> str:
     return f"Loaded all {loaded} tensors of {plan.source}.{more}"
 
 
-def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path) -> Record:
+def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path, fit: StoredFit | None) -> Record:
     model = runner.bare_model
+    unstored = unstored_state(model)
     runner.run_details = checkpoints.checkpoint_metadata(plan)
     if layout := behaviour.encoder_layout(model, plan):
         runner.run_details |= layout.for_checkpoints()
@@ -216,6 +228,9 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
 
     trained = behaviour.trained_encoder(model, plan)
     record = make_record(plan, runner, scores, path, trained)
+    if fit:
+        record = fit.completed(record)
+        runner.history.curves = fit.curves()
     for caution in record.cautions[len(plan.cautions) :]:  # The plan's were shown at the start.
         warn(f"Caution: {caution}")
     per_image = outcomes.from_all_ranks(runner)
@@ -228,7 +243,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
         if trained:
             write_encoder(trained, path / ENCODER_NAME)
         if plan.task.metrics and not plan.is_trial and (scores or plan.mode == "train"):
-            write_model(model, plan, path)
+            write_model(model, plan, path, is_whole=unstored_state(model) == unstored)
         if per_image:
             write_run_outcomes(plan, runner, per_image, path)
         write_visualizations(plan, runner, samples.predictions, path)

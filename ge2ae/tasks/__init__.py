@@ -67,6 +67,7 @@ CLASSIFICATION_METRICS = {
     BALANCED_METRIC: percentage("accuracy/mean_class"),
     "macro_f1": percentage("accuracy/macro_f1"),
     "auroc": percentage("accuracy/auroc"),
+    "ece": Metric("accuracy/ece", unit=PERCENT, higher_is_better=False),
 }
 
 

@@ -11,6 +11,7 @@ from ge2ae.data.labels.object_classes import class_name
 from ge2ae.data.listing import ImageFinder, is_ignored, subfolders
 from ge2ae.data.options import DataOptions
 from ge2ae.data.splits import (
+    SPLIT_NAMES,
     TRAIN_NAMES,
     choose_split,
     folders_of_split,

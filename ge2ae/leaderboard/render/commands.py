@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from ge2ae.config.paths import shipped_configs
+from ge2ae.data.options import with_splits_as_given
 from ge2ae.encoders.spec import RANDOM, EncoderSpec, check_exists, split_options
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.packing import ELIDED
@@ -76,7 +77,7 @@ def _from_record(record: Record) -> RerunCommand:
     _add_data(record, arguments, blanks)
     if record.transfer_seed:
         arguments.append(f"--seed={record.transfer_seed}")
-    options = dict(record.dataset.options)
+    options = with_splits_as_given(record.dataset.options)
     if protocol.shots:
         options["shots"] = str(protocol.shots)
     arguments += [f"--data-option={key}={value}" for key, value in options.items()]

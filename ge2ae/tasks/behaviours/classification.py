@@ -31,10 +31,11 @@ class Classification(Behaviour):
     """The default for tasks on `classes`. A sample has `pred_score` (classes,) and `gt_label`."""
 
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
-        """Keep the true class, and the five likeliest in order. One with no score at all has no place among them."""
+        """Keep the true class, the confidence, and the five likeliest classes in order, but for any with no score."""
         scores, likeliest = sample.pred_score.topk(min(TOP, len(sample.pred_score)))
         likeliest = likeliest.masked_fill(~(scores > 0), NO_CLASS)
         outcome = {"label": sample.gt_label.int().numpy(), "predicted": likeliest[None].int().numpy()}
+        outcome["confidence"] = scores[:1].float().nan_to_num().numpy()
         if len(sample.pred_score) <= MAX_CLASSES_FOR_AUROC:
             outcome["scores"] = sample.pred_score[None].float().nan_to_num().numpy()
         return outcome

@@ -16,6 +16,7 @@ SUPPOSED_GROUPS = 0.4
 SUPPOSED_FOR_AUROC = 0.1
 STEP_SHARE = 0.3
 STEP_SHARE_FOR_AUROC = 0.03
+BIASED_ECE = "On a finite test set, the calibration error comes out too high by an unknown amount."
 
 
 def rescore(outcomes: Outcomes) -> Rescored:
@@ -54,7 +55,7 @@ def rescore(outcomes: Outcomes) -> Rescored:
     if auroc:
         metrics["auroc"] = auroc
     confusions = Confusions(labels[has_answer], answers, ones[has_answer], "images")
-    return Rescored(metrics, {"accuracy": recalls}, confusions)
+    return Rescored(metrics, {"accuracy": recalls}, confusions, no_interval={"ece": BIASED_ECE})
 
 
 def _mean_over_classes(
