@@ -31,7 +31,7 @@ def test_two_configs_are_not_merged(tmp_path):
         parquet(tmp_path / f"{name}.parquet", 10 * number)
     options = {}
     for _ in ("eval_split", "train_split"):
-        options |= Advice("with commas between them, as with").refusing(read_dataset, "classes", tmp_path, options)
+        options |= Advice("with + between them, as with").refusing(read_dataset, "classes", tmp_path, options)
     assert options == {"train_split": "big/train", "eval_split": "big/test"}
     assert audit(read_dataset("classes", tmp_path, options)).unused == {"small/": 2}
 
