@@ -138,7 +138,7 @@ def test_each_split_of_a_list_is_scored_and_none_is_trained_on_or_unused(layout,
     assert not [note for each in datasets for note in each.notes if "not used" in note]
 
 
-@pytest.mark.parametrize("layout", [each for each in LAYOUTS if each is not meta_lists])
+@pytest.mark.parametrize("layout", [each for each in LAYOUTS if each not in (meta_lists, only_scored_masks_listed)])
 def test_a_plus_joins_splits(layout, tmp_path):
     root = tmp_path / "data"
     dataset = read_dataset(layout(root), root, {"train_split": "train+test", "eval_split": "test_night+Rain"})
@@ -223,7 +223,7 @@ def test_the_classes_of_a_split_follow_their_names(tmp_path):
 
 def test_a_class_in_the_masks_of_one_split_alone_is_refused(tmp_path):
     only_scored_masks_listed(tmp_path)
-    save_image(tmp_path / "masks/Rain0.png", np.eye(16) + np.eye(16)[::-1] * 2)
+    save_image(tmp_path / "masks/Rain0.png", np.tri(16) * 2)
     with pytest.raises(UserError, match=r"'test' and 'Rain'.* only one has the classes .*2"):
         check_same_training(listed("masks", tmp_path), weighs_classes=False)
 

@@ -105,4 +105,6 @@ def _entry(name: str, content: object, origin: str | None) -> Entry:
         raise ConfigError(f"The option {of_tasks[0]} says how a task uses the data. Give it in a suite's step.")
     values = msgspec.structs.asdict(table)
     values["options"] = typed_values(table.options)
+    if isinstance(values["options"].get("eval_split"), tuple):
+        raise ConfigError("Its eval_split lists several splits. Name one, or join them with +.")
     return Entry(name=name, origin=origin, **values)

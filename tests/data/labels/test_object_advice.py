@@ -94,6 +94,6 @@ def test_choosing_among_the_years_of_voc(tmp_path):
         voc(tmp_path / year)
     options = Advice("holds several years of VOC").refusing(read_dataset, "boxes", tmp_path)
     assert options.keys() == {"train_split", "eval_split"}
-    both = read_dataset("boxes", tmp_path, {"train_split": "VOC2007/train,VOC2012/train", "eval_split": "VOC2007/val"})
+    both = read_dataset("boxes", tmp_path, {"train_split": "VOC2007/train+VOC2012/train", "eval_split": "VOC2007/val"})
     assert len(both.train.samples) == 16
     assert named_boxes(both) == named_boxes(read_dataset("boxes", tmp_path / "VOC2007")) == RIGHT

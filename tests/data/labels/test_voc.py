@@ -58,5 +58,5 @@ def test_vocs_years_and_trainval(tmp_path):
     )
     with pytest.raises(UserError, match=r"several years.*VOC2007/test"):
         read_dataset("boxes", tmp_path)
-    options = {"train_split": "VOC2007/trainval,VOC2012/trainval", "eval_split": "VOC2007/test"}
+    options = {"train_split": "VOC2007/trainval+VOC2012/trainval", "eval_split": "VOC2007/test"}
     assert [len(split.samples) for split in read_dataset("boxes", tmp_path, options).splits] == [16, 4]

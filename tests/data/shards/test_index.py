@@ -45,7 +45,7 @@ def test_a_number_in_the_name_of_a_hub_split_sets_it_apart(tmp_path):
 
     assert sizes() == [2, 6]
     assert sizes(train_split="train800", eval_split="gaussian_noise") == [4, 10]
-    assert sizes(train_split="train,train800", eval_split="test_2") == [6, 8]
+    assert sizes(train_split="train+train800", eval_split="test_2") == [6, 8]
     parquet(tmp_path / "data/test-00001-of-00002.parquet")
     with pytest.raises(UserError, match="two versions of one split: test-00000-of-00001"):
         sizes()

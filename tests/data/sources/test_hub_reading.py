@@ -204,7 +204,7 @@ def test_columns_like_those_of_miebs_repositories_need_label_column_at_most(imag
         ("validation", {}, "train validation test", ["train", "test"]),
         ("", {"eval_split": "test"}, "train test", ["train", "test"]),
         ("", {"train_split": "Extra"}, "extra validation", ["extra", "validation"]),
-        ("", {"train_split": "train,validation"}, "train validation test", ["train,validation", "test"]),
+        ("", {"train_split": "train+validation"}, "train validation test", ["train+validation", "test"]),
     ],
 )
 def test_only_the_splits_that_are_read_are_fetched(withheld, options, fetched, used, read, repository, server):
