@@ -199,7 +199,7 @@ def test_a_list_that_means_nothing_is_refused(options, message):
 
 def test_an_unknown_split_a_second_name_and_new_classes_are_refused(tmp_path):
     class_folders(tmp_path)
-    with pytest.raises(UserError, match="no split 'snow'.*Rain"):
+    with pytest.raises(UserError, match=r"no split 'snow'.*Rain"):
         listed("classes", tmp_path, "test,snow")
     with pytest.raises(UserError, match="'Rain' and 'rain' are one split"):
         check_listed_splits(listed("classes", tmp_path, "Rain,test,rain"))
