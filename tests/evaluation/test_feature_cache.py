@@ -1,22 +1,32 @@
 """The feature cache: its parts, and which images the runs that share it pass through the encoder."""
 
+import os
 import shutil
+import tarfile
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from mmcv.transforms import BaseTransform
+from mmengine.dataset import default_collate
 from mmpretrain.registry import DATASETS, TRANSFORMS
+from torch.utils.data import DataLoader
 
 from ge2ae import embed
 from ge2ae.config.loading import load_config
-from ge2ae.data.pipeline.dataset import Ge2AEDataset
+from ge2ae.data.dataset import Dataset, Split
+from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage
+from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation import feature_cache
 from ge2ae.evaluation.feature_cache import Entry
 from ge2ae.evaluation.features import FrozenEncoder
+from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.runs import run
 from ge2ae.runs.plan import plan_run
 from tests.evaluation.support import cached_images, fitted
+from tests.helpers import processes
 from tests.helpers.support import noise, save_image
 
 LOADERS = ("val_cfg.fit_dataloader", "val_dataloader")
@@ -206,3 +216,66 @@ def test_the_trial_of_the_precision_runs_once_for_all_splits_and_for_grown_data(
         save_image(path, noise(300 + number, 32))
     assert knn(auto)[0] == 23 + 2 * 8
     assert knn()[0] == knn(auto)[0] == 0
+
+
+def cached_knn(arguments):
+    """Run kNN in a process of its own. With two ranks, the second one's cache may lie elsewhere, as on another node."""
+    encoder, root, work_dir, *caches = (Path(each) for each in arguments if each.startswith("/"))
+    inputs = {"encoder": str(encoder), "data_root": str(root), "precision": "fp32"}
+    features = caches[int(os.environ["RANK"]) % len(caches)]
+    launcher = "pytorch" if "--launcher" in arguments else "none"
+    run.train(
+        plan_run(load_config("classification/knn_quick.py", inputs)), work_dir, False, launcher, features=features
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("caches", [["features"], ["features", "elsewhere"]])
+def test_two_ranks_add_what_the_cache_lacks(caches, knn, root, encoder_file, tmp_path):
+    knn({"val_cfg.fit_dataloader.dataset.limit": 5})
+    shutil.copy(root / "train/a/1.png", root / "train/a/copy.png")
+    folders = [tmp_path / name for name in ("two", *caches)]
+    with processes.Ranks(2, encoder_file, root, *folders, main=cached_knn) as ranks:
+        assert ranks.statuses() == [0, 0]
+    torch.testing.assert_close(fitted(tmp_path / "two")["fitted.head.bank"], knn(features=None)[1]["bank"])
+    assert len(caches) > 1 or knn()[0] == 0
+
+
+@pytest.mark.slow
+def test_two_processes_at_once_embed_each_image_once(root, encoder_file, tmp_path):
+    def start(name):
+        return processes.Ranks(1, encoder_file, root, tmp_path / name, tmp_path / "features", main=cached_knn)
+
+    with start("first") as first, start("second") as second:
+        assert first.statuses() == second.statuses() == [0]
+    assert cached_images(tmp_path / "features") == [22]
+    torch.testing.assert_close(fitted(tmp_path / "first"), fitted(tmp_path / "second"), rtol=0, atol=0)
+
+
+def test_an_image_in_a_shard_is_the_same_as_in_a_file(root, tmp_path):
+    def keys(folder):
+        source = Ge2AEDataset("classes", str(folder), "train", [{"type": Ge2AELoadImage}])
+        return ImageKeys.of(DataLoader(source, collate_fn=partial(default_collate)), OpenInputs(), seed=0)
+
+    for split in ("train", "val"):
+        (tmp_path / "shards").mkdir(exist_ok=True)
+        with tarfile.open(tmp_path / f"shards/{split}-000.tar", "w") as shard:
+            for number, path in enumerate(sorted(root.glob(f"{split}/*/*"))):
+                (tmp_path / "label").write_text(str(int(path.parent.name == "b")))
+                shard.add(path, f"{number}.png")
+                shard.add(tmp_path / "label", f"{number}.cls")
+    files, shards = keys(root), keys(tmp_path / "shards")
+    assert (files.view, files.ids.tolist()) == (shards.view, shards.ids.tolist())
+    assert shards.were_loaded(range(16)).all()
+
+
+def test_images_in_memory_are_known_by_their_pixels_and_shape_and_not_by_their_file(root):
+    pixels = noise(0, 8)
+    arrays = [pixels, noise(1, 8), pixels.copy(), pixels.reshape(4, 16, 3)]
+    samples = [{"img_path": str(root / "val/a/0.png"), "rgb": array, "gt_label": 0} for array in arrays]
+    dataset = Dataset(root, ("a",), Split("train", samples))
+    source = Ge2AEDataset("classes", str(root), "train", [], read=lambda *request: dataset)
+    loader = DataLoader(source, collate_fn=partial(default_collate))
+    found = ImageKeys.of(loader, OpenInputs(labels="classes", dataset=dataset), seed=0).ids
+    assert found[0] == found[2]
+    assert len(set(found)) == 3

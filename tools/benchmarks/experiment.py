@@ -57,7 +57,7 @@ class Experiment:
         print(row, cells, flush=True)
 
     def expect(self, holds: object, claim: str) -> None:
-        """Note a claim that does not hold, and go on measuring. No claim is about wall-clock time."""
+        """Note a claim that does not hold, and go on measuring. A claim about time is only ever a ratio."""
         if not holds:
             self.failures.append(claim)
 
