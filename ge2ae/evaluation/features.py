@@ -196,7 +196,7 @@ def embedded_samples(loader: DataLoader[object], rows: Sequence[int] | None = No
 
     Call it after they have been embedded. An unreadable training image then gives the sample of its stand-in.
     """
-    source = loader.dataset
+    source: Any = loader.dataset
     rows = range(image_count(loader)) if rows is None else rows
     has_stand_ins = isinstance(source, Ge2AEDataset) and source.unreadable.any()
     return map(source.get_data_info, map(source.loaded_row, rows) if has_stand_ins else rows)
