@@ -179,6 +179,20 @@ Models:
     In Collection: Ge2-AE
     Config: mm_configs/classification/linear_vit-base_90e_in1k.py
     Metadata: {Training Data: ImageNet-1k}
+  # multi-label
+  - Name: multi-label_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/multi-label/multi-label_quick.py
+  - Name: multi-label_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/multi-label/multi-label_smoke.py
+  # regression
+  - Name: regression_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/regression/regression_quick.py
+  - Name: regression_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/regression/regression_smoke.py
   # detection
   - Name: faster-rcnn_paper
     In Collection: Ge2-AE

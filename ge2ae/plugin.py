@@ -18,8 +18,10 @@ from ge2ae.evaluation.clustering import Ge2AEClusteringLoop, Ge2AEKMeansHead, Ge
 from ge2ae.evaluation.heads import Ge2AEFewShotHead, Ge2AEKNNHead, Ge2AELogisticHead
 from ge2ae.evaluation.linear_seg import Ge2AEPatchHead, Ge2AEPatchLoop
 from ge2ae.evaluation.metrics import Ge2AEAccuracy
+from ge2ae.evaluation.multi_label import Ge2AEMeanAP, Ge2AEMultiLabelHead
 from ge2ae.evaluation.multi_scale import Ge2AEMultiScaleLoop
 from ge2ae.evaluation.probe import Ge2AEProbeLoop
+from ge2ae.evaluation.regression import Ge2AERegressionMetric, Ge2AERidgeHead
 from ge2ae.models.balanced_loss import Ge2AEBalancedLoss
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.gfnet_backbone import GFNetBackbone
@@ -31,13 +33,13 @@ from ge2ae.models.pyramid import Ge2AESimpleFPN
 for _registry, _classes in (
     (mmpretrain.registry.MODELS, [Ge2AE, FocalFrequencyLoss, Ge2AEBalancedLoss]),
     (mmpretrain.registry.MODELS, [Ge2AEKNNHead, Ge2AELogisticHead, Ge2AEFewShotHead, Ge2AEAttentiveHead]),
-    (mmpretrain.registry.MODELS, [Ge2AEKMeansHead]),
+    (mmpretrain.registry.MODELS, [Ge2AEMultiLabelHead, Ge2AERidgeHead, Ge2AEKMeansHead]),
     (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AECropPreprocessor]),
     (registry.DATASETS, [Ge2AEDataset]),
     (registry.DATA_SAMPLERS, [Ge2AEWholeBatchSampler]),
     (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEPreprocess, Ge2AEResize]),
     (registry.METRICS, [Ge2AEAccuracy, Ge2AECocoMetric]),
-    (registry.METRICS, [Ge2AENMI]),
+    (registry.METRICS, [Ge2AEMeanAP, Ge2AERegressionMetric, Ge2AENMI]),
     (registry.HOOKS, [Ge2AECheckpointHook]),
     (registry.VISBACKENDS, [Ge2AEWandbBackend]),
     (registry.LOOPS, [Ge2AEProbeLoop, Ge2AEAttentiveLoop, Ge2AEPatchLoop, Ge2AEMultiScaleLoop]),

@@ -46,8 +46,11 @@ def _classifies(recipe: Mapping[str, Any]) -> bool:
 #: For each option: the tasks that it is for, in words, and the test for a recipe that takes it.
 TASK_OPTIONS: dict[str, tuple[str, Callable[[Recipe], object]]] = {
     "shots": ("the few-shot task", _draws_shots),
-    "resize": ("the quick recipes of knn, linear, attentive and finetune", lambda recipe: "resize" in recipe),
-    "folds": ("frozen classification", default_folds),
+    "resize": (
+        "the quick recipes of knn, linear, attentive, finetune, multi-label and regression",
+        lambda recipe: "resize" in recipe,
+    ),
+    "folds": ("frozen classification, multi-label and regression", default_folds),
     "eval_classes": ("classification", _classifies),
 }
 

@@ -67,6 +67,8 @@ class Audit:
         notes = [*self.dataset.all_notes, *self.remarks]
         if self.dataset.eval:
             notes.append(summarize_groups(self.dataset))
+        if unscored := _labels_without_scored_image(self.dataset):
+            notes.append(f"The mean AP leaves out the labels that no scored image has: {format_list(unscored, 20)}.")
         if self.unused:
             notes.append(f"{sum(self.unused.values())} files are not used: {format_list(self.unused_names, 10)}.")
         if self.duplicates and not self.scores_training_split:
@@ -123,6 +125,13 @@ class Audit:
         total = len(self.dataset.samples) - len(self.dataset.train.samples)
         count = f"{len(self.duplicates)} of the {total} scored images"
         return f"{count} are duplicates of training images, such as {scored} of {trained}"
+
+
+def _labels_without_scored_image(dataset: Dataset) -> list[str]:
+    if dataset.kind.image_label != "classes" or not dataset.eval:
+        return []
+    scored = {label for sample in dataset.eval.samples for label in sample["gt_label"]}
+    return [name for label, name in enumerate(dataset.classes) if label not in scored]
 
 
 def audit(dataset: Dataset, unused: dict[str, int] | None = None) -> Audit:

@@ -31,12 +31,15 @@ class Prediction(TypedDict):
 
     Attributes:
         image: The image's path, or `None` for a Pillow image.
-        labels: In classification, the five likeliest classes in order, each with `class` and `score`.
+        labels: In classification, the five likeliest classes in order, each with `class` and `score`. In
+            `multi-label`, all labels in order, each with a probability of its own.
+        value: In regression, the number.
         objects: In detection, those that reach the threshold, each with `class`, `score`, `box` and perhaps `mask`.
         segments: In segmentation, the index of each pixel's class, as (H, W).
     """
 
     image: str | None
     labels: NotRequired[list[ClassScore]]
+    value: NotRequired[float]
     objects: NotRequired[list[DetectedObject]]
     segments: NotRequired[np.ndarray]

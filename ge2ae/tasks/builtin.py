@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ge2ae.tasks import CLASSIFICATION_METRICS, PRETRAIN, Task, percentage
+from ge2ae.tasks import CLASSIFICATION_METRICS, PRETRAIN, Metric, Task, percentage
 from ge2ae.tasks.methods import DEFAULT_METHOD, Method
 
 METHOD = Method(DEFAULT_METHOD, "pretrain/ge2ae_own-images.py", fits_learning_rate=True)
@@ -93,6 +93,39 @@ CLUSTERING = Task(
     },
 )
 
+#: Any number of labels for each image, by logistic regressions on a frozen encoder.
+MULTI_LABEL = Task(
+    "multi-label",
+    labels="multi-label",
+    rank=5,
+    metrics={"map": percentage("multi-label/map")},
+    behaviour="ge2ae.tasks.behaviours.multi_label:MultiLabel",
+    rescoring="ge2ae.tasks.rescoring.multi_label:rescore",
+    presets={
+        "smoke": "multi-label/multi-label_smoke.py",
+        "quick": "multi-label/multi-label_quick.py",
+        "paper": "multi-label/multi-label_quick.py",
+    },
+)
+
+#: A number for each image, by ridge regression on a frozen encoder. The error is in the unit of the data's targets.
+REGRESSION = Task(
+    "regression",
+    labels="numbers",
+    rank=5,
+    metrics={
+        "r2": Metric("regression/r2", unit="", higher_is_better=True),
+        "mae": Metric("regression/mae", unit="", higher_is_better=False),
+    },
+    behaviour="ge2ae.tasks.behaviours.regression:Regression",
+    rescoring="ge2ae.tasks.rescoring.regression:rescore",
+    presets={
+        "smoke": "regression/regression_smoke.py",
+        "quick": "regression/regression_quick.py",
+        "paper": "regression/regression_quick.py",
+    },
+)
+
 #: Detection from boxes alone, by mmdet's Faster R-CNN.
 FASTER_RCNN = Task(
     "faster-rcnn",
@@ -175,6 +208,8 @@ TASKS = [
     ATTENTIVE,
     FINETUNE,
     CLUSTERING,
+    MULTI_LABEL,
+    REGRESSION,
     FASTER_RCNN,
     MASK_RCNN,
     LINEAR_SEG,

@@ -59,6 +59,8 @@ def write_data(root):
             for path, content in {
                 f"classes/{split}/{'ab'[index % 2]}/{name}": pixels,
                 f"instances/{split}/{name}": pixels,
+                f"multi-label/{split}/{name}": pixels,
+                f"numbers/{split}/{name}": pixels,
                 f"masks/images/{split}/{name}": pixels,
                 f"masks/masks/{split}/{name}": np.tile(np.arange(16, dtype=np.uint8), (16, 1)) // 4,
             }.items():
@@ -68,6 +70,9 @@ def write_data(root):
             outline = {"bbox": [1, 1, 8, 8], "segmentation": [[1, 1, 9, 1, 9, 9]], "area": 32}
             coco["annotations"].append({"id": index, "image_id": index, "category_id": 1, **outline})
         (root / "instances" / split / "coco.json").write_text(json.dumps(coco))
+        for kind, header, cells in (("multi-label", "labels", ("a", "a|b")), ("numbers", "target", (0.5, 2.5))):
+            rows = [f"{split}/{index}.bmp,{cells[index % 2]}\n" for index in range(10)]
+            (root / kind / f"{split}.csv").write_bytes("".join([f"image,{header}\n", *rows]).encode())
     return root
 
 

@@ -24,6 +24,8 @@ RESOLUTION = 1e-9
 #: Each group of a cross-validation also trains the models that score the others, which the jackknife does not see.
 #: This factor on the variance was chosen by simulation.
 CROSS_VALIDATION_INFLATION = 1.4
+#: A standard error that one group makes alone grows by this share, where errors have no bound. Chosen by simulation.
+TAIL_WIDENING = 0.7
 #: A percentage p whose p (100 - p) is below this counts as 0 or 100.
 MIN_BINOMIAL_VARIANCE = 1e-3
 #: Stands for infinitely many degrees of freedom.
@@ -159,6 +161,19 @@ def wilson_interval(
     return np.minimum(lows, scores), np.maximum(highs, scores)
 
 
+def tail_inflation(influences: np.ndarray) -> np.ndarray:
+    """Return the factor on the variance of each row of influence values. One that rests on few groups is unsure."""
+    squares = np.square(influences)
+    shares = squares / squares.sum(-1, keepdims=True).clip(TINY)
+    return (1 + TAIL_WIDENING * np.square(shares).sum(-1)) ** 2
+
+
+def log_bounds(bounds: np.ndarray, scores: np.ndarray, perfect: float) -> np.ndarray:
+    """Bend the bounds of scores into those of the logarithm of their distance from `perfect`, by the delta method."""
+    distances = scores - perfect
+    return perfect + distances * np.exp((bounds - scores) / np.where(distances == 0, np.inf, distances))
+
+
 @dataclass(frozen=True)
 class ImageNoise:
     """The sampling error that the choice of test images gives one encoder's mean over its seeds."""
@@ -177,6 +192,8 @@ class ImageNoise:
     floor_name: str = COMMONEST_ANSWER
     #: The noise of random repeats within a run. It is independent between encoders.
     repeat_variance: float = 0.0
+    #: The score of no error at all, if errors have no bound.
+    perfect: float | None = None
 
     @classmethod
     def of(cls, seeds: Sequence[Sequence[Estimate]], groups: np.ndarray, is_cross_validated: bool) -> "ImageNoise":
@@ -211,6 +228,7 @@ class ImageNoise:
             smoothing=Smoothing(*np.mean(smoothings, axis=0)) if smoothings else None,
             floor_name=first.floor_name,
             repeat_variance=fmean(run.repeat_variance for runs in seeds for run in runs) / len(seeds),
+            perfect=first.perfect,
         )
 
 
@@ -293,6 +311,7 @@ class MetricComparison:
         self.effective_groups = min((noise.effective_groups for noise in known), default=0)
         self.floor = next((float(noise.floor) for noise in known if noise.floor is not None), None)
         self.floor_name = known[0].floor_name if known else COMMONEST_ANSWER
+        self._perfect = known[0].perfect if known else None
         self._interactions = np.array([noise.interaction_variance if noise else 0 for noise in noises], float)
         self._pseudo_counts = np.array([noise.pseudo_count_variance if noise else 0 for noise in noises], float)
 
@@ -317,6 +336,12 @@ class MetricComparison:
         return influences @ influences.T + np.diag(repeats)
 
     @cached_property
+    def _pair_inflations(self) -> np.ndarray:
+        """The `tail_inflation` (encoders, encoders) of each gain."""
+        influences = self.influences
+        return np.array([tail_inflation(own - influences) for own in influences])
+
+    @cached_property
     def intervals(self) -> list[Interval | None]:
         """The interval of each score: Wilson's for a percentage with outcomes, and else Student's."""
         if not self.has_intervals:
@@ -324,6 +349,8 @@ class MetricComparison:
         smoothings = [each.noise and each.noise.smoothing for each in self.encoder_scores]
         shifts, added_variances = np.array([smoothing or (0, 0) for smoothing in smoothings], float).T
         jackknife_variances = self.image_covariances.diagonal() if self.group_count else 0
+        if self._perfect is not None:
+            jackknife_variances = jackknife_variances * tail_inflation(self.influences)
         half_widths = interval_half_width(
             image_variance=jackknife_variances + added_variances,
             seed_variance=self.seed_variances,
@@ -333,6 +360,8 @@ class MetricComparison:
         )
         centres = self.means + shifts
         bounds = np.array([centres - half_widths, centres + half_widths])
+        if self._perfect is not None:
+            bounds = np.where(self.has_images, log_bounds(bounds, self.means, self._perfect), bounds)
         if self.is_percent and self.group_count:
             bounds = np.where(self.has_images, wilson_interval(centres, half_widths, self.effective_groups), bounds)
         if self.is_percent:
@@ -385,6 +414,8 @@ class MetricComparison:
             covariances = self.image_covariances
             paired_variance = pair_sums(covariances.diagonal() + self._pseudo_counts) - 2 * covariances[rows]
             image_variance = np.where(is_paired, paired_variance.clip(0), 0)
+        if self._perfect is not None:
+            image_variance *= self._pair_inflations[rows]
         half_widths = interval_half_width(
             image_variance=image_variance,
             seed_variance=seed_variance,

@@ -29,6 +29,8 @@ class Estimate:
         smoothing: The correction for classes with too few images for the jackknife to see their noise.
         floor_name: What scores the floor, in words that can follow "it does not beat", such as `a random order`.
         repeat_variance: The noise that is left in a score which is a mean over random repeats within its run.
+        perfect: The score of no error at all, for a metric whose errors have no bound, such as R². The interval is then
+            that of the logarithm of the distance from it, and is wider where a few groups make most of the noise.
     """
 
     value: float
@@ -39,6 +41,7 @@ class Estimate:
     smoothing: Smoothing | None = None
     floor_name: str = COMMONEST_ANSWER
     repeat_variance: float = 0.0
+    perfect: float | None = None
 
 
 class Confusions(NamedTuple):

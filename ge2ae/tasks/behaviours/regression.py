@@ -1,0 +1,50 @@
+"""One number for each image."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from mmengine import Config
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from PIL import Image
+
+from ge2ae.data.drawing import Drawing
+from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
+
+#: The fewest significant digits of a number that is shown.
+DIGITS = 4
+
+
+class Regression(Behaviour):
+    """A sample has the prediction `pred_score` (1,) and the truth `target` (1,), both in fp64."""
+
+    def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
+        return {"target": sample.target.numpy(), "predicted": sample.pred_score.numpy()}
+
+    @staticmethod
+    def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
+        return {"value": sample.pred_score.item()}
+
+    @staticmethod
+    def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
+        drawing = Drawing(rgb, classes)
+        drawing.lines([_format(sample.pred_score.item())])
+        return drawing.image
+
+    def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
+        predicted = sample.pred_score.item()
+        truth = sample.target.item()
+        error = abs(predicted - truth)
+        return Comparison(f"The prediction is {_format(predicted, error)}, and the truth is {_format(truth, error)}.")
+
+    def graph(self, model: BaseModel, config: Config) -> Graph:
+        return Graph(model, ["value"])
+
+
+def _format(value: float, error: float = 0) -> str:
+    """Write a number with all of its whole digits, and with enough others to show two of `error`."""
+    size = abs(value) or 1
+    whole = math.log10(size) + 1
+    telling = math.log10(size / error) + 3 if error else 0
+    return f"{value:.{min(int(max(DIGITS, whole, telling)), 15)}g}"
