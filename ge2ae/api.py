@@ -59,6 +59,7 @@ class EncoderKeywords(TypedDict, total=False):
     prefix: str | None
     timm: str | None
     size: int | None
+    layer: int | None
     preprocessing: str | None
     py: str | None
     revision: str | None
@@ -291,6 +292,7 @@ def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.
         prefix (str): The start of the names of the encoder's tensors.
         timm (str): The name of the timm model that the tensors are for.
         size (int): The side of the encoder's input, in pixels.
+        layer (int): The block or stage that is read, counted from 1, or from -1 at the end.
         preprocessing (str): How `few-shot` resizes its images, as in `"squash"` or `"crop,0.875,bicubic"`.
         py (str): The `MODULE:FUNCTION` that builds the encoder which a file holds.
         revision (str): The branch, tag or commit of a model on the Hub.

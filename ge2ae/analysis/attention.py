@@ -70,7 +70,9 @@ def analyze(request: AnalysisRequest) -> AnalysisResult:
     for name, source in request.named_sources().items():
         classifier = open_classifier(name, source)
         if not isinstance(classifier.encoder, ViT):
-            raise ConfigError(f"{name} is no plain ViT, so it has no attention to follow.")
+            raise ConfigError(
+                f"{name} is no plain ViT, or is read before its last layer. It has no attention to follow."
+            )
         if not classifier.is_differentiable:
             raise ConfigError(f"{name} is a kNN run, whose votes have no gradient. Give a `linear` or `finetune` run.")
         labels = [_find_label(wanted, classifier, name) for wanted in request.classes]

@@ -59,7 +59,7 @@ def open_classifier(name: str, source: str) -> Classifier:
 def _from_run(folder: Path, image_size: int) -> Classifier:
     run = load_run(folder)
     return Classifier(
-        encoder=run.model.backbone.encoder,
+        encoder=run.model.backbone.read_encoder,
         logits=run.model,
         classes=run.classes,
         image_size=image_size,
@@ -72,6 +72,7 @@ def _from_run(folder: Path, image_size: int) -> Classifier:
 
 def _from_encoder(name: str, source: str) -> Classifier:
     stored = open_encoder(source)
+    stored.check_is_whole("The encoder's classifier reads its last layer")
     part = stored.parts.get(CLASSIFIER)
     if part is None:
         raise CheckpointError(f"{name} has no classifier. Give the folder of a `linear` or `finetune` run of it.")

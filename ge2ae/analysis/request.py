@@ -58,6 +58,8 @@ class AnalysisRequest:
     def encoders(self) -> dict[str, StoredEncoder]:
         """Open the encoders, which resample their positions as they would in a run."""
         opened = {name: open_encoder(source) for name, source in self.named_sources().items()}
+        for encoder in opened.values():
+            encoder.check_is_whole("An analysis is of all layers")
         return {name: encoder.resampling(antialias_rule(encoder)) for name, encoder in opened.items()}
 
     def dataset(self, labels: Labels) -> Dataset:

@@ -237,9 +237,12 @@ def add_encoders(suite: Suite, encoders: object, options: Mapping[str, object] |
     suite.encoders = []
     for spec in specs:
         own = {} if suite.is_twin(spec) else next(assigned)
-        if spec in modules:
-            spec = replace(spec, source=stored_source(modules[spec], spec.name, own, out))
-        suite.encoders.append(NamedEncoder(spec.name, str(spec.with_options(own))))
+        module = modules.get(spec)
+        given_name = spec.name
+        spec = spec.with_options(own)
+        if module is not None:
+            spec = replace(spec, source=stored_source(module, given_name, own, out))
+        suite.encoders += [NamedEncoder(each.name, str(each)) for each in spec.for_each_layer()]
 
 
 def _with_names(encoders: object) -> list[tuple[str | None, object]]:

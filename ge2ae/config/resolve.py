@@ -15,6 +15,7 @@ from ge2ae.data.labels.balance import class_weights, is_unbalanced
 from ge2ae.data.labels.masks import IGNORED, ignored_label
 from ge2ae.data.options import CROP
 from ge2ae.data.shards.shuffle import Blocks
+from ge2ae.encoders.backbone import check_can_read_layer
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import (
@@ -65,7 +66,8 @@ def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None
     if encoder:
         if task.label_kind.has_one_input_size:
             _check_size(encoder.architecture, values["image_size"])
-        values |= _readout_values(recipe, encoder.architecture)
+        _check_layer(recipe, encoder)
+        values |= _readout_values(recipe, encoder.read_architecture)
     if "vit" in recipe:
         values |= _vit_values(ViTArchitecture.named(**recipe["vit"], image_size=values["image_size"]))
     return values
@@ -107,8 +109,8 @@ def is_projected(recipe: Mapping[str, Any]) -> bool:
 
 def embedding_width(recipe: Mapping[str, Any], encoder: StoredEncoder) -> int:
     """Return the width of the encoder's embedding, as the recipe reads it."""
-    projection = encoder.projection if is_projected(recipe) else None
-    return len(projection["weight"]) if projection else encoder.architecture.width
+    projection = encoder.projection if is_projected(recipe) and not isinstance(encoder.layer, int) else None
+    return len(projection["weight"]) if projection else encoder.read_architecture.width
 
 
 def own_processor_step(config: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -137,6 +139,12 @@ def _check_size(architecture: Architecture, size: int) -> None:
             f"{architecture.display_name} takes only images of {height}×{width}, and this run has "
             f"{size}×{size}. Give it no other size, and add --cfg-options image_size=native to a recipe that sets one."
         )
+
+
+def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder) -> None:
+    """Refuse a layer that the recipe would not heed."""
+    backbone = recipe["model"].get("backbone") or {}
+    check_can_read_layer(encoder, backbone.get("output", "pyramid"), backbone.get("frozen", False))
 
 
 def _readout_values(recipe: dict[str, Any], architecture: Architecture) -> dict[str, Any]:

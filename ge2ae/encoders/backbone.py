@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, Self, cast
 
@@ -12,18 +13,21 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ge2ae.encoders.factory import as_stored_encoder
-from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.encoders.stored import NO_LAYER_IS_CHOSEN, StoredEncoder
 from ge2ae.models import readouts
 from ge2ae.models.architecture import GFNET_SIZES, STRIDES, Grid, ViTArchitecture, as_grid
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
+from ge2ae.models.layers import BEST, layer_count
 from ge2ae.models.pyramid import FeaturePyramid
+from ge2ae.models.shortened import ShortenedEncoder
 from ge2ae.models.vit import ViT
 from ge2ae.utils.errors import ConfigError
 
 #: What the probes of a frozen encoder read.
 FROZEN_READOUTS = {"tokens": readouts.EmbeddingAndTokens, "map": readouts.LastMap, "late_maps": readouts.LateMaps}
-OUTPUTS = ("pyramid", "pooled", "cls", "mean", "mean_norm", *FROZEN_READOUTS)
+EMBEDDINGS = ("pooled", "cls", "mean")
+OUTPUTS = ("pyramid", *EMBEDDINGS, "mean_norm", *FROZEN_READOUTS)
 PYRAMID_OPTIONS = ("taps", "global_blocks", "window_size", "relative_bias", "narrowing", "norm_cfg")
 
 
@@ -51,6 +55,11 @@ class Ge2AEBackbone(BaseModule):
         init_cfg: Ignored with a warning too.
         antialias: Whether a ViT's positions are resampled with antialiasing. `None` follows its source library.
         projected: Whether a CLIP's embedding goes through its projection. It is for a frozen encoder's embedding.
+
+    Attributes:
+        encoder: The whole encoder.
+        layer: The layer that is read, which the encoder option of that name gives. It is `None` for the last. A loop
+            puts its choice in place of `BEST`.
     """
 
     def __init__(
@@ -81,7 +90,7 @@ class Ge2AEBackbone(BaseModule):
             raise ConfigError(
                 f"The backbone output {output!r} is for a frozen encoder. Set model.backbone.frozen=True."
             )
-        if projected and not (frozen and output in ("pooled", "cls", "mean")):
+        if projected and not (frozen and output in EMBEDDINGS):
             raise ConfigError(
                 "Only the embedding of a frozen encoder is projected. Set model.backbone.projected=False."
             )
@@ -93,12 +102,15 @@ class Ge2AEBackbone(BaseModule):
         self.antialias = antialias
 
         stored = self._stored()
-        model = stored.build(drop_path, checkpointing)
+        check_can_read_layer(stored, output, frozen)
+        model = stored.at_layer(None).build(drop_path, checkpointing)
         if frozen:
             model.requires_grad_(False)
         else:
             model.prepare_for_training()
         self.encoder = model
+        self.layer = stored.layer
+        self._layers_in_pass: Sequence[int] = ()
         self.left_out = stored.left_out
         self.output = output if _offers(model, output) else "pooled"
         readouts.check_can_give(output, model.architecture)
@@ -184,8 +196,42 @@ class Ge2AEBackbone(BaseModule):
                     module.eval()
         return self
 
+    @property
+    def read_encoder(self) -> Encoder:
+        """The encoder as far as it is read. Its `architecture` has the width and the maps that a head gets."""
+        return ShortenedEncoder(self.encoder, self.layer) if isinstance(self.layer, int) else self.encoder
+
+    @property
+    def layers(self) -> list[int]:
+        """The numbers of the layers that a run needs: the one that is read, or all to choose from."""
+        last = layer_count(self.encoder.architecture)
+        return list(range(1, last + 1)) if self.layer == BEST else [self.layer or last]
+
+    @contextmanager
+    def reading(self, layers: Sequence[int]) -> Iterator[None]:
+        """Within the block, give an embedding for each of `layers`, which rise, in place of that of its own layer."""
+        self._layers_in_pass = layers
+        try:
+            yield
+        finally:
+            self._layers_in_pass = ()
+
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.readout(self.encoder, images)
+        if not isinstance(self.readout, readouts.Embedding):
+            return self.readout(self.read_encoder, images)
+        if self.layer == BEST and not self._layers_in_pass:
+            raise ConfigError(NO_LAYER_IS_CHOSEN)
+        return self.readout(self.encoder, images, self._layers_in_pass or self.layers)
+
+
+def check_can_read_layer(encoder: StoredEncoder, output: str, frozen: bool) -> None:
+    """Refuse an encoder whose layer a backbone with these settings would not heed."""
+    if not frozen:
+        encoder.check_is_whole("This task trains its encoder")
+    if output not in (*EMBEDDINGS, *FROZEN_READOUTS):
+        encoder.check_is_whole(f"The backbone output {output!r} chooses its own layers")
+    if encoder.layer == BEST and output not in EMBEDDINGS:
+        raise ConfigError(NO_LAYER_IS_CHOSEN)
 
 
 def _offers(encoder: Encoder, output: str) -> bool:
@@ -218,7 +264,11 @@ def build_vit(
     if init is None and arch not in GFNET_SIZES:
         architecture = ViTArchitecture.named(arch, image_size, **changes)
         return ViT(architecture, drop_path=drop_path, checkpointing=checkpointing)
-    original = None if init is None else as_stored_encoder(init).resampling(antialias).build()
+    original = None
+    if init is not None:
+        stored = as_stored_encoder(init)
+        stored.check_is_whole("This task trains its encoder")
+        original = stored.resampling(antialias).build()
     if original is None or original.architecture.has_fourier_filters:
         raise ConfigError(
             f"{'The encoder' if init else arch} is a GFNet, whose FFT needs the whole grid, so it cannot "

@@ -7,7 +7,7 @@ import torch
 
 from ge2ae.encoders.file import is_ge2ae_file, read_encoder
 from ge2ae.encoders.importers import own_module, pretrained, read_checkpoint_file
-from ge2ae.encoders.overriding import apply_options, has_untrained_embedding
+from ge2ae.encoders.overriding import apply_options, at_given_layer, has_untrained_embedding
 from ge2ae.encoders.spec import (
     HF,
     PY,
@@ -49,6 +49,18 @@ def open_encoder(source: EncoderSource) -> StoredEncoder:
             "For that, add --encoder-option pooling=trained."
         )
     return encoder
+
+
+def open_beside(source: EncoderSource, other_source: EncoderSource, other: StoredEncoder) -> StoredEncoder | None:
+    """Return the encoder of `source` without reading it, if it is `other` at another layer."""
+    spec = EncoderSpec.parse(source)
+    other_spec = EncoderSpec.parse(other_source)
+    if str(spec.without_layer()) != str(other_spec.without_layer()):
+        return None
+    if spec.options.layer:
+        return at_given_layer(other, spec)
+    may_state_layer = spec.absolute().source.endswith(".safetensors")
+    return None if may_state_layer else other.at_layer(None)
 
 
 def as_stored_encoder(source: EncoderSource | StoredEncoder) -> StoredEncoder:
@@ -135,4 +147,4 @@ def _twin(original: StoredEncoder) -> StoredEncoder:
             weight = original.projection["weight"]
             projection = {"weight": torch.randn(weight.shape) / weight.shape[1] ** 0.5}  # As CLIP starts.
     twin = replace(twin, preprocessing=original.own_preprocessing, projection=projection)
-    return replace(twin, guesses=original.guesses, given=original.given)
+    return replace(twin, guesses=original.guesses, given=original.given, layer=original.layer)

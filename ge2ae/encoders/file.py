@@ -18,11 +18,13 @@ from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import FAMILIES, PROJECTION_PREFIX, Part, Provenance, StoredEncoder, check_tensors
 from ge2ae.models.architecture import ModuleArchitecture, Normalization, stated_fields
 from ge2ae.models.decoders import FrequencyDecoder, PixelDecoder
+from ge2ae.models.layers import layer_count
 from ge2ae.utils.errors import CheckpointError, UserError
 from ge2ae.utils.storage import check_format_version, write_bytes
 from ge2ae.utils.torch_files import as_safetensors
 
-FORMAT_VERSION = 1
+#: Only a file with a `layer` has version 2, since a release that knows none would read its last.
+FORMAT_VERSION = 2
 METADATA_KEY = "ge2ae"
 CHECKSUM_KEY = "ge2ae_crc32"
 
@@ -31,7 +33,7 @@ def describe(encoder: StoredEncoder) -> str:
     """Return all that an encoder file holds beside the tensors, as JSON."""
     architecture = encoder.architecture
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if encoder.layer else 1,
         "family": architecture.family,
         "architecture": {f.name: getattr(architecture, f.name) for f in stated_fields(architecture)},
         "normalization": asdict(encoder.normalization),
@@ -44,6 +46,8 @@ def describe(encoder: StoredEncoder) -> str:
         description["preprocessing"] = asdict(encoder.preprocessing)
     if encoder.projection is not None:
         description["projection"] = sorted(encoder.projection)
+    if encoder.layer:
+        description["layer"] = encoder.layer
     return json.dumps(description)
 
 
@@ -145,7 +149,10 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
     guesses = msgspec.convert(description.get("guesses", {}), dict[str, str])
     preprocessing = msgspec.convert(description.get("preprocessing"), Preprocessing | None)
     encoder = StoredEncoder(architecture, normalization, tensors, provenance, parts, guesses)
-    return replace(encoder, preprocessing=preprocessing, projection=projection)
+    layer = msgspec.convert(description.get("layer"), int | None)
+    if layer is not None and not 0 < layer < layer_count(architecture):
+        raise ValueError(f"the layer is {layer}")
+    return replace(encoder, preprocessing=preprocessing, projection=projection, layer=layer)
 
 
 def _check_decoders(encoder: StoredEncoder, path: Path) -> None:

@@ -8,6 +8,7 @@ from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.spec import EncoderSpec
 from ge2ae.encoders.stored import CLASSIFIER, Part, StoredEncoder
 from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture
+from ge2ae.models.layers import resolve_layer
 from ge2ae.utils.errors import ConfigError
 
 
@@ -47,7 +48,29 @@ def apply_options(encoder: StoredEncoder, spec: EncoderSpec) -> StoredEncoder:
                 f"The encoder option {name} is {spec.given[name]}, and is for pixels from 0 to 1. Divide it by 255."
             )
     guesses = {name: value for name, value in encoder.guesses.items() if name not in spec.given}
-    return replace(encoder, normalization=replace(encoder.normalization, **channels), guesses=guesses, given=spec.given)
+    encoder = replace(encoder, normalization=replace(encoder.normalization, **channels), guesses=guesses)
+    return at_given_layer(replace(encoder, given=spec.given), spec)
+
+
+def at_given_layer(encoder: StoredEncoder, spec: EncoderSpec) -> StoredEncoder:
+    """Return the encoder as it is read at the layer that `spec` names, if that names one."""
+    layers = spec.options.layer
+    if not layers:
+        return encoder
+    if len(layers) > 1:
+        raise ConfigError(f"Only a benchmark takes several layers. Give one, such as layer={layers[0]}.")
+    return encoder.at_layer(resolve_layer(encoder.architecture, layers[0], spec.source))
+
+
+def cut_at_layer(encoder: StoredEncoder) -> StoredEncoder:
+    """Return an encoder without the blocks after the one that is read, for a format that has no such option."""
+    if not encoder.layer:
+        return encoder
+    if not isinstance(encoder.architecture, ViTArchitecture):
+        raise ConfigError("timm and hf can end only a plain ViT at an earlier layer. Use --format onnx.")
+    later = tuple(f"blocks.{index}." for index in range(int(encoder.layer), encoder.architecture.depth))
+    tensors = {name: tensor for name, tensor in encoder.tensors.items() if not name.startswith(later)}
+    return replace(encoder, architecture=encoder.read_architecture, tensors=tensors, layer=None)
 
 
 def has_untrained_embedding(encoder: StoredEncoder) -> bool:

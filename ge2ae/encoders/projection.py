@@ -41,6 +41,8 @@ def head_of_tower(encoder: StoredEncoder, name: str) -> Tensors | None:
 
 def lacks_projection(encoder: StoredEncoder) -> bool:
     """Tell whether an encoder is a CLIP as published, but for its projection."""
+    if isinstance(encoder.layer, int):  # Only the last layer is projected.
+        return False
     if encoder.projection is not None:
         return not encoder.projection
     architecture = encoder.architecture

@@ -17,6 +17,7 @@ from msgspec import Meta
 
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.models.architecture import NAMED_ARCHITECTURES, is_pickle
+from ge2ae.models.layers import BEST, Layer
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.storage import fingerprint
 
@@ -59,6 +60,10 @@ class EncoderOptions(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     size: Annotated[
         Annotated[int, Meta(gt=0, lt=10_000)] | None, Meta(description="the side of the encoder's input, in pixels")
+    ] = None
+    layer: Annotated[
+        Annotated[tuple[Layer, ...], Meta(min_length=1)] | None,
+        Meta(description="the block or stage that is read, from 1 or from -1, or best; a benchmark takes several"),
     ] = None
     preprocessing: Annotated[
         _Text | None,
@@ -120,7 +125,7 @@ class EncoderSpec:
         name, equals, source = text.partition("=")
         is_named = equals and name and not name.startswith((RANDOM, HF, TIMM, PY))
         if not is_named or Path(text).expanduser().exists():
-            name = _default_name(text)
+            name = _default_name(text) + _layer_suffix(given)
             source = text
         return cls(source, name, given).with_options(options or {})
 
@@ -134,9 +139,28 @@ class EncoderSpec:
         return EncoderOptions(**values)
 
     def with_options(self, options: Mapping[str, object]) -> Self:
-        """Return a copy with `options` in place of its own of the same names. A value of `None` is ignored."""
+        """Return a copy with `options` in place of its own of the same names. A value of `None` is ignored.
+
+        A default name follows the option `layer`.
+        """
         given = {**self.given, **_normalize(options)}
-        return replace(self, given=dict(sorted(given.items())))
+        name = self.name
+        if given.get("layer") != self.given.get("layer") and has_default_name(str(self), name):
+            name = _default_name(self.source) + _layer_suffix(given)
+        return replace(self, name=name, given=dict(sorted(given.items())))
+
+    def for_each_layer(self) -> list[Self]:
+        """Return a spec for each of the layers that the option `layer` lists, with the layer in its name."""
+        layers = dict.fromkeys(self.options.layer or ())
+        if len(self.options.layer or ()) < 2:
+            return [self]
+        name = self.name.removesuffix(_layer_suffix(self.given))
+        specs = (self.with_options({"layer": layer}) for layer in layers)
+        return [replace(spec, name=name + _layer_suffix(spec.given)) for spec in specs]
+
+    def without_layer(self) -> Self:
+        """Return a copy that lacks the option `layer`."""
+        return replace(self, given={name: value for name, value in self.given.items() if name != "layer"})
 
     def absolute(self) -> Self:
         """Return a copy that names the same encoder from any working directory, with any revision after an `@`."""
@@ -215,7 +239,8 @@ def split_name(argument: str) -> tuple[str, str]:
 
 def has_default_name(source: str, name: str) -> bool:
     """Tell whether `name` is what an encoder of this source is called unless the user names it."""
-    return name in (_default_name(source), _default_name(source.rsplit("?", 1)[0]))
+    bare, _, query = source.rpartition("?")
+    return name in (_default_name(source), _default_name(bare or source) + _layer_suffix(dict(parse_qsl(query))))
 
 
 def split_options(source: str) -> tuple[str, dict[str, str]]:
@@ -275,12 +300,14 @@ def format_options(options: Mapping[str, str]) -> str:
 
 
 def identity(content_hash: str, options: Mapping[str, str]) -> str:
-    """Tell apart the encoders of one content hash, which leaves out their input size and how runs resample them."""
+    """Tell apart the encoders of one content hash, which leaves out their input size, resampling and layer."""
     marks = []
     if options.get("antialias") == "false":
         marks.append("aliased")
     if "size" in options:
         marks.append(options["size"])
+    if "layer" in options:
+        marks.append(f"layer {options['layer']}")
     return fingerprint([content_hash, *marks]) if marks else content_hash
 
 
@@ -318,6 +345,8 @@ def _convert(name: str, text: str) -> Any:
         value = float(text)  # msgspec reads only JSON's numbers, which `.5` is not.
     elif name == "preprocessing":
         Preprocessing.parse(text)
+    elif name == "layer":
+        value = [part if part == BEST else int(part) for part in text.split(",")]
     elif name in ("mean", "std"):
         channels = [float(part) for part in text.split(",")]
         value = channels * 3 if len(channels) == 1 else channels
@@ -352,6 +381,14 @@ def _absolute(source: str) -> str:
 def _absolute_function(function: str) -> str:
     is_file = function.rpartition(":")[0].endswith(".py") or is_pickle(function)
     return str(Path(function).expanduser().absolute()) if is_file else function
+
+
+def _layer_suffix(given: Mapping[str, str]) -> str:
+    """Return what the option `layer` adds to an encoder's default name."""
+    layer = given.get("layer")
+    if layer is None:
+        return ""
+    return ":best-layer" if layer == BEST else f":layer{layer}"
 
 
 def _default_name(source: str) -> str:

@@ -25,11 +25,13 @@ from ge2ae.models.architecture import (
 )
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
+from ge2ae.models.layers import BEST, Layer, ending_at
 from ge2ae.models.own_module import ModuleEncoder
+from ge2ae.models.shortened import ShortenedEncoder
 from ge2ae.models.transformers_model import TransformersEncoder
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
-from ge2ae.utils.errors import CheckpointError, format_list
+from ge2ae.utils.errors import CheckpointError, ConfigError, format_list
 from ge2ae.utils.storage import fingerprint
 
 #: The classes of the architecture and of the module, by the `family` in an encoder file.
@@ -43,6 +45,9 @@ FAMILIES: dict[str, tuple[Any, Any]] = {
 CLASSIFIER = "classifier"
 PROJECTION_PREFIX = "projection."
 DECODERS = ("pixel_decoder", "frequency_decoder")
+NO_LAYER_IS_CHOSEN = (
+    "Only a task that fits a head to embeddings can choose the best layer. Give a layer's number, such as layer=-2."
+)
 
 
 def new_encoder(
@@ -99,6 +104,8 @@ class StoredEncoder:
         preprocessing: How its publisher resizes and crops an image, if its source says.
         projection: The `weight` and any `bias` of a CLIP's projection. It is empty for a CLIP that came without.
             Like `preprocessing`, it is no part of the content hash, since only `few-shot` reads it.
+        layer: The layer that is read if that is not the last, or `BEST`. The architecture, the tensors and the content
+            hash are those of the whole encoder, so that all its layers can share one pass.
     """
 
     architecture: Architecture
@@ -111,6 +118,7 @@ class StoredEncoder:
     left_out: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
     projection: Mapping[str, Tensor] | None = None
+    layer: Layer | None = None
 
     @classmethod
     def of(cls, model: Encoder, provenance: Provenance, parts: Mapping[str, Part] | None = None) -> "StoredEncoder":
@@ -132,13 +140,27 @@ class StoredEncoder:
             check_tensors(layer, self.projection, f"the projection in {source}")
 
     def build(self, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
-        """Build the module on the CPU, with these weights."""
+        """Build the module on the CPU, with these weights. It ends at the layer that is read."""
+        if self.layer == BEST:
+            raise ConfigError(NO_LAYER_IS_CHOSEN)
         # Initialising a large ViT takes longer than loading it.
         model = self._blank(self.architecture.stores_all_tensors, drop_path, checkpointing)
         if any(parameter.is_meta for parameter in model.parameters()):
             model.to_empty(device="cpu")
         model.load_state_dict(self.tensors)
-        return model
+        return ShortenedEncoder(model, self.layer) if self.layer else model
+
+    def at_layer(self, layer: Layer | None) -> "StoredEncoder":
+        """Return a copy that is read at a layer which `resolve_layer` has given."""
+        changed = replace(self, layer=layer)
+        known = {name: value for name, value in vars(self).items() if name in ("content_hash", "parameter_count")}
+        vars(changed).update(known)  # They take time, and do not depend on the layer.
+        return changed
+
+    def check_is_whole(self, reason: str) -> None:
+        """Refuse an encoder that is read at another layer than its last. `reason` says what needs all of it."""
+        if self.layer:
+            raise ConfigError(f"{reason}, so it takes no other layer. Give layer=-1 for the whole encoder.")
 
     def resampling(self, antialias: bool | None) -> "StoredEncoder":
         """Return a copy that resamples its positions with or without antialiasing. `None` keeps its own way."""
@@ -167,6 +189,17 @@ class StoredEncoder:
     def projection_tensors(self) -> dict[str, Tensor]:
         """Return the projection's tensors, under the names that they have in a file."""
         return {PROJECTION_PREFIX + name: t.detach().cpu().contiguous() for name, t in (self.projection or {}).items()}
+
+    @property
+    def read_architecture(self) -> Architecture:
+        """The architecture as far as it is read, which has the width and the maps that a head gets."""
+        return ending_at(self.architecture, self.layer) if isinstance(self.layer, int) else self.architecture
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The options that it is read with: those given, but with the layer as it was resolved."""
+        others = {name: value for name, value in self.given.items() if name != "layer"}
+        return others | ({"layer": str(self.layer)} if self.layer else {})
 
     @property
     def is_imported(self) -> bool:
@@ -204,14 +237,14 @@ class StoredEncoder:
     @property
     def _options_beside_hash(self) -> Mapping[str, str]:
         # A `size` that shaped the architecture is in the hash already, and one that is native changes nothing.
-        return {name: value for name, value in self.given.items() if name != "size" or self.architecture.input_size}
+        return {name: value for name, value in self.options.items() if name != "size" or self.architecture.input_size}
 
     @property
     def kind(self) -> str:
         """A fingerprint of all that a config depends on, and the tensors do not show."""
         architecture = self.architecture.without_code()
         compared = {f.name: getattr(architecture, f.name) for f in stated_fields(architecture) if f.compare}
-        return fingerprint([compared, asdict(self.normalization)])
+        return fingerprint([compared, asdict(self.normalization), *filter(None, [self.layer])])
 
     @cached_property
     def parameter_count(self) -> int:

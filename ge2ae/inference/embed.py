@@ -73,7 +73,7 @@ def _of_encoder(source: str, resize: str | None) -> _Embedder:
     prepare = partial(
         normalised_square, side=native_size(stored.architecture), normalization=stored.normalization, mode=mode
     )
-    return _Embedder(backbone, prepare, stored.architecture.width)
+    return _Embedder(backbone, prepare, stored.read_architecture.width)
 
 
 def _of_run(source: str, resize: str | None) -> _Embedder:

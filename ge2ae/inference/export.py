@@ -8,10 +8,11 @@ from ge2ae.config.resolve import is_projected, scored_preprocessing
 from ge2ae.encoders import exporters
 from ge2ae.encoders.exporters import to_onnx
 from ge2ae.encoders.factory import open_encoder
-from ge2ae.encoders.overriding import as_trained
+from ge2ae.encoders.overriding import as_trained, cut_at_layer
 from ge2ae.encoders.spec import ENCODER_NAME, split_name, split_options
-from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
+from ge2ae.encoders.stored import CLASSIFIER, NO_LAYER_IS_CHOSEN, StoredEncoder
 from ge2ae.models.architecture import ViTArchitecture
+from ge2ae.models.layers import BEST
 from ge2ae.models.vit import ViT
 from ge2ae.records.result import MODEL_NAME, RECORD_NAME, Record, read_record
 from ge2ae.tasks import find_task
@@ -42,6 +43,10 @@ def export(source: str, kind: str, path: Path, keep_head: bool = False) -> str:
     if run and keep_head:
         return _export_run(folder, run, kind, path)
     encoder, projects = _frozen_encoder(folder) if is_frozen_run else (open_encoder(source), False)
+    if keep_head:
+        encoder.check_is_whole("The encoder's classifier reads its last layer")
+    if encoder.layer:
+        encoder = _without_later_layers(encoder, kind)
     if kind == "onnx" and not projects:  # The graph gives the embedding that was scored.
         encoder = replace(encoder, projection=None)
     if keep_head and kind != "ge2ae":
@@ -54,6 +59,15 @@ def export(source: str, kind: str, path: Path, keep_head: bool = False) -> str:
     if kind != "ge2ae" and encoder.parts.keys() - {CLASSIFIER}:
         log("Its decoders are left out. Only --format ge2ae keeps them.")
     return usage
+
+
+def _without_later_layers(encoder: StoredEncoder, kind: str) -> StoredEncoder:
+    """Leave out all that reads the last layer. A ViT ends at its layer, and another encoder's file names its own."""
+    if encoder.layer == BEST:
+        raise ConfigError(NO_LAYER_IS_CHOSEN)
+    bare = replace(encoder, parts={}, projection=None)
+    can_state_layer = kind in ("onnx", "ge2ae")
+    return bare if can_state_layer and not isinstance(bare.architecture, ViTArchitecture) else cut_at_layer(bare)
 
 
 def _frozen_encoder(folder: Path) -> tuple[StoredEncoder, bool]:

@@ -1,7 +1,8 @@
 """What every encoder offers, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from PIL import Image
@@ -11,6 +12,29 @@ from torchvision.transforms.v2 import functional as F
 from ge2ae.data.images import ImageInput, ImageTypes, as_image_list, read_image
 from ge2ae.data.pipeline.resize import DEFAULT_RESIZE, parse_resize_mode, resize_image
 from ge2ae.models.architecture import Architecture, Normalization, native_size
+from ge2ae.models.layers import layer_count
+
+
+class LayerOutput(NamedTuple):
+    """What an encoder has after one layer.
+
+    Attributes:
+        features: The tokens (B, N, C), which end with the patches. Of the last layer, what `forward_features` gives.
+        grid: The rows and columns of the patches. The last layer needs none.
+    """
+
+    features: Tensor
+    grid: Sequence[int] = ()
+
+    @classmethod
+    def of_map(cls, feature_map: Tensor) -> "LayerOutput":
+        """Take the cells of a map (B, C, h, w) as the tokens."""
+        return cls(feature_map.flatten(2).mT, feature_map.shape[2:])
+
+    def as_map(self) -> Tensor:
+        """Return the patches as a map, (B, C, h, w)."""
+        rows, columns = self.grid
+        return self.features[:, -rows * columns :].mT.unflatten(2, (rows, columns))
 
 
 class Encoder(nn.Module, ABC):
@@ -50,6 +74,34 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def embedding(self, features: Tensor) -> Tensor:
         """Pool the output of `forward_features` into one vector for each image, (B, width)."""
+
+    def forward_layers(self, images: Tensor, layers: Sequence[int]) -> Iterable[LayerOutput]:
+        """Return the outputs of some layers from one pass. A plain transformer's have been through its final norm.
+
+        Args:
+            images: Normalised RGB images, (B, 3, H, W).
+            layers: Their numbers from 1, in rising order.
+        """
+        raise NotImplementedError(f"{type(self).__name__} cannot be read at another layer.")
+
+    def layer_embedding(self, features: Tensor) -> Tensor:
+        """Pool the tokens of a layer before the last into one vector for each image, (B, C)."""
+        return features.mean(1)
+
+    def layer_embeddings(self, images: Tensor, layers: Sequence[int], **options: str) -> list[Tensor]:
+        """Return the embeddings (B, C) at some layers from one pass. That of the last layer is the usual one.
+
+        Args:
+            images: Normalised RGB images, (B, 3, H, W).
+            layers: Their numbers from 1, in rising order.
+            **options: Those of `embedding`.
+        """
+        last = layer_count(self.architecture)
+        embeddings = []
+        for layer, output in zip(layers, self.forward_layers(images, layers), strict=True):
+            pool = self.embedding if layer == last else self.layer_embedding
+            embeddings.append(pool(output.features, **options).contiguous())  # A view would hold on to all tokens.
+        return embeddings
 
     def tokens(self, features: Tensor) -> Tensor:
         """Flatten the output of `forward_features` into tokens, (B, N, C), in any order."""

@@ -1,9 +1,9 @@
 """GFNet: Rao et al., "Global Filter Networks for Image Classification", https://arxiv.org/abs/2107.00645."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import torch
 from timm.layers import PatchEmbed, trunc_normal_
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ge2ae.models.architecture import GFNetArchitecture, Grid, Normalization
-from ge2ae.models.encoder import Encoder
+from ge2ae.models.encoder import Encoder, LayerOutput
 from ge2ae.models.fourier import FourierBlock, FourierFilter
 from ge2ae.models.patches import resample_positions
 
@@ -89,6 +89,13 @@ class GFNet(Encoder):
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return list(self._after_each_block(images))
+
+    def forward_layers(self, images: Tensor, layers: Sequence[int]) -> Iterator[LayerOutput]:
+        before_last_stage = sum(self.architecture.depths[:-1])
+        for layer, maps in enumerate(islice(self._after_each_block(images), layers[-1]), 1):
+            if layer in layers:
+                tokens, grid = LayerOutput.of_map(maps)
+                yield LayerOutput(self.norm(tokens) if layer > before_last_stage else tokens, grid)
 
     def last_map(self, images: Tensor) -> Tensor:
         for maps in self._after_each_block(images):  # Only one map is held at a time.

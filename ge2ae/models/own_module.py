@@ -6,7 +6,7 @@ import io
 import pickle
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from ge2ae.models.architecture import ModuleArchitecture, is_pickle
+from ge2ae.models.encoder import LayerOutput
 from ge2ae.models.wrapped import WrappedEncoder
 from ge2ae.utils.errors import ConfigError, UserError
 from ge2ae.utils.locks import PROCESS_STATE
@@ -58,6 +59,11 @@ class ModuleEncoder(WrappedEncoder):
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
         return outputs_of(self.model(images))
+
+    def forward_layers(self, images: Tensor, layers: Sequence[int]) -> list[LayerOutput]:
+        *earlier, last = self.forward_maps(images)
+        outputs = [*map(LayerOutput.of_map, earlier), LayerOutput(last)]
+        return [outputs[layer - 1] for layer in layers]
 
     def layers_above(self, parameter: str) -> int:
         return 0  # Nothing tells its layers, so all get the full learning rate.

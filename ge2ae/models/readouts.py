@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ge2ae.models.architecture import STRIDES, Architecture, Grid, padded_grid
 from ge2ae.models.encoder import Encoder
+from ge2ae.models.layers import layer_count
 from ge2ae.models.pyramid import FeaturePyramid, crop_padding
 from ge2ae.models.vit import ViT
 from ge2ae.models.windows import RelativeBias, attention_span
@@ -31,20 +32,26 @@ class Embedding(nn.Module):
         for name in ("weight", "bias"):  # They are stored with the encoder, and not with the model.
             self.register_buffer(name, (projection or {}).get(name), persistent=False)
 
-    def forward(self, encoder: Encoder, images: Tensor) -> tuple[Tensor, ...]:
-        return (self.project(self._pooled(encoder, images)),)
+    def forward(self, encoder: Encoder, images: Tensor, layers: Sequence[int] = ()) -> tuple[Tensor, ...]:
+        """Return the embedding, or that of each of `layers`, which rise. Only the last layer's is projected."""
+        last = layer_count(encoder.architecture)
+        layers = layers or [last]
+        embeddings = zip(layers, self._pooled(encoder, images, layers, last), strict=True)
+        return tuple(self.project(each) if layer == last else each for layer, each in embeddings)
 
     def project(self, embeddings: Tensor) -> Tensor:
         return embeddings if self.weight is None else F.linear(embeddings, self.weight, self.bias)
 
-    def _pooled(self, encoder: Encoder, images: Tensor) -> Tensor:
+    def _pooled(self, encoder: Encoder, images: Tensor, layers: Sequence[int], last: int) -> list[Tensor]:
         # The shortcut rounds in another order, so fp32 goes without it and stays the same to the last bit.
         is_probed = not (encoder.training or torch.is_grad_enabled()) and torch.is_autocast_enabled(images.device.type)
         if is_probed and isinstance(encoder, ViT):
             pooling = self.options.get("pooling", encoder.architecture.pooling)
             if pooling == "cls":
-                return encoder.class_embedding(images)
-        return encoder(images, **self.options)
+                return encoder.class_embeddings(images, layers)
+        if layers[0] == last:
+            return [encoder(images, **self.options)]
+        return encoder.layer_embeddings(images, layers, **self.options)
 
 
 class EmbeddingAndTokens(nn.Module):

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ge2ae.models.architecture import TransformersArchitecture
+from ge2ae.models.encoder import LayerOutput
+from ge2ae.models.layers import is_plain, layer_maps
 from ge2ae.models.patches import patchify
 from ge2ae.models.wrapped import WrappedEncoder
 from ge2ae.utils.errors import CheckpointError, UserError, format_list
@@ -23,6 +25,8 @@ BLOCK = re.compile(r"(.*?\b(stages|layers?|blocks?)\.\d+\.){1,2}")
 #: The parameters that get no weight decay.
 UNDECAYED = re.compile(r"_tokens?$|position_embedding|relative_position_bias_table|logit_scale|probe$")
 BEFORE_MERGING = "output_hidden_states_before_downsampling"
+#: The names that a plain transformer's final norm may have.
+FINAL_NORMS = ("post_layernorm", "layernorm", "norm")
 
 
 class TransformersEncoder(WrappedEncoder):
@@ -59,23 +63,31 @@ class TransformersEncoder(WrappedEncoder):
         return self.model.pooler(features)
 
     def forward_features(self, images: Tensor) -> Tensor:
-        features = self._run(images).last_hidden_state
-        # CLIP applies its final norm to the class token alone, where timm applies it to all.
-        return self.model.post_layernorm(features) if hasattr(self.model, "pre_layrnorm") else features
+        return self._features_in(self._run(images))
 
     def forward_maps(self, images: Tensor) -> list[Tensor]:
-        stages = getattr(self.model, "encoder", None)
-        if stages is not None and accepted_by(stages.forward, **{BEFORE_MERGING: True}):
-            # Swin's model gives each stage's output only after its patches are merged for the next.
-            inputs = accepted_by(self.model.embeddings.forward, interpolate_pos_encoding=True)
-            embedded = self.model.embeddings(images, **inputs)
-            output = stages(*embedded, output_hidden_states=True, **{BEFORE_MERGING: True})
-            return list(output.reshaped_hidden_states[1:])
-        states = self._run(images, output_hidden_states=True).hidden_states
-        if states[0].ndim == 4:
-            return list(states)
-        grid = [side // self.model.config.patch_size for side in images.shape[2:]]
-        return [self._as_map(tokens, grid) for tokens in states[1:]]
+        states, _ = self._states(images)
+        return [state if state.ndim == 4 else self._as_map(state, self._grid_of(images)) for state in states]
+
+    def forward_layers(self, images: Tensor, layers: Sequence[int]) -> Iterator[LayerOutput]:
+        states, features = self._states(images)
+        indices = layer_maps(self.architecture)
+        for layer in layers:
+            state = states[indices[layer - 1]]
+            if layer == len(indices):
+                yield LayerOutput(features)
+            elif state.ndim == 4:
+                yield LayerOutput.of_map(state)
+            else:
+                yield LayerOutput(self._final_norm(state), self._grid_of(images))
+
+    def layer_embedding(self, features: Tensor) -> Tensor:
+        if not is_plain(self.architecture):
+            return features.mean(1)
+        # BEiT's pooler only norms the mean. Any other was trained on the last layer.
+        is_norm_of_mean = getattr(getattr(self.model, "pooler", None), "layernorm", None) is not None
+        keeps_pooling = self.architecture.pooling != "pooler" or is_norm_of_mean
+        return self.embedding(features, None if keeps_pooling else "mean")
 
     def last_map(self, images: Tensor) -> Tensor:
         features = self.forward_features(images)
@@ -108,6 +120,31 @@ class TransformersEncoder(WrappedEncoder):
             previous_block = block
             layers[name] = layer
         return layers
+
+    def _states(self, images: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        """Return the tokens or the map behind each of `forward_maps`, and `forward_features`, from one pass."""
+        stages = getattr(self.model, "encoder", None)
+        if stages is not None and accepted_by(stages.forward, **{BEFORE_MERGING: True}):
+            # Swin's model gives each stage's output only after its patches are merged for the next.
+            inputs = accepted_by(self.model.embeddings.forward, interpolate_pos_encoding=True)
+            embedded = self.model.embeddings(images, **inputs)
+            output = stages(*embedded, output_hidden_states=True, **{BEFORE_MERGING: True})
+            return output.reshaped_hidden_states[1:], self._final_norm(output.last_hidden_state)
+        output = self._run(images, output_hidden_states=True)
+        states = output.hidden_states
+        return states if states[0].ndim == 4 else states[1:], self._features_in(output)
+
+    def _features_in(self, output: Any) -> Tensor:
+        features = output.last_hidden_state
+        # CLIP applies its final norm to the class token alone, where timm applies it to all.
+        return self.model.post_layernorm(features) if hasattr(self.model, "pre_layrnorm") else features
+
+    def _final_norm(self, tokens: Tensor) -> Tensor:
+        norm = next(filter(None, (getattr(self.model, name, None) for name in FINAL_NORMS)), None)
+        return norm(tokens) if norm else tokens
+
+    def _grid_of(self, images: Tensor) -> list[int]:
+        return [side // self.model.config.patch_size for side in images.shape[2:]]
 
     def _as_map(self, tokens: Tensor, grid: Sequence[int]) -> Tensor:
         return tokens[:, self.architecture.prefix_tokens :].mT.unflatten(2, grid)

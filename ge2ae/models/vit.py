@@ -3,7 +3,7 @@
 In shapes, N is the number of patches, V that of the visible ones, and `prefix` that of the class and register tokens.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ge2ae.models.architecture import Grid, Normalization, ViTArchitecture, padded_grid
 from ge2ae.models.attention import QuickAttention
-from ge2ae.models.encoder import Encoder
+from ge2ae.models.encoder import Encoder, LayerOutput
 from ge2ae.models.patches import init_linear, patchify, resample_positions, select, sincos_positions
 from ge2ae.models.windows import RelativeBias, WindowBlock, attention_span
 
@@ -97,6 +97,8 @@ class ViT(Encoder):
         pooled = self.pool(features, pooling)
         return self.norm(pooled) if self.architecture.norm_after_pooling else pooled
 
+    layer_embedding = embedding
+
     def pool(self, tokens: Tensor, pooling: str | None = None) -> Tensor:
         """Take the class token or the mean of the patch tokens, (B, prefix + N, C) -> (B, C)."""
         if (pooling or self.architecture.pooling) == "cls":
@@ -105,8 +107,14 @@ class ViT(Encoder):
 
     def forward_features(self, images: Tensor) -> Tensor:
         """Return all tokens, (B, prefix + N, C), after the final norm unless that follows the pooling."""
-        tokens = self.forward_blocks(images)
-        return tokens if self.architecture.norm_after_pooling else self.norm(tokens)
+        return self._as_features(self.forward_blocks(images))
+
+    def forward_layers(self, images: Tensor, layers: Sequence[int]) -> Iterator[LayerOutput]:
+        tokens = self._embed(images)
+        for layer, block in enumerate(self.blocks[: layers[-1]], 1):
+            tokens = self._run_block(block, tokens)
+            if layer in layers:
+                yield LayerOutput(self._as_features(tokens), self.grid_of(images))
 
     def forward_blocks(self, images: Tensor) -> Tensor:
         """Return all tokens before the final norm, (B, prefix + N, C)."""
@@ -115,13 +123,18 @@ class ViT(Encoder):
             tokens = self._run_block(block, tokens)
         return tokens
 
-    def class_embedding(self, images: Tensor) -> Tensor:
-        """Compute the embedding with the pooling `cls`, (B, C), in evaluation. The last block skips the patches."""
+    def class_embeddings(self, images: Tensor, layers: Sequence[int]) -> list[Tensor]:
+        """Compute `layer_embeddings` with the pooling `cls`, in evaluation. The last block skips the patches."""
         *earlier, last = self.blocks
         tokens = self._embed(images)
-        for block in earlier:
+        embeddings = []
+        for layer, block in enumerate(earlier[: layers[-1]], 1):
             tokens = block(tokens)
-        return self.norm(cast(WindowBlock, last).first_token(tokens))
+            if layer in layers:
+                embeddings.append(self.norm(tokens[:, 0]))
+        if len(self.blocks) in layers:
+            embeddings.append(self.norm(cast(WindowBlock, last).first_token(tokens)))
+        return embeddings
 
     def forward_visible(self, images: Tensor, visible: Tensor) -> Tensor:
         """Encode the visible patches alone, as MAE does.
@@ -190,6 +203,9 @@ class ViT(Encoder):
     def grid_of(self, images: Tensor) -> Grid:
         """Return the rows and columns of patches that `images` are cut into."""
         return padded_grid((images.shape[2], images.shape[3]), self.architecture.patch_size)
+
+    def _as_features(self, tokens: Tensor) -> Tensor:
+        return tokens if self.architecture.norm_after_pooling else self.norm(tokens)
 
     def _embed(self, images: Tensor) -> Tensor:
         return self._with_prefix(self.patch_embed(images) + self._patch_positions(images))

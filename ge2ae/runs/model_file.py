@@ -101,7 +101,7 @@ def write_model(model: BaseModel, plan: Plan, folder: Path, is_whole: bool = Tru
     backbone = getattr(model, "backbone", None)
     if isinstance(backbone, Ge2AEBackbone) and plan.encoder:
         origin = plan.encoder.provenance if backbone.frozen else plan.provenance
-        stored = StoredEncoder.of(backbone.encoder, origin)
+        stored = StoredEncoder.of(backbone.encoder, origin).at_layer(backbone.layer)
         if backbone.frozen:
             stored = replace(stored, preprocessing=plan.encoder.preprocessing, projection=plan.encoder.projection)
             tensors |= {ENCODER_PREFIX + name: tensor for name, tensor in stored.projection_tensors().items()}

@@ -162,7 +162,7 @@ def _encoder_entry(plan: Plan, encoder: StoredEncoder, path: Path) -> EncoderEnt
         method=encoder.provenance.method,
         group=encoder.group,
         guesses=_guesses(plan),
-        options=dict(plan.encoder.given) if plan.encoder else {},
+        options=plan.encoder.options if plan.encoder else {},
         licence=encoder.provenance.licence,
         revision=encoder.provenance.revision,
         base=encoder.provenance.base,

@@ -35,7 +35,7 @@ from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.options import SPLIT_CHOICES, as_stored, dataset_name
-from ge2ae.encoders.factory import open_encoder, pinned_source
+from ge2ae.encoders.factory import open_beside, open_encoder, pinned_source
 from ge2ae.encoders.projection import lacks_projection
 from ge2ae.encoders.spec import split_name
 from ge2ae.encoders.stored import Provenance, StoredEncoder
@@ -54,6 +54,8 @@ from ge2ae.utils.storage import fingerprint
 START_DIGEST = "load_from_digest"
 #: The setting that identifies the projection that a run applies, which the encoder's content hash leaves out.
 PROJECTION = "projection"
+#: The setting for the layer that is read, which the content hash leaves out too.
+LAYER = "layer"
 
 #: A run makes an encoder, trains a model on one with an optimiser, or scores a frozen one with no training loop.
 Mode = Literal["pretrain", "train", "probe"]
@@ -297,7 +299,8 @@ class Plan:
 
         encoder = inputs.encoder
         if config.encoder != inputs.source:
-            encoder = open_encoder(config.encoder) if config.encoder else None
+            beside = open_beside(config.encoder, inputs.source, encoder) if config.encoder and encoder else None
+            encoder = beside or (open_encoder(config.encoder) if config.encoder else None)
         settings = stored.settings
         if encoder and stored.awaits_encoder:
             settings = settings | {"encoder": encoder.content_hash}
@@ -411,6 +414,7 @@ def plan_run(
         "seed": values["seed"],
         **adjustments,
         **_projection_digest(config, encoder),
+        **({LAYER: encoder.layer} if encoder and encoder.layer else {}),
         **_start_digest(config.get("load_from")),
     }
     return Plan(

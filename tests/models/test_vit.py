@@ -87,4 +87,4 @@ def test_padding_a_window_equals_attending_to_zero_tokens():
 def test_the_shortcut_to_the_class_embedding_is_exact(changes):
     vit = scrambled(small_vit(pooling="cls", **changes)).eval()
     images = torch.randn(3, 3, 40, 24)
-    torch.testing.assert_close(vit.class_embedding(images), vit(images))
+    torch.testing.assert_close(vit.class_embeddings(images, [len(vit.blocks)])[0], vit(images))

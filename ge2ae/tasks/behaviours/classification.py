@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ge2ae.data.drawing import Drawing
 from ge2ae.encoders.layout import EncoderLayout
-from ge2ae.encoders.overriding import as_trained
+from ge2ae.encoders.overriding import as_trained, cut_at_layer
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
 from ge2ae.evaluation.metrics import MAX_CLASSES_FOR_AUROC
 from ge2ae.models.readouts import Embedding
@@ -70,7 +70,8 @@ class Classification(Behaviour):
         if linear is None:
             return super().with_classifier(model, classes)
         part = Part({"output": backbone.output, "classes": list(classes)}, backbone.readout.state_dict() | linear)
-        return as_trained(StoredEncoder.of(backbone.encoder, Provenance(""), {CLASSIFIER: part}), "the run")
+        encoder = cut_at_layer(StoredEncoder.of(backbone.encoder, Provenance("")).at_layer(backbone.layer))
+        return as_trained(replace(encoder, parts={CLASSIFIER: part}), "the run")
 
     def encoder_layout(self, model: BaseModel, inputs: RunInputs) -> EncoderLayout | None:
         layout = super().encoder_layout(model, inputs)
@@ -86,9 +87,10 @@ class FineTuning(Classification):
 
     def stored_head(self, inputs: RunInputs) -> Part:
         """Return the encoder's classifier, with one row for each of the data's classes in the data's order."""
-        classifier = inputs.encoder.parts.get(CLASSIFIER) if inputs.encoder else None
-        if classifier is None:
+        if inputs.encoder is None or CLASSIFIER not in inputs.encoder.parts:
             return super().stored_head(inputs)
+        inputs.encoder.check_is_whole("The encoder's classifier reads its last layer")
+        classifier = inputs.encoder.parts[CLASSIFIER]
         known = classifier.settings["classes"]
         wanted = list(inputs.dataset.classes)
         if known == wanted:
@@ -121,10 +123,10 @@ def _as_linear(model: BaseModel) -> dict[str, Tensor] | None:
     """Return the neck and the head as one linear layer, if they are one. A projection or a standardisation folds in."""
     layers = nn.Sequential(*filter(None, [getattr(model, "neck", None), model.head]))
     layers = copy.deepcopy(layers).cpu().double()
-    if isinstance(model.backbone.readout, Embedding):
+    if isinstance(model.backbone.readout, Embedding) and not model.backbone.layer:
         project = copy.deepcopy(model.backbone.readout).cpu().double().project
         layers.register_forward_pre_hook(lambda _, inputs: ((project(inputs[0][0]),),))
-    width = model.backbone.encoder.architecture.width
+    width = model.backbone.read_encoder.architecture.width
     trial = torch.randn(4, width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     bias = layers((trial.new_zeros(1, width),))[0]
     weight = (layers((torch.eye(width, dtype=torch.float64),)) - bias).T
