@@ -51,7 +51,7 @@ def _try_model(plan: Plan) -> None:
     height = plan.image_size
     width = height + WIDER_BY * (plan.task.label_kind.annotates == "objects")
     try:
-        with running_user_code(), torch.no_grad():
+        with running_user_code(), torch.no_grad(), backbone.reading(backbone.layers):
             backbone(torch.zeros(2, 3, height, width))
     except Exception as error:  # It is the user's code, and may raise anything.
         raise ConfigError(

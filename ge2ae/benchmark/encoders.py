@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
@@ -11,11 +13,12 @@ from mmengine.registry import MODELS, DefaultScope
 
 from ge2ae.config.keys import explain_unknown_keys
 from ge2ae.config.resolve import antialias_rule
-from ge2ae.encoders.factory import open_encoder, twin_provenance
+from ge2ae.encoders.factory import open_beside, open_encoder, twin_provenance
 from ge2ae.encoders.importers.module_code import is_self_contained
 from ge2ae.encoders.spec import ENCODER_NAME, RANDOM, EncoderSpec, with_options
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.models.architecture import is_pickle, native_size
+from ge2ae.models.layers import layers_needed
 from ge2ae.runs.plan import Plan
 from ge2ae.utils.errors import CheckpointError
 from ge2ae.utils.launcher import JOB_VARIABLE
@@ -39,6 +42,7 @@ class BenchmarkEncoder:
         stored: The encoder, without tensors if it does not exist yet. That is enough to check every task against it.
         identity: What tells it from other encoders, and is the same before and after it is trained.
         after: The job that makes it.
+        layers: The layers that the benchmark reads of these weights, if it reads several.
     """
 
     name: str
@@ -46,18 +50,31 @@ class BenchmarkEncoder:
     stored: StoredEncoder
     identity: str
     after: tuple[str, ...] = ()
+    layers: tuple[int, ...] = ()
+
+    @property
+    def whole(self) -> str:
+        """The identity that its other layers have too."""
+        return self.stored.at_layer(None).identity if self.stored.layer else self.identity
 
     @property
     def exists(self) -> bool:
         return bool(self.stored.tensors) or not self.after  # A user's module may have no tensors at all.
 
 
-def open_encoders(spec: EncoderSpec, pretrained: list[BenchmarkEncoder]) -> list[BenchmarkEncoder]:
-    """Open one encoder, or for `random:NAME` the twin of each seed of the pre-training step of that name."""
+def open_encoders(
+    spec: EncoderSpec, pretrained: list[BenchmarkEncoder], opened: Iterable[BenchmarkEncoder] = ()
+) -> list[BenchmarkEncoder]:
+    """Open one encoder, or for `random:NAME` the twin of each seed of the pre-training step of that name.
+
+    Another layer of an encoder that is `opened` already shares that one's tensors.
+    """
     source = str(spec)
     originals = [each for each in pretrained if RANDOM + each.name == source]
     if originals:
         return [_twin(spec.name, original) for original in originals]
+    if known := next(filter(None, (open_beside(spec, each.source, each.stored) for each in opened)), None):
+        return [BenchmarkEncoder(spec.name, source, known, known.identity)]
     stored = open_encoder(spec)
     function = stored.architecture.user_function
     if function and not (is_pickle(function) and is_self_contained(function)):
@@ -71,6 +88,15 @@ def pretrained_encoder(name: str, plan: Plan, job: str, folder: Path, finished: 
     source = with_options(str(folder / ENCODER_NAME), {"py": function} if function else {})
     stored = open_encoder(source) if finished else _without_tensors(plan)
     return BenchmarkEncoder(name, source, stored, plan.run_key, (job,))
+
+
+def with_shared_layers(encoders: list[BenchmarkEncoder]) -> list[BenchmarkEncoder]:
+    """Let each encoder know the layers that the others read of the same weights."""
+    layers = defaultdict(set)
+    for each in encoders:
+        layers[each.whole].update(layers_needed(each.stored.architecture, each.stored.layer))
+    several = {whole: tuple(sorted(found)) for whole, found in layers.items() if len(found) > 1}
+    return [replace(each, layers=several.get(each.whole, ())) for each in encoders]
 
 
 def compare_weights(encoders: list[BenchmarkEncoder]) -> None:
@@ -87,7 +113,8 @@ def compare_weights(encoders: list[BenchmarkEncoder]) -> None:
         if first.name != encoder.name:
             warn(f"{encoder.name} is the same encoder as {first.name}, and runs once, under that name.")
             continue
-        other = next((each for each in encoders[:index] if _have_equal_tensors(each, encoder)), None)
+        alike = (each for each in encoders[:index] if each.stored.layer == encoder.stored.layer)
+        other = next((each for each in alike if _have_equal_tensors(each, encoder)), None)
         if other is not None:
             _compare_readings(encoder, other)
 

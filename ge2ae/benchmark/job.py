@@ -39,6 +39,7 @@ class JobRunner:
         trials = [_finished_state(JobFolder(self.out, name)) for name in job.trials]
         plan = self._restore_plan(job)
         self.last_plan = plan
+        self.features.layers = job.layers
         if job.widens:
             state = self._widen(plan, trials)
         elif trials:

@@ -6,14 +6,20 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from mmengine import Config
 
 from ge2ae.benchmark.downloads import Downloads
-from ge2ae.benchmark.encoders import BenchmarkEncoder, compare_weights, open_encoders, pretrained_encoder
+from ge2ae.benchmark.encoders import (
+    BenchmarkEncoder,
+    compare_weights,
+    open_encoders,
+    pretrained_encoder,
+    with_shared_layers,
+)
 from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, Fit, fits_of, load_recipes, method_of
 from ge2ae.benchmark.run_index import RunIndex, label, tuned_as
 from ge2ae.benchmark.suite import PretrainStep, Step, Suite, VersionedStep
@@ -93,7 +99,10 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
     downloads = Downloads([*pretraining_recipes, *(recipe for fit in fits for recipe in fit.recipes)])
     specs = suite.encoder_specs()
     # Before any download, so that a mistake in an encoder costs none.
-    opened = {index: open_encoders(spec, []) for index, spec in enumerate(specs) if not suite.is_twin(spec)}
+    opened: dict[int, list[BenchmarkEncoder]] = {}
+    for index, spec in enumerate(specs):
+        if not suite.is_twin(spec):
+            opened[index] = open_encoders(spec, [], chain(*opened.values()))
     starts = [open_encoder(recipe.encoder) if recipe.get("encoder") else None for recipe in pretraining_recipes]
 
     if fetch:
@@ -115,6 +124,7 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
         else:
             encoders += opened.get(index) or open_encoders(spec, pretrained)
     compare_weights(encoders)
+    encoders = with_shared_layers(encoders)
     for fit in fits:
         if any(map(downloads.holds_up, fit.recipes)):
             planner.list_task(fit, [*unmade, *(encoder.name for encoder in encoders)])
@@ -312,6 +322,7 @@ class _Planner:
             python_path=list(map(os.path.abspath, sys.path)),
             shares=shares,
             leads=(plan.config.model.get("backbone") or {}).get("output") == "tokens",
+            layers=list(encoder.layers) if encoder else [],
         )
         self.jobs[key] = self._look_up(job, final) if final else PlannedJob(job, plan, None)
         return self.jobs[key]

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from mmengine.registry import LOOPS
+
 from ge2ae.config.placeholders import find, leaves
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import shard_records
@@ -17,7 +19,7 @@ from ge2ae.data.options import CROP
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.encoders.backbone import check_can_read_layer
 from ge2ae.encoders.preprocessing import Preprocessing
-from ge2ae.encoders.stored import StoredEncoder
+from ge2ae.encoders.stored import NO_LAYER_IS_CHOSEN, StoredEncoder
 from ge2ae.models.architecture import (
     DEFAULT_SIZE,
     Architecture,
@@ -26,6 +28,7 @@ from ge2ae.models.architecture import (
     as_grid,
     native_size,
 )
+from ge2ae.models.layers import BEST
 from ge2ae.models.readouts import check_can_give, pyramid_widths
 from ge2ae.models.sizes import SIZE_CLASSES, decay_levels, size_class
 from ge2ae.tasks import Task
@@ -145,6 +148,10 @@ def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder) -> None:
     """Refuse a layer that the recipe would not heed."""
     backbone = recipe["model"].get("backbone") or {}
     check_can_read_layer(encoder, backbone.get("output", "pyramid"), backbone.get("frozen", False))
+    if encoder.layer == BEST:
+        loop = LOOPS.get((recipe.get("val_cfg") or {}).get("type", "ValLoop"))
+        if recipe.get("train_cfg") or recipe["model"].get("neck") or not getattr(loop, "chooses_layer", False):
+            raise ConfigError(NO_LAYER_IS_CHOSEN)
 
 
 def _readout_values(recipe: dict[str, Any], architecture: Architecture) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ge2ae.models import readouts
 from ge2ae.models.architecture import GFNET_SIZES, STRIDES, Grid, ViTArchitecture, as_grid
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.gfnet import GFNet
-from ge2ae.models.layers import BEST, layer_count
+from ge2ae.models.layers import BEST, layers_needed
 from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.shortened import ShortenedEncoder
 from ge2ae.models.vit import ViT
@@ -204,8 +204,14 @@ class Ge2AEBackbone(BaseModule):
     @property
     def layers(self) -> list[int]:
         """The numbers of the layers that a run needs: the one that is read, or all to choose from."""
-        last = layer_count(self.encoder.architecture)
-        return list(range(1, last + 1)) if self.layer == BEST else [self.layer or last]
+        return layers_needed(self.encoder.architecture, self.layer)
+
+    @property
+    def own_layer(self) -> int:
+        """The number of the layer that is read, once that is known."""
+        if self.layer == BEST:
+            raise ConfigError(NO_LAYER_IS_CHOSEN)
+        return self.layers[0]
 
     @contextmanager
     def reading(self, layers: Sequence[int]) -> Iterator[None]:
@@ -219,9 +225,7 @@ class Ge2AEBackbone(BaseModule):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if not isinstance(self.readout, readouts.Embedding):
             return self.readout(self.read_encoder, images)
-        if self.layer == BEST and not self._layers_in_pass:
-            raise ConfigError(NO_LAYER_IS_CHOSEN)
-        return self.readout(self.encoder, images, self._layers_in_pass or self.layers)
+        return self.readout(self.encoder, images, self._layers_in_pass or [self.own_layer])
 
 
 def check_can_read_layer(encoder: StoredEncoder, output: str, frozen: bool) -> None:

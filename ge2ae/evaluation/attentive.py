@@ -296,7 +296,7 @@ class Ge2AEAttentiveLoop(FrozenLoop):
         if self.scored_train_rows is None:
             loaders.append(self.dataloader)
         keys = [self.image_keys(split) for split in range(len(loaders))]
-        key = tuple((self.entry(each), each.labelled) for each in keys if each)
+        key = tuple((self.entry(each, *self.layers.variant), each.labelled) for each in keys if each)
         encoder = FrozenEncoder(model, self.precision)
         if key in self.shared.tokens:
             log("Using the tokens of the run before.")
@@ -309,7 +309,8 @@ class Ge2AEAttentiveLoop(FrozenLoop):
         tokens = TokenCache(encoder, loaders, self.limits, self.shared.folder)
         for each, features, seconds in zip(keys, tokens.features, tokens.seconds, strict=True):
             if each:
-                run_on_rank_zero(partial(store_embeddings, self.entry(each), each, features.vectors, seconds))
+                entry = self.entry(each, *self.layers.variant)
+                run_on_rank_zero(partial(store_embeddings, entry, each, features.vectors, seconds))
         if all(keys):
             self.shared.tokens[key] = tokens
         return tokens

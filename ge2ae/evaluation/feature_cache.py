@@ -145,7 +145,11 @@ def cached_embeddings(
     indices = np.asarray(rows, dtype=np.int64)
     ids = keys.ids[indices]
     folder = next(iter(wanted.values())).folder
-    waiting = lock_or_wait(folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images")
+    filled = {**(others or {}), **wanted}
+    # Runs that want different outputs of one pass take the same lock.
+    waiting = lock_or_wait(
+        filled[max(filled)].folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images"
+    )
     with ExitStack() as stack:
         run_on_rank_zero(lambda: stack.enter_context(waiting))
         found = {output: entry.find(ids) for output, entry in wanted.items()}
@@ -165,7 +169,7 @@ def cached_embeddings(
             _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
             originals = first[inverse]
             is_copy = originals != np.arange(len(ids))
-            encode(np.flatnonzero(is_missing & ~is_copy), {**(others or {}), **wanted})
+            encode(np.flatnonzero(is_missing & ~is_copy), filled)
             for each in vectors.values():
                 _fill_copies(each, originals)
             copies = np.flatnonzero(is_missing & is_copy)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 #: Bounds the memory for logits on a set of ImageNet's size.
 ROWS_AT_ONCE = 65_536
+#: Bounds the memory of a head that compares each image with all training images.
+PREDICTED_AT_ONCE = 256
 #: For a fit that only compares penalties, and starts from that of the next stronger one.
 TRIAL_ITERATIONS = 100
 #: The logit of a class without a training image. It is finite, so that logits can be interpolated and exported.
@@ -96,6 +98,14 @@ class EmbeddingHead(FittedHead, ABC):
     def fit(self, features: Tensor, targets: Tensor, /) -> None:
         """Learn from the embeddings (N, C) and targets of the training images, starting afresh."""
 
+    def held_out_score(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> float | None:
+        """Score these features on whole held-out groups of the training images, or give `None` if there are none.
+
+        `layer=best` takes the layer with the highest. By default, it is that of the best of `candidates`.
+        """
+        self.tune(features, targets, groups)
+        return max((score for score in self.candidate_scores if score is not None), default=None)
+
     def out_of_fold(self, targets: Tensor, folds: np.ndarray | None) -> OutOfFold:
         """Return an empty store for the outputs of a cross-validation."""
         return OutOfFoldOutputs(targets, folds)
@@ -145,6 +155,21 @@ class ProbeHead(EmbeddingHead, ClsHead, ABC):
     def tune(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> None:
         held_out = torch.from_numpy(tuning_mask(groups, targets.tolist()))
         self.choose(features, targets, held_out.to(targets.device))
+
+    def held_out_score(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> float | None:
+        if self.candidates:
+            return super().held_out_score(features, targets, groups)
+        held_out = torch.from_numpy(tuning_mask(groups, targets.tolist())).to(targets.device)
+        if not held_out.any():
+            return None
+        self.fit(features[~held_out], targets[~held_out])
+        return self.accuracy(features[held_out], targets[held_out], PREDICTED_AT_ONCE)
+
+    def accuracy(self, features: Tensor, labels: Tensor, at_once: int = ROWS_AT_ONCE) -> float:
+        """Return the fitted head's accuracy in percent, which for a balanced head is the mean over the classes."""
+        predicted = torch.cat([self((rows,)).argmax(1) for rows in features.split(at_once)])
+        correct = image_weights(labels, self.balanced)[predicted == labels].sum().item()
+        return round(100 * correct / len(labels), 4)
 
     def out_of_fold(self, targets: Tensor, folds: np.ndarray | None) -> OutOfFold:
         return OutOfFoldScores(targets, folds, self.num_classes)
@@ -235,16 +260,13 @@ class Ge2AELogisticHead(ProbeHead):
             return
         train_features = features[~held_out]
         train_labels = labels[~held_out]
-        truth = labels[held_out]
         iterations = min(self.max_iterations, TRIAL_ITERATIONS)
         fits: dict[float, tuple[Tensor, Tensor]] = {}
 
         def score(penalty: float) -> float | None:
             next_stronger = min((other for other in fits if other > penalty), default=math.inf)
             fits[penalty] = self._minimise(train_features, train_labels, penalty, iterations, fits.get(next_stronger))
-            predicted = torch.cat([self((rows,)).argmax(1) for rows in features[held_out].split(ROWS_AT_ONCE)])
-            correct = image_weights(truth, self.balanced)[predicted == truth].sum().item()
-            return round(100 * correct / len(truth), 4)
+            return self.accuracy(features[held_out], labels[held_out])
 
         strongest_first = [score(penalty) for penalty in reversed(self.grid)]
         self.candidate_scores = strongest_first[::-1]

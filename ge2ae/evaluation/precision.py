@@ -19,17 +19,21 @@ TRIAL_IMAGES = 8
 MAX_ROUNDING = 0.08
 
 
-def safe_precision(model: BaseModel, loader: DataLoader[object], fast: Precision) -> Precision:
-    """Return `fast`, or fp32 if a trial on a few of the loader's images shows that it blurs what tells them apart."""
+def safe_precision(model: BaseModel, loader: DataLoader[object], fast: Precision, outputs: int = 1) -> Precision:
+    """Return `fast`, or fp32 if a trial on a few of the loader's images shows that it blurs what tells them apart.
+
+    Of the model's first `outputs`, such as one for each layer, the most blurred decides.
+    """
     if fast == "fp32":
         return fast
     count = image_count(loader)
     rows = sorted({number * count // TRIAL_IMAGES for number in range(TRIAL_IMAGES)})
     batch = loader.collate_fn([loader.dataset[row] for row in rows])
-    exact = FrozenEncoder(model).encode(batch).outputs[0]
+    exact = FrozenEncoder(model).encode(batch).outputs[:outputs]
     try:
-        error = FrozenEncoder(model, fast).encode(batch).outputs[0] - exact
-        rounding = (error.norm() / (exact - exact.mean(0)).norm()).item()
+        pairs = zip(exact, FrozenEncoder(model, fast).encode(batch).outputs, strict=False)
+        shares = [(rounded - each).norm() / (each - each.mean(0)).norm() for each, rounded in pairs]
+        rounding = torch.stack(shares).max().item()
         is_safe_here = rounding <= MAX_ROUNDING  # False for NaN.
         reason = f"{fast} moves this encoder's features by {rounding:.1%} of their spread"
     except (RuntimeError, TypeError) as failure:  # A user's own module may hold an operation without such a kernel.

@@ -1,23 +1,27 @@
 """The loops that fit a head to the frozen features of the training split, and then score it on the other split."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar
 
 import ge2ae.compat  # noqa: F401
 
 import numpy as np
 import torch
 from mmengine.device import get_device
+from mmengine.dist import barrier
 from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import Runner, ValLoop
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, FoldAssignment, OutOfFold, iter_folds, labelled_samples
@@ -30,6 +34,7 @@ from ge2ae.evaluation.features import (
     in_batches,
 )
 from ge2ae.evaluation.image_keys import ImageKeys
+from ge2ae.evaluation.layers import LayerReader
 from ge2ae.evaluation.precision import remembered_precision, safe_precision
 from ge2ae.evaluation.shots import find_draw
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
@@ -43,10 +48,12 @@ class SharedFeatures:
     Attributes:
         folder: The feature cache, which other processes share too.
         tokens: The tokens of at most one dataset, since they are large, by their entries and images.
+        layers: The layers that other runs read of the encoder, whose embeddings a pass stores too.
     """
 
     folder: Path
     tokens: dict[tuple[object, ...], TokenCache] = field(default_factory=dict)
+    layers: Sequence[int] = ()
 
 
 class FrozenLoop(ValLoop, ABC):
@@ -69,7 +76,10 @@ class FrozenLoop(ValLoop, ABC):
         scored_assignment: The group and fold of each scored image.
         scored_train_rows: In cross-validation, the scored images' rows among the training images, whose features
             then serve both. It is `None` unless both loaders see the same pixels.
+        chooses_layer: Whether `fit` calls `layers.choose` before it fits, and so takes the option `layer=best`.
     """
+
+    chooses_layer: ClassVar[bool] = False
 
     def __init__(
         self, runner: Runner, dataloader: DataLoader[object], evaluator: object, fit_dataloader: dict[str, Any]
@@ -81,6 +91,7 @@ class FrozenLoop(ValLoop, ABC):
         self.model_key: str | None = None
         self._image_keys: dict[int, ImageKeys | None] = {}
         self.seconds_saved = 0.0
+        self._splits_read: set[int] = set()
         self.precision: Precision = "fp32"
         self.is_fitted = False
         self.train_size = image_count(self.fit_dataloader)
@@ -91,6 +102,12 @@ class FrozenLoop(ValLoop, ABC):
         self.scored_train_rows = None
         if self.cross_validates and fit_dataloader["dataset"]["pipeline"] == runner.cfg.val_dataloader.dataset.pipeline:
             self.scored_train_rows = self.train_assignment.rows_of(self.scored_assignment)
+
+    @cached_property
+    def layers(self) -> LayerReader:
+        """The layers that it reads of the encoder."""
+        model = self.runner.model
+        return LayerReader(model.module if is_model_wrapper(model) else model, self.shared.layers)
 
     @abstractmethod
     def fit(self, model: BaseModel) -> Iterable[Sequence[BaseDataElement]]:
@@ -114,8 +131,9 @@ class FrozenLoop(ValLoop, ABC):
         """Fit the head, and return the scores of its predictions."""
         runner = self.runner
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
-        self.precision = self._choose_precision(model)
-        predictions = self.predictions(model) if self.is_fitted else self.fit(model)
+        with self._cache_to_choose_from():
+            self.precision = self._choose_precision(model)
+            predictions = self.predictions(model) if self.is_fitted else self.fit(model)
 
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
@@ -142,9 +160,14 @@ class FrozenLoop(ValLoop, ABC):
         if keys is None:
             return compute_embeddings(model, loader, rows, self.precision)
         encoder = FrozenEncoder(model, self.precision)
-        vectors, seconds_saved = cached_embeddings(encoder, loader, keys, rows, wanted={-1: self.entry(keys)})
-        self.seconds_saved += seconds_saved
-        return vectors[-1]
+        entries = {output: self.entry(keys, *variant) for output, variant in self.layers.variants.items()}
+        own = self.layers.output
+        with self.layers.whole_pass():
+            vectors, seconds_saved = cached_embeddings(encoder, loader, keys, rows, {own: entries[own]}, entries)
+        if not (self.layers.is_choosing and split in self._splits_read):  # All layers come from one pass.
+            self.seconds_saved += seconds_saved
+        self._splits_read.add(split)
+        return vectors[own]
 
     def image_keys(self, split: int) -> ImageKeys | None:
         """Return what the feature cache knows a split's images by, or `None` if their embeddings are not cached."""
@@ -156,16 +179,32 @@ class FrozenLoop(ValLoop, ABC):
         """Return the cache's entry for the embeddings of such images, or for a `variant` of what the model gives."""
         return Entry(self.shared.folder / fingerprint([self.model_key, keys.view, self.precision, *variant]))
 
+    @contextmanager
+    def _cache_to_choose_from(self) -> Iterator[None]:
+        """Give a run that chooses its layer a feature cache for the block if it has none, so that one pass will do."""
+        if self.model_key or not self.layers.is_choosing:
+            yield
+            return
+        with ExitStack() as stack:
+            scratch = partial(TemporaryDirectory, prefix=".layers-", dir=self.runner.work_dir)
+            self.model_key = run_on_rank_zero(lambda: stack.enter_context(scratch()))
+            self.shared = SharedFeatures(Path(self.model_key))
+            yield
+            barrier()  # Other ranks may still be reading.
+        self.model_key = None
+        self._image_keys.clear()
+
     def _choose_precision(self, model: BaseModel) -> Precision:
         """Return the configured precision, or for `auto` that which a trial chooses, or has chosen for these images."""
         fast = self.runner.cfg.get("precision", "fp32")
         if fast == "fp32" or not self.runner.cfg.get("precision_is_automatic"):
             return fast
         splits = [split for split in (TRAINING, SCORED) if image_count(self.loader(split))]
-        trial = partial(safe_precision, model, self.loader(splits[0]), fast)
+        trial = partial(safe_precision, model, self.loader(splits[0]), fast, len(self.layers.variants))
         known = filter(None, map(self.image_keys, splits))
-        verdicts = [(self.entry(keys, "trial", fast, get_device()), keys.ids) for keys in known]
-        return remembered_precision(verdicts, fast, trial)
+        verdicts = [(self.entry(keys, "trial", fast, get_device(), *self.layers.variant), keys.ids) for keys in known]
+        with self.layers.whole_pass():
+            return remembered_precision(verdicts, fast, trial)
 
 
 class Ge2AEProbeLoop(FrozenLoop):
@@ -180,6 +219,8 @@ class Ge2AEProbeLoop(FrozenLoop):
         seed: Draws those images.
         draw: `"mieb"` for the very images that MIEB takes in its draw number `seed`, or `"random"`.
     """
+
+    chooses_layer = True
 
     def __init__(
         self,
@@ -204,10 +245,11 @@ class Ge2AEProbeLoop(FrozenLoop):
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         if self.cross_validates:
             return self._cross_validate(model).predictions(list(self.dataloader.sampler))
-        groups = self.train_assignment.groups if model.head.candidates else None  # Only a choice needs them.
+        has_choice = model.head.candidates or self.layers.is_choosing
+        groups = self.train_assignment.groups if has_choice else None  # They may take a search through all images.
         if groups is not None and self.drawn_rows is not None:
             groups = groups[self.drawn_rows]
-        fit_head(model, self._features(model, TRAINING, self.drawn_rows), groups)
+        self._choose_and_fit(model, partial(self._features, model, TRAINING, self.drawn_rows), groups)
         return self.predictions(model)
 
     def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
@@ -217,23 +259,35 @@ class Ge2AEProbeLoop(FrozenLoop):
 
     def _cross_validate(self, model: BaseModel) -> OutOfFold:
         """Score each fold, and leave the head fitted to all images."""
-        features = self._features(model, TRAINING)
-        if self.scored_train_rows is None:
-            scored = self._features(model, SCORED)
-        else:
-            scored = features.select(self.scored_train_rows)
-        scores = model.head.out_of_fold(scored.labels, self.scored_assignment.folds)
+
+        @lru_cache(maxsize=2)
+        def read(split: int, output: int) -> Features:  # Each fold may choose a layer, and so an output, of its own.
+            if split == SCORED and self.scored_train_rows is not None:
+                return read(TRAINING, output).select(self.scored_train_rows)
+            return self._features(model, split)
+
+        def fit_to(rows: np.ndarray) -> None:
+            if self.shots:
+                labels = read(TRAINING, self.layers.output).labels
+                rows = rows[self.draw(labels[rows].tolist(), self.shots, self.seed)]
+            groups = self.train_assignment.groups[rows]
+            self._choose_and_fit(model, lambda: read(TRAINING, self.layers.output).select(rows.tolist()), groups)
+
+        scores = None
         for train_rows, scored_rows in iter_folds(self.train_assignment, self.scored_assignment):
-            self._fit_to_rows(model, features, train_rows)
+            fit_to(train_rows)
+            scored = read(SCORED, self.layers.output)
+            scores = scores or model.head.out_of_fold(scored.labels, self.scored_assignment.folds)
             for batch in in_batches(scored_rows.tolist(), ROWS_AT_ONCE):
                 scores.add(batch, model.head((scored.vectors[list(batch)],)))
-        self._fit_to_rows(model, features, np.arange(len(features.labels)))
+        fit_to(np.arange(image_count(self.fit_dataloader)))
+        assert scores is not None
         return scores
 
-    def _fit_to_rows(self, model: BaseModel, features: Features, rows: np.ndarray) -> None:
-        if self.shots:
-            rows = rows[self.draw(features.labels[rows].tolist(), self.shots, self.seed)]
-        fit_head(model, features.select(rows.tolist()), self.train_assignment.groups[rows])
+    def _choose_and_fit(self, model: BaseModel, features: Callable[[], Features], groups: np.ndarray | None) -> None:
+        """Choose any layer and fit the head, on the training images whose `features` at the model's layer are given."""
+        self.layers.choose(lambda: model.head.held_out_score(*features(), groups))
+        fit_head(model, features(), groups)
 
     def _features(self, model: BaseModel, split: int, rows: list[int] | None = None) -> Features:
         return Features(self.embeddings(model, split, rows), model.head.read_targets(self.loader(split), rows))

@@ -42,6 +42,12 @@ def layer_count(architecture: Architecture) -> int:
     return len(layer_maps(architecture))
 
 
+def layers_needed(architecture: Architecture, layer: Layer | None) -> list[int]:
+    """List the layers that a pass must give for `layer`: that one, the last for `None`, or all to choose from."""
+    count = layer_count(architecture)
+    return list(range(1, count + 1)) if layer == BEST else [layer or count]
+
+
 def is_plain(architecture: Architecture) -> bool:
     """Tell whether all maps of an encoder have one width and one stride."""
     return len(set(zip(architecture.map_widths, architecture.map_strides, strict=True))) == 1

@@ -100,6 +100,8 @@ class Job:
     shares: str | None = None
     #: Whether it runs first in that process, since its pass over the images serves the others too.
     leads: bool = False
+    #: The layers that the benchmark reads of its encoder, if several. A pass over the images stores them all.
+    layers: list[int] = field(default_factory=list)
 
 
 def group_by_process(jobs: Iterable[Job]) -> list[list[Job]]:

@@ -221,6 +221,26 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class LayerChoice:
+    """The layer that `layer=best` chose for the stored model, and the held-out training scores that decided."""
+
+    #: One for each layer from the first, and higher is better. `None` if no training image could be held out.
+    scores: list[Score | None]
+    chosen: Count
+    #: In cross-validation, the layer that each fold chose from its own training images, and was scored with.
+    folds: list[Count] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        if all(score is None for score in self.scores):
+            text = f"it read its last layer, {self.chosen}, since too few training images were there to choose on."
+        else:
+            text = f"layer {self.chosen} of {len(self.scores)} was chosen on held-out training images."
+        if set(self.folds) - {self.chosen}:
+            text += f" The folds were scored with their own choices: {', '.join(map(str, self.folds))}."
+        return text
+
+
+@dataclass(frozen=True)
 class ClassScores:
     """The score of each class, which a record thus keeps when it is copied without its outcomes."""
 
@@ -282,6 +302,8 @@ class Record:
     class_scores: ClassScores | None = None
     #: A fingerprint of the user's own code that the recipe ran, if any.
     user_code: str | None = None
+    #: Only for an encoder with the option `layer=best`.
+    layer_choice: LayerChoice | None = None
     #: `None` in an older record, and for a run that scores no split of the dataset's own.
     fit: FitEntry | None = None
 

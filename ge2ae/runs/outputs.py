@@ -132,6 +132,7 @@ def make_record(
         versions={"ge2ae": VERSION, **_library_versions()} | plugin_releases(),
         load_report=load_report(runner),
         tuning=_tuning(plan, runner),
+        layer_choice=probe.layers.choice if probe else None,
         skipped_images=_skipped_images(train_loader.dataset) if train_loader else 0,
         protocol_changes=plan.changes,
         adjustments=plan.adjustments,

@@ -82,6 +82,8 @@ class Cautions:
                 notes.append(f"{record.skipped_images} unreadable training images were skipped.")
             if record.encoder.guesses:
                 notes.append(f"its file does not say, so these were guessed: {format_options(record.encoder.guesses)}.")
+            if record.layer_choice:
+                notes.append(str(record.layer_choice))
             notes += record.cautions
         if entry.scores and not table.invalid_reason and not table.beats_floor(entry):
             notes.append(f"it is not shown to beat {table.floor_name}.")

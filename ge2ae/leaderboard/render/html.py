@@ -217,6 +217,9 @@ def _run_summary(run: Run) -> dict[str, Any]:
         scores = ["diverged" if score is None else f"{score:.3g}" for score in tuning.scores]
         trials = ", ".join(f"{value:g}: {score}" for value, score in zip(tuning.candidates, scores, strict=True))
         facts.append(f"{tuning.setting} {tuning.chosen:g} (on held-out data, {trials})")
+    if choice := record.layer_choice:
+        scored = [f"{layer}: {score:.3g}" for layer, score in enumerate(choice.scores, 1) if score is not None]
+        facts.append(f"layer {choice.chosen}" + (f" (on held-out data, {', '.join(scored)})" if scored else ""))
     folder = "shipped with ge2ae" if run.is_shipped else str(run.folder)
     return {"seeds": _describe_seeds(record), "facts": facts, "folder": folder}
 
