@@ -73,7 +73,7 @@ def open_encoders(
     originals = [each for each in pretrained if RANDOM + each.name == source]
     if originals:
         return [_twin(spec.name, original) for original in originals]
-    if known := next(filter(None, (open_beside(spec, each.source, each.stored) for each in opened)), None):
+    if known := open_beside(spec, [(each.source, each.stored) for each in opened]):
         return [BenchmarkEncoder(spec.name, source, known, known.identity)]
     stored = open_encoder(spec)
     function = stored.architecture.user_function

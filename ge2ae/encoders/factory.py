@@ -1,5 +1,6 @@
 """Opens the encoder that a source names."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,11 +52,12 @@ def open_encoder(source: EncoderSource) -> StoredEncoder:
     return encoder
 
 
-def open_beside(source: EncoderSource, other_source: EncoderSource, other: StoredEncoder) -> StoredEncoder | None:
-    """Return the encoder of `source` without reading it, if it is `other` at another layer."""
+def open_beside(source: EncoderSource, opened: Iterable[tuple[str, StoredEncoder]]) -> StoredEncoder | None:
+    """Return the encoder of `source` without reading it, if it is another layer of one that is `opened` already."""
     spec = EncoderSpec.parse(source)
-    other_spec = EncoderSpec.parse(other_source)
-    if str(spec.without_layer()) != str(other_spec.without_layer()):
+    whole = str(spec.without_layer())
+    other = next((each for text, each in opened if str(EncoderSpec.parse(text).without_layer()) == whole), None)
+    if other is None:
         return None
     if spec.options.layer:
         return at_given_layer(other, spec)

@@ -23,8 +23,7 @@ from ge2ae.utils.errors import CheckpointError, UserError
 from ge2ae.utils.storage import check_format_version, write_bytes
 from ge2ae.utils.torch_files import as_safetensors
 
-#: Only a file with a `layer` has version 2, since a release that knows none would read its last.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 METADATA_KEY = "ge2ae"
 CHECKSUM_KEY = "ge2ae_crc32"
 
@@ -32,10 +31,12 @@ CHECKSUM_KEY = "ge2ae_crc32"
 def describe(encoder: StoredEncoder) -> str:
     """Return all that an encoder file holds beside the tensors, as JSON."""
     architecture = encoder.architecture
+    # A release that knows no layer refuses one among the architecture's fields. Elsewhere it would overlook it.
+    layer = {"layer": encoder.layer} if encoder.layer else {}
     description = {
-        "format_version": FORMAT_VERSION if encoder.layer else 1,
+        "format_version": FORMAT_VERSION,
         "family": architecture.family,
-        "architecture": {f.name: getattr(architecture, f.name) for f in stated_fields(architecture)},
+        "architecture": {f.name: getattr(architecture, f.name) for f in stated_fields(architecture)} | layer,
         "normalization": asdict(encoder.normalization),
         "provenance": asdict(encoder.provenance),
         "parts": {name: part.settings for name, part in encoder.parts.items()},
@@ -46,8 +47,6 @@ def describe(encoder: StoredEncoder) -> str:
         description["preprocessing"] = asdict(encoder.preprocessing)
     if encoder.projection is not None:
         description["projection"] = sorted(encoder.projection)
-    if encoder.layer:
-        description["layer"] = encoder.layer
     return json.dumps(description)
 
 
@@ -138,6 +137,7 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
     names = description.get("projection")
     projection = None if names is None else {name: tensors.pop(PROJECTION_PREFIX + name) for name in names}
     architecture_class, _ = FAMILIES[description["family"]]
+    layer = msgspec.convert(description["architecture"].pop("layer", None), int | None)
     try:
         architecture = architecture_class(**_with_tuples(description["architecture"]))
         normalization = Normalization(**_with_tuples(description["normalization"]))
@@ -149,7 +149,6 @@ def _assembled(description: dict[str, Any], tensors: dict[str, Tensor]) -> Store
     guesses = msgspec.convert(description.get("guesses", {}), dict[str, str])
     preprocessing = msgspec.convert(description.get("preprocessing"), Preprocessing | None)
     encoder = StoredEncoder(architecture, normalization, tensors, provenance, parts, guesses)
-    layer = msgspec.convert(description.get("layer"), int | None)
     if layer is not None and not 0 < layer < layer_count(architecture):
         raise ValueError(f"the layer is {layer}")
     return replace(encoder, preprocessing=preprocessing, projection=projection, layer=layer)

@@ -17,6 +17,7 @@ The probes share these modules:
 
 - `features` runs the frozen encoder, with `cpu_kernels` on a CPU, in the precision that `precision` chooses.
 - `feature_cache` keeps embeddings between runs, by the `image_keys` of each image's content.
+- `layers` reads several layers of the encoder in one pass, and chooses the best.
 - `token_cache` keeps tokens and patches within a process.
 - `cross_validation` finds each image's group and fold, and joins the predictions of the folds.
 - `metrics` scores a classifier.

@@ -299,8 +299,8 @@ class Plan:
 
         encoder = inputs.encoder
         if config.encoder != inputs.source:
-            beside = open_beside(config.encoder, inputs.source, encoder) if config.encoder and encoder else None
-            encoder = beside or (open_encoder(config.encoder) if config.encoder else None)
+            opened = [(inputs.source, encoder)] if inputs.source and encoder else []
+            encoder = (open_beside(config.encoder, opened) or open_encoder(config.encoder)) if config.encoder else None
         settings = stored.settings
         if encoder and stored.awaits_encoder:
             settings = settings | {"encoder": encoder.content_hash}

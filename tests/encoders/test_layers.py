@@ -1,6 +1,5 @@
 """The encoder option `layer`, against what timm and transformers give for the same weights."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import timm
 import torch
 import transformers
-from safetensors import safe_open
 
 from ge2ae import embed, load_encoder
 from ge2ae.encoders.backbone import Ge2AEBackbone, build_vit
@@ -293,8 +291,6 @@ def test_another_encoder_keeps_its_layer_in_onnx_and_in_our_file(tmp_path):
     assert torch.equal(load_encoder(path)(IMAGES), expected)
     assert open_encoder(path).options == {"layer": "2"}
     assert load_encoder(path, layer=-1).architecture.width > expected.shape[1]
-    with safe_open(path, "pt") as file:  # A release that knows no layer must refuse the file.
-        assert json.loads(file.metadata()["ge2ae"])["format_version"] == 2
 
 
 @pytest.mark.parametrize("source", ["random:micro", "random:gfnet-micro", "random:timm:test_resnet", "CLIPModel", "py"])

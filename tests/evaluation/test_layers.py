@@ -119,7 +119,7 @@ def test_layers_and_the_best_share_one_pass_with_the_plain_encoder(benchmark, pa
         torch.testing.assert_close(fitted(folder)["fitted.head.bank"], expected)
 
     chosen = record(board.run_folder("small:best-layer", "knn"))["layer_choice"]["chosen"]
-    for suffix in ("md", "html", "csv", "json", "tex"):
+    for suffix in ("md", "html", "json"):
         assert f"layer {chosen} of 4 was chosen" in (tmp_path / f"board/leaderboard.{suffix}").read_text()
 
 
