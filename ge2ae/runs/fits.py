@@ -55,6 +55,8 @@ class StoredFit:
             runner._has_loaded = True  # Or it would load the config's `load_from` over them.
         if is_probe:
             loop.is_fitted = True
+            if self.record.layer_choice:
+                loop.layers.take(self.record.layer_choice)
         log(f"The model of {self.folder} is scored, and nothing is fitted.")
         return True
 

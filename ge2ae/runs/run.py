@@ -94,12 +94,12 @@ def train(
             log(f"Resuming from {checkpoint}.")
         else:
             behaviour.start(runner.bare_model, plan)
-        if fit and not fit.restore(runner, plan):
-            fit = None
         if features and plan.mode == "probe" and isinstance(runner.val_loop, FrozenLoop):
             loop = runner.val_loop
             loop.shared = features if isinstance(features, SharedFeatures) else SharedFeatures(features)
             loop.model_key = plan.feature_key
+        if fit and not fit.restore(runner, plan):
+            fit = None
         return _run_and_record(plan, behaviour, runner, path, fit)
 
 

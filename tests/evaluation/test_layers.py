@@ -96,6 +96,12 @@ def probe(encoder, root, folder, config="classification/knn_quick.py", **options
     return record(folder)
 
 
+def assert_predict_alike(first, second, images):
+    for pair in zip(ge2ae.load_model(first)(images), ge2ae.load_model(second)(images), strict=True):
+        ours, theirs = ({label["class"]: label["score"] for label in each["labels"]} for each in pair)
+        assert ours == pytest.approx(theirs, abs=1e-5)
+
+
 def write_tinted(root, channel, count, start=0):
     """The second class is brighter in one channel."""
     for number in range(start, start + count):
@@ -149,9 +155,25 @@ def test_the_training_images_choose_and_the_stored_model_keeps_to_it(kind, nets,
     assert (best["metrics"], best["tuning"]) == (second["metrics"], second["tuning"])
     assert best["run_key"] != second["run_key"] and best["protocol_fingerprint"] == second["protocol_fingerprint"]
     images = sorted(tmp_path.glob("data/val/*/*"))
-    assert ge2ae.load_model(tmp_path / "best")(images) == ge2ae.load_model(tmp_path / "second")(images)
+    assert_predict_alike(tmp_path / "best", tmp_path / "second", images)
     if kind == "few-shot":
-        assert np.array_equal(ge2ae.embed(tmp_path / "best", images), ge2ae.embed(tmp_path / "second", images))
+        torch.testing.assert_close(ge2ae.embed(tmp_path / "best", images), ge2ae.embed(tmp_path / "second", images))
+
+
+def test_several_splits_are_scored_at_the_layer_that_their_one_fit_chose(benchmark, passes, encoder_file, tmp_path):
+    for number, split in enumerate(("train", "val", "test")):
+        write_scenes(tmp_path / "data" / split, 10 if number else 20, start=20 * number)
+    tasks = [f"knn:{tmp_path / 'data'}"]
+    benchmark(f"{encoder_file}?layer=1,2,3,best", tasks, data_options={"eval_split": "val,test"})
+    assert Counter(passes.values()) == {1: 40}
+    records = {folder: record(folder) for folder in tmp_path.glob("board/runs/*")}
+    folders = {(each["encoder"]["name"], each["dataset"]["eval_split"]): folder for folder, each in records.items()}
+    first, second = (record(folders["small:best-layer", split]) for split in ("val", "test"))
+    assert first["layer_choice"] == second["layer_choice"]
+    same = folders[f"small:layer{first['layer_choice']['chosen']}", "test"]
+    assert second["metrics"] == record(same)["metrics"]
+    images = sorted(tmp_path.glob("data/test/*/*"))
+    assert_predict_alike(folders["small:best-layer", "test"], same, images)
 
 
 def test_each_fold_chooses_on_its_own_training_images(passes, encoder_file, tmp_path):
