@@ -190,8 +190,8 @@ def _on_splits(names: list[str]) -> str:
     return f"on {_join_names(names)}"
 
 
-def _with_shots(counts: list[str]) -> str:
-    return f"with {_join_names(counts, limit=len(counts))} shot{'s' * (counts != ['1'])}"
+def _with_shots(names: list[str]) -> str:
+    return f"with {_join_names(names, limit=len(names))} shot{'s' * (names != ['1'])}"
 
 
 def _is_shown_better(table: Table, name: str, other: str) -> bool:
