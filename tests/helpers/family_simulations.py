@@ -1,14 +1,18 @@
 """Made-up runs of one fit on several splits and of several counts of shots, and such benchmarks with a known truth."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtr
 
 from ge2ae.leaderboard.board import build_board
+from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.data import overall_rows, score_rows
-from ge2ae.records.result import FitEntry
-from tests.helpers.simulations import right_on, table_with_outcomes, with_outcomes
+from ge2ae.records.outcomes import Outcomes
+from ge2ae.records.result import OUTCOMES_NAME, FitEntry
+from tests.helpers.results import result
+from tests.helpers.simulations import right_on, table_with_outcomes
 
 
 def on_split(run, name, number, key="fit"):
@@ -52,6 +56,16 @@ def counts_of_shots(folder, counts, data="data"):
 
 
 @dataclass(frozen=True)
+class RunInMemory(Run):
+    """A run whose outcomes are in no file, which makes a simulation three times as fast."""
+
+    kept: Outcomes | None = None
+
+    def outcomes(self):
+        return self.kept
+
+
+@dataclass(frozen=True)
 class Family:
     """Draws benchmarks in which each seed's model is scored in several tables, and counts how often they are right."""
 
@@ -77,7 +91,7 @@ class Family:
             skill / np.linalg.norm([self.EASE, self.SUITS, self.LUCK, *self.seed_spread * np.array([1, 0.5])])
         )
 
-    def board(self, generator, folder):
+    def board(self, generator):
         lifts = generator.normal(0, self.seed_spread, (len(self.skills), max(self.seeds, 1)))
         runs = []
         for table, skills in enumerate(zip(*self.skills, strict=True)):
@@ -88,27 +102,30 @@ class Family:
             changes = with_shots(2**table) if self.is_shots else {"protocol_fingerprint": f"p{table}"}
             for (encoder, seed), lift in np.ndenumerate(lifts):
                 strength = suited[encoder] + skills[encoder] + generator.normal(lift, self.seed_spread / 2)
-                run = self._run(generator, folder, strength, groups, encoder, seed if self.seeds else None, changes)
+                run = self._run(generator, strength, groups, encoder, seed if self.seeds else None, changes)
                 runs.append(run if self.is_shots else on_split(run, f"s{table}", table))
             for encoder, skill in enumerate(self.other_task if table == 0 else ()):
-                run = self._run(generator, folder, suited[encoder] + skill, groups, encoder, None, {"task": "knn"})
+                run = self._run(generator, suited[encoder] + skill, groups, encoder, None, {"task": "knn"})
                 runs.append(run if self.is_shots else on_split(run, "s0", 0, key="other"))
         return build_board(runs)
 
-    def _run(self, generator, folder, strength, groups, encoder, seed, changes):
-        outcomes = replace(right_on(generator.normal(strength, self.LUCK) > 0), groups=groups)
-        return with_outcomes(folder, outcomes, f"e{encoder}", transfer_seed=seed, **changes)
+    def _run(self, generator, strength, groups, encoder, seed, changes):
+        is_right = generator.normal(strength, self.LUCK) > 0
+        record = result(100 * is_right.mean(), f"e{encoder}", transfer_seed=seed, **changes)
+        record = replace(record, dataset=replace(record.dataset, eval_size=len(groups), groups=groups[-1] + 1))
+        outcomes = replace(right_on(is_right), groups=groups)
+        return RunInMemory(record, Path(record.run_key), files=[OUTCOMES_NAME], kept=outcomes)
 
-    def boards(self, count, folder):
+    def boards(self, count):
         generator = np.random.default_rng(0)
-        return (self.board(generator, folder) for _ in range(count))
+        return (self.board(generator) for _ in range(count))
 
-    def drop_coverage(self, count, folder):
+    def drop_coverage(self, count):
         """Return the percentage of benchmarks in which the interval of the drop holds the truth."""
         first, second = map(self.truth, self.skills[0])
-        rows = (next(row for row in score_rows(each) if row["drop_from"]) for each in self.boards(count, folder))
+        rows = (next(row for row in score_rows(each) if row["drop_from"]) for each in self.boards(count))
         return 100 * np.mean([row["drop_low"] <= first - second <= row["drop_high"] for row in rows])
 
-    def leaders(self, count, folder):
+    def leaders(self, count):
         """Return the percentage of benchmarks in which the verdict declares a leader."""
-        return 100 * np.mean([next(overall_rows(each))["rank_high"] == 1 for each in self.boards(count, folder)])
+        return 100 * np.mean([next(overall_rows(each))["rank_high"] == 1 for each in self.boards(count)])

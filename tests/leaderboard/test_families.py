@@ -246,6 +246,6 @@ def test_a_run_is_looked_up_by_its_split_and_shots(tmp_path):
     assert "linear on data, by split" in repr(Leaderboard(build_board(splits)))
 
 
-def test_drops_hold_the_truth_and_false_leaders_are_rare_in_simulation(tmp_path):
-    assert 90 <= Family(images=(100,), frames=2).drop_coverage(100, tmp_path) <= 99
-    assert Family(((0.6,) * 4, (0.2,) * 4), images=(200,), other_task=(0.2, 0.6)).leaders(25, tmp_path) <= 4
+def test_drops_hold_the_truth_and_false_leaders_are_rare_in_simulation():
+    assert 90 <= Family(images=(100,), frames=2).drop_coverage(100) <= 99
+    assert Family(((0.6,) * 4, (0.2,) * 4), images=(200,), other_task=(0.2, 0.6)).leaders(25) <= 4

@@ -29,7 +29,7 @@ TIES = {
 def drop_coverage(experiment: Experiment) -> None:
     """How often the interval of a drop holds the true value."""
     for (row, family), ((seeds, spread), column) in product(DROPS.items(), NOISES.items()):
-        share = replace(family, seeds=seeds, seed_spread=spread).drop_coverage(COUNT, experiment.folder())
+        share = replace(family, seeds=seeds, seed_spread=spread).drop_coverage(COUNT)
         experiment.keep("drop-coverage", row, {column: f"{share:.1f}"})
         experiment.expect(93 <= share <= 98, f"{row}, {column} covers 93% to 98%")
 
@@ -37,7 +37,7 @@ def drop_coverage(experiment: Experiment) -> None:
 def family_leaders(experiment: Experiment) -> None:
     """How often a board with a family has a leader, though neither encoder is the better."""
     for (row, family), seeds in product(TIES.items(), (0, 3)):
-        share = replace(family, seeds=seeds, seed_spread=0.1 if seeds else 0).leaders(COUNT, experiment.folder())
+        share = replace(family, seeds=seeds, seed_spread=0.1 if seeds else 0).leaders(COUNT)
         column = "3 seeds" if seeds else "1 deterministic run"
         experiment.keep("family-leaders", row, {column: f"{share:.1f}"})
         experiment.expect(share <= 6, f"{row}, {column} has a leader in at most 6%")
