@@ -111,6 +111,15 @@ Models:
   - Name: attentive_smoke
     In Collection: Ge2-AE
     Config: mm_configs/classification/attentive_smoke.py
+  - Name: retrieval_224px
+    In Collection: Ge2-AE
+    Config: mm_configs/retrieval/retrieval_224px.py
+  - Name: retrieval_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/retrieval/retrieval_quick.py
+  - Name: retrieval_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/retrieval/retrieval_smoke.py
   - Name: clustering_mieb
     In Collection: Ge2-AE
     Config: mm_configs/clustering/clustering_mieb.py

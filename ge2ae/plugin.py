@@ -22,6 +22,7 @@ from ge2ae.evaluation.multi_label import Ge2AEMeanAP, Ge2AEMultiLabelHead
 from ge2ae.evaluation.multi_scale import Ge2AEMultiScaleLoop
 from ge2ae.evaluation.probe import Ge2AEProbeLoop
 from ge2ae.evaluation.regression import Ge2AERegressionMetric, Ge2AERidgeHead
+from ge2ae.evaluation.retrieval import Ge2AERetrievalHead, Ge2AERetrievalLoop, Ge2AERetrievalMetric
 from ge2ae.models.balanced_loss import Ge2AEBalancedLoss
 from ge2ae.models.ge2ae import Ge2AE
 from ge2ae.models.gfnet_backbone import GFNetBackbone
@@ -34,16 +35,17 @@ for _registry, _classes in (
     (mmpretrain.registry.MODELS, [Ge2AE, FocalFrequencyLoss, Ge2AEBalancedLoss]),
     (mmpretrain.registry.MODELS, [Ge2AEKNNHead, Ge2AELogisticHead, Ge2AEFewShotHead, Ge2AEAttentiveHead]),
     (mmpretrain.registry.MODELS, [Ge2AEMultiLabelHead, Ge2AERidgeHead, Ge2AEKMeansHead]),
+    (mmpretrain.registry.MODELS, [Ge2AERetrievalHead]),
     (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AECropPreprocessor]),
     (registry.DATASETS, [Ge2AEDataset]),
     (registry.DATA_SAMPLERS, [Ge2AEWholeBatchSampler]),
     (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEPreprocess, Ge2AEResize]),
     (registry.METRICS, [Ge2AEAccuracy, Ge2AECocoMetric]),
-    (registry.METRICS, [Ge2AEMeanAP, Ge2AERegressionMetric, Ge2AENMI]),
+    (registry.METRICS, [Ge2AEMeanAP, Ge2AERegressionMetric, Ge2AENMI, Ge2AERetrievalMetric]),
     (registry.HOOKS, [Ge2AECheckpointHook]),
     (registry.VISBACKENDS, [Ge2AEWandbBackend]),
     (registry.LOOPS, [Ge2AEProbeLoop, Ge2AEAttentiveLoop, Ge2AEPatchLoop, Ge2AEMultiScaleLoop]),
-    (registry.LOOPS, [Ge2AEClusteringLoop]),
+    (registry.LOOPS, [Ge2AEClusteringLoop, Ge2AERetrievalLoop]),
     (registry.OPTIM_WRAPPERS, [Ge2AEBF16OptimWrapper]),
     (registry.OPTIM_WRAPPER_CONSTRUCTORS, [Ge2AEOptimWrapperConstructor]),
     (registry.PARAM_SCHEDULERS, [Ge2AEWarmupDecayLR]),

@@ -16,6 +16,7 @@ from ge2ae.data.hash_cache import UNREAD
 from ge2ae.data.image_source import IMAGE_KEYS, ImageFile, image_source
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.data.lost_images import check_no_images_lost
+from ge2ae.data.matches import match_cautions, match_notes, nothing_to_find_reason
 from ge2ae.utils.errors import DataError, format_list
 
 #: The share of the scored images that may be copies of training images. Public datasets have a few.
@@ -69,6 +70,8 @@ class Audit:
             notes.append(summarize_groups(self.dataset))
         if unscored := _labels_without_scored_image(self.dataset):
             notes.append(f"The mean AP leaves out the labels that no scored image has: {format_list(unscored, 20)}.")
+        if self.dataset.has_queries:
+            notes += match_notes(self.dataset)
         if self.unused:
             notes.append(f"{sum(self.unused.values())} files are not used: {format_list(self.unused_names, 10)}.")
         if self.duplicates and not self.scores_training_split:
@@ -78,7 +81,8 @@ class Audit:
     @property
     def cautions(self) -> list[str]:
         """The warnings that go beside every score on this data."""
-        return [*self.dataset.cautions, *group_cautions(self.dataset)] if self.dataset.eval else []
+        of_matches = match_cautions(self.dataset) if self.dataset.has_queries else []
+        return [*self.dataset.cautions, *group_cautions(self.dataset), *of_matches] if self.dataset.eval else []
 
     @property
     def lines(self) -> list[str]:
@@ -100,6 +104,8 @@ class Audit:
             raise DataError(" ".join(self.conflicts))
         check_no_images_lost(self.dataset, self.unused)
         reason = invalid_split_reason(self.dataset) or _placeholder_labels_reason(self.dataset)
+        if self.dataset.has_queries:
+            reason = reason or nothing_to_find_reason(self.dataset)
         if reason:
             raise DataError(reason)
         if duplicates and self.dataset.eval and not self.scores_training_split:

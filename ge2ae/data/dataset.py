@@ -44,8 +44,7 @@ class Dataset:
         source_options: The data options that such a dataset brings along. The user's own win over them.
         is_published: Whether both splits are those that the catalogue names and counts, which nobody can correct.
         kind: The kind of label for which it was read. A layout need not set it.
-        fits_nothing: Whether it was read for a task that learns nothing from `train`, so that nothing can leak.
-        has_gallery: Whether such a task looks for the scored images' matches in `train`, and not among themselves.
+        has_gallery: Whether a task with queries looks for their matches in `train`, and not among the scored images.
     """
 
     root: Path
@@ -63,8 +62,17 @@ class Dataset:
     source_options: Mapping[str, object] = field(default_factory=dict)
     is_published: bool = False
     kind: LabelKind = UNLABELLED
-    fits_nothing: bool = False
     has_gallery: bool = False
+
+    @property
+    def fits_nothing(self) -> bool:
+        """Whether it was read for a task that learns nothing from `train`, so that nothing can leak."""
+        return self.kind.fits_nothing
+
+    @property
+    def has_queries(self) -> bool:
+        """Whether it was read for a task that looks for each scored image's matches."""
+        return self.kind.has_queries
 
     @property
     def location(self) -> str:
@@ -100,6 +108,16 @@ class Dataset:
     def overlap(self) -> Overlap:
         """The data leakage between two given splits: scored images that show an item which is trained on."""
         return find_overlap(self._grouping_input, self._training_groups, self._scored_groups)
+
+    @cached_property
+    def groups_across_splits(self) -> Groups:
+        """The groups among all `samples`, of which one may have images in both splits."""
+        return find_groups(self._grouping_input, slice(None))
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """A number for each of the `samples`, which those with equal bytes share."""
+        return self._grouping_input.copies
 
     @cached_property
     def _training_groups(self) -> Groups:

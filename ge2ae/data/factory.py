@@ -82,7 +82,7 @@ def _open(
     kind = label_kind(labels)
     with _naming_other_task(kind, folder.absolute(), DataOptions.parse(options)):
         dataset = _read(kind, folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
-    if dataset.fits_nothing and has_gallery(dataset, DataOptions.parse(given).train_split):
+    if dataset.has_queries and has_gallery(dataset, DataOptions.parse(given).train_split):
         dataset = replace(dataset, has_gallery=True)
     return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
 
@@ -137,7 +137,7 @@ def _read(
         dataset = without_masks(dataset)
     if keep_empty and any(map(is_empty, dataset.train.samples)):
         options = replace(options, keep_empty=True)
-    dataset = replace(dataset, kind=kind, options=options, fits_nothing=kind.fits_nothing)
+    dataset = replace(dataset, kind=kind, options=options)
     _check_labels(dataset, kind)
     if kind.annotates == "images":
         dataset = _with_unlabelled_images_counted(dataset)

@@ -24,6 +24,7 @@ class LabelKind:
         fits_nothing: Whether its tasks score images without learning from any. `Dataset.eval` is then the data's
             scored split, whose classes need no training images, or else all images, and `Dataset.train` may be empty.
             `Dataset.classes` are those of both splits, so some may have no scored image.
+        has_queries: Whether such a task also looks for each scored image's matches, of which there must be some.
     """
 
     name: str
@@ -36,6 +37,7 @@ class LabelKind:
     also_reads: tuple[str, ...] = ()
     falls_back_on: tuple[str, ...] = ()
     fits_nothing: bool = False
+    has_queries: bool = False
 
     @property
     def is_built_in(self) -> bool:
@@ -49,8 +51,9 @@ class LabelKind:
 
 UNLABELLED = LabelKind(name="none", is_labelled=False, has_one_input_size=True)
 CLASSES = LabelKind(name="classes", annotates="images", image_label="class", min_classes=2, has_one_input_size=True)
-#: Classes that only say which images belong together, for a task that fits nothing, such as retrieval.
+#: Classes that only say which images belong together, for a task that fits nothing, such as clustering.
 MATCHES = replace(CLASSES, name="matches", also_reads=("classes",), fits_nothing=True)
+QUERIES = replace(MATCHES, name="queries", also_reads=("classes", "matches"), has_queries=True)
 MULTI_LABEL = replace(CLASSES, name="multi-label", image_label="classes")
 NUMBERS = replace(CLASSES, name="numbers", image_label="number", min_classes=0)
 # Objects serve as boxes whether or not they have masks, and a layout of boxes may hold polygons too.
@@ -59,7 +62,7 @@ INSTANCES = LabelKind(name="instances", annotates="objects", has_instance_masks=
 MASKS = LabelKind(name="masks", annotates="pixels", min_classes=2)
 
 BUILT_IN_KINDS = {
-    kind.name: kind for kind in (UNLABELLED, CLASSES, MATCHES, MULTI_LABEL, NUMBERS, BOXES, INSTANCES, MASKS)
+    kind.name: kind for kind in (UNLABELLED, CLASSES, MATCHES, QUERIES, MULTI_LABEL, NUMBERS, BOXES, INSTANCES, MASKS)
 }
 
 

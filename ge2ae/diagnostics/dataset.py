@@ -233,7 +233,7 @@ def check_dataset(dataset: Dataset, labels: Labels) -> Report:
             samples = stats.split.samples
             reports = pool.map(check, dataset.decodable(samples), chunksize=SAMPLES_PER_TASK)
             for report, sample in zip(track_progress(reports, "images read", len(samples)), samples, strict=True):
-                if report.digest and stats is splits[0]:
+                if report.digest and stats is splits[0] and not dataset.fits_nothing:
                     training_paths.setdefault(report.digest, sample["img_path"])
                 elif report.digest in training_paths:
                     text = f"{sample['img_path']} repeats {training_paths[report.digest]}."

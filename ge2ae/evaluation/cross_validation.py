@@ -15,7 +15,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
-from ge2ae.data.splits import spaced_rows
 from ge2ae.engine.dist import all_reduce_sum
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.features import image_count, in_batches
@@ -52,7 +51,7 @@ class FoldAssignment:
             return cls(lambda: np.arange(image_count(loader)), None, [])
         dataset = inputs.read(*source.request)
         split = dataset.eval if source.test_mode and dataset.eval else dataset.train
-        rows = spaced_rows(len(split.samples), source.limit)
+        rows = source.rows.tolist()
         folds = None if split.folds is None else split.folds[rows]
         paths = [split.samples[row]["img_path"] for row in rows]
         return cls(lambda: dataset.groups_of(split).of(rows).numbers, folds, paths)

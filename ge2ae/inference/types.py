@@ -25,6 +25,9 @@ DetectedObject = TypedDict(
     "DetectedObject", {"class": str, "score": float, "box": list[float], "mask": NotRequired[RunLengthMask]}
 )
 
+#: An image of the gallery, with its cosine similarity to the query.
+NearestImage = TypedDict("NearestImage", {"path": str, "class": str, "similarity": float})
+
 
 class Prediction(TypedDict):
     """What a model found in one image. Each task sets one key beside `image`, and a plug-in's task sets its own.
@@ -36,6 +39,7 @@ class Prediction(TypedDict):
         value: In regression, the number.
         objects: In detection, those that reach the threshold, each with `class`, `score`, `box` and perhaps `mask`.
         segments: In segmentation, the index of each pixel's class, as (H, W).
+        nearest: In retrieval, the ten nearest gallery images in order, each with `path`, `class` and `similarity`.
     """
 
     image: str | None
@@ -43,3 +47,4 @@ class Prediction(TypedDict):
     value: NotRequired[float]
     objects: NotRequired[list[DetectedObject]]
     segments: NotRequired[np.ndarray]
+    nearest: NotRequired[list[NearestImage]]

@@ -78,6 +78,21 @@ FINETUNE = Task(
     },
 )
 
+#: The search for images of a query's class, by a frozen encoder's embeddings.
+RETRIEVAL = Task(
+    "retrieval",
+    labels="queries",
+    rank=5,
+    metrics={name: percentage(f"retrieval/{name}") for name in ("map_at_r", "recall_at_1", "recall_at_10")},
+    behaviour="ge2ae.tasks.behaviours.retrieval:Retrieval",
+    rescoring="ge2ae.tasks.rescoring.retrieval:rescore",
+    presets={
+        "smoke": "retrieval/retrieval_smoke.py",
+        "quick": "retrieval/retrieval_quick.py",
+        "paper": "retrieval/retrieval_224px.py",
+    },
+)
+
 #: k-means on a frozen encoder's embeddings of the scored images, against their classes.
 CLUSTERING = Task(
     "clustering",
@@ -207,6 +222,7 @@ TASKS = [
     LINEAR,
     ATTENTIVE,
     FINETUNE,
+    RETRIEVAL,
     CLUSTERING,
     MULTI_LABEL,
     REGRESSION,

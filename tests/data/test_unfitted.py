@@ -22,7 +22,7 @@ def write(root, counts):
 
 
 def read(root, **options):
-    dataset = read_dataset("matches", root, options)
+    dataset = read_dataset("queries", root, options)
     audit(dataset).check()
     return dataset
 
@@ -36,7 +36,8 @@ def test_class_folders_are_scored_whole_with_the_fingerprint_of_other_tasks(tmp_
     dataset = read(tmp_path)
     assert (labels(dataset, dataset.train), labels(dataset, dataset.eval)) == ("", "aaabbc")
     assert dataset.digest == read_dataset("classes", tmp_path, folds=5).digest
-    assert (dataset.summary, audit(dataset).cautions, dataset.has_gallery) == ("6 images (all), 3 classes", [], False)
+    assert (dataset.summary, dataset.has_gallery) == ("6 images (all), 3 classes", False)
+    assert audit(read_dataset("matches", tmp_path)).cautions == []
 
 
 def test_the_scored_classes_may_be_new(tmp_path):

@@ -83,7 +83,8 @@ def data(tmp_path_factory):
 
 def keys(recipe, data):
     labels = find_task(recipe.task).labels
-    recipe.data_root = str(data / {"none": "classes", "matches": "classes", "boxes": "instances"}.get(labels, labels))
+    folders = {**dict.fromkeys(("none", "matches", "queries"), "classes"), "boxes": "instances"}
+    recipe.data_root = str(data / folders.get(labels, labels))
     recipe.encoder = None if labels == "none" else str(HERE / "v1/encoder.safetensors")
     plan = plan_run(recipe)
     return f"{fingerprint(plan.protocol)} {plan.run_key}"

@@ -18,6 +18,7 @@ from ge2ae.data.factory import read_dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
+from ge2ae.data.matches import limited_rows
 from ge2ae.data.options import CROP, PAD
 from ge2ae.data.pipeline.fetching import pinned_in_process
 from ge2ae.data.pipeline.resize import resize_and_crop, resize_image, with_bounded_resize
@@ -25,7 +26,6 @@ from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.data.shards.unpacked import SingleImage
 from ge2ae.data.skipping import SkipLimits, class_labels
-from ge2ae.data.splits import evenly_spaced
 from ge2ae.utils.errors import ConfigError, DataError, UnreadableImage
 from ge2ae.utils.logging import logger
 
@@ -96,12 +96,13 @@ class Ge2AEDataset(BaseDataset):
         )
         #: The arguments of `read`, by which a loop finds the groups and folds of its images.
         self.request = (labels, root, options)
-        self.limit = limit
+        #: The rows of the split that the limit keeps.
+        self.rows = np.array(limited_rows(dataset, chosen, limit), np.int32)
         self.steps = pipeline
         self.mask_classes = dataset.mask_classes
         self.decoding = dataset.decoding
         self.ignored_label = ignored_label(len(dataset.classes))
-        self.data_list = list(evenly_spaced(chosen.samples, limit))
+        self.data_list = [chosen.samples[row] for row in self.rows]
         self.skip_limits = SkipLimits(class_labels(self.data_list), dataset.classes, class_labels(chosen.samples))
         records = shard_records(self.data_list)
         #: The sampler shuffles and reads shards by their blocks.
