@@ -44,7 +44,7 @@ SMALL_OVERRIDES = {
     "model.test_cfg.rpn.max_per_img": 16,
 }
 #: The synthetic folder for each kind of labels that has none of its own name.
-LAYOUTS = {"none": "classes", "boxes": "instances"}
+LAYOUTS = {"none": "classes", "matches": "classes", "queries": "classes", "boxes": "instances"}
 
 
 def try_tasks(launcher: Launcher, kinds: Sequence[str] = ()) -> Iterator[Finding]:
@@ -62,7 +62,7 @@ def try_tasks(launcher: Launcher, kinds: Sequence[str] = ()) -> Iterator[Finding
         if any(faults):
             return
         with tempfile.TemporaryDirectory() as folder:
-            counts = {"train": max(IMAGES_PER_RANK * get_world_size(), 8), "val": get_world_size() + 3}
+            counts = {"train": max(IMAGES_PER_RANK * get_world_size(), 8), "val": get_world_size() + 5}
             data = synthetic.generate(Path(folder), counts)
             for task in tasks:
                 topic = untried.pop(0)
