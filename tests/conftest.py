@@ -87,7 +87,11 @@ def pytest_runtest_makereport():
 def shapes(tmp_path_factory):
     """The folder of a few generated images for each kind of label. The odd count makes ranks uneven."""
     folders = synthetic.generate(tmp_path_factory.mktemp("shapes"), {"train": 16, "val": 9})
-    return {**folders, "none": folders["classes"], "boxes": folders["instances"]}
+    return {
+        **folders,
+        **dict.fromkeys(("none", "matches", "queries"), folders["classes"]),
+        "boxes": folders["instances"],
+    }
 
 
 @pytest.fixture(scope="session")

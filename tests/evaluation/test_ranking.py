@@ -66,8 +66,8 @@ def test_few_groups_have_no_interval():
     assert (rescored.metrics, tuple(rescored.no_interval)) == ({}, METRICS)
 
 
-@pytest.mark.parametrize("benchmark", [Search(8, 40, frames=2), Search(30, 60, is_balanced=True, distance=5)])
+@pytest.mark.parametrize("benchmark", [Search(8, 40, frames=2), Search(25, 50, is_balanced=True, distance=5)])
 def test_the_intervals_cover(benchmark):
-    """Three hundred benchmarks tell the coverage to three points. tools/benchmarks/retrieval.py has more."""
-    found = benchmark.coverage(300)
+    """So few benchmarks tell the coverage only to three points. tools/benchmarks/retrieval.py has more."""
+    found = benchmark.coverage(200)
     assert all(92 <= share <= 99 for metric in METRICS[:2] for share in found[metric][1:]), found

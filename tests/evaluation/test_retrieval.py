@@ -18,11 +18,12 @@ from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.records.result import read_record
 from ge2ae.utils.errors import DataError
 from tests.evaluation.support import cached_images
+from tests.helpers import processes
 from tests.helpers.advice import Advice
 from tests.helpers.retrieval import plain_scores
 from tests.helpers.scenes import frames, scene
 from tests.helpers.sharding import as_parquet
-from tests.helpers.support import ge2ae, probed, save_distinct, save_image
+from tests.helpers.support import ge2ae, probed, record, save_distinct, save_image
 
 
 def write(root, classes="abc", count=8, start=0):
@@ -121,6 +122,15 @@ def test_a_smoke_run_finds_matches_among_pairs(encoder, tmp_path):
     rows = probed("retrieval", encoder, root, tmp_path, **{"val_dataloader.dataset.limit": 8})
     assert read_joined_outcomes(rows["map_at_r"]["folder"] / "outcomes.npz")["matches"].tolist() == [1] * 8
     assert rows["map_at_r"]["low"] is None
+
+
+@pytest.mark.slow
+def test_two_ranks_search_as_one_does(command, data, tmp_path):
+    assert ge2ae(*command("retrieval", "one", root=data["classes"])) == 0
+    processes.run(2, *command("retrieval", "two", root=data["classes"]))
+    one, two = (read_joined_outcomes(tmp_path / name / "outcomes.npz") for name in ("one", "two"))
+    assert record(tmp_path / "two")["metrics"] == pytest.approx(record(tmp_path / "one")["metrics"])
+    torch.testing.assert_close(two.values, one.values)
 
 
 def write_items(root, items, views):
