@@ -234,6 +234,7 @@ def score_table(table: Table, task: Task | None, first_metric: str | None) -> No
             by_seeds = {_seeds(run.record): run for run in sorted(entry.runs, key=_precedence)}
             entry.runs = [by_seeds[seeds] for seeds in sorted(by_seeds, key=str)]
             seeds, entry.varied_seed = _group_by_seed(entry.runs)
+            entry.runs_by_seed = seeds
             metrics = _metrics_of(entry.runs, table.metrics)
             for metric in metrics:
                 entry.seed_scores[metric] = [fmean([run.record.metrics[metric] for run in seed]) for seed in seeds]

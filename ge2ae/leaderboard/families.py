@@ -7,8 +7,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ge2ae.data.options import as_given
 from ge2ae.leaderboard.table import Table, recipe_changes, with_remarks
 from ge2ae.leaderboard.validity import options_of
+from ge2ae.records.result import DatasetEntry
 from ge2ae.tasks import all_tasks
 
 
@@ -61,8 +63,10 @@ def split_variations(tables: Sequence[Table]) -> Iterator[Variation]:
     for fitted in _by_fit(tables):
         has_one_name = len({table.dataset for table in fitted}) == 1
         by_split: dict[str, Table] = {}
-        for table in sorted(fitted, key=lambda table: table.split_place):
-            by_split.setdefault(f"{table.split}" if has_one_name else f"{table.dataset} {table.split}", table)
+        for table in sorted(fitted, key=lambda table: table.last_asked_for):  # Of two for one split, the later shows.
+            name = as_given(table.split or "")
+            by_split[name if has_one_name else f"{table.dataset} {name}"] = table
+        by_split = dict(sorted(by_split.items(), key=lambda each: each[1].split_place))
         if len(by_split) > 1 and any(table.metrics for table in by_split.values()):
             yield Variation(by_split)
 
@@ -70,8 +74,28 @@ def split_variations(tables: Sequence[Table]) -> Iterator[Variation]:
 def shot_variations(tables: Sequence[Table]) -> Iterator[Variation]:
     """Yield each set of tables that differ in shots alone, the fewest first. Of two with one count, the later shows."""
     for alike in _by_all_but_shots(tables):
-        ordered = sorted(alike, key=lambda table: (table.protocol.shots, max(run.time for run in table.runs)))
+        ordered = sorted(alike, key=lambda table: (table.protocol.shots, table.last_asked_for))
         yield Variation({str(table.protocol.shots): table for table in ordered})
+
+
+def listed_options(tables: Sequence[Table]) -> dict[int, dict[str, str]]:
+    """Return, by a table's id, the lists of splits and of shots that ask for it together with its family."""
+    lists: dict[int, dict[str, str]] = defaultdict(dict)
+    for splits in split_variations(tables):
+        finished = [(table, table.first.dataset) for table in splits.tables.values() if table.first]
+        for table, dataset in finished:
+            alike = [each for _, each in finished if _asked_with(each) == _asked_with(dataset)]
+            if len(alike) > 1 and "eval_split" in dataset.options:
+                lists[id(table)]["eval_split"] = ",".join(as_given(each.options["eval_split"]) for each in alike)
+    for shots in shot_variations(tables):
+        for table in shots.tables.values():
+            lists[id(table)]["shots"] = ",".join(shots.tables)
+    return lists
+
+
+def _asked_with(dataset: DatasetEntry) -> Hashable:
+    """Return a key that is equal for the splits that one list can name."""
+    return dataset.name, frozenset((key, key == "eval_split" or value) for key, value in dataset.options.items())
 
 
 def with_all_labels(shots: Variation, tables: Sequence[Table]) -> Table | None:

@@ -218,11 +218,7 @@ def _with_requests(runs: list[Run], jobs: list[_Job]) -> list[Run]:
     def with_request(run: Run) -> Run:
         key = (run.folder.parent.parent, run.record.run_key)
         job = by_result.get((*key, run.digest)) or by_result.get((*key, None))  # An older job has no digest.
-        if job is None:
-            return run
-        # A finished run may be asked for again in another list of splits, and may be older than those.
-        record = replace(run.record, fit=job.cell.fit or run.record.fit)
-        return replace(run, record=record, request=job.request, suite=job.cell.suite)
+        return replace(run, request=job.request, suite=job.cell.suite) if job else run
 
     return [with_request(run) for run in runs]
 

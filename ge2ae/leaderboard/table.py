@@ -42,7 +42,9 @@ class Entry:
     missing: list[MissingRun] = field(default_factory=list)
     #: By metric. It has the table's first, and may lack another if its records are older.
     scores: dict[str, SeedSummary] = field(default_factory=dict)
-    #: By metric, the score of each seed that `scores` is over.
+    #: Its runs, as the independent samples that `scores` is over.
+    runs_by_seed: list[list[Run]] = field(default_factory=list)
+    #: By metric, the score of each of those.
     seed_scores: dict[str, list[float]] = field(default_factory=dict)
     #: The metrics in which it is significantly better than every other.
     leads: set[str] = field(default_factory=set)
@@ -129,6 +131,8 @@ class Table:
     invalid_reason: str | None = None
     #: It is the same for the tables that share one vote.
     family: Hashable = field(default_factory=object, repr=False, compare=False)
+    #: What `drops.py` has made of it for some of its classes, which costs a pass over the outcomes.
+    parts: dict[frozenset[str], "Table | None"] = field(default_factory=dict, init=False, repr=False, compare=False)
     _comparisons: dict[str, MetricComparison] = field(default_factory=dict, init=False, repr=False, compare=False)
     _places: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -180,6 +184,11 @@ class Table:
         fits = [((run.is_own, run.time), run.record.fit) for run in self.runs]
         fits += [((not each.packed, each.request.time if each.request else 0), each.cell.fit) for each in missing]
         return [fit for _, fit in sorted(fits, key=lambda each: each[0]) if fit]
+
+    @property
+    def last_asked_for(self) -> tuple[bool, float]:
+        """A sort key by which the user's own tables follow the others, and later ones follow earlier ones."""
+        return max(((run.is_own, run.time) for run in self.runs), default=(False, 0))
 
     @property
     def split_place(self) -> tuple[float, ...]:
@@ -299,6 +308,7 @@ class Table:
         self.entries = {entry.name: entry for entry in sorted(self.entries.values(), key=sort_key)}
         self._comparisons = {}
         self._places = {}
+        self.parts = {}
         candidates = [] if self.invalid_reason else [self.place(entry) for entry in self.ranked_entries]
         leaders = {metric: self.comparison(metric).leader(candidates) for metric in self.metrics}
         for place, entry in enumerate(self.scored):

@@ -82,17 +82,13 @@ def _is_correction(new: Table, old: Table) -> bool:
     if new.protocol.preset != old.protocol.preset:
         return is_same_data
     has_other_code = ours.user_code and theirs.user_code and ours.user_code != theirs.user_code
-    if has_other_code and is_same_data and _last_asked_for(new) > _last_asked_for(old):
+    if has_other_code and is_same_data and new.last_asked_for > old.last_asked_for:
         return True
     return _corrects(ours, theirs)
 
 
 def _latest(table: Table) -> Run:
     return max(table.runs, key=lambda run: (run.is_own, run.record.finished_at or 0))
-
-
-def _last_asked_for(table: Table) -> tuple[bool, float]:
-    return max((run.is_own, run.time) for run in table.runs)
 
 
 def _corrects(new: Record, old: Record) -> bool:

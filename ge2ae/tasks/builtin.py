@@ -130,7 +130,7 @@ REGRESSION = Task(
     rank=5,
     metrics={
         "r2": Metric("regression/r2", unit="", higher_is_better=True),
-        "mae": Metric("regression/mae", unit="", higher_is_better=False),
+        "mae": Metric("regression/mae", unit="target units", higher_is_better=False),
     },
     behaviour="ge2ae.tasks.behaviours.regression:Regression",
     rescoring="ge2ae.tasks.rescoring.regression:rescore",

@@ -81,10 +81,13 @@ def test_each_split_has_a_current_table_in_the_users_order_and_in_a_pack(tmp_pat
     assert {row["split"] for row in csv.DictReader(io.StringIO(FORMATS["csv"](board)))} == {"photo", "art", "sketch"}
 
 
-def test_a_drop_has_the_interval_of_two_samples(tmp_path):
-    _, row = top1(build_board(fit_on_splits(tmp_path, photo={"a": 80}, sketch={"a": 55})))
-    reference = stats.ttest_ind(np.arange(1000) < 800, np.arange(1000) < 550, equal_var=False).confidence_interval()
-    assert (row["drop_low"], row["drop_high"]) == pytest.approx(100 * np.array(reference), abs=0.02)
+def test_a_drop_has_newcombes_interval(tmp_path):
+    _, row = top1(build_board(fit_on_splits(tmp_path, photo={"a": 99}, sketch={"a": 55})))
+    first, second = (
+        100 * np.array(stats.binomtest(right, 1000).proportion_ci(method="wilson")) for right in (990, 550)
+    )
+    reference = 44 - np.hypot(99 - first[0], second[1] - 55), 44 + np.hypot(first[1] - 99, 55 - second[0])
+    assert (row["drop_low"], row["drop_high"]) == pytest.approx(reference, abs=0.02)
 
 
 def test_a_seed_that_moves_both_splits_alike_does_not_widen_the_drop(tmp_path):
@@ -104,25 +107,47 @@ def test_the_drop_of_an_error_is_positive_where_it_grows(tmp_path):
     runs = [
         replace(run, record=replace(run.record, **error)) for run in fit_on_splits(tmp_path, x={"a": 5}, y={"a": 20})
     ]
-    assert top1(build_board(runs))[1]["drop"] == 15
+    row = top1(build_board(runs))[1]
+    assert 10 < row["drop_low"] < row["drop"] == 15 < row["drop_high"] < 20
 
 
-def test_a_split_with_other_classes_has_no_drop_until_the_first_has_the_same(tmp_path):
-    def run(name, number, labels, predicted):
-        outcomes = classified(np.tile(labels, 30), np.tile(predicted, 30), ["cat", "dog", "eel"])
-        return on_split(with_outcomes(tmp_path, outcomes, transfer_seed=None, protocol_fingerprint=name), name, number)
+def classifier(folder, split, number, labels, predicted, **dataset):
+    outcomes = classified(np.tile(labels, 30), np.tile(predicted, 30), ["cat", "dog", "eel", "fox"])
+    outcomes = replace(outcomes, groups=np.arange(outcomes.image_count) // 2)
+    run = on_split(with_outcomes(folder, outcomes, transfer_seed=None, protocol_fingerprint=split), split, number)
+    return replace(run, record=replace(run.record, dataset=replace(run.record.dataset, **dataset)))
 
-    # Every eel is missed, so a split without eels would seem to gain.
-    board = build_board([run("photo", 0, [0, 1, 2], [0, 1, 0]), run("art", 1, [0, 1, 1, 1], [0, 1, 1, 0])])
-    cells, notes = sheet(board, "by split")
-    assert cells == {"a": {"photo": "66.7", "art": "75.0"}}
-    assert [row["drop"] for row in top1(board)] == [None, None]
+
+def test_splits_with_other_classes_are_compared_on_those_that_they_share(tmp_path):
+    """Every eel is missed, so a split without eels would seem to gain."""
+    photo = classifier(tmp_path, "photo", 0, [0, 1, 2, 2], [0, 1, 0, 0])
+    art = classifier(tmp_path, "art", 1, [0, 1, 1, 1], [0, 1, 1, 2])
+    board = build_board([photo, art, classifier(tmp_path, "toys", 2, [0, 1, 3, 3], [0, 0, 3, 3])])
+    assert sheet(board, "by split")[0]["a"] == {
+        **{"photo": "50.0", "art": "75.0", "photo, classes of art": "100.0", "drop on art": "25.0"},
+        **{"toys": "75.0", "photo, classes of toys": "100.0", "toys, classes of photo": "50.0", "drop on toys": "50.0"},
+    }
+    cut = top1(board)[1]
+    by_hand = top1(build_board([classifier(tmp_path, "pets", 0, [0, 1], [0, 1]), art]))[1]
+    assert (cut["drop_from"], by_hand["drop_from"]) == ("photo (shared classes)", "pets")
+    assert (cut["drop_low"], cut["drop_high"]) == pytest.approx((by_hand["drop_low"], by_hand["drop_high"]))
+    assert all(render(board) for render in FORMATS.values())
+
+
+def test_a_classifier_that_chose_among_other_classes_has_no_drop_and_neither_has_a_task_without_a_fit(tmp_path):
+    def board(first_labels, **dataset):
+        first = classifier(tmp_path, "photo", 0, first_labels, first_labels, **dataset)
+        return build_board([first, classifier(tmp_path, "art", 1, [0, 1, 1, 1], [0, 1, 1, 0], **dataset)])
+
+    narrowed = {"options": {"eval_classes": "split"}}
+    cells, notes = sheet(board([0, 1, 2], **narrowed), "by split")
+    assert cells == {"a": {"photo": "100.0", "art": "75.0"}}
     Advice("list first a split that has the same classes").in_text(notes)
-    board = build_board([run("pets", 0, [0, 1], [0, 1]), run("art", 1, [0, 1, 1, 1], [0, 1, 1, 0])])
-    assert top1(board)[1]["drop"] == 25
+    assert top1(board([0, 1], **narrowed))[1]["drop"] == 25
+    assert top1(board([0, 1], train_size=0))[1]["drop"] is None
 
 
-def test_a_failed_split_stays_beside_a_later_one_and_the_latest_list_gives_the_order(tmp_path):
+def test_a_failed_split_stays_beside_a_later_one(tmp_path):
     runs = fit_on_splits(tmp_path / "runs", photo={"a": 80}, art={"a": 70})
     saved(runs)
 
@@ -135,14 +160,14 @@ def test_a_failed_split_stays_beside_a_later_one_and_the_latest_list_gives_the_o
         folder.write(state)
 
     ask(2000, "sketch", 2, State("failed", "No memory."))
-    for number, run in enumerate(reversed(runs)):
+    for number, run in enumerate(runs):
         ask(3000, run.record.dataset.eval_split, number, State("finished", run_key=run.record.run_key))
     board = read_board([tmp_path])
     assert [table_title(table) for table in board.tables] == [
-        f"linear on data ({split} split)" for split in ("art", "photo", "sketch")
+        f"linear on data ({split} split)" for split in ("photo", "art", "sketch")
     ]
     assert sheet(board, "by split")[0] == {
-        "a": {"art": "70.0", "photo": "80.0", "drop on photo": "-10.0", "sketch": "failed"}
+        "a": {"art": "70.0", "photo": "80.0", "drop on art": "10.0", "sketch": "failed"}
     }
 
 

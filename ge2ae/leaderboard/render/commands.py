@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -38,11 +39,18 @@ class RerunCommand:
     blanks: list[MissingArgument] = field(default_factory=list)
 
 
-def rerun_command(run: Run, config: str) -> RerunCommand:
-    """Return the command that repeats a run, given the text of its `config.py`, which is empty if it has none."""
+def rerun_command(run: Run, config: str, lists: Mapping[str, str] | None = None) -> RerunCommand:
+    """Return the command that repeats a run.
+
+    Args:
+        run: The run.
+        config: The text of its `config.py`, which is empty if it has none.
+        lists: The data options that list its family's splits or shots, so that the command repeats those too.
+    """
+    lists = lists or {}
     record = run.record
     if not config:
-        return _from_record(record)
+        return _from_record(record, lists)
     inputs = parse_config_inputs(config)
     blanks = []
     if "encoder" in inputs and not _encoder_exists(inputs["encoder"]):
@@ -50,6 +58,7 @@ def rerun_command(run: Run, config: str) -> RerunCommand:
     arguments = [str(run.folder.absolute() / CONFIG_NAME)]
     if "data_root" in inputs and not Path(inputs["data_root"]).is_dir():
         _add_data(record, arguments, blanks)
+    arguments += [f"--data-option={key}={value}" for key, value in lists.items()]
     remark = ""
     if record.hardware.devices > 1:
         remark = (
@@ -58,7 +67,7 @@ def rerun_command(run: Run, config: str) -> RerunCommand:
     return RerunCommand(_command(record, arguments), remark, blanks)
 
 
-def _from_record(record: Record) -> RerunCommand:
+def _from_record(record: Record, lists: Mapping[str, str]) -> RerunCommand:
     """Rebuild the command from a record's preset and changes. A record that is too old or was tuned gives none."""
     task = _tasks().get(record.task)
     protocol = record.protocol
@@ -80,7 +89,7 @@ def _from_record(record: Record) -> RerunCommand:
     options = with_splits_as_given(record.dataset.options)
     if protocol.shots:
         options["shots"] = str(protocol.shots)
-    arguments += [f"--data-option={key}={value}" for key, value in options.items()]
+    arguments += [f"--data-option={key}={value}" for key, value in {**options, **lists}.items()]
     arguments += [f"--cfg-options={change}" for change in record.protocol_changes]
     remark = (
         f"The record came without its {CONFIG_NAME}, so this is rebuilt from it. "

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, product
+from itertools import chain
 from typing import Any, TypedDict
 
 from ge2ae.leaderboard.board import Board
@@ -13,7 +13,7 @@ from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import SIGNATURE
 from ge2ae.leaderboard.render.reported import ReportedTable, citation, mieb_beside, reported_tables
 from ge2ae.leaderboard.render.verdict import verdict
-from ge2ae.leaderboard.stats.drops import Drop, drops
+from ge2ae.leaderboard.stats.drops import Drop, SplitPair
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.leaderboard.table import VariedSeed, table_title
 
@@ -74,7 +74,8 @@ class ScoreRow(TypedDict):
         source: The text that fetches the dataset's very files again, if it was read by name.
         split: The scored split, such as `test`, or how it was made from the training images.
         shots: The number of training images of each class, for a task that draws a few.
-        drop_from: The first split that the same fit has scored, or `None` if the row has no drop.
+        drop_from: The first split that the same fit has scored, or `None` if the row has no drop. It ends in
+            `(shared classes)` if the drop is on those alone.
         drop: The difference from the score on that split, positive where this one is worse.
         drop_low: The lower bound of the drop's 95% interval, if it has one.
         drop_high: The upper bound of that interval.
@@ -157,14 +158,15 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
     for table in board.tables:
         baseline = table.entries.get(board.baseline or "")
         title = table_title(table)
-        table_notes = data_cautions(table)
+        table_notes = {metric: data_cautions(table, [metric]) for metric in table.metrics}
         groups = table.group_count
         source = table.source
         for entry in table.scored:
             record = entry.first
-            notes = [*table_notes, *cautions.of(table, entry)]
+            own_notes = cautions.of(table, entry)
             for metric, score in entry.scores.items():
                 reference = baseline if baseline and metric in baseline.scores and baseline is not entry else None
+                notes = [*table_notes[metric], *own_notes]
                 info = table.info(metric)
                 interval = table.interval(entry, metric)
                 gain, gain_interval = table.gain(entry, reference, metric) if reference else (None, None)
@@ -227,9 +229,11 @@ def _drops(board: Board) -> dict[tuple[int, str, str], tuple[str, Drop]]:
     found = {}
     for splits in split_variations(board.tables):
         (first_name, first), *others = splits.tables.items()
-        for (_, table), metric in product(others, first.metrics):
-            for encoder, drop in drops(first, table, metric).items():
-                found[id(table), metric, encoder] = first_name, drop
+        for _, table in others:
+            pair = SplitPair.of(first, table)
+            start = first_name if pair.first is first and pair.other is table else f"{first_name} (shared classes)"
+            for metric in first.metrics:
+                found |= {(id(table), metric, name): (start, drop) for name, drop in pair.drops(metric).items()}
     return found
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import jinja2
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import listed_options
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
@@ -101,12 +102,14 @@ def _page_data(board: Board) -> dict[str, Any]:
     """Collect what the page's script needs: the gains of each table, and the scores and details of each cell."""
     cautions = Cautions(board)
     details = _CellDetails(board.pictures)
+    lists = listed_options(board.tables)
     cells = []
     for number, table in enumerate(board.tables):
         table_cautions = data_cautions(table)
         for entry in table.entries.values():
             notes = " ".join([*table_cautions, *cautions.warnings(table, entry)])
-            cells.append({"table": number, **_scores_and_costs(table, entry), **details.of(entry), "cautions": notes})
+            shown = {**_scores_and_costs(table, entry), **details.of(entry, lists.get(id(table), {}))}
+            cells.append({"table": number, **shown, "cautions": notes})
     has_all_pairs = sum(len(table.entries) ** 2 for table in board.tables) <= MAX_PAIRS
     return {
         "baseline": board.baseline,
@@ -171,7 +174,7 @@ class _CellDetails:
         self.bytes_left = MAX_BYTES
         self.cells_left = MAX_CELLS
 
-    def of(self, entry: Entry) -> dict[str, Any]:
+    def of(self, entry: Entry, lists: dict[str, str]) -> dict[str, Any]:
         """Return an entry's runs and classes, and while there is room, its commands, curves and pictures."""
         has_room = self.bytes_left > 0 and self.cells_left > 0
         details: dict[str, Any] = {
@@ -188,7 +191,7 @@ class _CellDetails:
         self.cells_left -= 1
         configs = [_read_config(run) for run in entry.runs]
         for summary, run, config in zip(details["runs"], entry.runs, configs, strict=True):
-            summary.update(asdict(rerun_command(run, config)))
+            summary.update(asdict(rerun_command(run, config, lists)))
         if has_room:
             samples = _read_samples(entry.runs[0].folder) if self.with_pictures else []
             details["curves"] = [_read_curves(run) for run in entry.runs]

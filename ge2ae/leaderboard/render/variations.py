@@ -1,20 +1,18 @@
 """The tables that set a family side by side: the drops from one split to others, and the scores by count of shots."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.families import Variation, shot_variations, split_variations, with_all_labels
 from ge2ae.leaderboard.render.cautions import data_cautions
 from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, difference_cell, mark_notes, score_cell
 from ge2ae.leaderboard.render.overview import MAX_COLUMNS, in_parts
-from ge2ae.leaderboard.stats.drops import drops, has_other_classes
+from ge2ae.leaderboard.stats.drops import SplitPair
 from ge2ae.leaderboard.table import Table, table_title
 
 DROP_LEGEND = "A drop is how much worse the same fitted models do than on {}. Its interval covers both sets of images."
-OTHER_CLASSES = (
-    "it has other classes than {}, which alone could make a drop or hide one, so none is given. "
-    "For a drop, list first a split that has the same classes."
-)
+SHARED_CLASSES = "it has other classes than {}, so the drop is on the classes that both have."
 ONE_VOTE = "The {} share one vote in the rank."
 
 
@@ -31,26 +29,40 @@ def variation_tables(board: Board) -> Iterator[TextTable]:
 def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTable:
     first_name, first = next(iter(splits.tables.items()))
     metric = splits.metric
-    header = ["encoder", first_name]
-    column_tables = {1: first}
-    rows = [[Cell(encoder), score_cell(first, encoder, metric, with_spread=False)] for encoder in splits.encoders]
+    encoders = splits.encoders
+    header = ["encoder"]
+    rows = [[Cell(encoder)] for encoder in encoders]
+    column_tables = {}
     notes = []
+
+    def add_column(heading: str, table: Table, cells: Iterable[Cell]) -> None:
+        column_tables[len(header)] = table
+        header.append(heading)
+        for row, cell in zip(rows, cells, strict=True):
+            row.append(cell)
+
+    def scores(table: Table) -> list[Cell]:
+        return [score_cell(table, encoder, metric, with_spread=False) for encoder in encoders]
+
+    add_column(first_name, first, scores(first))
     for name in names:
         table = splits.tables[name]
-        column_tables[len(header)] = table
-        header.append(name)
-        for row in rows:
-            row.append(score_cell(table, row[0].text, metric, with_spread=False))
-        if has_other_classes(first, table):
-            notes.append(Note(name, OTHER_CLASSES.format(first_name)))
-        elif found := drops(first, table, metric):
-            column_tables[len(header)] = table
-            header.append(f"drop on {name}")
-            for row in rows:
-                drop = found.get(row[0].text)
-                row.append(difference_cell(*drop, f"z{first.number_format(metric)}") if drop else Cell(EMPTY_CELL))
+        add_column(name, table, scores(table))
+        pair = SplitPair.of(first, table)
+        drops = pair.drops(metric)
+        if pair.obstacle:
+            notes.append(Note(name, pair.obstacle))
+        if not drops:
+            continue
+        for part, whole, own, others in ((pair.first, first, first_name, name), (pair.other, table, name, first_name)):
+            if part is not whole:
+                add_column(f"{own}, classes of {others}", table, (replace(cell, entry=None) for cell in scores(part)))
+                notes.append(Note(name, SHARED_CLASSES.format(first_name)))
+        spec = f"z{first.number_format(metric)}"
+        cells = (difference_cell(*drops[each], spec) if each in drops else Cell(EMPTY_CELL) for each in encoders)
+        add_column(f"drop on {name}", table, cells)
     caption = f"The scores are {_label(splits)}. {DROP_LEGEND.format(first_name)} {ONE_VOTE.format('splits')}"
-    notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
+    notes = [*mark_notes(rows), *dict.fromkeys(notes), *_cautions(column_tables, metric)]
     return TextTable(f"{splits.title}, by split{suffix}", caption, header, rows, notes, column_tables=column_tables)
 
 

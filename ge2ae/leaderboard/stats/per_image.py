@@ -1,7 +1,7 @@
 """What the stored per-image outcomes add to a row: the noise of the test images, and the scores of each class."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -127,6 +127,47 @@ def read_per_image_stats(
     names = ", ".join(mismatched)
     warning = f"the outcomes of its images do not give the recorded {names}, so they are not used for that."
     return PerImageStats(noise, report, warning, no_interval)
+
+
+def rescore_on_classes(
+    seeds: Sequence[Sequence[Run]], task: Task, classes: Set[str]
+) -> tuple[dict[str, list[list[float]]], PerImageStats] | None:
+    """Score an encoder's runs on the images of some classes alone, if its outcomes can tell.
+
+    Returns:
+        By metric, the scores of each seed's runs. Then the noise of those images.
+    """
+    rescore = task.load_rescoring()
+    if rescore is None or len(classes) < 2:
+        return None
+
+    def estimate(run: Run) -> tuple[Mapping[str, Estimate], np.ndarray] | None:
+        outcomes = run.outcomes()
+        labels = rescore(outcomes).image_classes
+        if labels is None:
+            return None
+        kept = [label for label in np.unique(labels).tolist() if _class_name(label, outcomes.classes) in classes]
+        part = _select_images(outcomes, np.isin(labels, kept))
+        return rescore(part).metrics, np.arange(part.image_count) if part.groups is None else part.groups
+
+    found = [list(filter(None, map(estimate, seed))) for seed in seeds]
+    if not all(found):
+        return None
+    first, groups = found[0][0]
+    names = [name for name in first if all(name in metrics for seed in found for metrics, _ in seed)]
+    estimates = {name: [[metrics[name] for metrics, _ in seed] for seed in found] for name in names}
+    values = {name: [[each.value for each in seed] for seed in own] for name, own in estimates.items()}
+    return values, PerImageStats({name: ImageNoise.of(own, groups, False) for name, own in estimates.items()})
+
+
+def _select_images(outcomes: Outcomes, is_kept: np.ndarray) -> Outcomes:
+    return replace(
+        outcomes,
+        values={name: values[is_kept[outcomes.image_of(name)]] for name, values in outcomes.values.items()},
+        rows={name: rows[is_kept] for name, rows in outcomes.rows.items()},
+        groups=None if outcomes.groups is None else np.unique(outcomes.groups[is_kept], return_inverse=True)[1],
+        folds=None if outcomes.folds is None else outcomes.folds[is_kept],
+    )
 
 
 def read_image_groups(runs: Sequence[Run], images: int) -> np.ndarray | None:

@@ -55,7 +55,7 @@ def rescore(outcomes: Outcomes) -> Rescored:
     if auroc:
         metrics["auroc"] = auroc
     confusions = Confusions(labels[has_answer], answers, ones[has_answer], "images")
-    return Rescored(metrics, {"accuracy": recalls}, confusions, no_interval={"ece": BIASED_ECE})
+    return Rescored(metrics, {"accuracy": recalls}, confusions, no_interval={"ece": BIASED_ECE}, image_classes=labels)
 
 
 def _mean_over_classes(

@@ -71,12 +71,15 @@ class Rescored:
         confusions: The entries of the confusion matrix.
         no_interval: For each metric that no honest interval can be had for, the reason, as a sentence that the
             table shows. Such a metric has no estimate, and no win is claimed by it.
+        image_classes: Each image's class, if it has just one and is scored without regard to the other images. Two
+            splits with different classes are then compared on those that they share.
     """
 
     metrics: Mapping[str, Estimate]
     classes: Mapping[str, np.ndarray] = field(default_factory=dict)
     confusions: Confusions | None = None
     no_interval: Mapping[str, str] = field(default_factory=dict)
+    image_classes: np.ndarray | None = None
 
 
 class Tally:
