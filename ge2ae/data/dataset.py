@@ -202,13 +202,17 @@ class Dataset:
 
     @cached_property
     def training_digest(self) -> str:
-        """A hash of all that a fit sees: the classes, and the training split's labels, files and decoding."""
+        """A hash of all that a fit sees: the classes, and the training split's labels, files, decoding and columns."""
         stats = self.image_stats[: len(self.train.samples)]
         decoding = self.decoding if stats["peak"].any() else replace(self.decoding, bits=16)
         labels = self._fingerprint_of([self.train], fingerprint_parts(decoding, stats["traits"]))
         digest = hashlib.sha256(labels.encode())
         for key, hashes in self._by_key("digest").items():
             digest.update(hashes[: sum(key in sample for sample in self.train.samples)].tobytes())
+        for header, cells in sorted(self.columns.items()):  # They may give the groups by which a fit is tuned.
+            own = [cells.get(sample["img_path"], "") for sample in self.train.samples]
+            if any(own):
+                digest.update(json.dumps([header, own]).encode())
         return digest.hexdigest()[:16]
 
     def _fingerprint_of(self, splits: list[Split], decoding: list[object]) -> str:

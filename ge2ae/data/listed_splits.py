@@ -48,4 +48,4 @@ def _other_training_reason(first: Dataset, other: Dataset) -> str | None:
         return f"their images use different numbers of bits. Read all alike with --data-option bits={bits}."
     if first.decoding != other.decoding:
         return "they disagree on whether the last band is alpha. Drop it with --data-option background=none."
-    return "they leave different images or labels for training. Give the training images a split of their own."
+    return "they leave different images, labels or groups for training. Give the training images a split of their own."

@@ -15,7 +15,7 @@ def with_metadata_tables(dataset: Dataset) -> Dataset:
     """Add the columns that may name items, from each table at the top that the layout has not read."""
     tables = {}
     for path in list_tables(dataset.root):
-        if path in dataset.label_files:
+        if path in dataset.label_files or path.stem in (dataset.options.listed_splits or ()):
             continue
         with suppress(UserError):  # A broken table is reported as unused.
             rows = read_item_columns(path, dataset.options.group_by)
