@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.registry import LOOPS
 
 from ge2ae.config.placeholders import find, leaves
+from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
@@ -69,7 +70,7 @@ def run_values(recipe: dict[str, Any], task: Task, encoder: StoredEncoder | None
     if encoder:
         if task.label_kind.has_one_input_size:
             _check_size(encoder.architecture, values["image_size"])
-        _check_layer(recipe, encoder)
+        _check_layer(recipe, encoder, dataset)
         values |= _readout_values(recipe, encoder.read_architecture)
     if "vit" in recipe:
         values |= _vit_values(ViTArchitecture.named(**recipe["vit"], image_size=values["image_size"]))
@@ -144,7 +145,7 @@ def _check_size(architecture: Architecture, size: int) -> None:
         )
 
 
-def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder) -> None:
+def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder, dataset: Dataset) -> None:
     """Refuse a layer that the recipe would not heed."""
     backbone = recipe["model"].get("backbone") or {}
     check_can_read_layer(encoder, backbone.get("output", "pyramid"), backbone.get("frozen", False))
@@ -152,6 +153,11 @@ def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder) -> None:
         loop = LOOPS.get((recipe.get("val_cfg") or {}).get("type", "ValLoop"))
         if recipe.get("train_cfg") or recipe["model"].get("neck") or not getattr(loop, "chooses_layer", False):
             raise ConfigError(NO_LAYER_IS_CHOSEN)
+        if dataset.fits_nothing and (not dataset.train.samples or scores_training_split(dataset)):
+            raise ConfigError(
+                f"{dataset.root} has only the scored images to choose a layer on, which would flatter its score. Add "
+                "a training split, or name the layer, as with layer=-2."
+            )
 
 
 def _readout_values(recipe: dict[str, Any], architecture: Architecture) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The task `retrieval`: a head that holds the gallery, the loop that queries it, and the metric."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import ge2ae.compat  # noqa: F401
@@ -15,9 +17,9 @@ from mmengine.structures import BaseDataElement
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from ge2ae.data.dataset import Dataset, Split
 from ge2ae.data.matches import Matches
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
-from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE
 from ge2ae.evaluation.features import in_batches
 from ge2ae.evaluation.heads import FittedHead
@@ -29,6 +31,9 @@ from ge2ae.utils.errors import ConfigError, DataError
 
 #: How many of the nearest images a prediction lists.
 NEAREST = 10
+#: The layer is chosen on about so many training images at most, taken in runs of this length from their classes.
+MAX_IMAGES_TO_CHOOSE = 10_000
+RUN_LENGTH = 10
 
 
 class Neighbour(NamedTuple):
@@ -75,11 +80,11 @@ class Ge2AERetrievalHead(FittedHead):
 class Ge2AERetrievalLoop(FrozenLoop):
     """Queries the gallery with each scored image. Without a gallery split, the other scored images are the gallery."""
 
+    chooses_layer = True
+
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         scored = self.dataloader.dataset
-        dataset = None
-        if isinstance(scored, Ge2AEDataset):
-            dataset = getattr(self.runner, "inputs", OpenInputs()).read(*scored.request)
+        dataset = self.inputs.read(*scored.request) if isinstance(scored, Ge2AEDataset) else None
         if not (dataset and dataset.has_queries):
             raise ConfigError('Retrieval needs a Ge2AEDataset with labels="queries", which tells it the groups.')
         side = TRAINING if dataset.has_gallery else SCORED
@@ -88,6 +93,8 @@ class Ge2AERetrievalLoop(FrozenLoop):
         if not matches.scored_count:
             raise DataError("No query has a match among so few images. Raise the limits of the recipe's datasets.")
 
+        if self.layers.is_choosing:
+            self._choose_layer(model, dataset)
         head = model.head
         features = self.embeddings(model, side)
         paths = (self.train_assignment if dataset.has_gallery else self.scored_assignment).paths
@@ -104,6 +111,24 @@ class Ge2AERetrievalLoop(FrozenLoop):
             return sample
 
         return (list(map(sample_of, rows)) for rows in in_batches(list(self.dataloader.sampler), ROWS_AT_ONCE))
+
+    def _choose_layer(self, model: BaseModel, dataset: Dataset) -> None:
+        """Choose by MAP@R among the training split's own images. Of many, runs of one class keep their matches."""
+        training = replace(dataset, train=Split("", []), eval=dataset.train, has_gallery=False)
+        kept = self.fit_dataloader.dataset.rows
+        matches = Matches.of(training).subset(kept, kept)
+        stride = math.ceil(len(kept) / MAX_IMAGES_TO_CHOOSE)
+        is_taken = np.arange(len(kept)) // RUN_LENGTH % stride == 0
+        rows = np.sort(matches.queries.labels.argsort(kind="stable")[is_taken])
+        matches = matches.subset(rows, rows)
+
+        def score() -> float | None:
+            if not matches.scored_count:
+                return None
+            features = F.normalize(self.embeddings(model, TRAINING, rows.tolist()))
+            return 100 * retrieve(features, features, matches).scores[:, 0].sum().item() / matches.scored_count
+
+        self.layers.choose(score)
 
 
 def query_outcomes(found: Retrieved, matches: Matches, is_one_split: bool) -> dict[str, np.ndarray]:

@@ -133,6 +133,21 @@ def test_two_ranks_search_as_one_does(command, data, tmp_path):
     torch.testing.assert_close(two.values, one.values)
 
 
+def test_the_layer_is_chosen_within_the_training_split(encoder_file, tmp_path):
+    root = tmp_path / "set"
+    write(root / "train", "xyz", 5)
+    write(root / "test", "abc", 4, start=100)
+
+    def run(layer, data):
+        return probed("retrieval", f"{encoder_file}?layer={layer}", data, tmp_path, image_size=32)["map_at_r"]
+
+    best = run("best", root)
+    choice = record(best["folder"])["layer_choice"]
+    assert best["mean"] == run(choice["chosen"], root)["mean"]
+    cure = Advice("only the scored images to choose a layer on").refusing(run, "best", root / "train")
+    assert run(cure["layer"], root / "train")["mean"] == pytest.approx(choice["scores"][-2], abs=1e-3)
+
+
 def write_items(root, items, views):
     """Each class has one item, and a table says so."""
     rows = [f"{item}_{view}.png,item{item},p{item}" for item in range(items) for view in range(views)]
