@@ -10,7 +10,11 @@ from ge2ae.data.splitting import tuning_mask
 from ge2ae.diagnostics.contact_sheet import draw_contact_sheet
 from ge2ae.diagnostics.dataset import check_dataset
 from ge2ae.utils.errors import DataError
+from tests.helpers.grouping import agreement, groups, paths
 from tests.helpers.label_tables import write_rows
+from tests.helpers.layouts import write
+from tests.helpers.scenes import write_clips
+from tests.helpers.support import save_image
 
 COUNT = 60
 #: Each subject has two images. Five subjects have `rare`, and one has `unique`.
@@ -23,10 +27,6 @@ WEIGHTS = [round(1.3 ** (n // 2), 2) for n in range(COUNT)]
 def root(tmp_path_factory):
     rows = [f"{n // 2},{'|'.join(LISTS[n])},{WEIGHTS[n]}" for n in range(COUNT)]
     return write_rows(tmp_path_factory.mktemp("set"), "file,subject_id,tags,weight", rows)
-
-
-def paths(split):
-    return {sample["img_path"] for sample in split.samples}
 
 
 def test_folds_keep_groups_whole_and_spread_a_rare_label(root):
@@ -137,3 +137,36 @@ def test_the_check_sums_up_the_labels_and_draws_them(root, tmp_path, kind, line)
     labelled, bare = (np.array(Image.open(tmp_path / name))[:360, :360] for name in ("labelled.png", "bare.png"))
     assert (labelled[:30, :30] != bare[:30, :30]).any()
     assert (labelled[100:] == bare[100:]).all()
+
+
+def write_labelled(root, cells):
+    """Write a table with the cells of `tags` and `weight` for each image's path."""
+    write(root / "labels.csv", "\n".join(["file,tags,weight", *(f"{path},{row}" for path, row in cells.items())]))
+
+
+def tags_of(number):
+    return "|".join(name for bit, name in enumerate("abcd") if number >> bit & 1)
+
+
+@pytest.mark.parametrize("kind", ["multi-label", "numbers"])
+@pytest.mark.parametrize(
+    "pattern", ["{clip:03}/{random}.png", "images/{clip:03}_{frame}.png", "images/IMG_{running}.png"]
+)
+def test_clips_are_groups_though_each_has_its_own_labels(tmp_path, kind, pattern):
+    truth = write_clips(tmp_path, pattern, count=4)
+    write_labelled(tmp_path, {path: f"{tags_of(clip)},{clip * 7 % 20}.5" for path, clip in truth.items()})
+    assert agreement(groups(tmp_path, kind), truth) == 1
+
+
+@pytest.mark.parametrize("kind", ["multi-label", "numbers"])
+@pytest.mark.parametrize("pattern", ["images/{n}.png", "{tags}/{n}.png"])
+def test_images_that_are_alike_for_their_labels_are_no_groups(tmp_path, kind, pattern):
+    cells = {}
+    for n in range(96):
+        pixels = np.random.default_rng(n).integers(0, 60, (32, 32, 3))
+        for bit in range(3):
+            pixels[8 * bit :][:8, :, bit] += 150 * (n >> bit & 1) if kind == "multi-label" else 20 * (n % 8)
+        path = save_image(tmp_path / pattern.format(n=n, tags=f"set_{n % 8}"), pixels)
+        cells[path] = f"{tags_of(n % 8)},{n % 8 * 2.5}"
+    write_labelled(tmp_path, cells)
+    assert len(set(groups(tmp_path, kind).values())) == 96
