@@ -1,5 +1,6 @@
 """Makes a layout for labels that are not one class each, from tables beside the images or from Parquet shards."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
@@ -9,12 +10,11 @@ from ge2ae.data.dataset import Dataset, Layout
 from ge2ae.data.labels.column_labels import ColumnLabels
 from ge2ae.data.labels.label_table import label_table
 from ge2ae.data.labels.table_files import check_scored_table_is_read, image_tables
-from ge2ae.data.labels.table_or_folders import has_both_splits
 from ge2ae.data.labels.table_splits import SplitReader
 from ge2ae.data.layouts.parquet import PARQUET
 from ge2ae.data.options import DataOptions
 from ge2ae.data.shards.tables import read_shard_tables
-from ge2ae.data.splits import unlabelled_split
+from ge2ae.data.splits import EVAL_NAMES, normalize_split_name, unlabelled_split
 from ge2ae.utils.errors import UserError
 
 
@@ -40,7 +40,7 @@ def _read(reading: type[ColumnLabels], root: Path, options: DataOptions) -> Data
 
 
 def _training_images(reading: type[ColumnLabels], root: Path, options: DataOptions) -> Dataset | None:
-    """Return the training images of tables that set others apart for scoring, whatever their cells hold."""
+    """Return the training images of tables that set others apart for scoring, where no folders do that."""
     labels = reading(root, options)
     with suppress(UserError):
         tables = image_tables(labels.index, reads_lists=True)
@@ -49,8 +49,13 @@ def _training_images(reading: type[ColumnLabels], root: Path, options: DataOptio
         columns = labels.columns_like(labels.leading_columns(tables)[0], tables)
         labelled = [label_table(each, repeat("any", len(each.table.lines)), labels.index) for each in columns]
         reader = SplitReader(labelled, labels.index, None)
-        listed = Dataset(root, (), *reader.read_splits())
-        if has_both_splits(listed):
-            train = unlabelled_split(listed.train.name, {sample["img_path"] for sample in listed.train.samples})
-            return Dataset(root, (), train, label_files=tuple(reader.tables))
+        train, scored = reader.read_splits()
+        folders = {Path(os.path.relpath(sample["img_path"], root)).parent for sample in scored.samples}
+        if train.samples and not all(map(_is_for_scoring, folders)):
+            images = unlabelled_split(train.name, {sample["img_path"] for sample in train.samples})
+            return Dataset(root, (), images, label_files=tuple(reader.tables))
     return None
+
+
+def _is_for_scoring(folder: Path) -> bool:
+    return any(normalize_split_name(name) in EVAL_NAMES for name in folder.parts)

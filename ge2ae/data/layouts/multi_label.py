@@ -84,7 +84,9 @@ class LabelSets(ColumnLabels):
 
     def finish(self, dataset: Dataset) -> Dataset:
         assert dataset.eval is not None
-        spellings = commonest_spellings(name for sample in dataset.samples for name in sample["gt_label"])
+        trained = [name for sample in dataset.train.samples for name in sample["gt_label"]]
+        # The scored split has no say, so that one fit serves any of them.
+        spellings = commonest_spellings([*trained, *sorted(_names_in(dataset.eval).difference(trained))])
         train, scored = (self._with_sets(split, spellings) for split in (dataset.train, dataset.eval))
         classes = sorted(_names_in(train if train.samples else scored))
         if not classes:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ge2ae.data.dataset import Dataset, Layout, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import DataOptions, parts_of
 from ge2ae.data.shards import labels
 from ge2ae.data.shards.completeness import Inventory, missing_last_classes
 from ge2ae.data.shards.contents import Contents, by_split_column, read_contents
@@ -81,7 +81,8 @@ class ShardFormat:
             return None
         dataset = read(dict(parts.values()))
         splits = dataset.splits[:1] if options.hold_out else dataset.splits
-        used = [parts[split.name] for split in splits if split.name in parts]
+        names = (name for split in splits for name in ([split.name] if split.name in parts else parts_of(split.name)))
+        used = [parts[name.lower()] for name in names if name.lower() in parts]
         missing = [sentence for name, part in used for sentence in _missing(part, name, inventory)]
         _check_is_allowed(missing, root, options)
         cautions = (f"the data is incomplete. {_relative(each, root)}" for each in dict.fromkeys(missing))

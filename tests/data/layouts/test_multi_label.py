@@ -264,3 +264,8 @@ def test_flags_in_a_cell_take_the_names_of_the_option(tmp_path):
 def test_labels_that_teach_nothing_are_refused(tmp_path, cells, message):
     with pytest.raises(DataError, match=message):
         label_sets(write_rows(tmp_path, "file,target", cells))
+
+
+def test_the_scored_split_does_not_respell_the_labels(tmp_path):
+    write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["CAT"] * 6, "night.csv", first=8)
+    assert label_sets(tmp_path, {"eval_split": "night"}) == SETS + [["cat"]] * 6

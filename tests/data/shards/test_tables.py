@@ -90,3 +90,11 @@ def test_an_imagefolder_is_read(tmp_path, parent):
     assert label_sets(tmp_path) == SETS * 2
     assert targets(tmp_path) == WEIGHTS * 2
     assert read_dataset("numbers", tmp_path).eval.samples[0]["img_path"] == str(tmp_path / f"{parent}test/0.png")
+
+
+def test_joined_splits_are_read_and_must_be_whole(tmp_path):
+    for number, name in enumerate(["train", "val-00000-of-00002", "test"]):
+        parquet(tmp_path / f"{name}.parquet", first=4 * number, weight=WEIGHTS)
+    with pytest.raises(DataError, match="are incomplete"):
+        targets(tmp_path, {"eval_split": "val+test"})
+    assert targets(tmp_path, {"eval_split": "val+test", "allow_incomplete": True}) == WEIGHTS * 3
