@@ -225,7 +225,7 @@ class Ge2AEBackbone(BaseModule):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if not isinstance(self.readout, readouts.Embedding):
             return self.readout(self.read_encoder, images)
-        return self.readout(self.encoder, images, self._layers_in_pass or [self.own_layer])
+        return self.readout(self.encoder, images, self._layers_in_pass or ([self.own_layer] if self.layer else []))
 
 
 def check_can_read_layer(encoder: StoredEncoder, output: str, frozen: bool) -> None:

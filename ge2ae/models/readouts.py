@@ -34,22 +34,21 @@ class Embedding(nn.Module):
 
     def forward(self, encoder: Encoder, images: Tensor, layers: Sequence[int] = ()) -> tuple[Tensor, ...]:
         """Return the embedding, or that of each of `layers`, which rise. Only the last layer's is projected."""
-        last = layer_count(encoder.architecture)
-        layers = layers or [last]
-        embeddings = zip(layers, self._pooled(encoder, images, layers, last), strict=True)
-        return tuple(self.project(each) if layer == last else each for layer, each in embeddings)
+        *earlier, latest = self._pooled(encoder, images, layers)
+        is_last = not layers or layers[-1] == layer_count(encoder.architecture)
+        return *earlier, self.project(latest) if is_last else latest
 
     def project(self, embeddings: Tensor) -> Tensor:
         return embeddings if self.weight is None else F.linear(embeddings, self.weight, self.bias)
 
-    def _pooled(self, encoder: Encoder, images: Tensor, layers: Sequence[int], last: int) -> list[Tensor]:
+    def _pooled(self, encoder: Encoder, images: Tensor, layers: Sequence[int]) -> list[Tensor]:
         # The shortcut rounds in another order, so fp32 goes without it and stays the same to the last bit.
         is_probed = not (encoder.training or torch.is_grad_enabled()) and torch.is_autocast_enabled(images.device.type)
         if is_probed and isinstance(encoder, ViT):
             pooling = self.options.get("pooling", encoder.architecture.pooling)
             if pooling == "cls":
-                return encoder.class_embeddings(images, layers)
-        if layers[0] == last:
+                return encoder.class_embeddings(images, layers or [len(encoder.blocks)])
+        if not layers or layers[0] == layer_count(encoder.architecture):
             return [encoder(images, **self.options)]
         return encoder.layer_embeddings(images, layers, **self.options)
 

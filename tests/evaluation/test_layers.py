@@ -16,8 +16,9 @@ from ge2ae.models.vit import ViT
 from ge2ae.records.job import JobFolder, group_by_process
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.runs import run
+from ge2ae.tasks import find_task
 from ge2ae.utils.errors import ConfigError
-from tests.evaluation.support import SHORT, fitted, planned
+from tests.evaluation.support import SHORT, fitted, planned, write_tinted
 from tests.helpers import processes
 from tests.helpers.scenes import scene, write_scenes
 from tests.helpers.support import record, save_image
@@ -102,7 +103,7 @@ def assert_predict_alike(first, second, images):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
-def write_tinted(root, channel, count, start=0):
+def write_bright(root, channel, count, start=0):
     """The second class is brighter in one channel."""
     for number in range(start, start + count):
         save_image(root / "ab"[number % 2] / f"{number}.png", scene(number, channel, tint=50 * (number % 2)))
@@ -145,8 +146,8 @@ def test_the_tokens_of_one_layer_are_not_taken_for_those_of_another(benchmark, p
 
 @pytest.mark.parametrize("kind", ["knn", "linear", "few-shot"])
 def test_the_training_images_choose_and_the_stored_model_keeps_to_it(kind, nets, tmp_path):
-    write_tinted(tmp_path / "data/train", channel=1, count=80)
-    write_tinted(tmp_path / "data/val", channel=0, count=10, start=100)
+    write_bright(tmp_path / "data/train", channel=1, count=80)
+    write_bright(tmp_path / "data/val", channel=0, count=10, start=100)
     config = f"classification/{kind}_quick.py"
     best = probe(nets("Channels", "best"), tmp_path / "data", tmp_path / "best", config)
     second = probe(nets("Channels", 2), tmp_path / "data", tmp_path / "second", config)
@@ -158,6 +159,23 @@ def test_the_training_images_choose_and_the_stored_model_keeps_to_it(kind, nets,
     assert_predict_alike(tmp_path / "best", tmp_path / "second", images)
     if kind == "few-shot":
         torch.testing.assert_close(ge2ae.embed(tmp_path / "best", images), ge2ae.embed(tmp_path / "second", images))
+
+
+@pytest.mark.parametrize(
+    ("kind", "header", "cell"),
+    [
+        ("regression", "target", lambda tint, _: tint[1]),
+        ("multi-label", "labels", lambda tint, _: ("green" if tint[1] > 0 else "pale") + ";vivid" * int(tint[1] > 0.5)),
+    ],
+)
+def test_any_head_on_embeddings_chooses_in_each_fold(kind, header, cell, nets, tmp_path):
+    write_tinted(tmp_path / "data", header, cell, {"labels": 50})
+    config = find_task(kind).preset("quick")
+    best = probe(nets("Channels", "best"), tmp_path / "data", tmp_path / "best", config)
+    second = probe(nets("Channels", 2), tmp_path / "data", tmp_path / "second", config)
+    assert best["layer_choice"]["folds"] == [2] * 5
+    assert max(best["layer_choice"]["scores"]) == max(second["tuning"]["scores"])
+    assert best["metrics"] == second["metrics"]
 
 
 def test_several_splits_are_scored_at_the_layer_that_their_one_fit_chose(benchmark, passes, encoder_file, tmp_path):
