@@ -212,6 +212,12 @@ Models:
   - Name: faster-rcnn_smoke
     In Collection: Ge2-AE
     Config: mm_configs/detection/faster-rcnn_smoke.py
+  - Name: frozen-det_quick
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/frozen-det_quick.py
+  - Name: frozen-det_smoke
+    In Collection: Ge2-AE
+    Config: mm_configs/detection/frozen-det_smoke.py
   - Name: mask-rcnn_paper
     In Collection: Ge2-AE
     Config: mm_configs/detection/mask-rcnn_paper.py

@@ -14,7 +14,9 @@ from ge2ae.engine.optim import Ge2AEOptimWrapperConstructor, Ge2AEWarmupDecayLR
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
 from ge2ae.engine.wandb_backend import Ge2AEWandbBackend
 from ge2ae.evaluation.attentive import Ge2AEAttentiveHead, Ge2AEAttentiveLoop
+from ge2ae.evaluation.box_head import Ge2AEBoxHead
 from ge2ae.evaluation.clustering import Ge2AEClusteringLoop, Ge2AEKMeansHead, Ge2AENMI
+from ge2ae.evaluation.frozen_det import Ge2AEBoxLoop
 from ge2ae.evaluation.heads import Ge2AEFewShotHead, Ge2AEKNNHead, Ge2AELogisticHead
 from ge2ae.evaluation.linear_seg import Ge2AEPatchHead, Ge2AEPatchLoop
 from ge2ae.evaluation.metrics import Ge2AEAccuracy
@@ -36,7 +38,7 @@ for _registry, _classes in (
     (mmpretrain.registry.MODELS, [Ge2AEKNNHead, Ge2AELogisticHead, Ge2AEFewShotHead, Ge2AEAttentiveHead]),
     (mmpretrain.registry.MODELS, [Ge2AEMultiLabelHead, Ge2AERidgeHead, Ge2AEKMeansHead]),
     (mmpretrain.registry.MODELS, [Ge2AERetrievalHead]),
-    (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AECropPreprocessor]),
+    (registry.MODELS, [Ge2AEBackbone, Ge2AESimpleFPN, Ge2AEPatchHead, Ge2AEBoxHead, Ge2AECropPreprocessor]),
     (registry.DATASETS, [Ge2AEDataset]),
     (registry.DATA_SAMPLERS, [Ge2AEWholeBatchSampler]),
     (registry.TRANSFORMS, [Ge2AELoadImage, Ge2AELoadMask, Ge2AELoadRandomCrop, Ge2AEPreprocess, Ge2AEResize]),
@@ -44,7 +46,7 @@ for _registry, _classes in (
     (registry.METRICS, [Ge2AEMeanAP, Ge2AERegressionMetric, Ge2AENMI, Ge2AERetrievalMetric]),
     (registry.HOOKS, [Ge2AECheckpointHook]),
     (registry.VISBACKENDS, [Ge2AEWandbBackend]),
-    (registry.LOOPS, [Ge2AEProbeLoop, Ge2AEAttentiveLoop, Ge2AEPatchLoop, Ge2AEMultiScaleLoop]),
+    (registry.LOOPS, [Ge2AEProbeLoop, Ge2AEAttentiveLoop, Ge2AEPatchLoop, Ge2AEBoxLoop, Ge2AEMultiScaleLoop]),
     (registry.LOOPS, [Ge2AEClusteringLoop, Ge2AERetrievalLoop]),
     (registry.OPTIM_WRAPPERS, [Ge2AEBF16OptimWrapper]),
     (registry.OPTIM_WRAPPER_CONSTRUCTORS, [Ge2AEOptimWrapperConstructor]),

@@ -49,7 +49,8 @@ def _try_model(plan: Plan) -> None:
     if not (encoder.architecture.user_function and isinstance(backbone, Ge2AEBackbone)):
         return
     height = plan.image_size
-    width = height + WIDER_BY * (plan.task.label_kind.annotates == "objects")
+    keeps_shape = plan.task.label_kind.annotates == "objects" and not backbone.frozen
+    width = height + WIDER_BY * keeps_shape
     try:
         with running_user_code(), torch.no_grad(), backbone.reading(backbone.layers):
             backbone(torch.zeros(2, 3, height, width))

@@ -10,6 +10,7 @@ The loop encodes the training images, fits the head, and hands its predictions t
 | `few-shot` | `heads.Ge2AEFewShotHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
 | `attentive` | `attentive.Ge2AEAttentiveHead` | `attentive.Ge2AEAttentiveLoop` | Tokens (B, N, C) |
 | `linear-seg` | `linear_seg.Ge2AEPatchHead` | `linear_seg.Ge2AEPatchLoop` | Maps (B, C, H, W) |
+| `frozen-det` | `box_head.Ge2AEBoxHead` | `frozen_det.Ge2AEBoxLoop` | Maps (B, C, H, W) |
 
 Start reading at `probe.FrozenLoop.run`. To add a probe on embeddings, subclass `heads.ProbeHead`.
 

@@ -150,7 +150,7 @@ class AttentiveTrainer:
         optimizer = torch.optim.AdamW(groups, weight_decay=head.weight_decay, fused=True)
         batches = self._shuffled_batches(rows)
         weights = self._class_weights(rows)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate_factor(step, len(batches)))
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(step, len(batches)))
         progress = Progress(f"{len(rates)} probes, step" if len(rates) > 1 else "the probe, step", len(batches))
         for step, (tokens, labels) in enumerate(self._local_batches(batches)):
             optimizer.zero_grad()
@@ -203,7 +203,8 @@ def _concatenate(probes: list[list[Tensor]]) -> Probes:
     return Probes(*map(torch.cat, zip(*probes, strict=True)))
 
 
-def _rate_factor(step: int, steps: int) -> float:
+def rate_factor(step: int, steps: int) -> float:
+    """Return the share of the learning rate that a linear warm-up and a cosine decay give a step."""
     return min((step + 1) / math.ceil(WARMUP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 

@@ -10,6 +10,7 @@ import ge2ae.compat  # noqa: F401
 import numpy as np
 import torch
 from mmcv.transforms import CenterCrop, Resize
+from mmdet.datasets import transforms as detection
 from mmengine.dataset import default_collate
 from mmengine.device import get_device
 from mmengine.dist import is_distributed
@@ -30,7 +31,7 @@ from ge2ae.utils.logging import Progress, log
 
 #: On a CPU, larger batches no longer fit the cache.
 CPU_PIXELS_AT_ONCE = 8 * 224**2
-#: The transforms that draw nothing at random, read only an image's pixels, and leave its labels alone.
+#: The transforms that draw nothing at random, make an image's pixels from those alone, and leave its class alone.
 PIXEL_TRANSFORMS = (
     Ge2AELoadImage,
     Ge2AEResize,
@@ -40,6 +41,9 @@ PIXEL_TRANSFORMS = (
     Resize,
     ResizeEdge,
     PackInputs,
+    detection.LoadAnnotations,
+    detection.Resize,
+    detection.PackDetInputs,
 )
 
 

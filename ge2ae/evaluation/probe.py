@@ -37,7 +37,7 @@ from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.evaluation.layers import LayerReader
 from ge2ae.evaluation.precision import remembered_precision, safe_precision
 from ge2ae.evaluation.shots import find_draw
-from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
+from ge2ae.evaluation.token_cache import SCORED, TRAINING
 from ge2ae.utils.storage import fingerprint
 
 
@@ -47,12 +47,12 @@ class SharedFeatures:
 
     Attributes:
         folder: The feature cache, which other processes share too.
-        tokens: The tokens of at most one dataset, since they are large, by their entries and images.
+        tokens: The tokens or maps of at most one dataset, since they are large, by their entries and images.
         layers: The layers that other runs read of the encoder, whose embeddings a pass stores too.
     """
 
     folder: Path
-    tokens: dict[tuple[object, ...], TokenCache] = field(default_factory=dict)
+    tokens: dict[tuple[object, ...], Any] = field(default_factory=dict)
     layers: Sequence[int] = ()
 
 

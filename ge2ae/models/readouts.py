@@ -68,8 +68,11 @@ class LastMap(nn.Module):
         # Images are stretched to whole patches. Padded, their masks would not line up with the map.
         stride = encoder.architecture.map_strides[-1]
         size = [math.ceil(side / stride) * stride for side in images.shape[2:]]
-        if size != list(images.shape[2:]) and not encoder.architecture.has_fixed_size:
-            images = F.interpolate(images, size, mode="bilinear")
+        has_fixed_size = encoder.architecture.has_fixed_size
+        if has_fixed_size:
+            size = list(encoder.architecture.image_size)
+        if size != list(images.shape[2:]):
+            images = F.interpolate(images, size, mode="bilinear", antialias=has_fixed_size)
         return (self.read(encoder, images),)
 
     def read(self, encoder: Encoder, images: Tensor) -> Tensor:

@@ -169,6 +169,11 @@ class Plan:
         is_imported = self.encoder.is_imported
         if is_imported and self.task.label_kind.annotates == "images" and published_size != self.image_size:
             cautions.append(f"it ran at {self.image_size} px, and is published at {published_size} px.")
+        height, width = self.encoder.architecture.image_size
+        if self.encoder.architecture.has_fixed_size and (height, width) != (self.image_size, self.image_size):
+            cautions.append(
+                f"it takes only {height}×{width} px, to which the images of {self.image_size} px were resized."
+            )
         preprocessing = self.encoder.own_preprocessing
         if self.uses_own_processor and preprocessing.doubt:
             cautions.append(

@@ -159,6 +159,17 @@ FASTER_RCNN = Task(
     },
 )
 
+#: Detection by a light FCOS head on a frozen encoder's maps.
+FROZEN_DET = replace(
+    FASTER_RCNN,
+    kind="frozen-det",
+    presets={
+        "smoke": "detection/frozen-det_smoke.py",
+        "quick": "detection/frozen-det_quick.py",
+        "paper": "detection/frozen-det_quick.py",
+    },
+)
+
 #: Detection and instance segmentation by mmdet's Mask R-CNN.
 MASK_RCNN = Task(
     "mask-rcnn",
@@ -226,6 +237,7 @@ TASKS = [
     CLUSTERING,
     MULTI_LABEL,
     REGRESSION,
+    FROZEN_DET,
     FASTER_RCNN,
     MASK_RCNN,
     LINEAR_SEG,
