@@ -169,7 +169,9 @@ class Ge2AEBoxLoop(FrozenLoop):
     def _key(self, split: int) -> tuple[object, ...]:
         """Identify a split's maps and labels. Those that other runs cannot recognise belong to this one alone."""
         keys = self.image_keys(split)
-        return (self.entry(keys), keys.labelled) if keys else (self.runner.experiment_name, split)
+        if keys is None:
+            return self.runner.experiment_name, split
+        return self.entry(keys, *self.layers.variant), keys.labelled
 
 
 def _standardisation(store: RowStore, count: int) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ from ge2ae.evaluation.probe import SharedFeatures
 from ge2ae.runs import run
 from ge2ae.runs.plan import plan_run
 from ge2ae.utils.errors import UserError
-from tests.helpers import support
+from tests.helpers import processes, support
 from tests.helpers.advice import Advice
 from tests.helpers.support import record, save_image
 
@@ -232,3 +232,43 @@ def test_an_encoder_without_a_map_is_refused_before_any_run(rectangles, tmp_path
 def test_a_bad_value_for_the_head_is_named(name, value, fit):
     with pytest.raises(UserError, match=f"model.bbox_head.{name}"):
         fit("run", **{f"model.bbox_head.{name}": value})
+
+
+def test_each_layer_has_maps_of_its_own_and_none_is_chosen(fit, encoded, tmp_path):
+    shared = SharedFeatures(tmp_path / "features")
+    few = {"val_cfg.fit_dataloader.dataset.limit": 4, "val_dataloader.dataset.limit": 2}
+    for layer in (1, -1):
+        fit(str(layer), f"random:micro?layer={layer}", steps=1, features=shared, **few)
+    assert sum(encoded) == 2 * (4 + 2)
+    first, last = (load_model(tmp_path / name).module.bbox_head.mean for name in ("1", "-1"))
+    assert not torch.allclose(first, last)
+    with pytest.raises(UserError, match="best"):
+        fit("best", "random:micro?layer=best")
+
+
+def small_command(rectangles, *options):
+    inputs = ["--encoder", f"py:{rectangles.parent / 'colours.py'}:stages", "--precision", "fp32"]
+    small = ["image_size=60", "model.bbox_head.min_steps=8", "model.bbox_head.epochs=1"]
+    return [*inputs, "--cfg-options", *small, *options]
+
+
+def test_a_further_split_scores_the_stored_model(fit, rectangles, encoded, tmp_path):
+    alone = fit("alone", data_options={"eval_split": "test"})
+    encoded.clear()
+    data = ["--data-root", rectangles, "--data-option", "eval_split=val,test", "--work-dir", tmp_path / "both"]
+    assert support.ge2ae("train", RECIPE, *data, *small_command(rectangles)) == 0
+    results = [record(path.parent) for path in (tmp_path / "both").rglob("result.json")]
+    assert [each["metrics"] for each in results if each["dataset"]["eval_split"] == "test"] == [alone["metrics"]]
+    assert sum(encoded) == 64 + 12 + 9
+
+
+def test_two_ranks_fit_what_one_does(fit, rectangles, tmp_path):
+    odd = {"val_cfg.fit_dataloader.dataset.limit": 63, "val_dataloader.dataset.limit": 11}
+    one = fit("one", **odd)
+    data = ["--data-root", rectangles, "--data-option", "eval_split=val", "--work-dir", tmp_path / "two"]
+    processes.run(2, "train", RECIPE, *data, *small_command(rectangles, *(f"{key}={n}" for key, n in odd.items())))
+    two = record(tmp_path / "two")
+    assert two["hardware"]["devices"] == 2
+    assert two["metrics"] == pytest.approx(one["metrics"], abs=0.05)
+    weights = [load_model(tmp_path / name).module.bbox_head.weight for name in ("one", "two")]
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-3)

@@ -71,7 +71,7 @@ def test_each_task_trains_over_nccl(config, labels, length, shapes, encoder_file
     assert (hardware["devices"], hardware["device"]) == (count, torch.cuda.get_device_name())
 
 
-@pytest.mark.parametrize("kind", ["knn", "few-shot", "linear", "attentive", "linear-seg"])
+@pytest.mark.parametrize("kind", ["knn", "few-shot", "linear", "attentive", "linear-seg", "frozen-det"])
 def test_each_probe_runs_over_nccl_with_its_tokens_on_disk(kind, shapes, encoder_file, tmp_path):
     task, count = find_task(kind), min(torch.cuda.device_count(), 2)
     inputs = ["--encoder", encoder_file, "--data-root", shapes[task.labels], "--work-dir", tmp_path]
