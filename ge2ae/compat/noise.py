@@ -14,6 +14,7 @@ def silence(console: logging.Handler) -> None:
     for text in WARNED:
         warnings.filterwarnings("ignore", text, module="mmseg")
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # mmengine passes it to DDP.
+    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming")  # mmdet's points give it no indexing.
     warnings.filterwarnings("ignore", "`torch.cuda.amp.GradScaler", module="mmengine")
     # While gradients accumulate, mmengine steps its schedulers before the optimiser's first step.
     warnings.filterwarnings("ignore", r"Detected call of `scheduler.step\(\)`", module="mmengine")
