@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from safetensors.torch import load_file
 from sklearn.neighbors import KNeighborsClassifier
 
 import ge2ae
@@ -263,11 +264,14 @@ def test_a_probe_of_a_layer_exports_with_its_head(encoder_file, shapes, tmp_path
     torch.testing.assert_close(theirs(images), ge2ae.load_model(tmp_path / "run").module(images), atol=1e-3, rtol=1e-3)
 
 
-def test_linear_seg_reads_the_map_of_the_layer(encoder_file, shapes, tmp_path):
+@pytest.mark.parametrize(("kind", "labels"), [("linear-seg", "masks"), ("frozen-det", "boxes")])
+def test_a_dense_probe_reads_the_map_of_the_layer(kind, labels, encoder_file, shapes, tmp_path):
     export(f"{encoder_file}?layer=2", "ge2ae", cut := tmp_path / "cut.safetensors")
     for name, source in (("layer", f"{encoder_file}?layer=2"), ("cut", str(cut))):
-        probe(source, shapes["masks"], tmp_path / name, "segmentation/linear-seg_smoke.py")
-    torch.testing.assert_close(fitted(tmp_path / "layer"), fitted(tmp_path / "cut"))
+        probe(source, shapes[labels], tmp_path / name, find_task(kind).preset("smoke"))
+    ours, theirs = (load_file(tmp_path / name / "model.safetensors") for name in ("layer", "cut"))
+    assert any("head." in name for name in theirs)
+    torch.testing.assert_close({name: ours[name] for name in theirs}, theirs)
 
 
 @pytest.mark.parametrize(
