@@ -14,7 +14,7 @@ from mmengine.evaluator import BaseMetric
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.evaluation.features import image_count
+from ge2ae.evaluation.features import embedded_samples, image_count
 from ge2ae.evaluation.heads import NEVER_PREDICTED, ROWS_AT_ONCE, TRIAL_ITERATIONS, check_positive
 from ge2ae.evaluation.penalised import PenalisedHead, Trial, standardisation
 from ge2ae.utils.errors import DataError
@@ -49,8 +49,8 @@ class Ge2AEMultiLabelHead(PenalisedHead):
     def read_targets(self, loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
         rows = range(image_count(loader)) if rows is None else rows
         targets = np.zeros((len(rows), self.num_classes), bool)
-        for target, row in zip(targets, rows, strict=True):
-            target[loader.dataset.get_data_info(row)["gt_label"]] = True
+        for target, sample in zip(targets, embedded_samples(loader, rows), strict=True):
+            target[sample["gt_label"]] = True
         return torch.from_numpy(targets).to(get_device())
 
     def trial(self, features: Tensor, targets: Tensor, held_out: Tensor) -> Trial:

@@ -77,6 +77,6 @@ def remembered_precision(
         precision = trial()
     else:
         precision = fast if is_safe else "fp32"
-        log(f"Features are computed in {precision}, as an earlier trial on these images has chosen.")
+        log(f"Features are in {precision}, as an earlier trial on these images has chosen.")
     run_on_rank_zero(remember)
     return precision

@@ -15,7 +15,7 @@ from mmengine.evaluator import BaseMetric
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ge2ae.evaluation.features import image_count
+from ge2ae.evaluation.features import embedded_samples
 from ge2ae.evaluation.penalised import PenalisedHead, Trial, standardisation
 from ge2ae.utils.errors import DataError
 
@@ -29,8 +29,7 @@ class Ge2AERidgeHead(PenalisedHead):
     enough_groups = 2000
 
     def read_targets(self, loader: DataLoader[object], rows: Sequence[int] | None = None) -> Tensor:
-        rows = range(image_count(loader)) if rows is None else rows
-        targets = [[loader.dataset.get_data_info(row)["target"]] for row in rows]
+        targets = [[sample["target"]] for sample in embedded_samples(loader, rows)]
         return torch.tensor(targets, dtype=torch.float64, device=get_device())
 
     def trial(self, features: Tensor, targets: Tensor, held_out: Tensor) -> Trial:

@@ -27,7 +27,7 @@ from ge2ae.runs import run
 from ge2ae.runs.plan import plan_run
 from tests.evaluation.support import cached_images, fitted
 from tests.helpers import processes
-from tests.helpers.support import noise, save_image
+from tests.helpers.support import noise, probed, save_image
 
 LOADERS = ("val_cfg.fit_dataloader", "val_dataloader")
 
@@ -279,3 +279,22 @@ def test_images_in_memory_are_known_by_their_pixels_and_shape_and_not_by_their_f
     found = ImageKeys.of(loader, OpenInputs(labels="classes", dataset=dataset), seed=0).ids
     assert found[0] == found[2]
     assert len(set(found)) == 3
+
+
+@pytest.mark.slow
+def test_a_number_goes_with_its_stand_in_and_shares_the_pass_of_a_classifier(knn, root, encoder_file, tmp_path):
+    paths = sorted(path for path in root.glob("*/*/*") if "test" not in path.parts[-3:])
+    paths[0].write_bytes(paths[0].read_bytes()[:200])
+    knn()
+    before = cached_images(tmp_path / "features")
+    table = tmp_path / "table"
+    (table / "images").mkdir(parents=True)
+    for number, path in enumerate(paths):
+        shutil.copy(path, table / f"images/{number:02}.png")
+    scores = []
+    for first in (1.5, 1000.5):  # The unreadable image's number has no part in the fit.
+        rows = [f"{n:02}.png,{n + 0.5 if n else first},{path.parts[-3]}" for n, path in enumerate(paths)]
+        (table / "labels.csv").write_text("\n".join(["image,target,split", *rows]))
+        scores.append(probed("regression", encoder_file, table, tmp_path)["r2"]["mean"])
+    assert scores[0] == scores[1]
+    assert cached_images(tmp_path / "features") == before == [21]
