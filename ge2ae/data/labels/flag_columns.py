@@ -35,6 +35,8 @@ NO_LABEL = re.compile(
 DOUBTFUL = re.compile(r"train|training|val|test|(is)?(fe)?male|view|\w*quality|difficult|frontal|lateral")
 #: A column of flags may have this share of other cells, or one. They are refused, and do not hide their label.
 MAX_OTHER_CELLS = 0.1
+#: The same for other numbers beside 0, which may be grades of a label.
+MAX_OTHER_NUMBERS = 0.5
 
 #: What a line says of each label.
 Flags = tuple[str | None, ...]
@@ -57,7 +59,9 @@ def holds_flags(table: ImageTable, column: int) -> bool:
         flags[flag(cell)] += count
     others = flags[None]
     has_flags = PRESENT in flags or ABSENT in flags
-    return not others or (has_flags and others <= max(MAX_OTHER_CELLS * len(cells), 1))
+    are_numbers = all(readings(cell) for cell in set(cells) if flag(cell) is None)
+    share = MAX_OTHER_NUMBERS if are_numbers and ABSENT in flags else MAX_OTHER_CELLS
+    return not others or (has_flags and others <= max(share * len(cells), 1))
 
 
 def label_flags(table: ImageTable, options: DataOptions) -> list[list[int]]:

@@ -78,7 +78,8 @@ def _inside_brackets(cell: str) -> str:
 
 def _split(lists: Lists, split: Callable[[str], list[str]]) -> Lists:
     def names(texts: list[str]) -> list[str]:
-        return list(filter(None, (clean_label(name, as_written=True) for text in texts for name in split(text))))
+        cleaned = (clean_label(name, as_written=True) for text in texts for name in split(text))
+        return [name for name in cleaned if name not in ("", "nan")]  # pandas joins missing values in as `nan`.
 
     return {cell: names(texts) for cell, texts in lists.items()}
 
@@ -124,6 +125,8 @@ def _also_separates(mark: str, pieces: Lists, rows: Counter[str], split_rows: in
         return True
     if split_rows and mark in ", " and sum(rows[text] for text in compounds) > STRAY_ROWS * split_rows:
         return None if _separates(mark, pieces, rows) else False
+    if not split_rows and _separates(mark, pieces, rows):
+        return None
     return None if joined and (mark == "," or not split_rows) else False
 
 
@@ -141,7 +144,7 @@ def _separates(mark: str, pieces: Lists, rows: Counter[str]) -> bool | None:
         share = sum(not recurring.isdisjoint(own) for own in compounds) / len(compounds)
         return True if share > 0.5 else None
     if any("_" in piece for own in compounds for piece in own):  # It stands for the space within a name.
-        return True
+        return True if recurring else None
     if not any(recurring.issuperset(own) for own in compounds) and not any(own[0] in pieces for own in compounds):
         return False
     is_common = 2 * len(recurring) > len(company)

@@ -55,7 +55,10 @@ class LabelSets(ColumnLabels):
         plain = [each for each in plain if _lists_several(table, [each])] or plain
         if not plain and len(texts) == 1 == len(table.other_columns):
             plain = texts
-        return lists or [LabelColumn(table, [column], Evidence.CELLS) for column in plain]
+        choices = [[column] for column in plain]
+        if len(plain) > 1 and all(table.header[column].isdecimal() for column in plain):  # A name in each cell.
+            choices.insert(0, plain)
+        return lists or [LabelColumn(table, each, Evidence.CELLS) for each in choices]
 
     def named(self, table: ImageTable, columns: list[int]) -> LabelColumn:
         flags = [column for column in columns if holds_flags(table, column)]

@@ -51,7 +51,7 @@ FORMS = {
     "object": ("file,labels", quoted(json.dumps({name: name in names for name in NAMES}) for names in SETS)),
     "typed": (
         "file,labels",
-        ["cat|", " Cat |dog|cat", "NaN", '"person, dog"', "dog;person;cat", "person", "DOG", "cat|person"],
+        ["cat|nan|", " Cat |dog|cat", "NaN", '"person, dog"', "dog;person;cat", "person", "DOG", "cat|person"],
     ),
     "numbered columns": ("file,label1,label2,label3", [",".join([*names, "", "", ""][:3]) for names in SETS]),
     "0 and 1": ("file,cat,dog,person", flags("1", "0")),
@@ -108,7 +108,7 @@ def test_json_lines_give_the_same_dataset(tmp_path, fingerprint):
         (["stop sign, car", "car", "stop sign"], [["car", "stop sign"], ["car"], ["stop sign"]]),
         (["""["a, b", "it's"]""", """['a, b']""", "[]"], [["a, b", "it's"], ["a, b"], []]),
         (["16 0", "7 1 2 0", "5"], [["0", "16"], ["0", "1", "2", "7"], ["5"]]),
-        (["haze primary", "clear slash_burn", "cloudy"], [["haze", "primary"], ["clear", "slash_burn"], ["cloudy"]]),
+        (["haze road", "haze slash_burn", "cloudy"], [["haze", "road"], ["haze", "slash_burn"], ["cloudy"]]),
         (["sports car", "race car", "tabby cat"], [["sports car"], ["race car"], ["tabby cat"]]),
         (["[0, 1, 1]", "[1, 0, 0]", "[0, 0, 0]"], [["1", "2"], ["0"], []]),
     ],
@@ -269,3 +269,15 @@ def test_labels_that_teach_nothing_are_refused(tmp_path, cells, message):
 def test_the_scored_split_does_not_respell_the_labels(tmp_path):
     write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["CAT"] * 6, "night.csv", first=8)
     assert label_sets(tmp_path, {"eval_split": "night"}) == SETS + [["cat"]] * 6
+
+
+def test_grades_do_not_hide_their_label(tmp_path):
+    write_rows(tmp_path, "file,edema,cat,dog", ["2,0,1", "1,1,0", "0,1,0", "3,1,1"])
+    with pytest.raises(DataError, match=r"Line 2 .* has '2' for 'edema'"):
+        label_sets(tmp_path)
+
+
+def test_a_table_without_a_header_may_have_a_name_in_each_cell(tmp_path):
+    write_rows(tmp_path, "", ["cat,dog", "cat", "dog,bird"])
+    options = Advice("leaves open which column has").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options) == [["cat", "dog"], ["cat"], ["bird", "dog"]]
