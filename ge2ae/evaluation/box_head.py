@@ -5,7 +5,7 @@ Its boxes lie in the *frame*: the encoder's input, stretched to a whole number o
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ge2ae.compat  # noqa: F401
 
@@ -75,6 +75,11 @@ class Ge2AEBoxHead(FittedHead, FCOSHead):
     gain: Tensor  # (C, 1, 1)
     weight: Tensor  # (width · factor², C, 1, 1)
     bias: Tensor  # (width · factor²,)
+    # FCOS's own.
+    num_classes: int
+    in_channels: int
+    conv_reg: Any
+    test_cfg: ConfigDict
 
     def __init__(
         self,
@@ -161,8 +166,8 @@ class Ge2AEBoxHead(FittedHead, FCOSHead):
         if any(len(each.ignored) for each in images):
             is_ignored = torch.stack([self._covered(each.ignored) & ~self._covered(each.scored) for each in images])
             logits = logits.masked_fill(is_ignored, SURE_BACKGROUND)
-        losses = self.loss_by_feat([logits], distances, centreness, [each.scored for each in images], [])
-        return sum(losses.values())
+        losses = FCOSHead.loss_by_feat(self, [logits], distances, centreness, [each.scored for each in images], [])
+        return torch.stack(list(losses.values())).sum()
 
     def predict(
         self, feats: Sequence[Tensor], batch_data_samples: Sequence[BaseDataElement], rescale: bool = True
@@ -175,7 +180,7 @@ class Ge2AEBoxHead(FittedHead, FCOSHead):
             resized = sample.scale_factor if rescale else (1, 1)
             scale = (across * resized[0], down * resized[1])
             frames.append({"img_shape": (height * down, width * across), "scale_factor": scale})
-        candidates = self.predict_by_feat(*self(feats), batch_img_metas=frames, rescale=True, with_nms=False)
+        candidates = FCOSHead.predict_by_feat(self, *self(feats), batch_img_metas=frames, rescale=True, with_nms=False)
         return [self._suppress(each) for each in candidates]
 
     def _suppress(self, found: InstanceData) -> InstanceData:

@@ -201,8 +201,8 @@ def _train(head: Ge2AEBoxHead, store: RowStore, images: Sequence[Objects]) -> No
 
     projection = [head.weight, head.bias]
     weights = [tensor.requires_grad_() for tensor in (*projection, *head.parameters())]
-    groups = [{"params": projection, "lr": head.rate * BASE_WIDTH / len(head.mean)}, {"params": head.parameters()}]
-    optimizer = torch.optim.AdamW(groups, head.rate, weight_decay=head.weight_decay, fused=True)
+    optimizer = torch.optim.AdamW(head.parameters(), head.rate, weight_decay=head.weight_decay, fused=True)
+    optimizer.add_param_group({"params": projection, "lr": head.rate * BASE_WIDTH / len(head.mean)})
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(step, steps))
     head.train()
     for rows in track_progress(batches, "the head, step", steps):
