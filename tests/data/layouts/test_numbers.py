@@ -146,3 +146,11 @@ def test_another_column_never_stands_in_for_a_broken_target(tmp_path):
     write_rows(tmp_path, "file,age,target", [f"3{n},unknown" for n in range(4)])
     with pytest.raises(DataError, match="the target 'unknown', which is no number"):
         targets(tmp_path)
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(";", "cp1252"), ("\t", "utf-16"), (";", "utf-8-sig")])
+def test_a_spreadsheet_with_a_title_gives_the_same_dataset(tmp_path, delimiter, encoding, fingerprint):
+    table = write_rows(tmp_path, *FORMS["decimal commas"]) / "labels.csv"
+    text = f"Wägung März;\n;\n{table.read_text()};\n".replace(";", delimiter).replace("\n", "\r\n")
+    table.write_bytes(text.encode(encoding))
+    assert read_dataset("numbers", tmp_path).fingerprint == fingerprint
