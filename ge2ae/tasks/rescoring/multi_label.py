@@ -19,9 +19,9 @@ OWN_WEIGHT = 0.5
 BIAS = 2.1
 BIAS_DOUBT = 0.5
 BIAS_DOUBT_IN_GAINS = 0.5
-#: The jackknife sees no noise in a rare label that is ranked perfectly. So a score supposes this part of the step
-#: that one group makes, and a gain the next.
-SUPPOSED_GROUPS = 0.2
+#: The jackknife sees no noise in a rare label that is ranked perfectly. So a score's variance gets this part of the
+#: square of the step that one group makes, and a gain supposes the next part of a step.
+SUPPOSED_GROUPS = 0.35
 STEP_SHARE = 0.2
 #: Where most labels have their positives in fewer groups, the bias cannot be told from the score.
 MIN_POSITIVE_GROUPS = 3
@@ -70,7 +70,7 @@ def _mean_over_labels(labels: list[LabelPrecision], floor: float) -> Estimate:
     optimism = optimisms.mean()
     step = 100 / len(labels) * math.sqrt(np.mean(1 / counts**2))
     smoothing = Smoothing(
-        shift=SUPPOSED_GROUPS * step * (50 - value) / 100 - min(BIAS * optimism, value),
+        shift=-min(BIAS * optimism, value),
         variance=(error + BIAS_DOUBT * optimism) ** 2 - error**2 + SUPPOSED_GROUPS * step**2,
     )
     return Estimate(

@@ -10,9 +10,10 @@ from ge2ae.tasks.rescoring.estimates import Estimate, Rescored, Smoothing
 
 #: A sample of a skewed target usually lacks the rare, extreme images on which a model errs most, so an interval
 #: supposes such a group. From this skewness on it is a whole one, and lies this share beyond the farthest target.
-#: Both were chosen by simulation.
+#: The absolute error feels more of the tail than its end, and supposes more. All three were chosen by simulation.
 FULL_SKEWNESS = 3.0
 BEYOND = 0.9
+SUPPOSED_FOR_MAE = 1.6
 #: If the targets lose more of their variance without one group, R² is a score of that group.
 MAX_SHARE_OF_ONE_GROUP = 0.9
 ONE_GROUP_DECIDES = "Nearly all of the variance of the scored targets comes from one image or group, which decides R²."
@@ -49,7 +50,8 @@ def rescore(outcomes: Outcomes) -> Rescored:
     absolute = abs(errors).sum()
     mae = float(absolute / count)
     without = sum_without(abs(errors)) / left
-    worse = (absolute + supposed.images * supposed.error) / (count + supposed.images)
+    added = SUPPOSED_FOR_MAE * supposed.images
+    worse = (absolute + added * supposed.error) / (count + added)
     metrics = {
         "mae": Estimate(
             mae,
