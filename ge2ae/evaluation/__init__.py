@@ -8,11 +8,14 @@ The loop encodes the training images, fits the head, and hands its predictions t
 | `knn` | `heads.Ge2AEKNNHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
 | `linear` | `heads.Ge2AELogisticHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
 | `few-shot` | `heads.Ge2AEFewShotHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
+| `multi-label` | `multi_label.Ge2AEMultiLabelHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
+| `regression` | `regression.Ge2AERidgeHead` | `probe.Ge2AEProbeLoop` | Embeddings (B, C) |
 | `attentive` | `attentive.Ge2AEAttentiveHead` | `attentive.Ge2AEAttentiveLoop` | Tokens (B, N, C) |
 | `linear-seg` | `linear_seg.Ge2AEPatchHead` | `linear_seg.Ge2AEPatchLoop` | Maps (B, C, H, W) |
 | `frozen-det` | `box_head.Ge2AEBoxHead` | `frozen_det.Ge2AEBoxLoop` | Maps (B, C, H, W) |
 
-Start reading at `probe.FrozenLoop.run`. To add a probe on embeddings, subclass `heads.ProbeHead`.
+Start reading at `probe.FrozenLoop.run`. To add a classifier on embeddings, subclass `heads.ProbeHead`, and for
+any other target, `heads.EmbeddingHead`.
 
 The probes share these modules:
 
@@ -21,6 +24,7 @@ The probes share these modules:
 - `layers` reads several layers of the encoder in one pass, and chooses the best.
 - `token_cache` keeps tokens and patches within a process.
 - `cross_validation` finds each image's group and fold, and joins the predictions of the folds.
+- `penalised` chooses the penalty of the heads for several labels and for numbers.
 - `metrics` scores a classifier.
 
 Two modules are no probes. `online` evaluates the encoder during pre-training, and `multi_scale` validates a
