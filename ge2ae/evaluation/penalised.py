@@ -60,24 +60,33 @@ class PenalisedHead(EmbeddingHead):
         """Prepare the fits to all rows but those that `held_out` (N,) marks."""
 
     def tune(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> None:
-        """Take the penalty with the least held-out loss. Its score is the share of a constant's loss that it saves."""
+        """Take the penalty with the least held-out loss. Where there is nothing to go by, take the middle one."""
         self.candidates = self.grid
         self.candidate_scores = ()
         self.l2 = middle_of(self.grid)
-        masks = (torch.from_numpy(mask).to(features.device) for mask in tuning_masks(groups, self.enough_groups))
-        trials = [self.trial(features, targets, mask) for mask in masks]
-        constant_loss = sum(trial(math.inf) for trial in trials)
-        if not constant_loss:
+        score = self._scorer(features, targets, groups)
+        if score is None:
             return
-
-        def score(penalty: float) -> float:
-            return round(1 - sum(trial(penalty) for trial in trials) / constant_loss, 6)
-
         strongest_first = [score(penalty) for penalty in reversed(self.grid)]
         self.candidate_scores = strongest_first[::-1]
         if self.widen_by:
             self.candidates, self.candidate_scores = extend_grid(self.grid, self.candidate_scores, self.widen_by, score)
         self.l2 = self.chosen
+
+    def held_out_score(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> float | None:
+        if self.candidates:
+            return super().held_out_score(features, targets, groups)
+        score = self._scorer(features, targets, groups)
+        return score(self.l2) if score else None
+
+    def _scorer(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> Callable[[float], float] | None:
+        """Return a function from a penalty to the share of a constant's held-out loss that it saves, if it has any."""
+        masks = (torch.from_numpy(mask).to(features.device) for mask in tuning_masks(groups, self.enough_groups))
+        trials = [self.trial(features, targets, mask) for mask in masks]
+        constant_loss = sum(trial(math.inf) for trial in trials)
+        if not constant_loss:
+            return None
+        return lambda penalty: round(1 - sum(trial(penalty) for trial in trials) / constant_loss, 6)
 
     def forward(self, feats: tuple[Tensor, ...]) -> Tensor:
         """Return the outputs (B, K) of the embeddings in `feats[-1]`, in the precision of the fit."""

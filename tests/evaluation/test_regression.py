@@ -148,6 +148,19 @@ def test_predict_the_page_and_onnx_give_the_timestamps_that_were_scored(module, 
         probed("regression", module("colours"), root, tmp_path, **{"val_dataloader.dataset.limit": 1})
 
 
+@pytest.mark.slow
+def test_the_best_layer_is_chosen_in_each_fold_and_a_fixed_penalty_stays(tmp_path):
+    paths = write_tinted(tmp_path / "data", "target", lambda tint, _: tint[0], {"labels": 30})
+    options = {"model.head.l2": 3.0, "image_size": 32}
+    folder = probed("regression", "random:micro?layer=best", tmp_path / "data", tmp_path, **options)["r2"]["folder"]
+    choice = record(folder)["layer_choice"]
+    assert choice["scores"][choice["chosen"] - 1] == max(choice["scores"]) > 0.2
+    assert (len(choice["folds"]), record(folder)["tuning"]) == (5, None)
+    features = embed(f"random:micro?layer={choice['chosen']}&size=32", paths).astype(float)
+    expected = ridge(3).fit(features, read_joined_outcomes(folder / "outcomes.npz")["target"]).predict(features[:3])
+    assert [each["value"] for each in load_model(folder)(paths[:3])] == pytest.approx(expected, abs=0.02)
+
+
 def test_the_jackknife_is_exact():
     generator = np.random.default_rng(0)
     groups = np.repeat(np.arange(12), generator.integers(1, 5, 12))

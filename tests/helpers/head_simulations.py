@@ -12,6 +12,7 @@ import torch
 from scipy.special import ndtri
 
 from ge2ae.data.splitting import assign_folds
+from ge2ae.data.strata import stratify
 from ge2ae.evaluation.multi_label import Ge2AEMultiLabelHead
 from ge2ae.evaluation.regression import Ge2AERidgeHead
 from ge2ae.leaderboard.stats.intervals import EncoderScore, ImageNoise, MetricComparison, SeedSummary
@@ -28,11 +29,12 @@ class Drawn(NamedTuple):
     targets: np.ndarray
     #: For each encoder, what it sees of each target's hidden value.
     views: list[np.ndarray]
+    folds: np.ndarray | None = None
 
 
-def outcomes_of(groups=None, **values):
+def outcomes_of(groups=None, folds=None, **values):
     rows = np.ones(len(values["target"]), np.int32)
-    return Outcomes(values, dict.fromkeys(values, rows), groups=groups)
+    return Outcomes(values, dict.fromkeys(values, rows), groups=groups, folds=folds)
 
 
 def plain_average_precision(targets, scores):
@@ -72,11 +74,15 @@ class World:
 
         hidden, shared = noise(), noise()
         views = [mixed(skill**2, hidden, mixed(0.5, shared, noise())) for skill in self.skills]
-        return Drawn(groups, self.targets(hidden), views)
+        data = Drawn(groups, self.targets(hidden), views)
+        if items or not self.folds:
+            return data
+        strata = stratify(self.labels(data.targets), groups)
+        folds = assign_folds(strata.groups, strata.classes, generator.random(self.items), self.folds)
+        return data._replace(folds=folds[strata.images])
 
     def cross_validated(self, generator, data, new):
         """Yield each encoder's out-of-fold outputs, and those for the new images of its fit to all."""
-        folds = assign_folds(data.groups, np.zeros_like(data.groups), generator.random(self.items), self.folds)
         head, targets = self.head(), torch.from_numpy(data.targets)
 
         def features(view, groups):
@@ -85,7 +91,7 @@ class World:
 
         for view, new_view in zip(data.views, new.views, strict=True):
             own, outputs = features(view, data.groups), np.zeros(data.targets.shape)
-            for is_held in (folds == fold for fold in range(self.folds)):
+            for is_held in (data.folds == fold for fold in range(self.folds)):
                 head.fit(own[~is_held], targets[~is_held])
                 outputs[is_held] = head((own[is_held],))
             head.fit(own, targets)
@@ -132,6 +138,9 @@ class Labels(World):
     def targets(self, hidden):
         return hidden > -ndtri(np.geomspace(*self.prevalence, self.width))
 
+    def labels(self, targets):
+        return [np.flatnonzero(row).tolist() for row in targets]
+
     def outputs(self, data):
         return data.views
 
@@ -139,7 +148,7 @@ class Labels(World):
         return Ge2AEMultiLabelHead(self.width, l2=3.0, max_iterations=15)
 
     def outcomes(self, data, outputs):
-        return outcomes_of(data.groups, target=data.targets, logits=outputs)
+        return outcomes_of(data.groups, data.folds, target=data.targets, logits=outputs)
 
     def truth(self, targets, outputs):
         return {"map": plain_average_precision(targets, outputs)}
@@ -157,6 +166,9 @@ class Numbers(World):
     def targets(self, hidden):
         return (np.exp(self.spread * hidden) if self.spread else hidden).astype(float)
 
+    def labels(self, targets):
+        return targets[:, 0].tolist()
+
     def outputs(self, data):
         spread, expected = self.spread, zip(self.skills, data.views, strict=True)
         if self.is_curved:
@@ -169,7 +181,7 @@ class Numbers(World):
         return Ge2AERidgeHead(l2=10.0)
 
     def outcomes(self, data, outputs):
-        return outcomes_of(data.groups, target=data.targets[:, 0], predicted=outputs[:, 0])
+        return outcomes_of(data.groups, data.folds, target=data.targets[:, 0], predicted=outputs[:, 0])
 
     def truth(self, targets, outputs):
         errors = outputs - targets

@@ -23,6 +23,9 @@ BIAS_DOUBT_IN_GAINS = 0.5
 #: square of the step that one group makes, and a gain supposes the next part of a step.
 SUPPOSED_GROUPS = 0.35
 STEP_SHARE = 0.2
+#: A fold's head lacks a fifth of the positives, which lowers a good score and adds noise. So cross-validation raises
+#: the centre by the standard error times the score's share of 100, and the jackknife's values spread this much more.
+SPREAD_IN_FOLDS = 1.15
 #: Where most labels have their positives in fewer groups, the bias cannot be told from the score.
 MIN_POSITIVE_GROUPS = 3
 TOO_RARE = (
@@ -59,18 +62,23 @@ def rescore(outcomes: Outcomes) -> Rescored:
     by_label[scored] = [label.value for label in labels]
     if np.median([label.positive_groups for label in labels]) < MIN_POSITIVE_GROUPS:
         return Rescored({}, {"AP": by_label}, no_interval={"map": TOO_RARE})
-    return Rescored({"map": _mean_over_labels(labels, floor=100 * targets[:, scored].mean())}, {"AP": by_label})
+    estimate = _mean_over_labels(labels, 100 * targets[:, scored].mean(), has_folds=outcomes.folds is not None)
+    return Rescored({"map": estimate}, {"AP": by_label})
 
 
-def _mean_over_labels(labels: list[LabelPrecision], floor: float) -> Estimate:
+def _mean_over_labels(labels: list[LabelPrecision], floor: float, has_folds: bool) -> Estimate:
     values, withouts, optimisms, _, counts = map(np.array, zip(*labels, strict=True))
     value = float(values.mean())
     without = np.nanmean(withouts, axis=0)
     error = without.std() * math.sqrt(len(without) - 1)
     optimism = optimisms.mean()
     step = 100 / len(labels) * math.sqrt(np.mean(1 / counts**2))
+    centre = value - BIAS * optimism
+    if has_folds:
+        centre += error * value / 100
+        without = value + SPREAD_IN_FOLDS * (without - value)
     smoothing = Smoothing(
-        shift=-min(BIAS * optimism, value),
+        shift=float(np.clip(centre, 0, 100)) - value,
         variance=(error + BIAS_DOUBT * optimism) ** 2 - error**2 + SUPPOSED_GROUPS * step**2,
     )
     return Estimate(

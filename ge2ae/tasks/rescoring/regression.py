@@ -14,6 +14,9 @@ from ge2ae.tasks.rescoring.estimates import Estimate, Rescored, Smoothing
 FULL_SKEWNESS = 3.0
 BEYOND = 0.9
 SUPPOSED_FOR_MAE = 1.6
+#: In cross-validation on K effective groups, each one moves the other folds' heads so much that the jackknife's values
+#: must spread more, by this / K. Chosen by simulation.
+SPREAD_IN_FOLDS = 8
 #: If the targets lose more of their variance without one group, R² is a score of that group.
 MAX_SHARE_OF_ONE_GROUP = 0.9
 ONE_GROUP_DECIDES = "Nearly all of the variance of the scored targets comes from one image or group, which decides R²."
@@ -42,7 +45,9 @@ def rescore(outcomes: Outcomes) -> Rescored:
     count = len(targets)
     sizes = np.bincount(groups)
     left = (count - sizes).clip(1)
-    supposed = _supposed_group(deviations, errors, group_size=np.square(sizes).sum() / count)
+    group_size = np.square(sizes).sum() / count
+    supposed = _supposed_group(deviations, errors, group_size)
+    spread = 1 if outcomes.folds is None else 1 + SPREAD_IN_FOLDS * group_size / count
 
     def sum_without(values: np.ndarray) -> np.ndarray:
         return values.sum() - np.bincount(groups, values)
@@ -55,7 +60,7 @@ def rescore(outcomes: Outcomes) -> Rescored:
     metrics = {
         "mae": Estimate(
             mae,
-            without,
+            mae + spread * (without - mae),
             floor=float(abs(targets - np.median(targets)).mean()),
             smoothing=_stretch(mae, worse, without, direction=1),
             floor_name="always giving the median",
@@ -68,17 +73,18 @@ def rescore(outcomes: Outcomes) -> Rescored:
     if totals_without.min() <= (1 - MAX_SHARE_OF_ONE_GROUP) * total:
         return Rescored(metrics, no_interval={"r2": ONE_GROUP_DECIDES})
     squared = np.square(errors).sum()
+    r2 = float(1 - squared / total)
     without = 1 - sum_without(errors**2) / totals_without
     worse = (squared + supposed.images * supposed.error**2) / (total + supposed.images * supposed.deviation**2)
-    r2 = Estimate(
-        float(1 - squared / total),
-        without,
+    estimate = Estimate(
+        r2,
+        r2 + spread * (without - r2),
         floor=0,
         smoothing=_stretch(squared / total, worse, without, direction=-1),
         floor_name="always giving the mean",
         perfect=1,
     )
-    return Rescored({"r2": r2, **metrics})
+    return Rescored({"r2": estimate, **metrics})
 
 
 def _supposed_group(deviations: np.ndarray, errors: np.ndarray, group_size: float) -> SupposedGroup:
