@@ -22,8 +22,9 @@ def recipe_changes(protocol: dict[str, Any], task: Task) -> list[str]:
     grid = own.get("swept_rates") or own.get("model.head.l2")
     nearest: list[str] = []
     for recipe in _shipped_recipes(task, own.get("protocol_name")):
-        compared = with_sweep(recipe, len(grid)) if isinstance(grid, list) else recipe
-        shipped = protocol_of(compared.to_dict())
+        shipped = protocol_of(recipe.to_dict())
+        if isinstance(grid, list) and grid != shipped.get("model.head.l2"):
+            shipped = protocol_of(with_sweep(recipe, len(grid)).to_dict())
         changes = [f"{key}={value}" for key, value in own.items() if value != shipped.get(key) and key != SHOTS]
         changes += [f"no {key}" for key in shipped if key not in own and not _is_replaced(key, own)]
         if not changes:

@@ -135,6 +135,7 @@ def test_predict_the_page_and_onnx_give_the_timestamps_that_were_scored(module, 
     outcomes = read_joined_outcomes(folder / "outcomes.npz")
     is_as_scored = partial(np.testing.assert_allclose, desired=outcomes["predicted"], rtol=0, atol=0.01)
     assert record(folder)["tuning"]["chosen"] < 100
+    assert record(folder)["protocol_name"] == "quick"
 
     assert ge2ae("predict", folder, *paths, "--out", tmp_path / "out") == 0
     predictions = json.loads((tmp_path / "out/predictions.json").read_text())["predictions"]

@@ -88,7 +88,7 @@ def _mean_over_labels(labels: list[LabelPrecision], floor: float, has_folds: boo
         step=math.hypot(STEP_SHARE * step, BIAS_DOUBT_IN_GAINS * optimism * value / 100),
         floor=floor,
         smoothing=smoothing,
-        floor_name="giving every image the same scores",
+        floor_name="a constant prediction",
     )
 
 
