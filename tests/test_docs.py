@@ -11,7 +11,7 @@ import ge2ae
 from ge2ae.benchmark.recipes import load_recipes
 from ge2ae.benchmark.suite import read_suite
 from ge2ae.cli import build_parser
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import OPTION_NAMES
 from tests.helpers.support import ROOT, python
 from tools.write_reference import CATALOGUE_PAGE, PAGE, catalogue_page, cli_page, command_parsers
 
@@ -84,7 +84,7 @@ def test_the_reference_of_the_catalogue_is_up_to_date():
 
 def test_each_data_option_is_explained():
     first_cells = re.findall(r"^\| (.*?) \|", (ROOT / "docs/reference/data-options.md").read_text(), re.M)
-    assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set(DataOptions.__annotations__)
+    assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set(OPTION_NAMES)
 
 
 def test_each_exported_name_is_in_the_reference():

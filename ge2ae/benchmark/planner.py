@@ -200,8 +200,8 @@ class _Planner:
             by_seed = []
             for seed in range(self._seeds(fit.step, tuned[0])):
                 seeded = (_merged(recipe, {"randomness.seed": seed}) for recipe in tuned)
-                plans = map(plan_run, seeded, repeat(encoder.stored), datasets)
-                by_seed.append([replace(plan, unused=unused) for plan in plans])
+                by_split = map(plan_run, seeded, repeat(encoder.stored), datasets)
+                by_seed.append([replace(plan, unused=unused) for plan in by_split])
             check_one_fit(by_seed[0])
 
             widening = chosen = None

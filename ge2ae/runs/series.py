@@ -48,7 +48,7 @@ def train(
     """Make each fit once, and yield the record of each scored split with the words that name its run."""
     for plans in fits:
         check_one_fit(plans)
-    _check_data(fits)
+    run_on_rank_zero(lambda: _check_data(fits))
     is_several = sum(map(len, fits)) > 1
     features = path / "features" if is_several else None
     for first, *others in fits:
@@ -65,7 +65,7 @@ def test(
     fits: list[list[Plan]], path: Path, checkpoint: Path | None, launcher: Launcher
 ) -> Iterator[tuple[list[str], Record]]:
     """Score a checkpoint on each split, and yield each record with the words that name its run."""
-    _check_data(fits)
+    run_on_rank_zero(lambda: _check_data(fits))
     for plan in (plan for plans in fits for plan in plans):
         variant, folder = _place(plan, fits, path)
         yield variant, run.test(plan, folder, checkpoint, launcher)
@@ -73,7 +73,8 @@ def test(
 
 def _check_data(fits: list[list[Plan]]) -> None:
     """Refuse a fault in a later split before the first run starts."""
-    run_on_rank_zero(lambda: [plan.audit.check() for plan in fits[0][1:]])
+    for plan in fits[0][1:]:
+        plan.audit.check()
 
 
 def _place(plan: Plan, fits: list[list[Plan]], path: Path) -> tuple[list[str], Path]:

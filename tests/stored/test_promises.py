@@ -3,7 +3,6 @@
 import inspect
 import json
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import ge2ae.plugin
@@ -17,7 +16,7 @@ from PIL import Image
 
 import ge2ae
 from ge2ae.benchmark.suite import PretrainStep, Suite, TransferStep
-from ge2ae.data.options import DataOptions
+from ge2ae.data.options import OPTION_NAMES
 from ge2ae.data.sources.catalogue import own_entries
 from ge2ae.data.sources.entry import EntryTable
 from ge2ae.data.sources.store import RemoteFile
@@ -41,7 +40,7 @@ DEVELOPERS_TOOLS = (
 
 
 def public_names():
-    names = [f"ge2ae.{name}" for name in ge2ae.__all__] + [f"--data-option {f.name}" for f in fields(DataOptions)]
+    names = [f"ge2ae.{name}" for name in ge2ae.__all__] + [f"--data-option {name}" for name in OPTION_NAMES]
     for name, parser in command_parsers().items():
         for action in parser._actions:
             for flag in action.option_strings or [action.dest.upper()]:
