@@ -16,7 +16,7 @@ from ge2ae.data.hash_cache import UNREAD
 from ge2ae.data.image_source import IMAGE_KEYS, ImageFile, image_source
 from ge2ae.data.listing import IMAGE_SUFFIXES, walk
 from ge2ae.data.lost_images import check_no_images_lost
-from ge2ae.data.matches import match_cautions, match_notes, nothing_to_find_reason
+from ge2ae.data.matches import describe_search, match_cautions, nothing_to_find_reason
 from ge2ae.utils.errors import DataError, format_list
 
 #: The share of the scored images that may be copies of training images. Public datasets have a few.
@@ -71,7 +71,7 @@ class Audit:
         if unscored := _labels_without_scored_image(self.dataset):
             notes.append(f"The mean AP leaves out the labels that no scored image has: {format_list(unscored, 20)}.")
         if self.dataset.has_queries:
-            notes += match_notes(self.dataset)
+            notes.append(describe_search(self.dataset))
         if self.unused:
             notes.append(f"{sum(self.unused.values())} files are not used: {format_list(self.unused_names, 10)}.")
         if self.duplicates and not self.scores_training_split:

@@ -15,8 +15,6 @@ from ge2ae.data.types import Split
 
 #: Where groups that were found leave fewer of the queries a match, the groups are the classes themselves.
 MIN_MATCHED_SHARE = 0.5
-#: With fewer of the queries scored, the count is a caution and not only a note.
-CAUTION_BELOW_SHARE = 0.9
 #: From so many classes, of fewer than so many groups, a class is an item, such as a product or a person.
 MANY_CLASSES = 20
 FEW_GROUPS = 10
@@ -122,25 +120,22 @@ def limited_rows(dataset: Dataset, split: Split, limit: int | None) -> list[int]
     return chosen if split is dataset.eval else sorted(found)
 
 
-def match_notes(dataset: Dataset) -> list[str]:
-    """Say what is searched, what the intervals are a claim about, and if a few queries are left out."""
+def describe_search(dataset: Dataset) -> str:
+    """Say what is searched, and what the intervals are a claim about."""
     assert dataset.eval is not None
-    matches = Matches.of(dataset)
     if dataset.has_gallery:
         searched = f"the {len(dataset.train.samples)} images of {dataset.train.name!r}"
         claim = "other queries against this very gallery"
     else:
-        is_by_class = has_small_classes(Images(matches.queries.labels, dataset.groups_of(dataset.eval).numbers))
+        labels = Matches.of(dataset).queries.labels
+        is_by_class = has_small_classes(Images(labels, dataset.groups_of(dataset.eval).numbers))
         searched = "the rest"
         claim = "as many other classes of this kind" if is_by_class else "as many other images of these classes"
-    notes = [f"Each image of {dataset.eval.name!r} queries {searched}. The intervals are for {claim}."]
-    if CAUTION_BELOW_SHARE <= matches.scored_count / len(matches.counts) < 1:
-        notes.append(_unmatched(matches))
-    return notes
+    return f"Each image of {dataset.eval.name!r} queries {searched}. The intervals are for {claim}."
 
 
 def match_cautions(dataset: Dataset) -> list[str]:
-    """Say if the groups are not left out, and if many queries are."""
+    """Say if the groups are not left out, and if any queries are."""
     matches = Matches.of(dataset)
     cautions = []
     if matches.ignores_groups:
@@ -148,14 +143,10 @@ def match_cautions(dataset: Dataset) -> list[str]:
             "the groups that were found are whole classes, so a query's own group is searched too, and only its "
             "copies are left out."
         )
-    if 0 < matches.scored_count / len(matches.counts) < CAUTION_BELOW_SHARE:
-        cautions.append(_unmatched(matches))
-    return cautions
-
-
-def _unmatched(matches: Matches) -> str:
     total = len(matches.counts)
-    return f"{total - matches.scored_count} of the {total} queries have no match outside their group, and do not count."
+    if unmatched := total - matches.scored_count:
+        cautions.append(f"{unmatched} of the {total} queries have no match outside their group, and are not scored.")
+    return cautions
 
 
 def nothing_to_find_reason(dataset: Dataset) -> str | None:

@@ -20,6 +20,8 @@ VALUES_AT_ONCE = 2**24
 VALUES_PER_RANKED = 16
 #: How far a ranking is followed past a large group, to see what would be found without that.
 MAX_GROUP_DEPTH = 1000
+#: Similarities that differ by less are those of embeddings which only rounding tells apart.
+ROUNDING = 1e-12
 
 
 class Ranked(NamedTuple):
@@ -65,6 +67,7 @@ def retrieve(queries: Tensor, gallery: Tensor, matches: Matches) -> Retrieved:
     )
     of_any_match = found.scores.new_zeros(len(queries))
 
+    centre, offsets = _centre(gallery)
     past_a_group = max(RECALL_AT) + min(int(groups.bincount().max()), MAX_GROUP_DEPTH)
     depth = max(int(counts.max()) + 1, past_a_group)
     at_once = max(VALUES_AT_ONCE // (len(gallery) + VALUES_PER_RANKED * depth), 1)
@@ -73,7 +76,7 @@ def retrieve(queries: Tensor, gallery: Tensor, matches: Matches) -> Retrieved:
     for rows in track_progress(blocks, "retrieval, blocks of queries", len(blocks)):
         is_alike = query_labels[rows, None] == labels
         is_own = query_groups[rows, None] == groups
-        ranked = _rank(queries[rows] @ gallery.T, is_alike, is_own, depth)
+        ranked = _rank(torch.addmm(offsets, queries[rows] - centre, gallery.T), is_alike, is_own, depth)
         found.nearest[rows] = ranked.rows.where(ranked.is_counted, -1)[:, : max(RECALL_AT)]
 
         precision, precision_effects, of_any_match[rows] = _average_precision(ranked, counts[rows])
@@ -89,9 +92,21 @@ def retrieve(queries: Tensor, gallery: Tensor, matches: Matches) -> Retrieved:
     return Retrieved(*map(all_reduce_sum, found))
 
 
+def _centre(gallery: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean m, and for each embedding g the product m · g, up to a constant.
+
+    (q - m) · g + m · g ranks as the cosine does. Where all cosines are near 1, as an untrained encoder's are, these
+    terms are small, and keep the digits that fp32 would lose.
+    """
+    centre = gallery.mean(0)
+    parts = gallery.split(max(VALUES_AT_ONCE // gallery.shape[1], 1))
+    return centre, torch.cat([(part - centre).square_().sum(1) + ~part.any(1) for part in parts]) / -2
+
+
 def _rank(similarities: Tensor, is_alike: Tensor, is_own: Tensor, depth: int) -> Ranked:
     """Rank `depth` images for each query. A match loses every tie, so that the order of the files gains nothing."""
-    similarities.add_(is_alike, alpha=-torch.finfo(similarities.dtype).eps).masked_fill_(is_own, -torch.inf)
+    handicaps = similarities.abs().mul_(torch.finfo(similarities.dtype).eps).add_(ROUNDING)
+    similarities.sub_(handicaps.mul_(is_alike)).masked_fill_(is_own, -torch.inf)
     best, rows = similarities.topk(min(depth, similarities.shape[1]))
     is_counted = best > -torch.inf
     ranked = (rows, is_alike.gather(1, rows) & is_counted, is_counted)

@@ -56,7 +56,7 @@ class Ge2AERetrievalHead(FittedHead):
     def fit(self, features: Tensor, labels: Tensor, paths: Sequence[str]) -> None:
         """Keep the embeddings (N, C), the labels (N,) and the paths of the gallery's images."""
         path_bytes = torch.frombuffer(bytearray(json.dumps(list(paths)).encode()), dtype=torch.uint8)
-        self.restore({"bank": F.normalize(features), "labels": labels, "path_bytes": path_bytes})
+        self.restore({"bank": F.normalize(features), "labels": labels.to(features.device), "path_bytes": path_bytes})
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         super().restore(tensors)
@@ -96,9 +96,8 @@ class Ge2AERetrievalLoop(FrozenLoop):
         if self.layers.is_choosing:
             self._choose_layer(model, dataset)
         head = model.head
-        features = self.embeddings(model, side)
         paths = (self.train_assignment if dataset.has_gallery else self.scored_assignment).paths
-        head.fit(features, torch.from_numpy(matches.gallery.labels).to(features.device), paths)
+        head.fit(self.embeddings(model, side), torch.from_numpy(matches.gallery.labels), paths)
         queries = F.normalize(self.embeddings(model, SCORED)) if dataset.has_gallery else head.bank
         found = retrieve(queries, head.bank, matches)
         outcomes = query_outcomes(found, matches, is_one_split=not dataset.has_gallery)

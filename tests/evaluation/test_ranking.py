@@ -42,6 +42,15 @@ def test_collapsed_embeddings_score_nothing_in_sorted_files(value):
     assert not search(vectors, vectors, Matches(images, images)).scores.any()
 
 
+def test_embeddings_that_are_nearly_alike_or_zero_keep_their_order():
+    vectors, images = drawn(90, 3, np.arange(90))
+    matches = Matches(images, images)
+    alike = 1 + vectors / 3000
+    assert search(alike, alike, matches).scores == pytest.approx(plain_scores(alike, images, alike, images), abs=0.01)
+    gallery = np.where(np.arange(90)[:, None] == 5, 0, vectors)
+    assert search(vectors, gallery, matches).scores == pytest.approx(plain_scores(vectors, images, gallery, images))
+
+
 def test_the_floor_is_what_random_embeddings_score():
     _, images = drawn(40, 8, np.arange(40) // 2)
     generator = np.random.default_rng(1)

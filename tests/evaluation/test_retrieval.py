@@ -73,7 +73,7 @@ def test_new_classes_are_searched_as_the_definition_and_scikit_learn_do(encoder,
     assert scores(rows)[1:] == pytest.approx([100 * is_match[:, 0].mean(), 100 * is_match.any(1).mean()], abs=1e-3)
     assert all(row["floor"] < 100 and row["low"] < row["mean"] < row["high"] for row in rows.values())
     record = read_record(rows["map_at_r"]["folder"] / "result.json")
-    assert "1 of the 33 queries have no match" in " ".join(record.dataset.notes)
+    assert "1 of the 33 queries have no match" in " ".join(record.dataset.cautions)
     assert cached_images(tmp_path / "features") == [33]
 
 

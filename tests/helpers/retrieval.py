@@ -22,7 +22,7 @@ WIDTH = 12
 
 def plain_scores(queries, query_images, gallery, gallery_images):
     """Return (queries, 3) AP@R and the recalls at 1 and 10, one query at a time. One without a match has NaN."""
-    gallery = gallery / np.linalg.norm(gallery, axis=1, keepdims=True)
+    gallery = gallery / np.linalg.norm(gallery, axis=1, keepdims=True).clip(1e-12)
     rows = []
     for query, label, group in zip(queries, *query_images, strict=True):
         order = np.argsort(-(gallery @ query))

@@ -1,14 +1,19 @@
 """Measure the memory of retrieval at full size, and simulate how often its intervals hold."""
 
-import json
 import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from tests.helpers.retrieval import Search
 from tests.helpers.support import save_image
-from tools.benchmarks.experiment import Experiment, run_experiments, run_python
+from tools.benchmarks.experiment import ROOT, Experiment, run_experiments
 
 #: `GE2AE_IMAGES=20000` tries the experiment `memory` at a smaller size.
 IMAGES = int(os.environ.get("GE2AE_IMAGES", 100_000))
@@ -20,15 +25,6 @@ import torch
 def pixels():
     torch.manual_seed(0)
     return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(768, 768))
-"""
-#: Runs a command, and adds its own peak of memory to that of its largest process, which runs at the same time.
-MEASURED = """
-import json, resource, sys
-from ge2ae.cli import main
-
-assert not main()
-used = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-print(json.dumps([sum(each.ru_maxrss for each in used) * 1024 / 1e9, sum(each[0] + each[1] for each in used)]))
 """
 
 COUNT = 2000
@@ -64,8 +60,31 @@ def write_images(root: Path, classes: int) -> Path:
 
 
 def measured(*arguments: object) -> tuple[float, float]:
-    """Return the gigabytes and the processor's seconds that a command takes."""
-    return json.loads(run_python("-c", MEASURED, *arguments).splitlines()[-1])
+    """Run a command, and return the peak gigabytes of all its processes together and of the largest."""
+    together = largest = 0.0
+    with subprocess.Popen([sys.executable, "-m", "ge2ae", *map(str, arguments)], cwd=ROOT) as command:
+        while command.poll() is None:
+            with suppress(OSError):  # A process may end while it is read.
+                processes = list(process_tree(command.pid))
+                together = max(together, sum(gigabytes(each / "smaps_rollup", "Pss") for each in processes))
+                largest = max(largest, *(gigabytes(each / "status", "VmHWM") for each in processes))
+            time.sleep(0.2)
+    if command.returncode:
+        raise RuntimeError(f"ge2ae {arguments[0]} exited with {command.returncode}.")
+    return together, largest
+
+
+def process_tree(process: int) -> Iterator[Path]:
+    """Yield the folder in /proc of a process, and those of all that descend from it."""
+    folder = Path(f"/proc/{process}")
+    yield folder
+    for children in folder.glob("task/*/children"):
+        for child in children.read_text().split():
+            yield from process_tree(int(child))
+
+
+def gigabytes(path: Path, key: str) -> float:
+    return sum(map(int, re.findall(rf"(?m)^{key}:\s+(\d+)", path.read_text()))) * 1024 / 1e9
 
 
 def memory(experiment: Experiment) -> None:
@@ -76,12 +95,12 @@ def memory(experiment: Experiment) -> None:
         root = write_images(experiment.folder(), classes)
         out = experiment.folder()
         encoder = f"py:{module}:pixels?size=16"
-        peak, seconds = measured("benchmark", "--task", f"retrieval:{root}", "--encoder", encoder, "--out", out)
-        board_peak, _ = measured("leaderboard", out, "--out", experiment.folder() / "board.html")
+        benchmark = measured("benchmark", "--task", f"retrieval:{root}", "--encoder", encoder, "--out", out)
+        board = measured("leaderboard", out, "--out", experiment.folder() / "board.html")
         row = f"{IMAGES:,} images in {classes:,} classes"
-        cells = {"Benchmark": f"{peak:.2f} GB, {seconds:.0f} s", "Leaderboard": f"{board_peak:.2f} GB"}
+        cells = {"Benchmark": "{:.2f}, {:.2f}".format(*benchmark), "Leaderboard": "{:.2f}, {:.2f}".format(*board)}
         experiment.keep("retrieval-memory", row, cells)
-        experiment.expect(max(peak, board_peak) < MAX_GIGABYTES, f"{row} take under {MAX_GIGABYTES} GB")
+        experiment.expect(max(*benchmark, *board) < MAX_GIGABYTES, f"{row} take under {MAX_GIGABYTES} GB")
 
 
 def coverage(experiment: Experiment) -> None:
