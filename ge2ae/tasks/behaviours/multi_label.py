@@ -41,7 +41,9 @@ class MultiLabel(Behaviour):
         is_true = sample.target.numpy()
 
         def names(is_listed: np.ndarray) -> str:
-            return format_list((classes[label] for label in np.flatnonzero(is_listed)), MAX_DRAWN) or "no label"
+            return (
+                format_list((classes[label] for label in np.flatnonzero(is_listed).tolist()), MAX_DRAWN) or "no label"
+            )
 
         if (is_predicted == is_true).all():
             return Comparison(f"Right: it has {names(is_true)}.")

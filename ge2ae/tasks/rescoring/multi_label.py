@@ -137,6 +137,6 @@ def _average_precision(logits: np.ndarray, is_positive: np.ndarray, groups: np.n
         value=100 * precision.mean(),
         without=100 * (precision.sum() - lost) / np.where(left > 0, left, np.nan),
         optimism=100 * np.mean(precision - (hits - discount * own_hits) / (seen - discount * own_seen)),
-        positive_groups=np.count_nonzero(positives),
+        positive_groups=int(np.count_nonzero(positives)),
         effective_groups=len(owner) ** 2 / np.square(positives).sum(),
     )
