@@ -10,7 +10,8 @@ from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.data import overall_rows, score_rows
 from ge2ae.records.outcomes import Outcomes
-from ge2ae.records.result import OUTCOMES_NAME, FitEntry
+from ge2ae.records.result import OUTCOMES_NAME, FitEntry, MetricInfo
+from ge2ae.tasks import find_task
 from tests.helpers.results import result
 from tests.helpers.simulations import right_on, table_with_outcomes
 
@@ -60,6 +61,11 @@ class RunInMemory(Run):
     """A run whose outcomes are in no file, which makes a simulation three times as fast."""
 
     kept: Outcomes | None = None
+
+    @classmethod
+    def of(cls, record, outcomes):
+        dataset = replace(record.dataset, eval_size=outcomes.image_count, groups=outcomes.group_count)
+        return cls(replace(record, dataset=dataset), Path(record.run_key), files=[OUTCOMES_NAME], kept=outcomes)
 
     def outcomes(self):
         return self.kept
@@ -112,9 +118,7 @@ class Family:
     def _run(self, generator, strength, groups, encoder, seed, changes):
         is_right = generator.normal(strength, self.LUCK) > 0
         record = result(100 * is_right.mean(), f"e{encoder}", transfer_seed=seed, **changes)
-        record = replace(record, dataset=replace(record.dataset, eval_size=len(groups), groups=groups[-1] + 1))
-        outcomes = replace(right_on(is_right), groups=groups)
-        return RunInMemory(record, Path(record.run_key), files=[OUTCOMES_NAME], kept=outcomes)
+        return RunInMemory.of(record, replace(right_on(is_right), groups=groups))
 
     def boards(self, count):
         generator = np.random.default_rng(0)
@@ -129,3 +133,26 @@ class Family:
     def leaders(self, count):
         """Return the percentage of benchmarks in which the verdict declares a leader."""
         return 100 * np.mean([next(overall_rows(each))["rank_high"] == 1 for each in self.boards(count)])
+
+
+def numeric_drop_coverage(world, count):
+    """Return how often each metric's drop holds the truth, from a `Numbers` world's better view to its other."""
+    generator, task = np.random.default_rng(0), find_task("regression")
+    info = {name: MetricInfo(metric.unit, metric.higher_is_better) for name, metric in task.metrics.items()}
+    new = world.draw(generator, 2_000_000)
+    first, second = (world.truth(new.targets, outputs) for outputs in world.outputs(new))
+    truths = {"r2": first["r2"] - second["r2"], "mae": second["mae"] - first["mae"]}
+    hits = {metric: [] for metric in truths}
+    for _ in range(count):
+        runs = []
+        for number in range(2):
+            data = world.draw(generator)
+            outputs = world.outputs(data)[number]
+            scores = {metric: score.item() for metric, score in world.truth(data.targets, outputs).items()}
+            record = result(0, task=task.kind, transfer_seed=None, protocol_fingerprint=f"p{number}")
+            record = replace(record, metrics=scores, metric_info=info)
+            runs.append(on_split(RunInMemory.of(record, world.outcomes(data, outputs)), f"s{number}", number))
+        for row in score_rows(build_board(runs)):
+            if row["drop_low"] is not None:
+                hits[row["metric"]].append(row["drop_low"] <= truths[row["metric"]] <= row["drop_high"])
+    return {metric: 100 * np.mean(found) for metric, found in hits.items()}

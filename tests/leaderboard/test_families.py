@@ -217,6 +217,10 @@ def test_a_win_and_a_loss_within_a_family_are_both_said(tmp_path):
     assert "In few-shot on data, a is ahead of b with 4 and 16 shots, and behind it with 1 shot," in text
 
 
+def test_a_tie_is_no_best_score(tmp_path):
+    assert "with the best score in 1," in verdict(build_board(fit_on_splits(tmp_path, x=A_WINS, y=EVEN, z=EVEN)))
+
+
 def test_a_mean_counts_a_fit_once(tmp_path):
     runs = fit_on_splits(tmp_path, data="x", p={"a": 90}, q={"a": 80}, r={"a": 70})
     cells, notes = sheet(build_board(runs + table_with_outcomes(tmp_path, "linear", a=60)), "Overview")

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from itertools import product
 
-from tests.helpers.family_simulations import Family
+from tests.helpers.family_simulations import Family, numeric_drop_coverage
+from tests.helpers.head_simulations import Numbers
 from tools.benchmarks.experiment import Experiment, run_experiments
 
 COUNT = 1000
@@ -16,6 +17,11 @@ DROPS = {
 }
 #: By the count of seeds, and their spread.
 NOISES = {(0, 0): "1 deterministic run", (3, 0.1): "3 seeds, some noise", (3, 0.3): "3 seeds, much noise"}
+NUMBERS = {
+    "A normal target, on 50 images": Numbers(50),
+    "A normal target, on 60 items of 5 frames": Numbers(60, 5),
+    "A skewed target, on 200 images": Numbers(200, spread=0.7),
+}
 EQUAL = ((0.8, 0.6, 0.4, 0.2),) * 2
 TIES = {
     "Two equal encoders, on four splits": Family(EQUAL),
@@ -34,6 +40,14 @@ def drop_coverage(experiment: Experiment) -> None:
         experiment.expect(93 <= share <= 98, f"{row}, {column} covers 93% to 98%")
 
 
+def numeric_drops(experiment: Experiment) -> None:
+    """The same for regression."""
+    for row, world in NUMBERS.items():
+        for metric, share in numeric_drop_coverage(world, COUNT).items():
+            experiment.keep("numeric-drop-coverage", row, {metric: f"{share:.1f}"})
+            experiment.expect(93 <= share <= 98, f"{row}, {metric} covers 93% to 98%")
+
+
 def family_leaders(experiment: Experiment) -> None:
     """How often a board with a family has a leader, though neither encoder is the better."""
     for (row, family), seeds in product(TIES.items(), (0, 3)):
@@ -44,4 +58,4 @@ def family_leaders(experiment: Experiment) -> None:
 
 
 if __name__ == "__main__":
-    run_experiments(__doc__, drop_coverage, family_leaders)
+    run_experiments(__doc__, drop_coverage, numeric_drops, family_leaders)

@@ -40,7 +40,7 @@ def data_cautions(table: Table, metrics: Sequence[str] | None = None) -> list[st
         if reason := no_interval_reason(table, metric):
             without_interval[reason].append(metric)
     for reason, names in without_interval.items():
-        notes.append(f"there is no interval of {' or '.join(names)}, so no lead can be told from noise. {reason}")
+        notes.append(f"there is no interval of {' or '.join(names)}, so no lead in that is shown. {reason}")
     return [*notes, *dict.fromkeys(caution for dataset in datasets for caution in dataset.cautions)]
 
 

@@ -1,7 +1,7 @@
 """The board as titled tables of text, which Markdown, LaTeX and HTML each set in their own way."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -134,6 +134,15 @@ def mark_notes(rows: Iterable[Sequence[Cell]]) -> list[Note]:
     return [Note(f"an interval marked {mark}", MARK_MEANINGS[kind]) for kind, mark in MARKS.items() if kind in used]
 
 
+def table_notes(columns: Iterable[tuple[Table, str]]) -> list[Note]:
+    """Return each caution on some tables once, with the titles that it is about. Each table comes with its metric."""
+    titles: dict[str, dict[str, None]] = defaultdict(dict)
+    for table, metric in columns:
+        for caution in data_cautions(table, [metric]):
+            titles[caution][table_title(table)] = None
+    return [Note(", ".join(own), caution) for caution, own in titles.items()]
+
+
 def _format_interval(interval: Interval, spec: str) -> str:
     return f"[{interval.low:{spec}}, {interval.high:{spec}}]{MARKS.get(interval.kind, '')}"
 
@@ -189,7 +198,7 @@ def _caption(table: Table) -> str:
         caption += f" They form {groups} groups."
     floor = table.floor(table.metrics[0]) if table.metrics else None
     if floor is not None:
-        caption += f" The floor, which {table.floor_name} scores, is {floor:z{table.number_format(table.metrics[0])}}."
+        caption += f" The floor is {floor:z{table.number_format(table.metrics[0])}}, the score of {table.floor_name}."
     return caption
 
 

@@ -6,8 +6,16 @@ from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.families import count_votes
-from ge2ae.leaderboard.render.cautions import data_cautions
-from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, mark_notes, rank_cell, score_cell
+from ge2ae.leaderboard.render.grid import (
+    EMPTY_CELL,
+    Cell,
+    Note,
+    TextTable,
+    mark_notes,
+    rank_cell,
+    score_cell,
+    table_notes,
+)
 from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
 from ge2ae.leaderboard.stats.ranking import RankGroup
 from ge2ae.leaderboard.table import Table, table_title, with_remarks
@@ -153,8 +161,7 @@ def _text_table(
         rows.append(row + [score.without_interval() if is_short else score for score in scores])
     notes = [*mark_notes(rows), *names.notes]
     notes += [note for each in columns if isinstance(each, Series) for note in each.notes]
-    for table in tables.values():
-        notes += [Note(table_title(table), caution) for caution in data_cautions(table, table.metrics[:1])]
+    notes += table_notes(each for each in columns if not isinstance(each, Series))
     return TextTable(title, caption, [*header, *headings], rows, notes, column_tables=tables)
 
 

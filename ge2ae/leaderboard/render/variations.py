@@ -1,12 +1,20 @@
 """The tables that set a family side by side: the drops from one split to others, and the scores by count of shots."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.families import Variation, shot_variations, split_variations, with_all_labels
-from ge2ae.leaderboard.render.cautions import data_cautions
-from ge2ae.leaderboard.render.grid import EMPTY_CELL, Cell, Note, TextTable, difference_cell, mark_notes, score_cell
+from ge2ae.leaderboard.render.grid import (
+    EMPTY_CELL,
+    Cell,
+    Note,
+    TextTable,
+    difference_cell,
+    mark_notes,
+    score_cell,
+    table_notes,
+)
 from ge2ae.leaderboard.render.overview import MAX_COLUMNS, in_parts
 from ge2ae.leaderboard.stats.drops import SplitPair
 from ge2ae.leaderboard.table import Table, table_title
@@ -34,6 +42,7 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
     rows = [[Cell(encoder)] for encoder in encoders]
     column_tables = {}
     notes = []
+    obstacles: dict[str, list[str]] = {}
 
     def add_column(heading: str, table: Table, cells: Iterable[Cell]) -> None:
         column_tables[len(header)] = table
@@ -51,7 +60,7 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
         pair = SplitPair.of(first, table)
         drops = pair.drops(metric)
         if pair.obstacle:
-            notes.append(Note(name, pair.obstacle))
+            obstacles.setdefault(pair.obstacle, []).append(name)
         if not drops:
             continue
         for part, whole, own, others in ((pair.first, first, first_name, name), (pair.other, table, name, first_name)):
@@ -61,8 +70,14 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
         spec = f"z{first.number_format(metric)}"
         cells = (difference_cell(*drops[each], spec) if each in drops else Cell(EMPTY_CELL) for each in encoders)
         add_column(f"drop on {name}", table, cells)
-    caption = f"The scores are {_label(splits)}. {DROP_LEGEND.format(first_name)} {ONE_VOTE.format('splits')}"
-    notes = [*mark_notes(rows), *dict.fromkeys(notes), *_cautions(column_tables, metric)]
+    legend = [DROP_LEGEND.format(first_name)] if len(header) > 2 + len(names) else []
+    caption = " ".join([f"The scores are {_label(splits)}.", *legend, ONE_VOTE.format("splits")])
+    notes += [Note(", ".join(own), obstacle) for obstacle, own in obstacles.items()]
+    notes = [
+        *mark_notes(rows),
+        *dict.fromkeys(notes),
+        *table_notes((table, metric) for table in column_tables.values()),
+    ]
     return TextTable(f"{splits.title}, by split{suffix}", caption, header, rows, notes, column_tables=column_tables)
 
 
@@ -85,7 +100,7 @@ def _shot_table(shots: Variation, full: Table | None) -> TextTable:
     caption = (
         f"The scores are {_label(shots)}, by the number of training images of each class. {ONE_VOTE.format('counts')}"
     )
-    notes = [*mark_notes(rows), *notes, *_cautions(column_tables, metric)]
+    notes = [*mark_notes(rows), *notes, *table_notes((table, metric) for table in column_tables.values())]
     title = f"{shots.title}, by shots"
     return TextTable(title, caption, header, rows, notes, column_tables=column_tables, curve_metric=metric)
 
@@ -100,13 +115,3 @@ def _full_cell(full: Table, shots: Variation, encoder: str) -> Cell:
 
 def _label(variation: Variation) -> str:
     return next(table for table in variation.tables.values() if table.metrics).label(variation.metric)
-
-
-def _cautions(column_tables: Mapping[int, Table], metric: str) -> list[Note]:
-    """Return each caution once, with the tables that it is about unless it is about all."""
-    tables = {table_title(table): table for table in column_tables.values()}
-    titles: dict[str, list[str]] = {}
-    for title, table in tables.items():
-        for caution in data_cautions(table, [metric]):
-            titles.setdefault(caution, []).append(title)
-    return [Note("every column" if len(own) == len(tables) else ", ".join(own), text) for text, own in titles.items()]

@@ -97,7 +97,7 @@ def _describe_group(group: RankGroup, board: Board) -> str:
         return f"{_join_names(firsts)} share the first rank{count}{scope}, so none of them leads"
 
     own_tables = [table for table in tables if _ranked_entry(table, best)]
-    won = sum(table.ranked_entries[0].name == best for table in tables)
+    won = sum(_has_best_score(table, best) for table in tables)
     if len(tables) == 1 and won:
         opening = f"{best} has the best score{scope}, {_describe_lead(tables[0])}"
     else:
@@ -108,6 +108,13 @@ def _describe_group(group: RankGroup, board: Board) -> str:
         if won < len(own_tables):
             opening += f", with the best score in {won or 'none'}"
     return f"{opening}, {_significance(group, best, own_tables)}"
+
+
+def _has_best_score(table: Table, name: str) -> bool:
+    """Tell whether an encoder is first in a table by its score, and not merely by its name in a tie."""
+    first, second, *_ = table.ranked_entries
+    metric = table.metrics[0]
+    return first.name == name and first.scores[metric].mean != second.scores[metric].mean
 
 
 def _count_tables(tables: list[Table]) -> str:

@@ -10,9 +10,13 @@ from pathlib import Path
 import pytest
 from selenium.webdriver import Keys
 
+from ge2ae.data import synthetic
 from ge2ae.data.drawing import LABEL_HEIGHT
+from ge2ae.leaderboard.board import read_board
 from ge2ae.leaderboard.load import collect_runs
+from ge2ae.leaderboard.render import html
 from ge2ae.leaderboard.render.commands import rerun_command
+from ge2ae.leaderboard.render.data import score_rows
 from ge2ae.records.outcomes import read_outcomes
 from ge2ae.records.result import read_captions
 from tests.helpers.browsing import boxes, find, shown, texts
@@ -34,6 +38,16 @@ def runs(shapes, encoder_file, tmp_path_factory):
     for kind, (labels, *recipe) in RECIPES.items():
         inputs = ["--encoder", f"{NAME}={encoder_file}", "--data-root", shapes[labels], "--work-dir", folder / kind]
         assert ge2ae("train", *recipe, *inputs, "--cfg-options", "image_size=32") == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def family(encoder_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("family")
+    data = synthetic.generate(folder, {"train": 12, "val": 4, "night": 4})["classes"]
+    inputs = ["--encoder", encoder_file, "--data-root", data, "--work-dir", folder / "runs"]
+    lists = ["--data-option=eval_split=val,night", "--data-option=shots=1,2"]
+    assert ge2ae("train", RECIPES["few-shot"][1], *inputs, *lists, "--cfg-options", "image_size=32") == 0
     return folder
 
 
@@ -95,6 +109,20 @@ def test_a_run_whose_inputs_have_moved_asks_where_they_are(runs, shapes, encoder
     monkeypatch.chdir(tmp_path)
     assert ge2ae(*shlex.split(copied_command(page))[1:]) == 0
     assert_repeats(runs / "few-shot", tmp_path)
+
+
+@pytest.mark.parametrize("lost", ["nothing", "config.py"])
+def test_the_command_of_one_split_and_count_repeats_both_lists(lost, family, tmp_path, monkeypatch):
+    board = read_board([shutil.copytree(family / "runs", tmp_path / "copies", ignore=shutil.ignore_patterns(lost))])
+    last = html._page_data(board)["cells"][-1]["runs"][0]
+    monkeypatch.chdir(tmp_path)
+    assert ge2ae(*shlex.split(last["command"])[1:], *(f"--data-root={family / 'classes'}" for _ in last["blanks"])) == 0
+
+    def scores(board):
+        return [(row["table"], row["protocol_fingerprint"], row["mean"], row["drop"]) for row in score_rows(board)]
+
+    assert len(board.tables) == 4
+    assert scores(read_board([tmp_path / "work_dirs"])) == scores(board)
 
 
 def test_a_pack_of_each_kind_of_task_needs_no_data(runs, encoder_file, tmp_path, capsys):
