@@ -116,7 +116,10 @@ def test_the_command_of_one_split_and_count_repeats_both_lists(lost, family, tmp
     board = read_board([shutil.copytree(family / "runs", tmp_path / "copies", ignore=shutil.ignore_patterns(lost))])
     last = html._page_data(board)["cells"][-1]["runs"][0]
     monkeypatch.chdir(tmp_path)
-    assert ge2ae(*shlex.split(last["command"])[1:], *(f"--data-root={family / 'classes'}" for _ in last["blanks"])) == 0
+    assert (
+        ge2ae(*shlex.split(last["command"])[1:], *(f"--data-root={family / 'shapes-classes'}" for _ in last["blanks"]))
+        == 0
+    )
 
     def scores(board):
         return [(row["table"], row["protocol_fingerprint"], row["mean"], row["drop"]) for row in score_rows(board)]
