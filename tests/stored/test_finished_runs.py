@@ -57,5 +57,8 @@ def test_a_few_shot_run_keeps_its_crop_and_its_draw(restore):
     scores = [label["score"] for each in found for label in each["labels"] if label["class"] == "a"]
     assert scores == pytest.approx(json.loads((run / "expected.json").read_text()), abs=1e-3)
     assert main(["test", str(run / "config.py"), "--work-dir", "again"]) == 0
-    for key in ("metrics", "protocol_fingerprint", "run_key"):
+    stored = record(run)["metrics"]
+    again = record("again")["metrics"]
+    assert again == stored | {"ece": again["ece"]}  # That release had no calibration error.
+    for key in ("protocol_fingerprint", "run_key"):
         assert record("again")[key] == record(run)[key]
