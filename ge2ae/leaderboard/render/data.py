@@ -226,7 +226,7 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
 
 def _drops(board: Board) -> dict[tuple[int, str, str], tuple[str, Drop]]:
     """Return each drop with the split that it is from, by the table's id, the metric and the encoder."""
-    found = {}
+    found: dict[tuple[int, str, str], tuple[str, Drop]] = {}
     for splits in split_variations(board.tables):
         (first_name, first), *others = splits.tables.items()
         for _, table in others:
