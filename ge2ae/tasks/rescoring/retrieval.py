@@ -16,8 +16,8 @@ METRICS = ("map_at_r", *(f"recall_at_{k}" for k in RECALL_AT))
 GALLERY_SHARES = (0.45, 0.2)
 #: The part of a right and of a wrong unit that is supposed, so that 0 and 100 get the width that the units allow.
 SUPPOSED_UNITS = 0.05
-#: For a gain, what part of a step one group makes.
-STEP_SHARE = 0.55
+#: For a gain, the part of a step that is supposed. A step lies between that of one image and that of a whole group.
+STEP_SHARE = 0.6
 #: The fewest units of sampling, groups or classes, with which the intervals were seen to cover.
 MIN_UNITS = 10
 
@@ -51,7 +51,7 @@ def rescore(outcomes: Outcomes) -> Rescored:
 
     counts = outcomes["matches"][is_scored]
     floors = _chance(counts, outcomes["candidates"][is_scored])
-    step = STEP_SHARE * 100 / _effective_count(groups[is_scored])
+    step = STEP_SHARE * 100 / np.sqrt(len(counts) * _effective_count(groups[is_scored]))
     steps = step * np.array([np.mean(1 / counts), *np.ones(len(RECALL_AT))])
     weight = SUPPOSED_UNITS / unit_count
     metrics = {
