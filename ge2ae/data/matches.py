@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.grouping.partitions import groups_in_class, intersect_partitions
@@ -13,6 +12,9 @@ from ge2ae.data.options import NO_GROUPS
 from ge2ae.data.splits import spaced_rows
 from ge2ae.data.types import Split
 
+#: How well the matches are found, in the order of the columns of a run's outcomes.
+RECALL_AT = (1, 10)
+METRICS = ("map_at_r", *(f"recall_at_{k}" for k in RECALL_AT))
 #: Where groups that were found leave fewer of the queries a match, the groups are the classes themselves.
 MIN_MATCHED_SHARE = 0.5
 #: From so many classes, of fewer than so many groups, a class is an item, such as a product or a person.
@@ -62,7 +64,7 @@ class Matches:
         are_classes = grouped.scored_count < MIN_MATCHED_SHARE * ungrouped.scored_count
         return replace(ungrouped, ignores_groups=True) if are_classes and not dataset.options.group_by else grouped
 
-    def subset(self, query_rows: ArrayLike, gallery_rows: ArrayLike) -> "Matches":
+    def subset(self, query_rows: np.ndarray | list[int], gallery_rows: np.ndarray | list[int]) -> "Matches":
         """Keep those queries and gallery images."""
         queries = Images(*(each.take(query_rows) for each in self.queries))
         gallery = Images(*(each.take(gallery_rows) for each in self.gallery))

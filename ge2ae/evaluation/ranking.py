@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ge2ae.data.matches import Matches, sum_over_matches
+from ge2ae.data.matches import METRICS, RECALL_AT, Matches, sum_over_matches
 from ge2ae.engine.devices import without_tf32
 from ge2ae.engine.dist import all_reduce_sum, shard_indices, shard_size
-from ge2ae.tasks.rescoring.retrieval import METRICS, RECALL_AT
 from ge2ae.utils.logging import track_progress
 
 #: Bounds the memory: the similarities of one block of queries, with a ranked image counted as several.

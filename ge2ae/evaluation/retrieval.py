@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import ge2ae.compat  # noqa: F401
 
@@ -18,7 +18,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from ge2ae.data.dataset import Dataset, Split
-from ge2ae.data.matches import Matches
+from ge2ae.data.matches import METRICS, Matches
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE
 from ge2ae.evaluation.features import in_batches
@@ -26,7 +26,6 @@ from ge2ae.evaluation.heads import FittedHead
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.ranking import Retrieved, retrieve
 from ge2ae.evaluation.token_cache import SCORED, TRAINING
-from ge2ae.tasks.rescoring.retrieval import METRICS
 from ge2ae.utils.errors import ConfigError, DataError
 
 #: How many of the nearest images a prediction lists.
@@ -88,7 +87,7 @@ class Ge2AERetrievalLoop(FrozenLoop):
         if not (dataset and dataset.has_queries):
             raise ConfigError('Retrieval needs a Ge2AEDataset with labels="queries", which tells it the groups.')
         side = TRAINING if dataset.has_gallery else SCORED
-        gallery = self.loader(side).dataset
+        gallery = cast(Ge2AEDataset, self.loader(side).dataset)
         matches = Matches.of(dataset).subset(scored.rows, gallery.rows)
         if not matches.scored_count:
             raise DataError("No query has a match among so few images. Raise the limits of the recipe's datasets.")

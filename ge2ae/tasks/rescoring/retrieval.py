@@ -4,12 +4,10 @@ import numpy as np
 from scipy.special import digamma, stdtrit
 
 from ge2ae.data.grouping.partitions import groups_in_class
-from ge2ae.data.matches import Images, has_small_classes
+from ge2ae.data.matches import METRICS, RECALL_AT, Images, has_small_classes
 from ge2ae.records.outcomes import Outcomes
 from ge2ae.tasks.rescoring.estimates import Confusions, Estimate, Rescored, Smoothing
 
-RECALL_AT = (1, 10)
-METRICS = ("map_at_r", *(f"recall_at_{k}" for k in RECALL_AT))
 #: A jackknife counts the noise of a pair of images twice, once for each. So an image's effect as a gallery image counts
 #: only in part, by these shares for each recall, which were chosen by simulation. That of MAP@R grows from the first
 #: to 1, as more matches average that noise away.
