@@ -250,7 +250,8 @@ class Plan:
         backbone = {**model.backbone, "encoder": None}
         if backbone.get("output") == "tokens" and not has_weights:  # Its pass gives the embeddings too.
             backbone["output"] = "pooled"
-        preprocessor = {**(model.get("data_preprocessor") or {}), "num_classes": None, "to_onehot": None}
+        stated = model.get("data_preprocessor", self.config.get("data_preprocessor"))  # As the runner takes it.
+        preprocessor = {**(stated or {}), "num_classes": None, "to_onehot": None}
         may_read_labels = preprocessor.get("type", "ClsDataPreprocessor") != "ClsDataPreprocessor"
         return fingerprint(
             [
@@ -258,7 +259,7 @@ class Plan:
                 {**model, "backbone": backbone, "data_preprocessor": preprocessor, "head": None},
                 self.settings["seed"] if has_weights else None,
                 self.dataset.digest if may_read_labels else None,
-                self.settings.get(START_DIGEST),
+                self.settings.get(START_DIGEST) or self.config.get("load_from"),
                 self.settings.get(PROJECTION),
                 self.protocol.get(USER_CODE),
             ]

@@ -143,6 +143,17 @@ def test_other_pixels_and_another_precision_are_no_hit(knn, root, tmp_path):
     assert knn(background=0)[0] == knn(resize="pad")[0] == 22
 
 
+def test_what_the_runner_adds_to_the_model_is_part_of_the_key(root, encoder_file):
+    def key(**beside_model):
+        recipe = load_config("classification/knn_quick.py", {"encoder": str(encoder_file), "data_root": str(root)})
+        del recipe.model["data_preprocessor"]
+        recipe.merge_from_dict(beside_model)
+        return plan_run(recipe).feature_key
+
+    keys = [key(data_preprocessor={"mean": [mean] * 3, "std": [60] * 3}) for mean in (0, 100)]
+    assert len({*keys, key(), key(load_from="torchvision://resnet18")}) == 4
+
+
 @pytest.mark.slow
 def test_a_transform_that_reads_a_label_shares_with_no_other_data_and_may_change_it(knn, root, monkeypatch):
     class Swap(BaseTransform):
