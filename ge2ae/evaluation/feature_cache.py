@@ -124,9 +124,9 @@ def cached_embeddings(
     loader: DataLoader[object],
     keys: ImageKeys,
     rows: Sequence[int],
-    wanted: Mapping[int, Entry],
-    others: Mapping[int, Entry] | None = None,
-) -> tuple[dict[int, Tensor], float]:
+    entries: Mapping[int, Entry],
+    wanted: int,
+) -> tuple[Tensor, float]:
     """Embed the loader's images in `rows`, and encode only those that the cache lacks, each once.
 
     The ranks share the work, and each gets the whole. A process that wants the same images meanwhile waits.
@@ -136,48 +136,42 @@ def cached_embeddings(
         loader: The loader of the images.
         keys: What the cache knows them by.
         rows: Their indices in the loader's dataset.
-        wanted: The outputs to return, each with its entry, by their index among the encoder's outputs.
-        others: Further outputs, which a pass stores on its way for later runs.
+        entries: Where a pass stores each output, by its index among the encoder's outputs.
+        wanted: The index of the output to return. The others are for later runs.
 
     Returns:
-        The (N, C) embeddings for each of `wanted`, and the time that other runs took for those from the cache.
+        The (N, C) embeddings, and the time that other runs took for those from the cache.
     """
     indices = np.asarray(rows, dtype=np.int64)
     ids = keys.ids[indices]
-    folder = next(iter(wanted.values())).folder
-    filled = {**(others or {}), **wanted}
     # Runs that want different outputs of one pass take the same lock.
     waiting = lock_or_wait(
-        filled[max(filled)].folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images"
+        entries[max(entries)].folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images"
     )
     with ExitStack() as stack:
         run_on_rank_zero(lambda: stack.enter_context(waiting))
-        found = {output: entry.find(ids) for output, entry in wanted.items()}
+        vectors, is_there, seconds = entries[wanted].find(ids)
         # Nodes with no folder in common find different images.
-        is_missing = on_any_rank(~np.all([each.is_there for each in found.values()], axis=0))
-        vectors = {output: each.vectors for output, each in found.items() if each.vectors is not None}
+        is_missing = on_any_rank(~is_there)
         if not is_missing.all():
             part = f" for {np.count_nonzero(~is_missing)} of {len(ids)} images" if is_missing.any() else ""
-            log(f"Using the features in {folder}{part}.")
-
-        def encode(places: np.ndarray, entries: Mapping[int, Entry]) -> None:
-            outputs = _encode(encoder, loader, keys, indices[places], list(wanted), entries)
-            for output, computed in outputs.items():
-                vectors.setdefault(output, computed.new_empty(len(ids), *computed.shape[1:]))[places] = computed
-
+            log(f"Using the features in {entries[wanted].folder}{part}.")
         if is_missing.any():
             _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
             originals = first[inverse]
             is_copy = originals != np.arange(len(ids))
-            encode(np.flatnonzero(is_missing & ~is_copy), filled)
-            for each in vectors.values():
-                _fill_copies(each, originals)
+            new = np.flatnonzero(is_missing & ~is_copy)
+            computed = _encode(encoder, loader, keys, indices[new], wanted, entries)
+            if vectors is None:
+                vectors = computed.new_empty(len(ids), *computed.shape[1:])
+            vectors[new] = computed
+            _fill_copies(vectors, originals)
             copies = np.flatnonzero(is_missing & is_copy)
             # An unreadable image has a stand-in of its own class, and so has each of its copies.
             if len(strays := copies[on_any_rank(~keys.were_loaded(indices[originals[copies]].tolist()))]):
-                encode(strays, {})
-    seconds = max(each.seconds for each in found.values())
-    return {output: vectors[output].to(get_device()) for output in wanted}, seconds
+                vectors[strays] = _encode(encoder, loader, keys, indices[strays], wanted, {})
+    assert vectors is not None
+    return vectors.to(get_device()), seconds
 
 
 def store_embeddings(entry: Entry, keys: ImageKeys, vectors: Tensor, seconds: float) -> None:
@@ -234,19 +228,18 @@ def _encode(
     loader: DataLoader[object],
     keys: ImageKeys,
     rows: np.ndarray,
-    wanted: Sequence[int],
+    wanted: int,
     entries: Mapping[int, Entry],
-) -> dict[int, Tensor]:
-    """Pass `rows` through the encoder, fill the `entries`, and return the `wanted` outputs on the host."""
+) -> Tensor:
+    """Pass `rows` through the encoder, fill the `entries`, and return the `wanted` output on the host."""
     shard = shard_indices(rows.tolist())
-    batches: dict[int, list[Tensor]] = {output: [] for output in wanted}
+    batches = []
     with closing(_Writer(keys, shard, entries)) as writer:
         for outputs, _ in encoder.encode_rows(loader, shard):
             writer.add(outputs)
-            for output, kept in batches.items():
-                kept.append(outputs[output])
+            batches.append(outputs[wanted])
     share_skipped_images(loader)
-    return {output: gather_embeddings(batches.pop(output), len(rows)).cpu() for output in wanted}
+    return gather_embeddings(batches, len(rows)).cpu()
 
 
 def _fill_copies(vectors: Tensor, originals: np.ndarray) -> None:

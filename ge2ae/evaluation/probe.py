@@ -161,13 +161,12 @@ class FrozenLoop(ValLoop, ABC):
             return compute_embeddings(model, loader, rows, self.precision)
         encoder = FrozenEncoder(model, self.precision)
         entries = {output: self.entry(keys, *variant) for output, variant in self.layers.variants.items()}
-        own = self.layers.output
         with self.layers.whole_pass():
-            vectors, seconds_saved = cached_embeddings(encoder, loader, keys, rows, {own: entries[own]}, entries)
+            vectors, seconds_saved = cached_embeddings(encoder, loader, keys, rows, entries, self.layers.output)
         if not (self.layers.is_choosing and split in self._splits_read):  # All layers come from one pass.
             self.seconds_saved += seconds_saved
         self._splits_read.add(split)
-        return vectors[own]
+        return vectors
 
     def image_keys(self, split: int) -> ImageKeys | None:
         """Return what the feature cache knows a split's images by, or `None` if their embeddings are not cached."""
