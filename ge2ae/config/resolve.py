@@ -11,7 +11,6 @@ from typing import Any
 from mmengine.registry import LOOPS
 
 from ge2ae.config.placeholders import find, leaves
-from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
@@ -152,11 +151,14 @@ def _check_layer(recipe: dict[str, Any], encoder: StoredEncoder, dataset: Datase
     if encoder.layer == BEST:
         loop = LOOPS.get((recipe.get("val_cfg") or {}).get("type", "ValLoop"))
         if recipe.get("train_cfg") or recipe["model"].get("neck") or not getattr(loop, "chooses_layer", False):
-            raise ConfigError(NO_LAYER_IS_CHOSEN)
-        if dataset.fits_nothing and (not dataset.train.samples or scores_training_split(dataset)):
+            raise ConfigError(f"This {recipe['task']} recipe cannot choose a layer. {NO_LAYER_IS_CHOSEN}")
+        parts = [part for split in dataset.splits for part in split.name.split("+")]
+        shares_a_split = len(set(parts)) < len(parts) and not dataset.options.hold_out
+        if dataset.fits_nothing and (shares_a_split or not dataset.train.samples):
             raise ConfigError(
-                f"{dataset.root} has only the scored images to choose a layer on, which would flatter its score. Add "
-                "a training split, or name the layer, as with layer=-2."
+                f"In {dataset.root}, {recipe['task']} would choose its layer on scored images, which flatters the "
+                "score. Give layer=-2 or another number. With enough training images, --data-option hold_out=true "
+                "scores a fifth of them, and chooses on the rest."
             )
 
 

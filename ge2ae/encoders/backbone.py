@@ -199,7 +199,7 @@ class Ge2AEBackbone(BaseModule):
     @property
     def read_encoder(self) -> Encoder:
         """The encoder as far as it is read. Its `architecture` has the width and the maps that a head gets."""
-        return ShortenedEncoder(self.encoder, self.layer) if isinstance(self.layer, int) else self.encoder
+        return ShortenedEncoder(self.encoder, self.own_layer) if self.layer else self.encoder
 
     @property
     def layers(self) -> list[int]:
@@ -234,8 +234,6 @@ def check_can_read_layer(encoder: StoredEncoder, output: str, frozen: bool) -> N
         encoder.check_is_whole("This task trains its encoder")
     if output not in (*EMBEDDINGS, *FROZEN_READOUTS):
         encoder.check_is_whole(f"The backbone output {output!r} chooses its own layers")
-    if encoder.layer == BEST and output not in EMBEDDINGS:
-        raise ConfigError(NO_LAYER_IS_CHOSEN)
 
 
 def _offers(encoder: Encoder, output: str) -> bool:

@@ -46,8 +46,8 @@ CLASSIFIER = "classifier"
 PROJECTION_PREFIX = "projection."
 DECODERS = ("pixel_decoder", "frequency_decoder")
 NO_LAYER_IS_CHOSEN = (
-    "Only a task that fits a head to the embeddings of training images, as knn and the quick linear do, can choose "
-    "the best layer. Give a layer's number, such as layer=-2."
+    "Only a task on the embeddings of training images, such as knn or the quick linear, can choose the best layer. "
+    "Give a layer's number, such as layer=-2."
 )
 
 

@@ -1,7 +1,7 @@
 """Clusters the scored images' embeddings by mini-batch k-means, as MIEB does, and compares that with their classes."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import ge2ae.compat  # noqa: F401
@@ -18,9 +18,10 @@ from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE, labelled_samples
 from ge2ae.evaluation.features import class_labels, in_batches
 from ge2ae.evaluation.heads import FittedHead, check_positive
+from ge2ae.evaluation.layers import rows_to_choose_on
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.shots import MIEB_SEED
-from ge2ae.evaluation.token_cache import SCORED
+from ge2ae.evaluation.token_cache import SCORED, TRAINING
 from ge2ae.utils.errors import DataError
 
 
@@ -52,14 +53,14 @@ class Ge2AEKMeansHead(FittedHead):
 
         The labels (N,) only count the clusters, and name them afterwards.
         """
-        sizes = labels.unique(return_counts=True)[1]
-        if len(sizes) < 2 or sizes.max() < 2:
-            problem = "are all of one class" if len(sizes) < 2 else "each have a class of their own"
+        count = len(labels.unique())
+        if count in (1, len(labels)):
+            problem = "are all of one class" if count == 1 else "each have a class of their own"
             raise DataError(f"The scored images {problem}, so any encoder would score alike in clustering. Add some.")
-        clusters, centres = run_on_rank_zero(lambda: self._run(features.cpu().numpy(), len(sizes)))
+        clusters, centres = run_on_rank_zero(lambda: self._run(features.cpu().numpy(), count))
         self.restore({"centres": features.new_tensor(centres)})
         nearest = torch.cat([self((rows,)).argmin(1) for rows in features.split(ROWS_AT_ONCE)])
-        members = (labels[nearest == cluster] for cluster in range(len(sizes)))
+        members = (labels[nearest == cluster] for cluster in range(count))
         commonest = [int(each.mode().values) if len(each) else -1 for each in members]
         self.restore({"commonest": labels.new_tensor(commonest).to(features.device)})
         return torch.from_numpy(clusters)
@@ -88,10 +89,13 @@ class Ge2AEKMeansHead(FittedHead):
 
 
 class Ge2AEClusteringLoop(FrozenLoop):
-    """Clusters the scored images. It reads no training image."""
+    """Clusters the scored images. The training images serve only to choose a layer."""
+
+    chooses_layer = True
 
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
-        self.train_size = 0
+        if self.layers.is_choosing:
+            self._choose_layer(model)
         labels = class_labels(self.dataloader)
         features = self.embeddings(model, SCORED)
         clusters = model.head.fit(features, labels.to(features.device))
@@ -104,9 +108,23 @@ class Ge2AEClusteringLoop(FrozenLoop):
 
         return (samples_of(list(rows)) for rows in in_batches(list(self.dataloader.sampler), ROWS_AT_ONCE))
 
+    def _choose_layer(self, model: BaseModel) -> None:
+        """Choose by the NMI of the training images' own clusters."""
+        labels = class_labels(self.fit_dataloader)
+        rows = rows_to_choose_on(labels.cpu().numpy())
+        labels = labels[rows]
+
+        def score() -> float | None:
+            if len(labels.unique()) in (1, len(labels)):
+                return None
+            clusters = model.head.fit(self.embeddings(model, TRAINING, rows), labels)
+            return mean_nmi(labels.cpu().numpy(), clusters.numpy().T)
+
+        self.layers.choose(score)
+
 
 class Ge2AENMI(BaseMetric):
-    """Scores `nmi` in percent: scikit-learn's normalised mutual information, as the mean over the runs of k-means."""
+    """Scores `nmi`, the normalised mutual information of the classes and the clusters."""
 
     default_prefix = "clustering"
 
@@ -115,8 +133,13 @@ class Ge2AENMI(BaseMetric):
         self.results += [[int(sample["gt_label"]), *sample["clusters"].tolist()] for sample in data_samples]
 
     def compute_metrics(self, results: list[list[int]]) -> dict[str, float]:
-        from sklearn.metrics import normalized_mutual_info_score
-
         labels, *runs = np.array(results).T
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # It takes many classes for a mistake.
-            return {"nmi": 100 * float(np.mean([normalized_mutual_info_score(labels, run) for run in runs]))}
+        return {"nmi": mean_nmi(labels, runs)}
+
+
+def mean_nmi(labels: np.ndarray, runs: Iterable[np.ndarray]) -> float:
+    """Return the mean NMI, in percent, between the labels (N,) and the clusters (N,) of each run."""
+    from sklearn.metrics import normalized_mutual_info_score
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # It takes many classes for a mistake.
+        return 100 * float(np.mean([normalized_mutual_info_score(labels, run) for run in runs]))

@@ -1,8 +1,10 @@
 """Reads several layers of a frozen encoder in one pass, and chooses the best of them on held-out training images."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from mmengine.model import BaseModel
 
 from ge2ae.encoders.backbone import Ge2AEBackbone
@@ -10,6 +12,10 @@ from ge2ae.models.layers import BEST, layer_count
 from ge2ae.models.readouts import Embedding
 from ge2ae.records.result import LayerChoice
 from ge2ae.utils.logging import log
+
+#: A task that fits nothing chooses on about so many training images at most, in runs of this length from a class.
+MAX_IMAGES_TO_CHOOSE = 10_000
+RUN_LENGTH = 10
 
 
 class LayerReader:
@@ -93,3 +99,10 @@ class LayerReader:
     def _set(self, layer: int) -> None:
         assert self.backbone is not None
         self.backbone.layer = layer if layer < self.last else None
+
+
+def rows_to_choose_on(labels: np.ndarray) -> list[int]:
+    """Return the rows of all labels (N,), or of a sample in which the images keep others of their class."""
+    stride = math.ceil(len(labels) / MAX_IMAGES_TO_CHOOSE)
+    is_taken = np.arange(len(labels)) // RUN_LENGTH % stride == 0
+    return sorted(labels.argsort(kind="stable")[is_taken].tolist())

@@ -1,7 +1,6 @@
 """The task `retrieval`: a head that holds the gallery, the loop that queries it, and the metric."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -23,6 +22,7 @@ from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE
 from ge2ae.evaluation.features import in_batches
 from ge2ae.evaluation.heads import FittedHead
+from ge2ae.evaluation.layers import rows_to_choose_on
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.ranking import Retrieved, retrieve
 from ge2ae.evaluation.token_cache import SCORED, TRAINING
@@ -30,9 +30,6 @@ from ge2ae.utils.errors import ConfigError, DataError
 
 #: How many of the nearest images a prediction lists.
 NEAREST = 10
-#: The layer is chosen on about so many training images at most, taken in runs of this length from their classes.
-MAX_IMAGES_TO_CHOOSE = 10_000
-RUN_LENGTH = 10
 
 
 class Neighbour(NamedTuple):
@@ -111,19 +108,17 @@ class Ge2AERetrievalLoop(FrozenLoop):
         return (list(map(sample_of, rows)) for rows in in_batches(list(self.dataloader.sampler), ROWS_AT_ONCE))
 
     def _choose_layer(self, model: BaseModel, dataset: Dataset) -> None:
-        """Choose by MAP@R among the training split's own images. Of many, runs of one class keep their matches."""
+        """Choose by MAP@R among the training split's own images."""
         training = replace(dataset, train=Split("", []), eval=dataset.train, has_gallery=False)
         kept = self.fit_dataloader.dataset.rows
         matches = Matches.of(training).subset(kept, kept)
-        stride = math.ceil(len(kept) / MAX_IMAGES_TO_CHOOSE)
-        is_taken = np.arange(len(kept)) // RUN_LENGTH % stride == 0
-        rows = np.sort(matches.queries.labels.argsort(kind="stable")[is_taken])
+        rows = rows_to_choose_on(matches.queries.labels)
         matches = matches.subset(rows, rows)
 
         def score() -> float | None:
             if not matches.scored_count:
                 return None
-            features = F.normalize(self.embeddings(model, TRAINING, rows.tolist()))
+            features = F.normalize(self.embeddings(model, TRAINING, rows))
             return 100 * retrieve(features, features, matches).scores[:, 0].sum().item() / matches.scored_count
 
         self.layers.choose(score)

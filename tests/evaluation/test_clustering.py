@@ -12,7 +12,7 @@ from ge2ae.evaluation.clustering import Ge2AEKMeansHead
 from ge2ae.tasks.rescoring.clustering import rescore
 from ge2ae.utils.errors import DataError
 from tests.helpers.cluster_simulations import Blobs, clustered
-from tests.helpers.support import ge2ae, noise, probed, save_image
+from tests.helpers.support import ge2ae, noise, probed, record, save_image
 
 
 def colours(root, **counts):
@@ -49,6 +49,22 @@ def test_class_folders_are_clustered_whole_and_new_images_find_their_cluster(mod
     predicted = json.loads((tmp_path / "predicted/predictions.json").read_text())["predictions"]
     assert [each["commonest_class"] for each in predicted] == ["red", "green"]
     assert predicted[0]["cluster"] != predicted[1]["cluster"]
+
+
+def test_the_layer_is_chosen_by_clustering_the_training_split(encoder_file, tmp_path):
+    root = tmp_path / "set"
+    colours(root / "train", a=5, b=5, c=5)
+    for number in range(8):
+        save_image(root / f"test/{'xy'[number % 2]}/{number}.png", noise(1000 + number))
+
+    def run(layer, data):
+        return probed("clustering", f"{encoder_file}?layer={layer}", data, tmp_path, image_size=32)["nmi"]
+
+    best = run("best", root)
+    choice = record(best["folder"])["layer_choice"]
+    assert best["mean"] == run(choice["chosen"], root)["mean"]
+    assert choice["scores"][0] == pytest.approx(run(1, root / "train")["mean"])
+    assert choice["scores"][0] != pytest.approx(run(1, root)["mean"])
 
 
 @pytest.mark.parametrize(("labels", "problem"), [([3, 3, 3], "all of one class"), ([0, 1, 2], "a class of their own")])

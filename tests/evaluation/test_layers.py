@@ -281,8 +281,7 @@ def test_a_dense_probe_reads_the_map_of_the_layer(kind, labels, encoder_file, sh
         ("segmentation/upernet_quick.py", "masks", 2, "trains its encoder"),
         ("pretrain/ge2ae_own-images.py", "none", 2, "trains its encoder"),
         ("classification/linear_vit-base_90e_in1k.py", "classes", "best", "can choose the best"),
-        ("classification/attentive_quick.py", "classes", "best", "can choose the best"),
-        ("clustering/clustering_quick.py", "classes", "best", "can choose the best"),
+        ("classification/attentive_quick.py", "classes", "best", "attentive recipe cannot choose"),
         ("segmentation/linear-seg_quick.py", "masks", "best", "can choose the best"),
     ],
 )

@@ -135,16 +135,19 @@ def test_two_ranks_search_as_one_does(command, data, tmp_path):
 
 def test_the_layer_is_chosen_within_the_training_split(encoder_file, tmp_path):
     root = tmp_path / "set"
-    write(root / "train", "xyz", 5)
+    write(root / "train", "xyz", 10)
     write(root / "test", "abc", 4, start=100)
 
-    def run(layer, data):
-        return probed("retrieval", f"{encoder_file}?layer={layer}", data, tmp_path, image_size=32)["map_at_r"]
+    def run(layer, data, **options):
+        return probed("retrieval", f"{encoder_file}?layer={layer}", data, tmp_path, options, image_size=32)["map_at_r"]
 
     best = run("best", root)
     choice = record(best["folder"])["layer_choice"]
     assert best["mean"] == run(choice["chosen"], root)["mean"]
-    cure = Advice("only the scored images to choose a layer on").refusing(run, "best", root / "train")
+    advice = Advice("would choose its layer on scored images")
+    advice.refusing(run, "best", root, eval_split="test+train")
+    cure = advice.refusing(run, "best", root / "train")
+    assert run("best", root / "train", hold_out=cure["hold_out"])["scored_images"] == 6
     assert run(cure["layer"], root / "train")["mean"] == pytest.approx(choice["scores"][-2], abs=1e-3)
 
 
