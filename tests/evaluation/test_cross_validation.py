@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ge2ae import embed, evaluate, load_model
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.utils.errors import UserError
-from tests.evaluation.support import SHORT, cached_images, write_unbalanced
+from tests.evaluation.support import SHORT, cached_images, write_tinted, write_unbalanced
 from tests.helpers import processes
 from tests.helpers.scenes import write_clips, write_scenes
 from tests.helpers.support import ge2ae, probed
@@ -110,3 +110,10 @@ def test_a_benchmark_cross_validates_its_probes_holds_out_for_the_rest_and_ranks
     assert splits == {("knn", "train", "4-fold cross-validation of all"), *held_out}
     with pytest.raises(UserError, match="No task here has the metric 'miou'"):
         evaluate(encoder_file, tasks, out=tmp_path / "out", metric="miou")
+
+
+def test_no_other_image_is_scored_in_place_of_an_unreadable_one(module, tmp_path):
+    paths = write_tinted(tmp_path / "data", "weight", lambda tint, split: tint[0], {"labels": 20})
+    paths[7].write_bytes(paths[7].read_bytes()[:200])
+    with pytest.raises(UserError, match=r"007\.png cannot be read"):
+        probed("regression", module("colours"), tmp_path / "data", tmp_path)

@@ -96,6 +96,8 @@ class Ge2AEDataset(BaseDataset):
         )
         #: The arguments of `read`, by which a loop finds the groups and folds of its images.
         self.request = (labels, root, options)
+        #: Cross-validation scores the training images too.
+        self.is_scored = self.test_mode or chosen.folds is not None
         #: The rows of the split that the limit keeps.
         self.rows = np.array(limited_rows(dataset, chosen, limit), np.int32)
         self.steps = pipeline
@@ -113,7 +115,7 @@ class Ge2AEDataset(BaseDataset):
         self.unreadable = torch.zeros(len(self), dtype=torch.bool).share_memory_()
 
     def __getitem__(self, index: int | SeededIndex) -> dict[str, object]:
-        """Load a sample. In training, another stands in for an unreadable image. Evaluation never skips."""
+        """Load a sample. Another stands in for an unreadable image, unless the split is scored."""
         if isinstance(index, SeededIndex):
             seed_host(index.seed, index.position)
             self.read_ahead = {index.sample: index.content.read()} if index.content else {}
@@ -122,7 +124,7 @@ class Ge2AEDataset(BaseDataset):
             try:
                 return super().__getitem__(candidate)
             except UnreadableImage as error:
-                if self.test_mode:
+                if self.is_scored:
                     raise
                 self._skip(candidate, error)
         raise AssertionError("The limits never let all images be skipped.")
