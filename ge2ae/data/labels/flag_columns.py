@@ -1,11 +1,13 @@
 """Reads tables that have a column for each label, and tells those columns from the others beside them."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from functools import cache, lru_cache
+from itertools import groupby
 
 from ge2ae.data.grouping.rules import IDENTIFIER, ITEM, normalize_header
-from ge2ae.data.labels.label_columns import PARTITION_HEADER, ROBOFLOW_NO_CLASS, LabelColumn
+from ge2ae.data.labels.label_columns import PARTITION_HEADER, ROBOFLOW_NO_CLASS, LabelColumn, names_attribute
 from ge2ae.data.labels.label_values import clean_label
 from ge2ae.data.labels.numerals import readings
 from ge2ae.data.labels.sheets import Line
@@ -29,14 +31,18 @@ NO_LABEL = re.compile(
     rf"(patient)?(sex|gender|age)|u?id|idx|index|unnamed\d*|{PARTITION_HEADER}"
     r"|valid|validation|holdout|group|subject|case|study|session|visit|site|hospital|cent(er|re)|scanner|batch|version"
     r"|(is)?(checked|verified|reviewed|annotated|labell?ed)|annotator|(n|num|numberof)(labels|tags|classes|findings)"
-    r"|(label|tag)?count|followup|(sample)?weight|width|height|[xy](min|max)|notes?|comments?"
+    r"|(label|tag)?(count|sum)|total|followup|(sample)?weight|width|height|[xy](min|max)|notes?|comments?"
 )
 #: Such a column is a label if it stands among labels, as in CelebA and Pascal VOC. At their edge, that is open.
-DOUBTFUL = re.compile(r"train|training|val|test|(is)?(fe)?male|view|\w*quality|difficult|frontal|lateral")
+DOUBTFUL = re.compile(
+    r"train|training|val|test|(is)?((fe)?male|smok(er|ing)|pregnant)|view|\w*quality|difficult|frontal|lateral"
+)
 #: A column of flags may have this share of other cells, or one. They are refused, and do not hide their label.
 MAX_OTHER_CELLS = 0.1
 #: The same for other numbers beside 0, which may be grades of a label.
 MAX_OTHER_NUMBERS = 0.5
+#: A column beside the flags whose numbers go no higher may give a label's grade or probability.
+MAX_GRADE = 5
 
 #: What a line says of each label.
 Flags = tuple[str | None, ...]
@@ -65,17 +71,41 @@ def holds_flags(table: ImageTable, column: int) -> bool:
 
 
 def label_flags(table: ImageTable, options: DataOptions) -> list[list[int]]:
-    """Return the columns of the labels, and as a second choice those without any whose header leaves that open."""
+    """Return each set of columns that could be the labels, the largest first.
 
-    def is_label(header: str) -> bool:
-        name = normalize_header(header)
-        is_item = ITEM.fullmatch(name) or IDENTIFIER.search(header) or name == normalize_header(options.group_by or "")
-        return not (is_item or NO_LABEL.fullmatch(name) or name == ROBOFLOW_NO_CLASS)
+    Labels stand side by side and are written alike. A flag that is not, such as `smoker` before `age`, leaves it open.
+    """
+    names = {each: normalize_header(table.header[each]) for each in table.other_columns if any(table.cells(each))}
+    names = {each: name for each, name in names.items() if name != ROBOFLOW_NO_CLASS}
+    flags = [each for each in names if holds_flags(table, each)]
+    plain = [each for each in names if _may_name_label(table.header[each], options)]
+    if set(flags).isdisjoint(plain):
+        return []
+    graded = [each for each in plain if (each - 1 in flags or each + 1 in flags) and _holds_grades(table, each)]
+    columns = [each for each in plain if each in flags or each in graded]
+    spanned = [each for each in names if each in columns or (each in flags and columns[0] < each < columns[-1])]
 
-    columns = [each for each in table.other_columns if is_label(table.header[each]) and holds_flags(table, each)]
-    sure = [each for each in columns if not DOUBTFUL.fullmatch(normalize_header(table.header[each]))]
-    inner = [each for each in columns if sure and sure[0] <= each <= sure[-1]]
-    return [each for each in ([columns] if inner == columns else [columns, inner]) if each]
+    def notation(column: int) -> bool | None:
+        return any(map(readings, set(table.cells(column)))) if column in columns else None
+
+    longest = max((list(run) for key, run in groupby(names, notation) if key is not None), key=len)
+    sure = [each for each in longest if not DOUBTFUL.fullmatch(names[each])] or longest
+    inner = [each for each in longest if sure[0] <= each <= sure[-1]]
+    choices = (spanned, columns, inner)
+    return [each for place, each in enumerate(choices) if each not in choices[:place]]
+
+
+def _may_name_label(header: str, options: DataOptions) -> bool:
+    name = normalize_header(header)
+    is_item = ITEM.fullmatch(name) or IDENTIFIER.search(header) or name == normalize_header(options.group_by or "")
+    return not (is_item or NO_LABEL.fullmatch(name))
+
+
+def _holds_grades(table: ImageTable, column: int) -> bool:
+    """Tell whether a column has a label's probabilities or grades. They are refused, and do not hide their label."""
+    values = {min(readings(cell).values(), default=math.inf) for cell in set(table.cells(column)) - {""}}
+    are_grades = all(0 <= value <= 1 for value in values) or values <= set(range(MAX_GRADE + 1))
+    return are_grades and len(values) > 1 and not names_attribute(table.header[column])
 
 
 def flagged_names(column: LabelColumn, options: DataOptions, is_leading: bool) -> list[list[str] | None]:

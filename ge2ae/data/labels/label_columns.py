@@ -22,6 +22,13 @@ LABEL_HEADER = re.compile(
 #: These headers mean the label, unless a column with one of the `RIVAL_HEADERS` cuts across their classes.
 PLAINEST_HEADERS = ("label", "labels", "target")
 RIVAL_HEADERS = (*PLAINEST_HEADERS, "class", "classname")
+#: Headers that speak of several labels.
+LIST_HEADER = re.compile(
+    r".*(labels|tags|classes|categories|genres?|attributes|findings|diagnoses|keywords|concepts|objects|diseases|targets"
+    r"|(label|tag|class|category|attribute)(ids|names|list))|tag|attribute"
+)
+#: The header of a column that counts something, in lower case and with its spaces and punctuation.
+COUNT_HEADER = re.compile(r"(n|nb|num|number)([_ .]|of|labels|tags|classes|findings).+|(.*[_ .]|label|tag)?(count|total|sum)")
 #: Words in the header of a column that tells of a file, of how it was made, or of what a model made of it.
 NO_LABEL_WORDS = re.compile(
     r"width|height|[xywh](min|max|\d)|[xwh]|bbox|size|bytes|depth|channels?|bits|mode|format|ext|extension|mime|hash|md5"
@@ -131,6 +138,8 @@ def only_column(candidates: list[LabelColumn], options: DataOptions) -> LabelCol
             f"Several columns of {table.path} could be the labels. Choose with --data-option and one of: "
             f"{format_list(settings, 10)}."
         )
+    if not options.label_column and not candidates[0].is_one_hot:
+        _refuse_count_of_labels(table, candidates[0].columns[0])
     return candidates[0]
 
 
@@ -272,6 +281,11 @@ def names_attribute(header: str) -> bool:
     return not is_label and any(map(NO_LABEL_WORDS.fullmatch, words))
 
 
+def names_count(header: str) -> bool:
+    """Tell whether a header speaks of a count, as `n_tags` and `total` do."""
+    return bool(COUNT_HEADER.fullmatch(header.lower()))
+
+
 @lru_cache(maxsize=256)
 def _flag(cell: str) -> bool | None:
     """Read a cell of a one-hot column, or return `None` if it is none."""
@@ -306,6 +320,19 @@ def _one_hot(table: ImageTable) -> LabelColumn | None:
             is_attribute = all(names_attribute(table.header[column]) for column in columns)
             return None if is_attribute else LabelColumn(table, columns, Evidence.HEADER, is_one_hot=True)
     return None
+
+
+def _refuse_count_of_labels(table: ImageTable, column: int) -> None:
+    """Refuse a count as the classes, where other columns give each image several labels."""
+    header = table.header[column]
+    if not names_count(header):
+        return
+    others = [each for each in table.other_columns if each != column]
+    _refuse_several_classes(table, [each for each in _flag_columns(table) if each in others])
+    for name in (table.header[each] for each in others):
+        if LIST_HEADER.fullmatch(normalize_header(name)) and not names_count(name):
+            cure = f" If the counts are the classes, add --data-option {format_setting('label_column', header)}."
+            raise multi_label_error(f"{table.path} lists labels in {name!r}", cure)
 
 
 def _refuse_several_classes(table: ImageTable, columns: list[int]) -> None:

@@ -9,7 +9,7 @@ from ge2ae.data.dataset import Dataset, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
 from ge2ae.data.labels.flag_columns import PRESENT, flag, flagged_names, holds_flags, label_flags
-from ge2ae.data.labels.label_columns import DATE, LABEL_HEADER, Evidence, LabelColumn, names_attribute
+from ge2ae.data.labels.label_columns import DATE, LABEL_HEADER, LIST_HEADER, Evidence, LabelColumn, names_attribute, names_count
 from ge2ae.data.labels.label_lists import are_multi_hot, lists_several, split_cells
 from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import commonest_spellings, is_placeholder
@@ -19,11 +19,6 @@ from ge2ae.data.layouts.label_tables import table_layout
 from ge2ae.data.splits import is_held_out
 from ge2ae.utils.errors import DataError, format_list
 
-#: Headers that speak of several labels.
-LIST_HEADER = re.compile(
-    r".*(labels|tags|classes|categories|genres?|attributes|findings|diagnoses|keywords|concepts|objects|diseases|targets"
-    r"|(label|tag|class|category|attribute)(ids|names|list))|tag|attribute"
-)
 #: The header of one of several columns that each hold a name: `label1`, `label2`.
 NUMBERED = re.compile(r"(label|tag|class|category|genre|finding|diagnosis)\d+")
 #: In a table with a row for each image and label, such a column says whether the label is there.
@@ -174,13 +169,18 @@ class LabelSets(ColumnLabels):
         return replace(split, samples=list(samples.values()))
 
     def _cautions(self, classes: list[str], scored: Split) -> list[str]:
-        """Name the labels that only the scored split has, and refuse it if it has no others."""
+        """Name the labels that only the scored split has, and refuse it if no other label tells its images apart."""
         names = _names_in(scored)
         unseen = format_list(sorted(names.difference(classes)))
         if names and names.isdisjoint(classes):
             raise DataError(
                 f"The split {scored.name!r} of {self.root} has only labels that no training image has: {unseen}. "
                 f"Give them the names that they have in the training split, such as {format_list(classes, 3)}."
+            )
+        if len({frozenset(sample["gt_label"]).intersection(classes) for sample in scored.samples}) == 1:
+            raise DataError(
+                f"Every image of the split {scored.name!r} of {self.root} has the same labels, so there is nothing to "
+                "rank. If they are placeholders, score a part of the training split with --data-option hold_out=true."
             )
         return [f"these labels have no training image, so they are not scored: {unseen}."] if unseen else []
 
@@ -192,9 +192,8 @@ def _names_in(split: Split) -> set[str]:
 def _has_label_header(table: ImageTable, column: int) -> bool:
     header = table.header[column]
     name = normalize_header(header)
-    is_count = re.match(r"(n|num|number)(_| |of|labels|tags|classes)", header.lower())
     is_output = name.startswith(("pred", "prob"))
-    return bool(LABEL_HEADER.fullmatch(name) or LIST_HEADER.fullmatch(name)) and not (is_count or is_output)
+    return bool(LABEL_HEADER.fullmatch(name) or LIST_HEADER.fullmatch(name)) and not (names_count(header) or is_output)
 
 
 def _is_blank_list(table: ImageTable, column: int) -> bool:

@@ -30,7 +30,9 @@ NO_TARGET = re.compile(
 )
 #: A number with a unit or a bound, such as `12 kg` or `>90`. Its column is a measurement, and the cell is refused.
 QUANTITY = re.compile(r"\W{0,3}\d[\d.,' ]*\D{0,8}")
-#: A column that is headed `label` may number classes, if it has no more whole values than this.
+#: Codes for a missing value, unless other targets are negative too.
+MISSING_CODES = (-99, -999, -9999)
+#: A column that is headed `label` may number classes, if it has no more whole values than this. Any may flag two.
 MAX_CLASS_NUMBERS = 20
 
 
@@ -105,6 +107,10 @@ class Targets(ColumnLabels):
         is_scored = not (is_held_out(dataset.eval) or self.options.hold_out)
         for split in dataset.splits if is_scored else [dataset.train]:
             targets = {sample["target"] for sample in split.samples}
+            lowest, *others = sorted(targets) or [0]
+            if lowest in MISSING_CODES and others and others[0] >= 0:
+                path = next(sample["img_path"] for sample in split.samples if sample["target"] == lowest)
+                raise DataError(f"{path} has the target {lowest:g}, a code for a missing value. Remove such lines.")
             if len(targets) == 1:
                 problem = f"Every image of the split {split.name!r} of {self.root} has the target {targets.pop():g}"
                 if split is dataset.train:
@@ -153,7 +159,8 @@ def _is_measured(table: ImageTable, column: int) -> bool:
 
 def _may_hold_classes(table: ImageTable, column: int) -> bool:
     values = set(table.cells(column)) - {""}
-    return _is_label(table, column) and len(values) <= MAX_CLASS_NUMBERS and all(map(str.isdecimal, values))
+    has_few = len(values) <= MAX_CLASS_NUMBERS if _is_label(table, column) else values == {"0", "1"}
+    return has_few and all(map(str.isdecimal, values))
 
 
 LAYOUT = table_layout("numbers", Targets, "one of numbers")

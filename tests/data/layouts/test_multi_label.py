@@ -64,6 +64,7 @@ FORMS = {
         "file,Unnamed: 0,age,sex,patient_id,cat,dog,person,fold,is_valid,gender",
         flags("1", "0", "{n},4{n},{bit},{n},{},{bit},{bit},{sex}"),
     ),
+    "measurements": ("file,brightness,cat,dog,person,bmi,todo", flags("1", "0", "0.{n},{},2{n}.5,")),
     "a label that no image has": ("file,cat,dog,person,bird", flags("1", "0", "{},0")),
     "both forms": ("file,labels,cat,dog,person", list(map(",".join, zip(joined("|"), flags("1", "0"), strict=True)))),
 }
@@ -155,6 +156,26 @@ def test_columns_that_may_be_labels_are_left_to_the_user(tmp_path):
     write_rows(tmp_path, "file,diagnosis,cat,dog,person", flags("1", "0", "{sex},{}"))
     with pytest.raises(DataError, match="label_column=cat,dog,person, label_column=diagnosis"):
         label_sets(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("header", "template", "other"),
+    [
+        ("diabetic,age,cat,dog,person", "{bit},4{n},{}", "diabetic"),
+        ("cat,dog,person,smoker", "{},{bit}", "smoker"),
+        ("cat,dog,person,indoors", "{},yes", "indoors"),
+    ],
+)
+def test_a_flag_that_stands_apart_or_is_written_otherwise_is_asked_about(tmp_path, header, template, other):
+    write_rows(tmp_path, f"file,{header}", flags("1", "0", template))
+    with pytest.raises(DataError, match=rf"label_column=\S*{other}\S*, label_column=cat,dog,person\.$"):
+        label_sets(tmp_path)
+
+
+def test_a_label_among_the_others_is_not_dropped_for_its_name(tmp_path):
+    write_rows(tmp_path, "file,bus,hospital,cat,dog,person", flags("1", "0", "0,{bit},{}"))
+    options = Advice("leaves open which column has").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options)[1] == ["cat", "dog", "hospital"]
 
 
 def test_a_missing_column_is_named(tmp_path):
@@ -267,14 +288,27 @@ def test_labels_that_teach_nothing_are_refused(tmp_path, cells, message):
 
 
 def test_the_scored_split_does_not_respell_the_labels(tmp_path):
-    write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["CAT"] * 6, "night.csv", first=8)
-    assert label_sets(tmp_path, {"eval_split": "night"}) == SETS + [["cat"]] * 6
+    write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["CAT", ""] * 6, "night.csv", first=8)
+    assert label_sets(tmp_path, {"eval_split": "night"}) == SETS + [["cat"], []] * 6
 
 
-def test_grades_do_not_hide_their_label(tmp_path):
-    write_rows(tmp_path, "file,edema,cat,dog", ["2,0,1", "1,1,0", "0,1,0", "3,1,1"])
-    with pytest.raises(DataError, match=r"Line 2 .* has '2' for 'edema'"):
+@pytest.mark.parametrize("cells", [(2, 1, 0, 3), (2, 4, 1, 3), (0.8, 0.1, 0.25, 0.5)])
+def test_grades_and_probabilities_do_not_hide_their_label(tmp_path, cells):
+    write_rows(tmp_path, "file,edema,cat,dog", [f"{cell},{n % 2},{n // 2}" for n, cell in enumerate(cells)])
+    with pytest.raises(DataError, match=rf"Line 2 .* has '{cells[0]}' for 'edema'"):
         label_sets(tmp_path)
+
+
+@pytest.mark.parametrize("header", ["count", "n_tags", "num_labels"])
+def test_classification_does_not_take_the_count_of_the_labels_for_classes(tmp_path, header):
+    write_rows(tmp_path, f"file,tags,{header}", [f"{'|'.join(names)},{len(names)}" for names in SETS])
+    options = Advice("If the counts are the classes").refusing(read_dataset, "classes", tmp_path)
+    assert read_dataset("classes", tmp_path, options).classes == ("0", "1", "2", "3")
+
+
+def test_a_scored_split_that_gives_every_image_the_same_labels_is_refused(tmp_path):
+    write_rows(write_rows(tmp_path, *FORMS["bar"], "train.csv"), "file,labels", ["cat|dog"] * 3, "test.csv", first=8)
+    assert label_sets(tmp_path, Advice("so there is nothing to rank").refusing(label_sets, tmp_path)) == SETS
 
 
 def test_a_table_without_a_header_may_have_a_name_in_each_cell(tmp_path):

@@ -93,6 +93,18 @@ def test_what_only_numbers_the_images_is_never_guessed(tmp_path, header):
     assert targets(tmp_path, {"label_column": header}) == VALUES
 
 
+def test_a_flag_that_is_headed_target_does_not_hide_a_measurement(tmp_path):
+    write_rows(tmp_path, "file,weight,target", [f"{cell},{n % 2}" for n, cell in enumerate(PLAIN)])
+    with pytest.raises(DataError, match="label_column=target, label_column=weight"):
+        targets(tmp_path)
+
+
+def test_a_code_for_a_missing_value_is_no_target(tmp_path):
+    with pytest.raises(DataError, match=r"im01\.png has the target -999, a code for a missing value"):
+        targets(write_rows(tmp_path, "file,age", ["31", "-999", "0", "-999"]))
+    assert targets(write_rows(tmp_path, "file,altitude", ["31", "-999", "-4"])) == [31, -999, -4]
+
+
 def test_a_constant_target_is_refused(tmp_path):
     write_rows(tmp_path, "file,target,mass", [f"{'3.0' if n else '3'},{cell}" for n, cell in enumerate(PLAIN)])
     Advice("so there is nothing to learn").refusing(targets, tmp_path)
