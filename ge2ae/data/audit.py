@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -68,8 +68,7 @@ class Audit:
         notes = [*self.dataset.all_notes, *self.remarks]
         if self.dataset.eval:
             notes.append(summarize_groups(self.dataset))
-        if unscored := _labels_without_scored_image(self.dataset):
-            notes.append(f"The mean AP leaves out the labels that no scored image has: {format_list(unscored, 20)}.")
+        notes += _unscored_label_notes(self.dataset)
         if self.dataset.has_queries:
             notes.append(describe_search(self.dataset))
         if self.unused:
@@ -133,11 +132,13 @@ class Audit:
         return f"{count} are duplicates of training images, such as {scored} of {trained}"
 
 
-def _labels_without_scored_image(dataset: Dataset) -> list[str]:
-    if dataset.kind.image_label != "classes" or not dataset.eval:
-        return []
-    scored = {label for sample in dataset.eval.samples for label in sample["gt_label"]}
-    return [name for label, name in enumerate(dataset.classes) if label not in scored]
+def _unscored_label_notes(dataset: Dataset) -> Iterator[str]:
+    if dataset.kind.image_label != "classes" or not (dataset.eval and dataset.eval.samples):
+        return
+    counts = Counter(label for sample in dataset.eval.samples for label in sample["gt_label"])
+    for word, count in (("no", 0), ("every", len(dataset.eval.samples))):
+        if names := [name for label, name in enumerate(dataset.classes) if counts[label] == count]:
+            yield f"The mean AP leaves out the labels that {word} scored image has: {format_list(names, 20)}."
 
 
 def audit(dataset: Dataset, unused: dict[str, int] | None = None) -> Audit:

@@ -132,13 +132,10 @@ def scorable_mask(folds: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def tuning_mask(groups: np.ndarray, labels: Iterable[object]) -> np.ndarray:
-    """Mark the training images on which a learning rate or a penalty is chosen.
-
-    Each label is a class, a list of classes or a float, as `stratify` takes them.
-    """
-    strata = stratify(["" if label is None else label for label in labels], factorize(groups.tolist()))
-    keys = seeded_random_keys(strata.groups, strata.classes)
-    return hold_out_mask(strata.groups, strata.classes, keys)[strata.images]
+    """Mark the training images on which a learning rate or a penalty is chosen."""
+    groups = factorize(groups.tolist())
+    classes = factorize("" if label is None else label for label in labels)
+    return hold_out_mask(groups, classes, seeded_random_keys(groups, classes))
 
 
 def content_random_keys(groups: np.ndarray, digests: np.ndarray) -> np.ndarray:

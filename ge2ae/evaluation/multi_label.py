@@ -128,8 +128,9 @@ def _log_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class Ge2AEMeanAP(BaseMetric):
-    """Gives `map`: scikit-learn's average precision in percent, as a mean over the labels that a scored image has.
+    """Gives `map`: scikit-learn's average precision in percent, as a mean over the labels that vary.
 
+    A label that every scored image has would get 100 from any encoder, and one that none has would get 0.
     The folds of a cross-validation are ranked together, since AP is biased upward where a label has few positives.
     """
 
@@ -141,8 +142,9 @@ class Ge2AEMeanAP(BaseMetric):
     def compute_metrics(self, results: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, float]:
         from sklearn.metrics import average_precision_score  # Slow to import.
 
-        targets, logits = (np.stack(column, axis=1) for column in zip(*results, strict=True))  # (labels, N)
-        precisions = [average_precision_score(*label) for label in zip(targets, logits, strict=True) if label[0].any()]
-        if not precisions:
-            raise DataError("No scored image has a label, so there is no average precision. Score images with labels.")
+        targets, logits = map(np.stack, zip(*results, strict=True))  # (N, labels)
+        scored = np.flatnonzero(targets.any(0) & ~targets.all(0))
+        if not scored.size:
+            raise DataError("All scored images have the same labels, so there is no average precision. Score others.")
+        precisions = [average_precision_score(targets[:, label], logits[:, label]) for label in scored]
         return {"map": 100 * float(np.mean(precisions))}

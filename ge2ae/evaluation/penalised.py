@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ge2ae.data.grouping.partitions import factorize
 from ge2ae.data.splitting import NEVER_SCORED, assign_folds, seeded_random_keys
+from ge2ae.data.strata import stratify
 from ge2ae.evaluation.cross_validation import with_outputs
 from ge2ae.evaluation.heads import EmbeddingHead, check_positive, middle_of, sorted_grid
 from ge2ae.utils.grid_search import extend_grid
@@ -81,8 +82,8 @@ class PenalisedHead(EmbeddingHead):
 
     def _scorer(self, features: Tensor, targets: Tensor, groups: np.ndarray) -> Callable[[float], float] | None:
         """Return a function from a penalty to the share of a constant's held-out loss that it saves, if it has any."""
-        masks = (torch.from_numpy(mask).to(features.device) for mask in tuning_masks(groups, self.enough_groups))
-        trials = [self.trial(features, targets, mask) for mask in masks]
+        masks = tuning_masks(groups, targets.cpu().numpy(), self.enough_groups)
+        trials = [self.trial(features, targets, torch.from_numpy(mask).to(features.device)) for mask in masks]
         constant_loss = sum(trial(math.inf) for trial in trials)
         if not constant_loss:
             return None
@@ -97,11 +98,15 @@ class PenalisedHead(EmbeddingHead):
         return with_outputs(data_samples or [DataSample() for _ in feats[-1]], self(feats))
 
 
-def tuning_masks(groups: np.ndarray, enough_groups: int) -> Iterator[np.ndarray]:
-    """Yield the masks (N,) of folds of whole groups, until they have held out enough. One group gives none."""
-    groups = factorize(groups.tolist())
-    one_class = np.zeros_like(groups)
-    folds = assign_folds(groups, one_class, seeded_random_keys(groups, one_class), TUNING_FOLDS)
+def tuning_masks(groups: np.ndarray, targets: np.ndarray, enough_groups: int) -> Iterator[np.ndarray]:
+    """Yield the masks (N,) of folds of whole groups, until they have held out enough. One group gives none.
+
+    Where `targets` (N, K) are flags, the folds spread each label, so that one fold alone has the rare ones too.
+    """
+    labels = [np.flatnonzero(row).tolist() if targets.dtype == bool else 0 for row in targets]
+    strata = stratify(labels, factorize(groups.tolist()))
+    keys = seeded_random_keys(strata.groups, strata.classes)
+    folds = assign_folds(strata.groups, strata.classes, keys, TUNING_FOLDS)[strata.images]
     held = 0
     for fold in np.unique(folds[folds != NEVER_SCORED]):
         yield folds == fold

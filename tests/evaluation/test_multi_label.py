@@ -40,7 +40,7 @@ def test_the_penalty_and_the_fit_are_scikit_learns_on_the_same_folds():
     head.fit(torch.tensor(features).float(), torch.tensor(targets))
 
     def loss(penalty):
-        trials = [(mask, label) for mask in tuning_masks(groups, head.enough_groups) for label in targets.T]
+        trials = [(mask, label) for mask in tuning_masks(groups, targets, head.enough_groups) for label in targets.T]
         fits = [(logistic(penalty).fit(features[~m], label[~m]), features[m], label[m]) for m, label in trials]
         return sum(log_loss(y, fit.predict_proba(x), labels=[0, 1], normalize=False) for fit, x, y in fits)
 
@@ -113,9 +113,14 @@ def test_predict_the_page_and_onnx_give_what_was_scored_and_an_unscored_label_is
     assert captions.read_text().count("Right: it has") + captions.read_text().count("Wrong: the prediction is") == 4
 
 
-def test_scored_images_without_any_label_are_refused():
-    with pytest.raises(DataError, match="No scored image has a label"):
-        Ge2AEMeanAP().compute_metrics([(np.zeros(2, bool), np.zeros(2))] * 3)
+def test_a_label_that_every_scored_image_has_is_left_out_of_the_mean():
+    logits = np.random.default_rng(0).normal(size=(30, 3))
+    targets = np.column_stack([np.ones(30, bool), np.arange(30) % 2 == 0, np.arange(30) % 3 == 0])
+    expected = 100 * average_precision_score(targets[:, 1:], logits[:, 1:])
+    assert Ge2AEMeanAP().compute_metrics(list(zip(targets, logits, strict=True)))["map"] == pytest.approx(expected)
+    assert rescore(outcomes_of(target=targets, logits=logits)).metrics["map"].value == pytest.approx(expected)
+    with pytest.raises(DataError, match="All scored images have the same labels"):
+        Ge2AEMeanAP().compute_metrics([(np.array([True, False]), np.zeros(2))] * 3)
 
 
 @pytest.mark.parametrize("frames", [1, 4])

@@ -46,7 +46,7 @@ def test_the_penalty_and_the_fit_are_scikit_learns_on_the_same_folds(width):
     targets = features[:, :3].sum(1) + generator.normal(size=80)
     groups = np.arange(60) // 3
     head, (known, new) = tuned(features[:60], targets[:60], groups), np.split(features, [60])
-    masks = list(tuning_masks(groups, head.enough_groups))
+    masks = list(tuning_masks(groups, targets[:60, None], head.enough_groups))
     assert (np.sum(masks, axis=0) == 1).all()
     assert not any(set(groups[mask]) & set(groups[~mask]) for mask in masks)
 

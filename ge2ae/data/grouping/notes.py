@@ -72,7 +72,7 @@ def invalid_split_reason(dataset: Dataset) -> str | None:
     counts = _groups_by_class(dataset.whole)
     labels = labels_of(dataset.eval.samples, dataset.kind)
     if dataset.kind.image_label == "classes":
-        can_be_scored = any(labels)
+        can_be_scored = len(set(map(tuple, labels))) > 1
     else:
         can_be_scored = len(set(labels)) > (1 if counts or dataset.kind.image_label else 0)
     if can_be_scored:

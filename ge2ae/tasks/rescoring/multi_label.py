@@ -53,10 +53,10 @@ class LabelPrecision(NamedTuple):
 
 
 def rescore(outcomes: Outcomes) -> Rescored:
-    """Compute the AP of each label that a scored image has, and their mean."""
+    """Compute the AP of each label that some scored images have and others lack, and their mean."""
     groups = outcomes.group_of("target")
     targets = outcomes["target"]  # (images, labels)
-    scored = np.flatnonzero(targets.any(0))
+    scored = np.flatnonzero(targets.any(0) & ~targets.all(0))
     labels = [_average_precision(outcomes["logits"][:, label], targets[:, label], groups) for label in scored]
     by_label = np.full(targets.shape[1], np.nan)
     by_label[scored] = [label.value for label in labels]
