@@ -17,11 +17,12 @@ from ge2ae.data.labels.boxes import check_has_masks, without_masks
 from ge2ae.data.listing import list_label_files
 from ge2ae.data.lost_images import describe_other_files
 from ge2ae.data.options import SPLIT_CHOICES, DataOptions, as_given, as_stored, check_data
-from ge2ae.data.other_kinds import has_same_cells, is_beyond_classes, may_be_classes, task_that_reads
+from ge2ae.data.other_kinds import has_same_cells, is_beyond_classes, task_that_reads
 from ge2ae.data.sources.entry import Entry
 from ge2ae.data.sources.parse import parse_source
 from ge2ae.data.splits import count_unlabelled, is_held_out, partly_scored_caution
 from ge2ae.data.splitting import cross_validation_split, drop_duplicate_rows, hold_out_split, hold_out_split_by_image
+from ge2ae.data.strata import labels_of, repeat_like_classes
 from ge2ae.data.types import Labels, Split
 from ge2ae.data.unfitted import has_gallery, options_for_layouts, with_all_images_scored
 from ge2ae.utils.errors import DataError, UserError, format_list
@@ -31,6 +32,8 @@ from ge2ae.utils.values import drop_none
 
 #: With more label files than this, an error names their top folders.
 MAX_LABEL_FILES_NAMED = 4
+#: The kinds that only tables give.
+TABLE_KINDS = (MULTI_LABEL, NUMBERS)
 
 Splitter = Callable[[Dataset], Dataset]
 
@@ -56,7 +59,12 @@ def read_dataset(
 
 def read_without_groups(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
     """Read the data as it was split for a stored run that has no groups, which must not be scored on another part."""
-    return _open(labels, root, options, _split_by_image)
+    return _open(labels, root, options, _split_by_image, knows_tables=False)
+
+
+def read_without_table_kinds(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
+    """Read the images of a stored pre-training run whose `hold_out` took no account of several labels or numbers."""
+    return _open(labels, root, options, partial(_split_by_group, default_folds=None), knows_tables=False)
 
 
 def times_held_out(dataset: Dataset) -> int:
@@ -67,7 +75,12 @@ def times_held_out(dataset: Dataset) -> int:
 
 
 def _open(
-    labels: Labels, root: str | Path, options: Mapping[str, object] | None, splitter: Splitter, keep_empty: bool = False
+    labels: Labels,
+    root: str | Path,
+    options: Mapping[str, object] | None,
+    splitter: Splitter,
+    keep_empty: bool = False,
+    knows_tables: bool = True,
 ) -> Dataset:
     """Read a folder, or fetch a named dataset and read it with the options that it brings along."""
     check_data(root, options or {}, labels)
@@ -81,7 +94,7 @@ def _open(
     keep_empty = keep_empty and "keep_empty" not in options
     kind = label_kind(labels)
     with _naming_other_task(kind, folder.absolute(), DataOptions.parse(options)):
-        dataset = _read(kind, folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry)
+        dataset = _read(kind, folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry, knows_tables)
     if dataset.has_queries and has_gallery(dataset, DataOptions.parse(given).train_split):
         dataset = replace(dataset, has_gallery=True)
     return replace(dataset, source=fetched.source, source_options=brought) if fetched else dataset
@@ -103,7 +116,7 @@ def _naming_other_task(kind: LabelKind, root: Path, options: DataOptions) -> Ite
 
 def _beyond_classes(root: Path, options: DataOptions) -> Iterator[Dataset]:
     """Yield the folder's unsplit readings as several labels or as numbers, where those say more than classes do."""
-    for kind in (MULTI_LABEL, NUMBERS):
+    for kind in TABLE_KINDS:
         with suppress(UserError):
             dataset = _read(kind, root, options, lambda dataset: dataset)
             if is_beyond_classes(dataset):
@@ -117,9 +130,10 @@ def _read(
     splitter: Splitter,
     keep_empty: bool = False,
     entry: Entry | None = None,
+    knows_tables: bool = True,
 ) -> Dataset:
     if not kind.is_labelled and options.hold_out:
-        remaining = _without_held_out_images(root, options, splitter, entry)
+        remaining = _without_held_out_images(root, options, splitter, entry, knows_tables)
         if remaining:
             return remaining
     layouts = _layouts_for(kind)
@@ -232,16 +246,16 @@ def _unknown_layout(layouts: list[Layout], root: Path, options: DataOptions) -> 
 
 
 def _without_held_out_images(
-    root: Path, options: DataOptions, splitter: Splitter, entry: Entry | None
+    root: Path, options: DataOptions, splitter: Splitter, entry: Entry | None, knows_tables: bool
 ) -> Dataset | None:
     """Return the images that a task with `hold_out` trains on, so that pre-training sees none that it scores."""
     kinds = dict.fromkeys(label_kind(layout.labels) for layout in all_layouts())
     of_plugins = [kind for kind in kinds if not kind.is_built_in]
-    for kind in (*of_plugins, INSTANCES, MASKS, CLASSES, BOXES, MULTI_LABEL, NUMBERS):
+    for kind in (*of_plugins, INSTANCES, MASKS, CLASSES, BOXES, *(TABLE_KINDS if knows_tables else ())):
         with suppress(UserError):
             dataset = _read(kind, root, options, splitter, entry=entry)
             train = dataset.train
-            if kind is CLASSES and dataset.label_files and not entry:
+            if kind is CLASSES and knows_tables and dataset.label_files and not entry:
                 train = _training_split_of_table(dataset, splitter)
             options = replace(options, **{name: getattr(dataset.options, name) for name in SPLIT_CHOICES})
             if not train.samples:
@@ -253,16 +267,11 @@ def _without_held_out_images(
 
 
 def _training_split_of_table(classes: Dataset, splitter: Splitter) -> Split:
-    """Return the training split of the task that a table is for. If it may be for two, neither scores its images."""
-    others = _beyond_classes(classes.root, classes.options)
-    other = next((each for each in others if has_same_cells(classes, each)), None)
-    if other is None:
-        return classes.train
-    train = splitter(other).train
-    if not may_be_classes(other):
-        return train
-    shared = {sample["img_path"] for sample in train.samples}
-    return Split(classes.train.name, [sample for sample in classes.train.samples if sample["img_path"] in shared])
+    """Return the training split of a table's classes, unless they are lists or measurements that seldom repeat."""
+    for other in _beyond_classes(classes.root, classes.options):
+        if has_same_cells(classes, other) and not repeat_like_classes(labels_of(other.train.samples, other.kind)):
+            return splitter(other).train
+    return classes.train
 
 
 def _split_by_group(dataset: Dataset, default_folds: int | None) -> Dataset:
@@ -281,7 +290,7 @@ def _split_by_group(dataset: Dataset, default_folds: int | None) -> Dataset:
 
 
 def _split_by_image(dataset: Dataset) -> Dataset:
-    if dataset.fits_nothing:  # No such run is that old.
+    if dataset.fits_nothing or dataset.kind in TABLE_KINDS:  # No such run is that old.
         return _split_by_group(dataset, None)
     # Such pre-training runs held out 20% by default only if the dataset had no evaluation split.
     was_held_out = is_held_out(dataset.eval) if dataset.eval else not dataset.options.hold_out
@@ -308,10 +317,6 @@ def _with_notes(dataset: Dataset, options: DataOptions) -> Dataset:
     notes = list(dataset.notes)
     if scores_training_split(dataset) and not dataset.fits_nothing:
         notes.append("The training images themselves are scored.")
-    if dataset.kind.image_label == "classes" and dataset.eval and dataset.eval.samples:
-        scored = {label for sample in dataset.eval.samples for label in sample["gt_label"]}
-        if unscored := [name for label, name in enumerate(dataset.classes) if label not in scored]:
-            notes.append(f"These labels have no scored image, and do not count: {format_list(unscored)}.")
     if options.folds and not dataset.is_cross_validated:
         notes.append("The data option `folds` has no effect, since there is a scored split.")
     names_flags = dataset.kind.image_label == "classes" and set(dataset.classes) <= set(options.classes or ())

@@ -4,7 +4,7 @@ import numpy as np
 
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.labels.numerals import readings
-from ge2ae.data.strata import MIN_GROUPS, could_number_classes
+from ge2ae.data.strata import could_number_classes
 
 
 def is_beyond_classes(dataset: Dataset) -> bool:
@@ -28,10 +28,3 @@ def has_same_cells(classes: Dataset, other: Dataset) -> bool:
         return all(name.casefold() in names for name in other.classes)
     values = {value for name in classes.classes for value in readings(name).values()}
     return all(sample["target"] in values for sample in other.train.samples)
-
-
-def may_be_classes(dataset: Dataset) -> bool:
-    """Tell whether measurements may be classes all the same: whole numbers that many images share."""
-    targets = [sample.get("target") for sample in dataset.samples]
-    are_whole = all(target is not None and target.is_integer() for target in targets)
-    return are_whole and len(targets) >= MIN_GROUPS * len(set(targets))

@@ -65,20 +65,23 @@ def rarest_labels(lists: Sequence[Sequence[int]]) -> np.ndarray:
     return factorize(min(labels, key=counts.__getitem__, default=-1) for labels in lists)
 
 
-def could_number_classes(values: np.ndarray) -> bool:
-    """Tell whether numbers are 0 or 1 and the next ones, each many times, as grades and counts are.
+def repeat_like_classes(labels: Sequence[Any]) -> bool:
+    """Tell whether numbers or lists of labels repeat so often that their table may be one for classification."""
+    has_fractions = any(isinstance(each, float) and not each.is_integer() for each in labels)
+    return len(labels) >= (MIN_GROUPS if has_fractions else 2) * len(set(map(str, labels)))
 
-    Such a table serves classification too, and is then split in the same way.
-    """
+
+def could_number_classes(values: np.ndarray) -> bool:
+    """Tell whether numbers are 0 or 1 and the next ones, each many times, as grades and counts are."""
     distinct = np.unique(values)
     is_gapless = distinct[0] in (0, 1) and bool((np.diff(distinct) == 1).all())
     return is_gapless and len(values) >= MIN_GROUPS * len(distinct)
 
 
 def _ranges_of_groups(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Give each image the range in which the mean of its group lies."""
+    """Give each image the range in which the mean of its group lies. Numbers that may be classes are split as those."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if could_number_classes(values) and len(sizes) >= 2 * len(np.unique(values)):
+    if repeat_like_classes(values.tolist()) and len(sizes) >= 2 * len(np.unique(values)):
         return values
     means = np.bincount(groups, values) / sizes
     return _ranges(means, min(len(means) // MIN_GROUPS, MAX_RANGES))[groups]

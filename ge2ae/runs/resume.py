@@ -22,7 +22,7 @@ from ge2ae.config.files import parse_resolved
 from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DEFAULTED, USER_CODE
 from ge2ae.config.resolve import NO_ADJUSTMENT
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.factory import read_dataset, read_without_groups
+from ge2ae.data.factory import read_dataset, read_without_groups, read_without_table_kinds
 from ge2ae.data.options import DEFAULT_FOLDS
 from ge2ae.encoders.spec import split_options
 from ge2ae.engine.checkpoint import newest_valid_checkpoint
@@ -219,8 +219,10 @@ def _encoder_options(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _datasets(plan: Plan) -> Iterator[Dataset]:
-    """Yield the plan's split, that without background images, and that which held out single images with no folds."""
+    """Yield the plan's split, and then those that earlier releases made of the same request."""
     yield plan.dataset
+    if plan.dataset.options.hold_out and not plan.dataset.kind.is_labelled:
+        yield read_without_table_kinds(plan.task.labels, plan.dataset.location, plan.config.data_options)
     if plan.dataset.options.keep_empty:
         yield read_dataset(plan.task.labels, plan.dataset.location, _options_without_defaults(plan))
     if not plan.dataset.is_cross_validated or plan.dataset.options.folds == DEFAULT_FOLDS:

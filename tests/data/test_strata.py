@@ -6,9 +6,9 @@ from PIL import Image
 
 from ge2ae.data.audit import audit
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.splitting import tuning_mask
 from ge2ae.diagnostics.contact_sheet import draw_contact_sheet
 from ge2ae.diagnostics.dataset import check_dataset
+from ge2ae.evaluation.penalised import tuning_masks
 from ge2ae.utils.errors import DataError
 from tests.helpers.grouping import agreement, groups, paths
 from tests.helpers.label_tables import write_rows
@@ -44,7 +44,7 @@ def test_a_label_of_one_group_is_trained_on_and_not_scored(root):
             {label for each in split.samples for label in each["gt_label"]} for split in (dataset.train, dataset.eval)
         )
         assert (dataset.classes, trained, scored) == (("common", "rare", "unique"), {0, 1, 2}, {0, 1})
-        assert "These labels have no scored image, and do not count: unique." in dataset.notes
+        assert "The mean AP leaves out the labels that no scored image has: unique." in audit(dataset).notes
         assert (
             "these classes have one group each, so they are trained on and not scored: unique."
             in audit(dataset).cautions
@@ -60,14 +60,16 @@ def test_each_fold_has_the_whole_range_of_the_target(root):
     assert sorted(WEIGHTS.index(target) // 10 for target in held) == sorted([*range(6)] * 2)
 
 
-def test_the_tuning_mask_spreads_labels_and_numbers():
+def test_the_folds_that_choose_a_penalty_spread_a_rare_label():
     groups = np.arange(COUNT) // 2
-    by_weight = tuning_mask(groups, WEIGHTS)
-    assert by_weight.reshape(6, 10).sum(1).tolist() == [2] * 6
-    by_labels = tuning_mask(groups, LISTS)
-    assert (by_labels[::2] == by_labels[1::2]).all()
-    held = [name for names, is_held in zip(LISTS, by_labels, strict=True) for name in names if is_held]
-    assert (held.count("rare"), held.count("unique"), by_labels.sum()) == (2, 0, 12)
+    flags = np.array([["common" in names, "rare" in names] for names in LISTS])
+    assert [flags[mask, 1].sum() for mask in tuning_masks(groups, flags, COUNT)] == [2] * 5
+
+
+def test_a_label_that_every_scored_image_has_is_named(tmp_path):
+    write_rows(tmp_path, "file,tags", ["sky|sea", "sky"] * 5)
+    notes = audit(read_dataset("multi-label", tmp_path, folds=5)).notes
+    assert "The mean AP leaves out the labels that every scored image has: sky." in notes
 
 
 @pytest.mark.parametrize("kind", ["multi-label", "numbers"])
@@ -75,6 +77,11 @@ def test_one_group_is_too_few_to_split(tmp_path, kind):
     write_rows(tmp_path, "file,patient_id,tags,weight", [f"7,a|{'bc'[n % 2]},{n}.5" for n in range(6)])
     with pytest.raises(DataError, match="too few groups"):
         audit(read_dataset(kind, tmp_path, folds=5)).check()
+
+
+def test_a_column_of_classes_tells_no_groups_in_a_regression(tmp_path):
+    write_rows(tmp_path, "file,species,tags,tank,mass", [f"s{n % 2},a|b{n % 3},t{n // 2},{n}.5" for n in range(8)])
+    assert set(read_dataset("numbers", tmp_path).columns) == {"tank"}
 
 
 def test_a_column_like_the_labels_tells_no_groups(tmp_path):
@@ -89,11 +96,13 @@ def test_a_column_like_the_labels_tells_no_groups(tmp_path):
 
 TABLES = {
     "lists": ("multi-label", "file,labels", lambda n: "|".join(LISTS[n])),
-    "spaces": ("multi-label", "file,labels", lambda n: " ".join(["tag_a", *LISTS[n]])),
+    "spaces": ("multi-label", "file,labels", lambda n: " ".join(LISTS[n]) or "plain_sky"),
     "flags": ("multi-label", "file,a,b,c", lambda n: f"{n % 2},{int(n % 3 == 0)},{int(n % 5 == 0)}"),
     "one-hot": ("multi-label", "file,a,b", lambda n: f"{n % 2},{1 - n % 2}"),
     "fractions": ("numbers", "file,target", lambda n: WEIGHTS[n]),
-    "ages": ("numbers", "file,age", lambda n: 20 + n // 2),
+    "ages": ("numbers", "file,age", lambda n: 20 + n * 7 % 13),
+    "prices": ("numbers", "file,price", lambda n: 20 + n * n % 107),
+    "decimal commas": ("numbers", "file;Gewicht", lambda n: f"{n // 2},{n % 7}"),
     "grades": ("numbers", "file,label", lambda n: n % 4),
 }
 
@@ -107,12 +116,21 @@ def test_pre_training_holds_out_what_the_task_does(tmp_path, name):
     assert 44 <= len(trained) <= 50
 
 
-def test_pre_training_leaves_out_what_either_task_may_score(tmp_path):
-    write_rows(tmp_path, "file,label", [1990 + 5 * (n % 12) for n in range(COUNT)])
-    classes, numbers, images = (
-        read_dataset(kind, tmp_path, {"hold_out": True}) for kind in ("classes", "numbers", "none")
-    )
-    assert paths(images.train) == paths(classes.train) & paths(numbers.train)
+@pytest.mark.parametrize(
+    ("label", "kinds"),
+    [
+        (lambda n: 1990 + 5 * (n % 12), ["classes", "numbers"]),
+        (lambda n: n // 3, ["classes", "numbers"]),
+        (lambda n: 1 + n % 4 / 2, ["classes", "numbers"]),
+        (lambda n: f"{['apple', 'corn', 'grape'][n % 3]} {['healthy', 'rust'][n % 2]}", ["classes"]),
+    ],
+    ids=["years", "small classes", "half grades", "two words"],
+)
+def test_pre_training_holds_out_what_classification_does_if_the_labels_repeat(tmp_path, label, kinds):
+    write_rows(tmp_path, "file,label", list(map(label, range(COUNT))))
+    trained = paths(read_dataset("none", tmp_path, {"hold_out": True}).train)
+    for kind in kinds:
+        assert paths(read_dataset(kind, tmp_path, {"hold_out": True}).train) == trained
 
 
 @pytest.mark.parametrize("name", ["lists", "flags", "fractions", "ages"])

@@ -12,6 +12,7 @@ from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.runs import plan as planner
 from ge2ae.runs import pretrain, run
 from ge2ae.utils.errors import UserError
+from tests.helpers.label_tables import write_rows
 from tests.helpers.support import ge2ae, record, scrambled, small_vit
 
 pytestmark = pytest.mark.slow
@@ -103,6 +104,18 @@ def pretraining(shapes, tmp_path):
         return ge2ae("pretrain", shapes["none"], "--out", tmp_path, *sizes, *options)
 
     return command
+
+
+def test_pre_training_keeps_the_fifth_that_it_held_out_before_numbers_were_read(tmp_path, monkeypatch):
+    root = write_rows(tmp_path / "data", "file,weight", [n + 0.5 for n in range(30)])
+    sizes = ["--arch", "micro", "--image-size", 16, "--patch-size", 8, "--epochs", 1, "--data-option", "hold_out=true"]
+    command = ["pretrain", root, "--out", tmp_path / "run", *sizes, "--cfg-options", "train_dataloader.num_workers=0"]
+    with monkeypatch.context() as patch:
+        patch.setattr("ge2ae.data.factory.TABLE_KINDS", ())
+        assert ge2ae(*command) == 0
+    begun = unfinish(tmp_path / "run")
+    assert ge2ae(*command) == 0
+    assert record(tmp_path / "run")["run_key"] == begun
 
 
 def test_pre_training_keeps_its_default_rate(pretraining, tmp_path, monkeypatch, capsys):

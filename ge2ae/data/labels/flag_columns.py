@@ -89,6 +89,7 @@ def label_flags(table: ImageTable, options: DataOptions) -> list[list[int]]:
         return any(map(readings, set(table.cells(column)))) if column in columns else None
 
     longest = max((list(run) for key, run in groupby(names, notation) if key is not None), key=len)
+    longest = longest if len(longest) > 1 else columns
     sure = [each for each in longest if not DOUBTFUL.fullmatch(names[each])] or longest
     inner = [each for each in longest if sure[0] <= each <= sure[-1]]
     choices = (spanned, columns, inner)

@@ -28,7 +28,9 @@ LIST_HEADER = re.compile(
     r"|(label|tag|class|category|attribute)(ids|names|list))|tag|attribute"
 )
 #: The header of a column that counts something, in lower case and with its spaces and punctuation.
-COUNT_HEADER = re.compile(r"(n|nb|num|number)([_ .]|of|labels|tags|classes|findings).+|(.*[_ .]|label|tag)?(count|total|sum)")
+COUNT_HEADER = re.compile(
+    r"(n|nb|num|number)([_ .]|of|labels|tags|classes|findings).+|(.*[_ .]|label|tag)?(count|total|sum)"
+)
 #: Words in the header of a column that tells of a file, of how it was made, or of what a model made of it.
 NO_LABEL_WORDS = re.compile(
     r"width|height|[xywh](min|max|\d)|[xwh]|bbox|size|bytes|depth|channels?|bits|mode|format|ext|extension|mime|hash|md5"
@@ -331,8 +333,10 @@ def _refuse_count_of_labels(table: ImageTable, column: int) -> None:
     _refuse_several_classes(table, [each for each in _flag_columns(table) if each in others])
     for name in (table.header[each] for each in others):
         if LIST_HEADER.fullmatch(normalize_header(name)) and not names_count(name):
-            cure = f" If the counts are the classes, add --data-option {format_setting('label_column', header)}."
-            raise multi_label_error(f"{table.path} lists labels in {name!r}", cure)
+            raise DataError(
+                f"{table.path} lists labels in {name!r}, which the task `multi-label` reads. If the counts are the "
+                f"classes, add --data-option {format_setting('label_column', header)}."
+            )
 
 
 def _refuse_several_classes(table: ImageTable, columns: list[int]) -> None:

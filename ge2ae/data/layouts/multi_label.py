@@ -9,7 +9,15 @@ from ge2ae.data.dataset import Dataset, Sample, Split
 from ge2ae.data.grouping.rules import may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
 from ge2ae.data.labels.flag_columns import PRESENT, flag, flagged_names, holds_flags, label_flags
-from ge2ae.data.labels.label_columns import DATE, LABEL_HEADER, LIST_HEADER, Evidence, LabelColumn, names_attribute, names_count
+from ge2ae.data.labels.label_columns import (
+    DATE,
+    LABEL_HEADER,
+    LIST_HEADER,
+    Evidence,
+    LabelColumn,
+    names_attribute,
+    names_count,
+)
 from ge2ae.data.labels.label_lists import are_multi_hot, lists_several, split_cells
 from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import commonest_spellings, is_placeholder
@@ -91,8 +99,6 @@ class LabelSets(ColumnLabels):
             raise DataError(f"No image in {format_list(dataset.label_files)} has a label. Fill the labels in.")
         if len({frozenset(sample["gt_label"]) for sample in train.samples}) == 1:
             raise DataError(f"Every training image of {self.root} has the same labels. List only those that it shows.")
-        if 2 * sum(bool(FRACTION.fullmatch(name)) for name in classes) > len(classes) > len(train.samples) / 2:
-            raise DataError(f"The labels in {self.root} are measurements, which the task `regression` reads.")
         notes = []
         if spellings:
             pairs = format_list(f"{rare!r} as {usual!r}" for rare, usual in spellings.items())
@@ -126,6 +132,11 @@ class LabelSets(ColumnLabels):
         tables = [[list(map(line.cell, each.columns)) for line in each.table.lines] for each in columns]
         is_long = any(_repeats_images(column.table) for column in columns)
         cells = [cell for lines in tables for line in lines for cell in line if not UNKNOWN.fullmatch(cell)]
+        if not self.options.label_separator and _are_measurements(list(filter(None, cells))):
+            raise DataError(
+                f"The labels in {columns[0].table.path} look like measurements, which the task `regression` reads. "
+                "If they number the labels, add --data-option label_separator=comma."
+            )
         has_one_each = any(map(_has_row_for_each, columns)) or len(columns[0].columns) > 1
         lists = split_cells(cells, self.options.label_separator, has_one_each, columns[0].table.path)
         if are_multi_hot(lists.values()):
@@ -205,6 +216,12 @@ def _is_numeric(table: ImageTable, column: int) -> bool:
     return all(map(readings, set(table.cells(column)) - {""}))
 
 
+def _are_measurements(cells: list[str]) -> bool:
+    """Tell whether all cells are numbers that seldom repeat, or that would fall apart at a decimal comma."""
+    distinct = set(cells)
+    return all(map(readings, distinct)) and (2 * len(distinct) > len(cells) or any("," in cell for cell in distinct))
+
+
 def _lists_several(table: ImageTable, columns: list[int]) -> bool:
     """Tell by its header or by its cells whether a column lists labels."""
     is_plural = len(columns) > 1 or LIST_HEADER.fullmatch(normalize_header(table.header[columns[0]]))
@@ -240,7 +257,8 @@ def _lists_or_flags(lists: list[LabelColumn], wide: list[LabelColumn], is_plural
         text = normalize_header(" ".join(set(column.table.cells(column.columns[0]))))
         if 2 * sum(normalize_header(header) in text for header in wide[0].headers) > len(wide[0].headers):
             return [column] if is_plural else wide
-    return lists if is_plural else [*wide, *lists]
+    is_plain = all(normalize_header(column.name).endswith(("labels", "tags")) for column in lists)
+    return lists if is_plain else [*wide, *lists]
 
 
 LAYOUT = table_layout("multi-label", LabelSets, "labels such as cat|dog, or a column of 0 and 1 for each")

@@ -9,7 +9,7 @@ from pathlib import Path
 from ge2ae.data.dataset import Dataset, Sample
 from ge2ae.data.grouping.rules import IDENTIFIER, may_name_items, normalize_header
 from ge2ae.data.labels.column_labels import ColumnLabels
-from ge2ae.data.labels.label_columns import DATE, PARTITION_HEADER, Evidence, LabelColumn
+from ge2ae.data.labels.label_columns import DATE, LABEL_HEADER, LIST_HEADER, PARTITION_HEADER, Evidence, LabelColumn
 from ge2ae.data.labels.label_table import LabelTable, Row
 from ge2ae.data.labels.label_values import MISSING, is_placeholder
 from ge2ae.data.labels.numerals import COMMA, POINT, decimal_mark, readings
@@ -66,7 +66,11 @@ class Targets(ColumnLabels):
 
     def lookalikes(self, table: ImageTable) -> Iterator[int]:
         plain = (column for column in table.other_columns if not self._is_no_target(table, column))
-        return (column for column in plain if _holds_numbers(table, column))
+        yield from (column for column in plain if _holds_numbers(table, column))
+        for column in table.other_columns:  # Images of one class look alike, and are no group for that.
+            name = normalize_header(table.header[column])
+            if LABEL_HEADER.fullmatch(name) or LIST_HEADER.fullmatch(name):
+                yield column
 
     def row_labels(self, columns: list[LabelColumn]) -> list[list[str]]:
         cells = [column.labels() for column in columns]

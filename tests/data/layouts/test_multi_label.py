@@ -153,9 +153,10 @@ def test_columns_that_may_be_labels_are_left_to_the_user(tmp_path):
     assert label_sets(tmp_path, options)[1] == ["cat", "dog", "train"]
     write_rows(tmp_path, "file,bus,train,cat,dog,person", flags("1", "0", "0,{bit},{}"))
     assert label_sets(tmp_path)[1] == ["cat", "dog", "train"]
-    write_rows(tmp_path, "file,diagnosis,cat,dog,person", flags("1", "0", "{sex},{}"))
-    with pytest.raises(DataError, match="label_column=cat,dog,person, label_column=diagnosis"):
-        label_sets(tmp_path)
+    for header in ("diagnosis", "keywords"):
+        write_rows(tmp_path, f"file,{header},cat,dog,person", flags("1", "0", "{sex},{}"))
+        with pytest.raises(DataError, match=f"label_column=cat,dog,person, label_column={header}"):
+            label_sets(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -285,6 +286,12 @@ def test_flags_in_a_cell_take_the_names_of_the_option(tmp_path):
 def test_labels_that_teach_nothing_are_refused(tmp_path, cells, message):
     with pytest.raises(DataError, match=message):
         label_sets(write_rows(tmp_path, "file,target", cells))
+
+
+def test_pairs_of_numbers_may_be_decimals(tmp_path):
+    write_rows(tmp_path, "file;target", ["1,5", "2", "2,5"] * 3)
+    options = Advice("If they number the labels").refusing(label_sets, tmp_path)
+    assert label_sets(tmp_path, options)[:2] == [["1", "5"], ["2"]]
 
 
 def test_the_scored_split_does_not_respell_the_labels(tmp_path):

@@ -62,8 +62,8 @@ def test_a_missing_shard_is_refused(tmp_path):
 
 
 def test_flags_and_a_column_of_splits_are_read(tmp_path):
-    parquet(tmp_path / "a.parquet", cat=[True, False, True, False], dog=[1, 1, 0, 1], split=["train", "val"] * 2)
-    assert label_sets(tmp_path) == [["cat", "dog"], ["cat"], ["dog"], ["dog"]]
+    parquet(tmp_path / "a.parquet", cat=[True, False, True, False], dog=[1, 1, 0, 0], split=["train", "val"] * 2)
+    assert label_sets(tmp_path) == [["cat", "dog"], ["cat"], ["dog"], []]
 
 
 def test_withheld_targets_are_passed_over_and_others_that_are_no_number_are_named(tmp_path):
