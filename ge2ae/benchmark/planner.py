@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -199,8 +199,10 @@ class _Planner:
             tuned = [sweep.tuned(recipe, [0.0] * len(rates)) for recipe in applied] if rates else applied
             by_seed = []
             for seed in range(self._seeds(fit.step, tuned[0])):
-                seeded = (_merged(recipe, {"randomness.seed": seed}) for recipe in tuned)
-                by_split = map(plan_run, seeded, repeat(encoder.stored), datasets)
+                by_split = (
+                    plan_run(_merged(recipe, {"randomness.seed": seed}), encoder.stored, dataset, first=datasets[0])
+                    for recipe, dataset in zip(tuned, datasets, strict=True)
+                )
                 by_seed.append([replace(plan, unused=unused) for plan in by_split])
             check_one_fit(by_seed[0])
 

@@ -61,6 +61,6 @@ def run(args: argparse.Namespace) -> None:
         report.audit.check()
         if obstacles := [fault.value.lower() for fault in report.obstacles()]:
             raise DataError(f"A run would stop on the {' and the '.join(obstacles)} above. Mend or remove them.")
-    check_same_training(datasets, weighs_classes=bool(recipe.get("balance_classes")))
+    check_same_training(datasets)
     can_run = datasets[0].train.samples or datasets[0].fits_nothing
     print(f"It is usable for {args.task}." if can_run else "It is usable for `ge2ae test` only.")

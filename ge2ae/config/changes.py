@@ -9,7 +9,7 @@ from mmengine import Config
 
 from ge2ae.config.loading import load_config
 from ge2ae.config.paths import shipped_configs
-from ge2ae.config.protocol import DIVISION, USER_CODE, protocol_of
+from ge2ae.config.protocol import DIVISION, USER_CODE, WEIGHS_AS_FIRST, protocol_of
 from ge2ae.config.sweep import with_sweep
 from ge2ae.config.task_options import SHOTS
 from ge2ae.tasks import Task
@@ -17,7 +17,7 @@ from ge2ae.tasks import Task
 
 def recipe_changes(protocol: dict[str, Any], task: Task) -> list[str]:
     """List the differences from the nearest shipped recipe of that task and name, but for data options and `shots`."""
-    not_of_recipe = ("data_options.", DIVISION, USER_CODE)
+    not_of_recipe = ("data_options.", DIVISION, USER_CODE, WEIGHS_AS_FIRST)
     own = {key: value for key, value in protocol.items() if not key.startswith(not_of_recipe)}
     grid = own.get("swept_rates") or own.get("model.head.l2")
     nearest: list[str] = []

@@ -56,8 +56,10 @@ LOCATING_OPTIONS = (
     *("train_split", "eval_split", "split_column", "image_column", "label_column", "labels_from"),
     *("background", "single_label", "label_separator", "uncertain", "decimal"),
 )
-#: The keys of a protocol and of a run's settings that say what is scored, and that a fit does not depend on.
-SCORING_KEYS = ("data_options.eval_split", "data_options.eval_classes", "data")
+#: Whether the classes are weighed, in a later split of a list that would decide otherwise if it were given alone.
+WEIGHS_AS_FIRST = "weighs_as_first_split"
+#: The keys of a protocol and of a run's settings in which the scored splits of one fit may differ.
+SCORING_KEYS = ("data_options.eval_split", "data_options.eval_classes", "data", WEIGHS_AS_FIRST)
 #: The protocol's key that identifies a split made by ge2ae.
 DIVISION = "division"
 #: The protocol's key that identifies the user's own code, if the recipe runs any.

@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.registry import LOOPS
 
 from ge2ae.config.placeholders import find, leaves
+from ge2ae.config.protocol import WEIGHS_AS_FIRST
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.labels.balance import class_weights, is_unbalanced
@@ -132,7 +133,19 @@ def scored_preprocessing(config: Mapping[str, Any], size: int) -> Preprocessing:
 
 def weighs_classes(recipe: Mapping[str, Any], dataset: Dataset) -> bool:
     """Tell whether the run gives each class the same weight, as a recipe may ask for on unbalanced data."""
-    return bool(recipe.get("balance_classes")) and is_unbalanced(dataset)
+    return bool(recipe.get("balance_classes")) and recipe.get(WEIGHS_AS_FIRST, is_unbalanced(dataset))
+
+
+def weigh_as_first_split(recipe: dict[str, Any], dataset: Dataset, first: Dataset | None) -> None:
+    """Let the first split of a list decide whether the classes are weighed, so that one fit serves all.
+
+    Without `first`, a stored config keeps the decision that it ran with.
+    """
+    stored = recipe.pop(WEIGHS_AS_FIRST, None)
+    if recipe.get("balance_classes") and dataset.options.split_number:
+        decision = is_unbalanced(first) if first else stored
+        if decision not in (None, is_unbalanced(dataset)):
+            recipe[WEIGHS_AS_FIRST] = decision
 
 
 def _check_size(architecture: Architecture, size: int) -> None:

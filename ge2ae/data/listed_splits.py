@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.labels.balance import is_unbalanced
 from ge2ae.utils.errors import DataError, format_list
 
 SEPARATELY = "Or give each split in a command of its own, which fits for each."
@@ -19,19 +18,13 @@ def check_listed_splits(datasets: Sequence[Dataset]) -> None:
             raise DataError(f"{given_as[name]!r} and {given!r} are one split of {dataset.root}. List it once.")
 
 
-def check_same_training(datasets: Sequence[Dataset], weighs_classes: bool) -> None:
-    """Refuse splits on which a fit would depend. `weighs_classes` is for a recipe that does so on unbalanced data."""
+def check_same_training(datasets: Sequence[Dataset]) -> None:
+    """Refuse a list whose splits leave different data for training."""
     first, *others = datasets
     if first.fits_nothing or not first.train.samples:
         return
     for other in others:
-        reason = _other_training_reason(first, other)
-        if not reason and weighs_classes and is_unbalanced(first) != is_unbalanced(other):
-            reason = (
-                "the classes count as unbalanced with only one of them, so only its fit would weigh them. "
-                "Weigh none with --cfg-options balance_classes=False."
-            )
-        if reason:
+        if reason := _other_training_reason(first, other):
             names = " and ".join(repr(dataset.eval and dataset.eval.name) for dataset in (first, other))
             raise DataError(f"One fit cannot serve the splits {names} of {first.root}: {reason} {SEPARATELY}")
 

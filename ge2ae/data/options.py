@@ -196,6 +196,13 @@ class DataOptions:
         return _spellings([self.eval_split, *(self.listed_splits or ())])
 
     @property
+    def split_number(self) -> int:
+        """The scored split's place in its list, from 0."""
+        listed = list(map(as_stored, self.listed_splits or ()))
+        own = as_stored(self.eval_split or "")
+        return listed.index(own) if own in listed else 0
+
+    @property
     def named_splits(self) -> set[str]:
         """The names that the options give to any split. A folder or a file of such a name is a split."""
         return _spellings([self.train_split]) | self.scored_splits

@@ -110,7 +110,7 @@ def note_place(plan: Plan, folder: Path, record: Record) -> Record:
 
 
 def check_one_fit(plans: Sequence[Plan]) -> None:
-    """Refuse the runs of a list of splits unless each of them, given alone, would make the same fit."""
+    """Refuse the runs of a list of splits unless each of them would make the same fit."""
     first, *others = plans
     if not others or first.dataset.fits_nothing:
         return
@@ -119,7 +119,7 @@ def check_one_fit(plans: Sequence[Plan]) -> None:
             f"{steering[0]} steers the training by the scored split, so one fit cannot serve several. Leave it out. "
             + SEPARATELY
         )
-    check_same_training([plan.dataset for plan in plans], bool(first.config.get("balance_classes")))
+    check_same_training([plan.dataset for plan in plans])
     for other in others:
         if keys := _differences(first.settings, other.settings):
             raise ConfigError(f"The runs of the scored splits differ in {format_list(keys)}. Set those. {SEPARATELY}")

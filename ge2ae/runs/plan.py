@@ -13,7 +13,16 @@ from mmengine import Config
 from ge2ae.config import placeholders
 from ge2ae.config.changes import recipe_changes
 from ge2ae.config.files import unresolve
-from ge2ae.config.protocol import ADJUSTED, DATA_PINS, DIVISION, INPUTS, USER_CODE, protocol_of, without_scoring
+from ge2ae.config.protocol import (
+    ADJUSTED,
+    DATA_PINS,
+    DIVISION,
+    INPUTS,
+    USER_CODE,
+    WEIGHS_AS_FIRST,
+    protocol_of,
+    without_scoring,
+)
 from ge2ae.config.resolve import (
     adjustments_for,
     encoder_values,
@@ -22,6 +31,7 @@ from ge2ae.config.resolve import (
     run_values,
     shuffle_adjustment,
     trains_in_sorted_order,
+    weigh_as_first_split,
     weighs_classes,
 )
 from ge2ae.config.task_options import (
@@ -34,7 +44,7 @@ from ge2ae.config.task_options import (
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.options import SPLIT_CHOICES, as_stored, dataset_name
+from ge2ae.data.options import SPLIT_CHOICES, dataset_name
 from ge2ae.encoders.factory import open_beside, open_encoder, pinned_source
 from ge2ae.encoders.projection import lacks_projection
 from ge2ae.encoders.spec import split_name
@@ -128,7 +138,14 @@ class Plan:
     @cached_property
     def data_cautions(self) -> list[str]:
         """The warnings that go beside every score of this recipe on this data."""
-        return [*self.audit.cautions, *class_subset_cautions(self.config, self.dataset)]
+        cautions = [*self.audit.cautions, *class_subset_cautions(self.config, self.dataset)]
+        if WEIGHS_AS_FIRST in self.protocol:
+            state = "unbalanced" if self.protocol[WEIGHS_AS_FIRST] else "balanced"
+            cautions.append(
+                f"the classes count as {state}, as with the first split of the list, and {self.metric_names[0]} ranks. "
+                "This split alone would decide otherwise, and get another fit and another table."
+            )
+        return cautions
 
     @cached_property
     def fit(self) -> FitEntry | None:
@@ -138,9 +155,8 @@ class Plan:
             return None
         # The classes of a task that fits nothing are those of the scored split too.
         data = [self.data_place, training_images(dataset)] if dataset.fits_nothing else dataset.training_digest
-        listed = list(map(as_stored, dataset.options.listed_splits or ()))
-        own = as_stored(dataset.options.eval_split or "")
-        return FitEntry(fingerprint([without_scoring(self.protocol), data]), listed.index(own) if own in listed else 0)
+        weighing = ["weighed"] if weighs_classes(self.config, dataset) else []  # The scored split has a say in that.
+        return FitEntry(fingerprint([without_scoring(self.protocol), data, *weighing]), dataset.options.split_number)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -335,7 +351,11 @@ def uses_seed(recipe: Config) -> bool:
 
 
 def plan_run(
-    recipe: Config, encoder: StoredEncoder | None = None, dataset: Dataset | None = None, pins: Pins | None = None
+    recipe: Config,
+    encoder: StoredEncoder | None = None,
+    dataset: Dataset | None = None,
+    pins: Pins | None = None,
+    first: Dataset | None = None,
 ) -> Plan:
     """Apply a recipe to the encoder and the data that it names.
 
@@ -344,6 +364,7 @@ def plan_run(
         encoder: The encoder that it names, if that is open already.
         dataset: The dataset that it names, if that has been read already.
         pins: The sources to which a run that is resumed had pinned its datasets.
+        first: With a list of scored splits, the dataset of the first.
     """
     task = find_task(recipe.task)
     config = unresolve(copy.deepcopy(recipe.to_dict()))
@@ -367,6 +388,7 @@ def plan_run(
     dataset = dataset or read_dataset(task.labels, inputs["data_root"], options, default_folds(config), keep_empty)
     joined = {name: getattr(dataset.options, name) for name in SPLIT_CHOICES if "+" in str(options.get(name))}
     options = {**options, **joined}  # Only the files tell a joined split from one with a `+` in its name.
+    weigh_as_first_split(config, dataset, first)
     protocol = protocol_of({**config, "data_options": options}, dataset.source_options)
     if code:
         protocol[USER_CODE] = code

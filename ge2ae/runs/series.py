@@ -29,9 +29,9 @@ def plan_runs(recipe: Config, pins: Pins | None = None) -> list[list[Plan]]:
     fits: list[list[Plan]] = []
     encoder = None
     for recipes in recipes_of_runs(recipe):
-        plans = []
+        plans: list[Plan] = []
         for each in recipes:
-            plans.append(plan_run(each, encoder, pins=pins))
+            plans.append(plan_run(each, encoder, pins=pins, first=plans[0].dataset if plans else None))
             encoder = plans[0].encoder
         if len(plans) > 1:
             datasets = [plan.dataset for plan in plans]

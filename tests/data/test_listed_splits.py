@@ -225,12 +225,12 @@ def test_a_class_in_the_masks_of_one_split_alone_is_refused(tmp_path):
     only_scored_masks_listed(tmp_path)
     save_image(tmp_path / "masks/Rain0.png", np.tri(16) * 2)
     with pytest.raises(UserError, match=r"'test' and 'Rain'.* only one has the classes .*2"):
-        check_same_training(listed("masks", tmp_path), weighs_classes=False)
+        check_same_training(listed("masks", tmp_path))
 
 
 def test_splits_that_would_decode_the_training_images_differently_are_refused(tmp_path):
     def refused_until(advice, root):
-        options = advice.refusing(check_same_training, listed("classes", root, "test,Rain"), False)
+        options = advice.refusing(check_same_training, listed("classes", root, "test,Rain"))
         assert len({each.training_digest for each in listed("classes", root, "test,Rain", **options)}) == 1
 
     for number, path in enumerate(

@@ -23,7 +23,9 @@ from ge2ae.records.job import JobFolder, group_by_process
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.records.result import read_record, write_record
 from ge2ae.runs.plan import plan_run
+from ge2ae.runs.series import plan_runs
 from ge2ae.tasks import find_task
+from ge2ae.utils.storage import fingerprint
 from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, save_distinct
 
@@ -247,16 +249,39 @@ def _votes_among(model, paths, classes):
 
 
 def test_a_fit_that_would_depend_on_the_split_is_refused_before_it_starts(train, tmp_path, capsys):
-    counts = {"train/a": 3, "train/b": 3, "val/a": 1, "val/b": 1, "site/a": 7}
-    root = save_distinct(tmp_path / "data", *(f"{name}/{n}.png" for name in counts for n in range(counts[name])))
-    assert train("knn", tmp_path / "run", "eval_split=val,site", root=root) == 2
-    Advice("Weigh none with --cfg-options balance_classes=False").in_text(capsys.readouterr().err)
     hooks = {"default_hooks.stop.type": "EarlyStoppingHook", "default_hooks.stop.monitor": "accuracy/top1"}
     assert train("finetune", tmp_path / "run", "eval_split=val,night", **hooks) == 2
     assert "EarlyStoppingHook steers" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
-    assert train("knn", tmp_path / "run", "eval_split=val,site", root=root, balance_classes=False) == 0
-    assert record_in(tmp_path / "run").fit.key == record_in(tmp_path / "run/split-site").fit.key
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "metric"), [("val", "site", "top1"), ("site", "val", "mean_class_accuracy")]
+)
+def test_the_first_split_decides_whether_the_classes_are_weighed(first, later, metric, train, tmp_path, capsys):
+    counts = {"train/a": 4, "train/b": 2, "val/a": 2, "val/b": 2, "site/a": 7, "site/b": 1}
+    root = save_distinct(tmp_path / "data", *(f"{name}/{n}.png" for name in counts for n in range(counts[name])))
+    assert train("knn", tmp_path / "both", f"eval_split={first},{later}", root=root) == 0
+    assert capsys.readouterr().err.count("nothing is fitted") == 1
+    folder = tmp_path / f"both/split-{later}"
+    fitted, scored = record_in(tmp_path / "both"), record_in(folder)
+    assert [(each.fit.key, next(iter(each.metrics))) for each in (fitted, scored)] == [(fitted.fit.key, metric)] * 2
+    page = markdown.render(read_board([tmp_path / "both"]))
+    assert f"drop on {later}" in page
+    assert f"as with the first split of the list, and {metric} ranks" in page
+
+    def planned(**options):
+        """From the later run's config, as the command that repeats it does."""
+        recipe = load_config(folder / "config.py")
+        recipe.data_options.update(options)
+        return plan_runs(recipe)[0]
+
+    assert [each.run_key for each in planned()] == [scored.run_key]
+    assert [each.run_key for each in planned(eval_split=(first, later))] == [fitted.run_key, scored.run_key]
+    assert planned(listed_splits=None, eval_split=first)[0].run_key == fitted.run_key
+    (alone,) = planned(listed_splits=None)
+    assert alone.fit.key != fitted.fit.key
+    assert fingerprint(alone.protocol) != scored.protocol_fingerprint
 
 
 def test_a_run_that_joined_splits_with_commas_is_the_one_that_joins_them_with_a_plus(train, data, tmp_path, capsys):
