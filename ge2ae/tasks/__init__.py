@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 PRETRAIN = "pretrain"
 #: Ranks in place of the first metric, where a recipe weighs the classes of unbalanced data alike.
 BALANCED_METRIC = "mean_class_accuracy"
+#: Stands beside the drops of a fit, since a shift may harm the confidence more than the accuracy.
+CALIBRATION_METRIC = "ece"
 
 #: The defaults of a task, by what its labels annotate.
 DEFAULT_BEHAVIOURS = {
@@ -67,7 +69,7 @@ CLASSIFICATION_METRICS = {
     BALANCED_METRIC: percentage("accuracy/mean_class"),
     "macro_f1": percentage("accuracy/macro_f1"),
     "auroc": percentage("accuracy/auroc"),
-    "ece": Metric("accuracy/ece", unit=PERCENT, higher_is_better=False),
+    CALIBRATION_METRIC: Metric("accuracy/ece", unit=PERCENT, higher_is_better=False),
 }
 
 

@@ -8,12 +8,11 @@ from itertools import chain
 from typing import Any, TypedDict
 
 from ge2ae.leaderboard.board import Board
-from ge2ae.leaderboard.families import split_variations
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import SIGNATURE
 from ge2ae.leaderboard.render.reported import ReportedTable, citation, mieb_beside, reported_tables
 from ge2ae.leaderboard.render.verdict import verdict
-from ge2ae.leaderboard.stats.drops import Drop, SplitPair
+from ge2ae.leaderboard.stats.drops import split_pairs
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.leaderboard.table import VariedSeed, table_title
 
@@ -154,13 +153,15 @@ class RankRow(TypedDict):
 def score_rows(board: Board) -> Iterator[ScoreRow]:
     """Yield a row for each table, encoder and metric. A table's best encoder comes first."""
     cautions = Cautions(board)
-    all_drops = _drops(board)
+    pairs = split_pairs(board.tables)
     for table in board.tables:
         baseline = table.entries.get(board.baseline or "")
         title = table_title(table)
         table_notes = {metric: data_cautions(table, [metric]) for metric in table.metrics}
         groups = table.group_count
         source = table.source
+        first_split, pair = pairs.get(id(table), (None, None))
+        drops = {metric: pair.drops(metric) if pair else {} for metric in table.metrics}
         for entry in table.scored:
             record = entry.first
             own_notes = cautions.of(table, entry)
@@ -170,7 +171,7 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                 info = table.info(metric)
                 interval = table.interval(entry, metric)
                 gain, gain_interval = table.gain(entry, reference, metric) if reference else (None, None)
-                drop_from, (drop, drop_interval) = all_drops.get((id(table), metric, entry.name), (None, (None, None)))
+                drop, drop_interval = drops[metric].get(entry.name, (None, None))
                 has_one_seed = interval and interval.kind == IntervalKind.ONE_SEED
                 yield ScoreRow(
                     encoder=entry.name,
@@ -217,24 +218,11 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                     source=source,
                     split=record.dataset.eval_split,
                     shots=table.protocol.shots,
-                    drop_from=drop_from,
+                    drop_from=None if drop is None else first_split,
                     drop=drop,
                     drop_low=drop_interval.low if drop_interval else None,
                     drop_high=drop_interval.high if drop_interval else None,
                 )
-
-
-def _drops(board: Board) -> dict[tuple[int, str, str], tuple[str, Drop]]:
-    """Return each drop with the split that it is from, by the table's id, the metric and the encoder."""
-    found: dict[tuple[int, str, str], tuple[str, Drop]] = {}
-    for splits in split_variations(board.tables):
-        (first_name, first), *others = splits.tables.items()
-        for _, table in others:
-            pair = SplitPair.of(first, table)
-            start = first_name if pair.first is first and pair.other is table else f"{first_name} (shared classes)"
-            for metric in first.metrics:
-                found |= {(id(table), metric, name): (start, drop) for name, drop in pair.drops(metric).items()}
-    return found
 
 
 def apart_rows(board: Board) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
+from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
@@ -30,7 +31,9 @@ from ge2ae.leaderboard.render.overview import (
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
 from ge2ae.leaderboard.render.series import Column, Series, find_series, has_column
 from ge2ae.leaderboard.render.sheets import text_tables
+from ge2ae.leaderboard.render.variations import DROP_LEGEND, drop_cells
 from ge2ae.leaderboard.render.verdict import verdict
+from ge2ae.leaderboard.stats.drops import split_pairs
 from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import table_title
 from ge2ae.utils.errors import ConfigError, UserError
@@ -71,6 +74,17 @@ PAPER_LEGEND = (
     "Scores are means over seeds, with 95% intervals over the test images and the seeds. "
     "Bold marks a lead over every other row that is outside that noise."
 )
+
+
+class _Drops(NamedTuple):
+    """A column of the table to paste, with each encoder's drop from the first split of a fit."""
+
+    column: Column
+    first_split: str
+    cells: dict[str, Cell]
+
+
+_PaperColumn = Column | Series | _Drops
 
 
 def render(board: Board) -> str:
@@ -118,7 +132,7 @@ def _escape(text: str) -> str:
 
 
 def render_paper_table(board: Board, caption: str | None = None, label: str | None = None) -> str:
-    """Render one `table` to paste into a paper, with a column for each chosen score.
+    """Render one `table` to paste into a paper, with a column for each chosen score, and then one for each drop.
 
     Args:
         board: The board, or the part of it that `select_board` gives.
@@ -141,12 +155,19 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     is_ranked = len(board.groups) == 1 and len(board.groups[0].tables) > 1
     series = find_series(columns)
     blocks = _blocks(columns, series, keeps_order=bool(board.chosen_columns))
+    pairs = split_pairs(board.tables)
+    later = [(column, *pairs[id(column[0])]) for column in columns if id(column[0]) in pairs]
+    drops = [_Drops(column, first, cells) for column, first, pair in later if (cells := drop_cells(pair, column[1]))]
+    if len(blocks[-1]) + len(drops) <= MAX_COLUMNS:
+        blocks[-1] += drops
+    elif drops:
+        blocks += in_parts(drops, MAX_COLUMNS)
 
     tabulars = []
     every_row = []
     for block in blocks:
         has_ranks = is_ranked and block is blocks[-1]
-        rows = [[Cell(name), *(overview_cell(column, name) for column in block)] for name in names]
+        rows = [[Cell(name), *(_cell_in(column, name) for column in block)] for name in names]
         if has_ranks:
             rows = [[*row, ranks.get(row[0].text, Cell(EMPTY_CELL))] for row in rows]
         tabulars.append(_paper_tabular(_paper_header(block, has_ranks), rows))
@@ -156,7 +177,7 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     notes += _paper_cautions(board, columns, names)
     # The verdict states the suite. Under another caption, a cut or changed one must not pass for the standard.
     opening = [caption, suite_statement(board)] if caption else [verdict(board)]
-    legend = [PAPER_LEGEND, MEAN_LEGEND if series else ""]
+    legend = [PAPER_LEGEND, MEAN_LEGEND if series else "", DROP_LEGEND.format("the first split") if drops else ""]
     full_caption = " ".join(filter(None, [*opening, *legend, *map(str, notes)]))
     lines = [
         rf"% {SIGNATURE}. It needs \usepackage{{booktabs,graphicx}}.",
@@ -171,7 +192,7 @@ def render_paper_table(board: Board, caption: str | None = None, label: str | No
     return "\n".join(lines) + "\n"
 
 
-def _blocks(columns: list[Column], series: list[Series], keeps_order: bool) -> list[list[Column | Series]]:
+def _blocks(columns: list[Column], series: list[Series], keeps_order: bool) -> list[list]:
     """Split many columns into blocks that fit the line. Unless the order is kept, each series has its own."""
     if len(columns) <= MAX_COLUMNS:
         return [with_means(columns, series)]
@@ -181,6 +202,10 @@ def _blocks(columns: list[Column], series: list[Series], keeps_order: bool) -> l
     others = [column for column in columns if not has_column(averaged, column)]
     wholes: list[list] = [*([*each.columns, each] for each in series), others]
     return [part for whole in wholes if whole for part in in_parts(whole, MAX_COLUMNS)]
+
+
+def _cell_in(column: _PaperColumn, encoder: str) -> Cell:
+    return column.cells.get(encoder, Cell(EMPTY_CELL)) if isinstance(column, _Drops) else overview_cell(column, encoder)
 
 
 def _paper_tabular(header: list[str], rows: list[list[Cell]]) -> str:
@@ -208,7 +233,7 @@ def _paper_cautions(board: Board, columns: list[Column], names: list[str]) -> li
     return [Note(", ".join(dict.fromkeys(about)), caution) for caution, about in subjects.items()]
 
 
-def _paper_header(columns: list[Column | Series], is_ranked: bool) -> list[str]:
+def _paper_header(columns: list[_PaperColumn], is_ranked: bool) -> list[str]:
     """Return the header's lines: the datasets, each over its neighbouring columns, then the tasks and the metrics."""
     headings = [_paper_headings(column) for column in columns]
     datasets = []
@@ -226,8 +251,11 @@ def _paper_header(columns: list[Column | Series], is_ranked: bool) -> list[str]:
     return [_row(["", *datasets]), " ".join(rules), _row(["", *tasks]), _row(["Encoder", *metrics])]
 
 
-def _paper_headings(column: Column | Series) -> tuple[str, str, str]:
+def _paper_headings(column: _PaperColumn) -> tuple[str, str, str]:
     """Return a column's dataset, task and metric."""
+    if isinstance(column, _Drops):
+        dataset, task, _ = _paper_headings(column.column)
+        return dataset, task, f"{column.column[1]} drop from {column.first_split}"
     if isinstance(column, Series):
         return f"Mean of {column.size}", column.name, column.metric
     table, metric = column

@@ -18,8 +18,12 @@ from ge2ae.leaderboard.render.grid import (
 from ge2ae.leaderboard.render.overview import MAX_COLUMNS, in_parts
 from ge2ae.leaderboard.stats.drops import SplitPair
 from ge2ae.leaderboard.table import Table, table_title
+from ge2ae.tasks import CALIBRATION_METRIC
 
 DROP_LEGEND = "A drop is how much worse the same fitted models do than on {}. Its interval covers both sets of images."
+CALIBRATION_LEGEND = (
+    f"{CALIBRATION_METRIC} is the calibration error. Lower is better, and a small split makes it too high."
+)
 SHARED_CLASSES = "it has other classes than {}, so the drop is on the classes that both have."
 ONE_VOTE = "The {} share one vote in the rank."
 
@@ -32,6 +36,12 @@ def variation_tables(board: Board) -> Iterator[TextTable]:
             yield _drop_table(splits, part, f", part {number}" if number > 1 else "")
     for shots in shot_variations(board.tables):
         yield _shot_table(shots, with_all_labels(shots, board.tables))
+
+
+def drop_cells(pair: SplitPair, metric: str) -> dict[str, Cell]:
+    """Return the cell of each encoder that has a drop."""
+    spec = f"z{pair.first.number_format(metric)}"
+    return {encoder: difference_cell(*drop, spec) for encoder, drop in pair.drops(metric).items()}
 
 
 def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTable:
@@ -50,7 +60,7 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
         for row, cell in zip(rows, cells, strict=True):
             row.append(cell)
 
-    def scores(table: Table) -> list[Cell]:
+    def scores(table: Table, metric: str = metric) -> list[Cell]:
         return [score_cell(table, encoder, metric, with_spread=False) for encoder in encoders]
 
     add_column(first_name, first, scores(first))
@@ -58,7 +68,7 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
         table = splits.tables[name]
         add_column(name, table, scores(table))
         pair = SplitPair.of(first, table)
-        drops = pair.drops(metric)
+        drops = drop_cells(pair, metric)
         if pair.obstacle:
             obstacles.setdefault(pair.obstacle, []).append(name)
         if not drops:
@@ -67,10 +77,13 @@ def _drop_table(splits: Variation, names: Sequence[str], suffix: str) -> TextTab
             if part is not whole:
                 add_column(f"{own}, classes of {others}", table, (replace(cell, entry=None) for cell in scores(part)))
                 notes.append(Note(name, SHARED_CLASSES.format(first_name)))
-        spec = f"z{first.number_format(metric)}"
-        cells = (difference_cell(*drops[each], spec) if each in drops else Cell(EMPTY_CELL) for each in encoders)
-        add_column(f"drop on {name}", table, cells)
+        add_column(f"drop on {name}", table, (drops.get(each, Cell(EMPTY_CELL)) for each in encoders))
     legend = [DROP_LEGEND.format(first_name)] if len(header) > 2 + len(names) else []
+    shown = {name: splits.tables[name] for name in (first_name, *names)}
+    if metric != CALIBRATION_METRIC and any(CALIBRATION_METRIC in table.metrics for table in shown.values()):
+        legend.append(CALIBRATION_LEGEND)
+        for name, table in shown.items():
+            add_column(f"{CALIBRATION_METRIC} on {name}", table, scores(table, CALIBRATION_METRIC))
     caption = " ".join([f"The scores are {_label(splits)}.", *legend, ONE_VOTE.format("splits")])
     notes += [Note(", ".join(own), obstacle) for obstacle, own in obstacles.items()]
     notes = [

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge2ae.data.options import OF_SPLIT
+from ge2ae.leaderboard.families import split_variations
 from ge2ae.leaderboard.stats.intervals import TINY, WEAKEST_FIRST, Interval, SeedSummary, interval_half_width
 from ge2ae.leaderboard.stats.per_image import rescore_on_classes
 from ge2ae.leaderboard.table import Entry, Table
@@ -43,7 +45,7 @@ class SplitPair(NamedTuple):
         ours, theirs = _scored_classes(first), _scored_classes(other)
         is_alike = ours == theirs or not (ours and theirs)
         # With this option, a classifier has chosen among its split's classes alone, and no cut can undo that.
-        narrowed = {"eval_classes" in dataset.options for dataset in datasets}
+        narrowed = {dataset.options.get("eval_classes") == OF_SPLIT for dataset in datasets}
         if True in narrowed and (False in narrowed or not is_alike):
             return cls(first, other, OTHER_CLASSES)
         if is_alike:
@@ -59,6 +61,18 @@ class SplitPair(NamedTuple):
         tables = [self.first, self.other]
         ours, theirs = ([entry.name for entry in table.scored if metric in entry.scores] for table in tables)
         return {name: _drop(tables, name, metric) for name in ours if name in theirs}
+
+
+def split_pairs(tables: Sequence[Table]) -> dict[int, tuple[str, SplitPair]]:
+    """Pair each later split of a fit with the first. Return what its drop is from, and the pair, by its table's id."""
+    pairs = {}
+    for splits in split_variations(tables):
+        (name, first), *others = splits.tables.items()
+        for _, table in others:
+            pair = SplitPair.of(first, table)
+            is_whole = pair.first is first and pair.other is table
+            pairs[id(table)] = name if is_whole else f"{name} (shared classes)", pair
+    return pairs
 
 
 def _scored_classes(table: Table) -> set[str]:
