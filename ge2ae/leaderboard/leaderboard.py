@@ -84,11 +84,9 @@ class Leaderboard:
         named = [(table, runs) for table, entry, runs in own if runs and entry.name == encoder]
         current = [(table, runs) for table, runs in named if not table.superseded] or named
         found = [(table, runs) for table, runs in requested if runs] or current
-        if (
-            len({(table.family, table.protocol.shots) for table, _ in found})
-            == 1
-            < len({id(table) for table, _ in found})
-        ):
+        fits = {(table.family, table.protocol.shots) for table, _ in found}
+        splits = {id(table) for table, _ in found}
+        if len(fits) == 1 and len(splits) > 1:
             found = [min(found, key=lambda each: each[0].split_place)]
         folders = [runs[0].folder for _, runs in found]
         if len(folders) != 1:

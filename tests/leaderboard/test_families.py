@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from ge2ae.leaderboard.leaderboard import Leaderboard
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render import FORMATS
 from ge2ae.leaderboard.render.data import score_rows
+from ge2ae.leaderboard.render.latex import render_paper_table
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.table import table_title
@@ -75,9 +77,11 @@ def test_each_split_has_a_current_table_in_the_users_order_and_in_a_pack(tmp_pat
         "drop on sketch": "-10.0",
     }
     interval = f"[{rows[2]['drop_low']:.1f}, {rows[2]['drop_high']:.1f}]"
-    assert all(
-        interval in FORMATS[kind](board).replace("{[}", "[").replace("{]}", "]") for kind in ("md", "html", "tex")
-    )
+    pages = [*(FORMATS[kind](board) for kind in ("md", "html", "tex")), render_paper_table(board)]
+    assert all(interval in page.replace("{[}", "[").replace("{]}", "]") for page in pages)
+    pasted = render_paper_table(select_board(board, columns=["linear:data (art split)", "linear:data (sketch split)"]))
+    assert "Encoder & top1 & top1 & top1 drop from art & Rank" in pasted
+    assert re.search(r"\n *a & [^&]* & [^&]* & 10\.0 ", pasted)
     assert {row["split"] for row in csv.DictReader(io.StringIO(FORMATS["csv"](board)))} == {"photo", "art", "sketch"}
 
 
@@ -109,6 +113,15 @@ def test_the_drop_of_an_error_is_positive_where_it_grows(tmp_path):
     ]
     row = top1(build_board(runs))[1]
     assert 10 < row["drop_low"] < row["drop"] == 15 < row["drop_high"] < 20
+
+
+def test_the_calibration_error_of_each_split_stands_beside_the_drops(tmp_path):
+    runs = [
+        replace(run, record=replace(run.record, metrics=run.record.metrics | {"ece": ece}))
+        for run, ece in zip(fit_on_splits(tmp_path, x={"a": 80}, y={"a": 60}), (2, 17), strict=True)
+    ]
+    cells, _ = sheet(build_board(runs), "by split")
+    assert cells["a"] == {"x": "80.0", "y": "60.0", "drop on y": "20.0", "ece on x": "2.0", "ece on y": "17.0"}
 
 
 def classifier(folder, split, number, labels, predicted, **dataset):
@@ -144,6 +157,7 @@ def test_a_classifier_that_chose_among_other_classes_has_no_drop_and_neither_has
     assert cells == {"a": {"photo": "100.0", "art": "75.0"}}
     Advice("list first a split that has the same classes").in_text(notes)
     assert top1(board([0, 1], **narrowed))[1]["drop"] == 25
+    assert top1(board([0, 1, 2], options={"eval_classes": "all"}))[1]["drop"] == 25
     assert top1(board([0, 1], train_size=0))[1]["drop"] is None
 
 
