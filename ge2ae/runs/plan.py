@@ -142,8 +142,8 @@ class Plan:
         if WEIGHS_AS_FIRST in self.protocol:
             state = "unbalanced" if self.protocol[WEIGHS_AS_FIRST] else "balanced"
             cautions.append(
-                f"the classes count as {state}, as with the first split of the list, and {self.metric_names[0]} ranks. "
-                "This split alone would decide otherwise, and get another fit and another table."
+                f"the classes count as {state}, as with the first split of the list. This split alone would decide "
+                "otherwise, and get another fit and another table."
             )
         return cautions
 

@@ -268,7 +268,7 @@ def test_the_first_split_decides_whether_the_classes_are_weighed(first, later, m
     assert [(each.fit.key, next(iter(each.metrics))) for each in (fitted, scored)] == [(fitted.fit.key, metric)] * 2
     page = markdown.render(read_board([tmp_path / "both"]))
     assert f"drop on {later}" in page
-    assert f"as with the first split of the list, and {metric} ranks" in page
+    assert f"count as {'balanced' if metric == 'top1' else 'unbalanced'}, as with the first split" in page
 
     def planned(**options):
         """From the later run's config, as the command that repeats it does."""
