@@ -5,10 +5,11 @@ They are a family, which has one vote in the ranks.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ge2ae.data.options import as_given
-from ge2ae.leaderboard.table import Table, recipe_changes, with_remarks
+from ge2ae.leaderboard.table import Table, recipe_changes, table_title
 from ge2ae.leaderboard.validity import options_of
 from ge2ae.records.result import DatasetEntry
 from ge2ae.tasks import all_tasks
@@ -32,9 +33,7 @@ class Variation(NamedTuple):
     @property
     def title(self) -> str:
         """What the titles of its tables have in common."""
-        first = self.first
-        shared = [word for word in first.variant if all(word in table.variant for table in self.tables.values())]
-        return with_remarks(f"{first.task} on {first.dataset}", shared + ["synthetic data"] * first.is_synthetic)
+        return _shared_title(list(self.tables.values()))
 
     @property
     def encoders(self) -> list[str]:
@@ -56,6 +55,23 @@ def mark_families(tables: Sequence[Table]) -> None:
 def count_votes(tables: Iterable[Table]) -> int:
     """Return the number of families among some tables."""
     return len({table.family for table in tables})
+
+
+def short_titles(tables: Sequence[Table], among: Sequence[Table]) -> list[str]:
+    """Name some tables, with one title for each family of which they are all that is `among` others."""
+    chosen = set(map(id, tables))
+    titles = []
+    for table in tables:
+        family = [each for each in among if each.family == table.family]
+        is_whole = all(id(each) in chosen and each.dataset == table.dataset for each in family)
+        titles.append(_shared_title(family if is_whole else [table]))
+    return list(dict.fromkeys(titles))
+
+
+def _shared_title(tables: Sequence[Table]) -> str:
+    first = tables[0]
+    shared = [word for word in first.variant if all(word in table.variant for table in tables)]
+    return table_title(replace(first, variant=shared))
 
 
 def split_variations(tables: Sequence[Table]) -> Iterator[Variation]:

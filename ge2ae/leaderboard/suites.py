@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from itertools import chain
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.table import Entry
@@ -14,12 +15,16 @@ def suite_statement(board: Board) -> str:
     current = [table for table in board.tables if not table.superseded]
     # By suite, encoder and task, the changes of each finished task.
     finished: dict[tuple[str, int], dict[str, dict[int, set[str]]]] = defaultdict(lambda: defaultdict(dict))
-    for entry in (entry for table in current for entry in table.entries.values() if not entry.superseded):
+    entries = [entry for table in current for entry in table.entries.values() if not entry.superseded]
+    # A task with a list of splits or shots has several tables, and needs them all.
+    unfinished = {(entry.name, each.cell.suite) for entry in entries for each in entry.missing}
+    for entry in entries:
         places = _places(entry)
         for place in places:
             tasks = finished[place.suite, place.tasks][entry.name]
             changes = {change for each in places for change in each.changes}
-            if not entry.missing:  # Of several tables of one task, the one nearest to the suite counts.
+            # Of several versions of one task, the one nearest to the suite counts.
+            if not entry.missing and (entry.name, place) not in unfinished:
                 tasks[place.index] = min(changes, tasks.get(place.index, changes), key=len)
 
     sentences = []
@@ -31,9 +36,11 @@ def suite_statement(board: Board) -> str:
             whose = f" for {format_list(names)}" if len(alike) > 1 else ""
             sentences.append(f"The suite {suite} is {extent}{whose}.")
 
-    places = [place for table in current for entry in table.entries.values() for place in _places(entry)]
+    places_of_tables = [[place for entry in table.entries.values() for place in _places(entry)] for table in current]
+    places = list(chain.from_iterable(places_of_tables))
     sentences += filter(None, dict.fromkeys(place.about for place in places))
-    others = len(current) - len({(place.suite, place.index) for place in places})
+    nearest = {(place.suite, place.index): place for place in sorted(places, key=lambda place: -len(place.changes))}
+    others = sum(set(nearest.values()).isdisjoint(own) for own in places_of_tables)
     if sentences and others > 0:
         sentences.append(f"The board also has {others} other table{'s' * (others > 1)}.")
     return " ".join(sentences)

@@ -373,11 +373,21 @@ Facet = Callable[[Table], list[str]]
 
 
 def _variants(tables: Sequence[Table]) -> list[list[str]]:
-    """Name each table by the facets in which they differ. An obscure facet is added only if it tells more apart."""
+    """Name each table by the facets in which they differ."""
     variants: list[list[str]] = [[] for _ in tables]
     has_sizes = len({tuple(_input_size(table)) for table in tables if table.first}) > 1
     for facet in (_recipe, *[_input_size] * has_sizes, _split, _short_changes):
         variants = _add_facet(variants, tables, facet)
+    for split in {table.split for table in tables}:  # The other splits of a list keep their short names.
+        rows = [row for row, table in enumerate(tables) if table.split == split]
+        longer = _told_apart([variants[row] for row in rows], [tables[row] for row in rows])
+        for row, variant in zip(rows, longer, strict=True):
+            variants[row] = variant
+    return _told_apart(variants, tables)
+
+
+def _told_apart(variants: list[list[str]], tables: Sequence[Table]) -> list[list[str]]:
+    """Add each obscure facet that makes more of the names differ."""
     for facet in (_data_options, _sizes, recipe_changes, _other_recipe, _other_files, _other_contents):
         longer = _add_facet(variants, tables, facet)
         if _count_distinct(longer) > _count_distinct(variants):

@@ -12,14 +12,15 @@ from scipy import stats
 from ge2ae import load_results
 from ge2ae.leaderboard.board import build_board, read_board, select_board
 from ge2ae.leaderboard.leaderboard import Leaderboard
-from ge2ae.leaderboard.load import Run
+from ge2ae.leaderboard.load import MissingRun, Run
 from ge2ae.leaderboard.render import FORMATS
 from ge2ae.leaderboard.render.data import score_rows
 from ge2ae.leaderboard.render.latex import render_paper_table
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
+from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import table_title
-from ge2ae.records.job import Job, JobFolder, ResultKey, State
+from ge2ae.records.job import Job, JobFolder, ResultKey, State, SuitePlace
 from ge2ae.records.result import FitEntry, write_record
 from ge2ae.utils.errors import ConfigError
 from tests.helpers.advice import Advice
@@ -233,6 +234,33 @@ def test_a_win_and_a_loss_within_a_family_are_both_said(tmp_path):
 
 def test_a_tie_is_no_best_score(tmp_path):
     assert "with the best score in 1," in verdict(build_board(fit_on_splits(tmp_path, x=A_WINS, y=EVEN, z=EVEN)))
+
+
+def test_a_caption_names_a_family_once_for_a_caution_on_all_of_it(tmp_path):
+    runs = fit_on_splits(tmp_path, x=A_WINS, y=A_WINS)
+    cautioned = [replace(run, record=replace(run.record, cautions=["it is odd."])) for run in runs]
+    caption = render_paper_table(build_board(cautioned[:3] + runs[3:]))
+    assert "For a in linear on data, b in linear on data (x split): it is odd." in caption
+
+
+def test_a_second_table_of_one_split_leaves_the_names_of_the_others_short(tmp_path):
+    runs = fit_on_splits(tmp_path, x={"a": 80}, y={"a": 70})
+    again = replace(runs[1].record, run_key="again", protocol_fingerprint="again")
+    board = build_board([*runs, replace(runs[1], record=again)])
+    assert sorted(table.variant for table in board.tables) == [
+        ["x split"],
+        ["y split", "a different recipe, again"],
+        ["y split", "a different recipe, on y"],
+    ]
+
+
+def test_a_task_of_a_suite_has_all_tables_of_its_list_and_needs_them_all(tmp_path):
+    place = SuitePlace("sites@1", 0, 1)
+    runs = [replace(run, suite=place) for run in fit_on_splits(tmp_path, x={"a": 80}, y={"a": 70})]
+    assert suite_statement(build_board(runs)) == "The suite sites@1 is whole and unchanged."
+    cell = ResultKey("linear", "data", "data z", "quick", "on z", "a", "a", 0, None, eval_split="z", suite=place)
+    failed = MissingRun(cell, "failed", "No memory.")
+    assert suite_statement(build_board(runs, [failed])) == "The suite sites@1 is cut to 0 of its 1 tasks and unchanged."
 
 
 def test_a_mean_counts_a_fit_once(tmp_path):

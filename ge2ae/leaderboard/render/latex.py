@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.families import short_titles
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import (
     EMPTY_CELL,
@@ -35,7 +36,7 @@ from ge2ae.leaderboard.render.variations import DROP_LEGEND, drop_cells
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.stats.drops import split_pairs
 from ge2ae.leaderboard.suites import suite_statement
-from ge2ae.leaderboard.table import table_title
+from ge2ae.leaderboard.table import Table
 from ge2ae.utils.errors import ConfigError, UserError
 
 ESCAPES = str.maketrans(
@@ -222,15 +223,18 @@ def _paper_tabular(header: list[str], rows: list[list[Cell]]) -> str:
 def _paper_cautions(board: Board, columns: list[Column], names: list[str]) -> list[Note]:
     """Return each caution once, with all the tables and encoders that it is about."""
     cautions = Cautions(board)
-    subjects = defaultdict(list)
+    tables_of: dict[tuple[str, str], list[Table]] = defaultdict(list)
     for table, metric in columns:
         for caution in data_cautions(table, [metric]):
-            subjects[caution].append(table_title(table))
+            tables_of[caution, ""].append(table)
         for entry in table.scored:
             if entry.name in names:
                 for caution in cautions.warnings(table, entry):
-                    subjects[caution].append(f"{entry.name} in {table_title(table)}")
-    return [Note(", ".join(dict.fromkeys(about)), caution) for caution, about in subjects.items()]
+                    tables_of[caution, f"{entry.name} in "].append(table)
+    subjects = defaultdict(list)
+    for (caution, whose), tables in tables_of.items():
+        subjects[caution] += [whose + title for title in short_titles(tables, [table for table, _ in columns])]
+    return [Note(", ".join(about), caution) for caution, about in subjects.items()]
 
 
 def _paper_header(columns: list[_PaperColumn], is_ranked: bool) -> list[str]:
