@@ -129,8 +129,8 @@ def class_subset_cautions(recipe: Mapping[str, Any], dataset: Dataset) -> list[s
     ]
 
 
-def small_class_notes(dataset: Dataset, shots: int) -> list[str]:
-    """Return a note if any class has fewer training images than `shots`."""
+def small_class_cautions(dataset: Dataset, shots: int) -> list[str]:
+    """Say if a class has fewer training images than `shots`, since the curve then flattens for want of images."""
     counts = Counter(sample["gt_label"] for sample in dataset.train.samples)
     small = sum(counts[label] < shots for label in range(len(dataset.classes)))
     if not small:

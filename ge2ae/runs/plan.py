@@ -39,7 +39,7 @@ from ge2ae.config.task_options import (
     assign_task_options,
     class_subset_cautions,
     default_folds,
-    small_class_notes,
+    small_class_cautions,
 )
 from ge2ae.data.audit import Audit, audit
 from ge2ae.data.dataset import Dataset
@@ -139,6 +139,8 @@ class Plan:
     def data_cautions(self) -> list[str]:
         """The warnings that go beside every score of this recipe on this data."""
         cautions = [*self.audit.cautions, *class_subset_cautions(self.config, self.dataset)]
+        if shots := self.protocol.get(SHOTS):
+            cautions += small_class_cautions(self.dataset, shots)
         if WEIGHS_AS_FIRST in self.protocol:
             state = "unbalanced" if self.protocol[WEIGHS_AS_FIRST] else "balanced"
             cautions.append(
@@ -162,8 +164,6 @@ class Plan:
     def notes(self) -> list[str]:
         """Notes on the data, as this recipe uses it."""
         notes = list(self.audit.notes)
-        if shots := self.protocol.get(SHOTS):
-            notes += small_class_notes(self.dataset, shots)
         if weighs_classes(self.config, self.dataset):
             notes.append(f"The classes are unbalanced, so each weighs the same, and {BALANCED_METRIC} ranks.")
         if trains_in_sorted_order(self.config, self.dataset):

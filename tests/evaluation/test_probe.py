@@ -62,7 +62,8 @@ def test_few_shot_is_scikit_learns_on_the_drawn_images_and_embeds_no_others(data
 @pytest.mark.slow
 def test_few_shot_names_small_classes_and_other_tasks_refuse_shots(command, tmp_path, capsys):
     assert ge2ae(*command("few-shot", "run"), "--data-option", "shots=12") == 0
-    assert "3 of the 4 classes have fewer than 12 training images" in record(tmp_path / "run")["dataset"]["notes"][-1]
+    cautions = record(tmp_path / "run")["dataset"]["cautions"]
+    assert "3 of the 4 classes have fewer than 12 training images" in cautions[-1]
     assert ge2ae(*command("knn", "knn"), "--data-option", "shots=2") == 2
     assert "shots is for the few-shot task" in capsys.readouterr().err
 
