@@ -231,7 +231,7 @@ def _paper_cautions(board: Board, columns: list[Column], names: list[str]) -> li
             if entry.name in names:
                 for caution in cautions.warnings(table, entry):
                     tables_of[caution, f"{entry.name} in "].append(table)
-    subjects = defaultdict(list)
+    subjects: dict[str, list[str]] = defaultdict(list)
     for (caution, whose), tables in tables_of.items():
         subjects[caution] += [whose + title for title in short_titles(tables, [table for table, _ in columns])]
     return [Note(", ".join(about), caution) for caution, about in subjects.items()]
