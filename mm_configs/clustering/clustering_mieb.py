@@ -3,6 +3,7 @@
 _base_ = "../classification/few-shot_quick.py"
 
 task = "clustering"
+protocol_name = "mieb"
 
 model = dict(head=dict(_delete_=True, type="Ge2AEKMeansHead", batch_size=500, repeats=10))
 val_cfg = dict(_delete_=True, type="Ge2AEClusteringLoop", fit_dataloader=_base_.val_cfg.fit_dataloader)
