@@ -134,7 +134,7 @@ def _withheld_lines(column: LabelColumn, is_leading: bool) -> set[int]:
     splits = defaultdict(list)
     for line, split in zip(column.table.lines, _splits(column.table), strict=True):
         splits[split].append(line)
-    withheld = set()
+    withheld: set[int] = set()
     for split, lines in splits.items():
         cell, *others = {line.cell(each) for line in lines for each in column.columns}
         if not others and flag(cell) != PRESENT and (split in EVAL_NAMES or not is_leading):
