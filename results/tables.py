@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from statistics import mean, stdev
 
 from scipy.stats import ttest_ind
@@ -45,6 +46,7 @@ SIGNS = {
     "linear on train": "Linear probe, from `train/` alone",
     "linear on gtsrb": "Linear probe, on the test images",
 }
+DOMAINS = {"test": "Photos", "art_painting": "Paintings", "cartoon": "Cartoons", "sketch": "Sketches"}
 GPU_STEPS = {
     "ge2ae": "Ge²-AE in bf16",
     "ge2ae_compiled": "The same with `--compile`",
@@ -74,6 +76,10 @@ BASELINES = {
 def score(row: Row) -> str:
     if row["std"] is not None:
         return f"{row['mean']:.1f} ± {row['std']:.1f}"
+    return with_interval(row)
+
+
+def with_interval(row: Row) -> str:
     return f"{row['mean']:.1f}" + ("" if row["low"] is None else f" [{row['low']:.1f}, {row['high']:.1f}]")
 
 
@@ -208,6 +214,50 @@ def resnet_and_twin() -> Table:
     ]
 
 
+def shifted_splits() -> Table:
+    """Give each encoder's top-1 and calibration error on each split of PACS, and its drop from the photos."""
+    rows = {(row["encoder"], row["split"], row["metric"]): row for row in rows_of("shift")}
+    encoders = dict.fromkeys(encoder for encoder, _, _ in rows)
+    lines = []
+    for encoder, (split, domain) in product(encoders, DOMAINS.items()):
+        top1 = rows[encoder, split, "top1"]
+        drop = "" if top1["drop"] is None else "{drop:.1f} [{drop_low:.1f}, {drop_high:.1f}]".format(**top1)
+        cells = {"Top-1": score(top1), "Drop": drop, "Calibration error": score(rows[encoder, split, "ece"])}
+        lines.append({"Encoder": f"`{encoder}`", "Scored on": domain, **cells})
+    return lines
+
+
+def layers() -> Table:
+    """Give MAE's top-1 at each block, by its class token and by the mean of its patches."""
+    rows = {encoder: row for (encoder, _), row in headlines(rows_of("layers")).items()}
+    blocks = {**{str(number): f"layer{number}" for number in range(1, 13)}, "`best`": "best-layer"}
+    return [
+        {"Block": block, "Class token": score(rows[f"cls:{name}"]), "Mean of the patches": score(rows[f"mean:{name}"])}
+        for block, name in blocks.items()
+    ]
+
+
+def frozen_detection() -> Table:
+    """Set each frozen encoder's box AP beside its twin's, with the time of a first run."""
+    rows = headlines(rows_of("frozen-det"))
+    seconds = {
+        (run.record.encoder.name, run.record.dataset.name): run.record.wall_seconds
+        for run in runs_in("frozen-det")
+        if run.record.transfer_seed == 0
+    }
+    return [
+        {
+            "Dataset": dataset,
+            "Encoder": f"`{encoder}`",
+            "Box AP": with_interval(rows[encoder, f"frozen-det on {folder}"]),
+            "Untrained twin": with_interval(rows[f"{encoder}-untrained", f"frozen-det on {folder}"]),
+            "Seconds for one seed": f"{seconds[encoder, folder]:.0f}",
+        }
+        for folder, dataset in {"BCCD": "BCCD", "pennfudan": "Penn-Fudan"}.items()
+        for encoder in ("dinov2-s", "resnet-18")
+    ]
+
+
 def published() -> Table:
     """Set each published score beside the shipped records that repeat it."""
     lines = []
@@ -307,6 +357,9 @@ TABLES: dict[str, Callable[[], Table]] = {
     "fine-tuning": partial(scores, "transfer", {"finetune on flowers102": "Top-1"}, "mae-norm-pix"),
     "public-encoders": public_encoders,
     "resnet-and-twin": resnet_and_twin,
+    "shifted-splits": shifted_splits,
+    "layers": layers,
+    "frozen-detection": frozen_detection,
     "paper-scale": paper_scale,
     "published": published,
     "signs": partial(scores, "signs", SIGNS),

@@ -71,7 +71,7 @@ def test_all_published_scores_but_the_manuals_one_miss_are_repeated_within_a_poi
     reported = published_scores()
     assert [len(repeated_scores(each)) for each in reported] == [len(each.get("draws", [0])) for each in reported]
     misses = [each["dataset"] for each in reported if abs(mean(repeated_scores(each)) - each["score"]) > 1]
-    assert (len(reported), len({each["encoder"] for each in reported}), misses) == (9, 3, ["gtsrb"])
+    assert (len(reported), len({each["encoder"] for each in reported}), misses) == (10, 3, ["gtsrb"])
 
 
 def test_in_miebs_order_of_images_each_recorded_draw_has_miebs_score():
