@@ -43,14 +43,23 @@ def test_the_records_have_every_run_of_their_suite(name):
     suite = read_suite(f"study-{name}")
     seeds = {step.name: step.seeds or 1 for step in suite.pretrain}
     others = {
-        given: seeds.get(source.removeprefix("random:"), suite.seeds)
-        for given, source in (e.split("=") for e in suite.encoders)
+        spec.name: seeds.get(spec.source.removeprefix("random:"), suite.seeds)
+        for given in suite.encoder_specs()
+        for spec in given.for_each_layer()
     }
     # By the leaderboard's names, since a run that two suites share is recorded under the name that the first gave it.
     scored = Counter()
     for (encoder, _), row in headlines(rows_from(runs_in(name))).items():
         scored[encoder] += row["seeds"]
-    assert scored == {encoder: count * len(suite.tasks) for encoder, count in (seeds | others).items()}
+    tables = sum(len(task.data_options.get("eval_split", [None])) for task in suite.tasks)
+    assert scored == {encoder: count * tables for encoder, count in (seeds | others).items()}
+
+
+@pytest.mark.parametrize("encoder", ["dinov2-s", "resnet-18"])
+def test_a_recorded_frozen_detector_beats_its_twin_outside_the_noise(encoder):
+    rows = headlines(rows_of("frozen-det"))
+    for table in ("frozen-det on BCCD", "frozen-det on pennfudan"):
+        assert rows[encoder, table]["low"] > rows[f"{encoder}-untrained", table]["high"]
 
 
 def test_each_arm_has_the_learning_rate_with_the_best_recorded_held_out_score():

@@ -70,7 +70,7 @@ def to_run(every_task, capsys):
 
 
 def test_a_dry_run_lists_every_task_and_writes_nothing(to_run, encoder_file, tmp_path):
-    assert len(to_run(encoder_file, "--out", tmp_path / "new")) == 10
+    assert len(to_run(encoder_file, "--out", tmp_path / "new")) == 15
     assert not (tmp_path / "new").exists()
 
 
@@ -78,11 +78,12 @@ def test_every_task_gets_its_score(out):
     rows = leaderboard(out)["rows"]
     assert {row["task"]: row["metric"] for row in reversed(rows)} == {
         **dict.fromkeys(CLASSIFIERS, "top1"),
-        **dict.fromkeys(["faster-rcnn", "mask-rcnn"], "box_ap"),
+        **dict.fromkeys(["frozen-det", "faster-rcnn", "mask-rcnn"], "box_ap"),
+        **{"retrieval": "map_at_r", "clustering": "nmi", "multi-label": "map", "regression": "r2"},
         **dict.fromkeys(["linear-seg", "upernet", "semantic-fpn"], "miou"),
     }
     assert len(cached_images(out / "features")) == 2  # All but few-shot, which crops, share theirs.
-    assert len(list(out.glob("runs/*/samples/0.jpg"))) == 10
+    assert len(list(out.glob("runs/*/samples/0.jpg"))) == 15
 
 
 def test_an_odd_name_is_on_the_board_and_in_no_path(out):
@@ -99,9 +100,9 @@ def test_the_same_encoder_does_not_run_again_under_any_name(out, every_task, to_
 
 @pytest.mark.usefixtures("out")
 def test_another_encoder_recipe_or_seed_runs_what_it_changes(to_run, encoder_file):
-    assert len(to_run(f"{ODD_NAME}=random:{encoder_file}")) == 10
+    assert len(to_run(f"{ODD_NAME}=random:{encoder_file}")) == 15
     assert to_run(encoder_file, "train_cfg.max_iters=4") == ["upernet", "semantic-fpn"]
-    seeded = ["few-shot", "attentive", "finetune", "faster-rcnn", "mask-rcnn", "upernet", "semantic-fpn"]
+    seeded = ["few-shot", "attentive", "finetune", "frozen-det", "faster-rcnn", "mask-rcnn", "upernet", "semantic-fpn"]
     assert to_run(encoder_file, "--seeds", 2) == seeded
 
 
@@ -110,7 +111,7 @@ def test_edited_data_runs_its_tasks_again(every_task, to_run, encoder_file, tmp_
     image = every_task.data["classes"] / "val/star/0003.png"
     removed = shutil.move(image, tmp_path)
     try:
-        assert to_run(encoder_file) == CLASSIFIERS
+        assert sorted(to_run(encoder_file)) == sorted([*CLASSIFIERS, "retrieval", "clustering"])
     finally:
         shutil.move(removed, image)
 
