@@ -27,7 +27,7 @@ def pixels():
     return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(16), torch.nn.Flatten(), torch.nn.Linear(768, 768))
 """
 
-COUNT = 2000
+COUNT = 1000
 SETS = {
     "5 classes in 50 images": Search(5, 50, distance=3),
     "10 classes in 200 images": Search(10, 200),
