@@ -100,6 +100,17 @@ def test_the_floor_is_what_chance_scores_on_small_classes():
     assert estimate.floor > 80
 
 
+def test_the_floor_is_what_keeping_each_clip_together_scores():
+    clips = np.arange(360) // 15
+    labels = clips // 6
+    generator = np.random.default_rng(1)
+    by_clip = np.stack([generator.permutation(np.arange(24) // 6)[clips] for _ in range(50)], 1)
+    estimate = rescore(clustered(labels, by_clip, clips)).metrics["nmi"]
+    assert estimate.floor == pytest.approx(estimate.value, abs=4)
+    assert estimate.floor > 10
+    assert rescore(clustered(labels, by_clip, groups=labels)).metrics["nmi"].floor < 2
+
+
 def test_one_run_of_k_means_has_no_interval():
     rescored = rescore(clustered([0, 0, 1, 1], [[0], [0], [1], [1]]))
     assert (rescored.metrics, list(rescored.no_interval)) == ({}, ["nmi"])

@@ -16,26 +16,35 @@ NO_ENTROPY = 1e-12
 
 
 def rescore(outcomes: Outcomes) -> Rescored:
-    """Compute NMI as the mean over the runs of k-means, with the noise of the images and of those runs.
-
-    The floor is what clusters of the classes' sizes score by chance. That is far above 0 where classes are small.
-    """
+    """Compute NMI as the mean over the runs of k-means, with the noise of the images and of those runs."""
     labels = outcomes["label"].astype(np.int64)
     groups = outcomes.group_of("label")
     runs = np.array([_nmi(labels, clusters, groups) for clusters in outcomes["clusters"].T])  # (repeats, 1 + groups)
     if len(runs) < 2:
         return Rescored({}, no_interval={"nmi": "One run of k-means does not show how far the next would differ."})
-    value, without = runs[:, 0].mean(), runs[:, 1:].mean(0)
-    generator = np.random.default_rng(0)
-    by_chance = [_nmi(labels, generator.permutation(labels), np.zeros_like(labels))[0] for _ in range(SHUFFLES)]
+    value = runs[:, 0].mean()
+    without = runs[:, 1:].mean(0)
     estimate = Estimate(
         value=float(value),
         without=value + np.sqrt(REFIT_INFLATION) * (without - value),
-        floor=float(np.mean(by_chance)),
+        floor=_by_chance(labels, groups),
         floor_name="a random clustering",
         repeat_variance=float(runs[:, 0].var(ddof=1) / len(runs)),
     )
     return Rescored({"nmi": estimate})
+
+
+def _by_chance(labels: np.ndarray, groups: np.ndarray) -> float:
+    """Return the NMI of labels that are shuffled among whole groups, since any encoder keeps a clip's frames together.
+
+    Where the groups are no more than the classes, keeping them together is the task, and images are shuffled.
+    """
+    if len(np.unique(groups)) <= len(np.unique(labels)):
+        groups = np.arange(len(labels))
+    _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+    generator = np.random.default_rng(0)
+    shuffles = (generator.permutation(labels[firsts])[numbers] for _ in range(SHUFFLES))
+    return float(np.mean([_nmi(labels, shuffled, np.zeros_like(labels))[0] for shuffled in shuffles]))
 
 
 def _nmi(labels: np.ndarray, clusters: np.ndarray, groups: np.ndarray) -> np.ndarray:
