@@ -9,8 +9,9 @@ from ge2ae.tasks.rescoring.estimates import Estimate, Rescored
 #: The jackknife keeps each image in its cluster, although other images would move the centres too.
 #: This factor on the variance was chosen by simulation.
 REFIT_INFLATION = 1.4
-#: The floor is the mean over this many shuffles of the labels.
-SHUFFLES = 10
+#: The floor is a mean over shuffles of the labels. Many groups need few, so they move about this many groups in all.
+SHUFFLED_GROUPS = 10_000
+MAX_SHUFFLES = 100
 #: An entropy below this, in nats, is rounding.
 NO_ENTROPY = 1e-12
 
@@ -43,7 +44,8 @@ def _by_chance(labels: np.ndarray, groups: np.ndarray) -> float:
         groups = np.arange(len(labels))
     _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
     generator = np.random.default_rng(0)
-    shuffles = (generator.permutation(labels[firsts])[numbers] for _ in range(SHUFFLES))
+    count = min(SHUFFLED_GROUPS // len(firsts) + 1, MAX_SHUFFLES)
+    shuffles = (generator.permutation(labels[firsts])[numbers] for _ in range(count))
     return float(np.mean([_nmi(labels, shuffled, np.zeros_like(labels))[0] for shuffled in shuffles]))
 
 
