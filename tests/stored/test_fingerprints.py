@@ -95,6 +95,9 @@ def current(name, data):
     if name.endswith(".py"):
         return {name: keys(load_config(name), data)}
     suite = read_suite(name)
+    for step in suite.tasks:
+        if isinstance(step.data_options.get("eval_split"), list):  # The data here has one split to score.
+            step.data_options["eval_split"] = "val"
     titles = [*(step.name for step in suite.pretrain), *(f"{step.kind} on {step.data}" for step in suite.tasks)]
     recipes = [recipe for steps in load_recipes(suite, {}) for recipe in steps]
     return {f"{name}: {title}": keys(recipe, data) for title, recipe in zip(titles, recipes, strict=True)}
