@@ -27,9 +27,10 @@ Row = dict[str, Any]
 def copy_suite(name: str, out: Path) -> None:
     """Copy the records of a shipped suite whose runs have all finished in `out`."""
     from ge2ae.benchmark.planner import plan_jobs
-    from ge2ae.benchmark.suite import read_suite
+    from ge2ae.benchmark.suite import add_encoders, read_suite
 
     suite = read_suite(name)
+    add_encoders(suite, [], {}, out)  # It gives each listed layer its own encoder.
     planned = plan_jobs(suite, out, {}, devices=1)
     unfinished = [each.job.title for each in planned if each.run is None]
     if unfinished:

@@ -178,7 +178,7 @@ def unused_files(*datasets: Dataset) -> dict[str, int]:
     Label tables and whole folders come first, since they are the likeliest to matter.
     """
     root = os.path.normpath(datasets[0].root)
-    used = {os.path.normpath(path) for each in datasets for path in chain(each.files, each.label_files)}
+    used = {os.path.normpath(path) for each in datasets for path in chain(each.files, map(str, each.label_files))}
     used_folders = set()
     unused_by_folder = []
     for folder, names in walk(root, skip_errors=True):

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ge2ae.data.audit import scores_training_split
 from ge2ae.data.dataset import Dataset, Layout, all_layouts
@@ -167,8 +168,10 @@ def _with_joins_respelled(dataset: Dataset, options: DataOptions) -> tuple[Datas
         wanted = getattr(options, option)
         split = getattr(dataset, field)
         if wanted and (split is None or "," in split.name):
-            options = replace(options, **{option: as_stored(wanted)})
-            dataset = replace(dataset, **{field: split and replace(split, name=as_given(split.name))})
+            respelled: dict[str, Any] = {option: as_stored(wanted)}
+            options = replace(options, **respelled)
+            renamed: dict[str, Any] = {field: split and replace(split, name=as_given(split.name))}
+            dataset = replace(dataset, **renamed)
     return dataset, options
 
 

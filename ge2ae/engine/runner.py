@@ -73,7 +73,7 @@ class Ge2AERunner(Runner):
         self.inputs = inputs or OpenInputs()
         self._loaders: list[DataLoader[object]] = []
         # mmengine's is static, and its loops call it on the runner.
-        self.build_dataloader = self._build_bound_dataloader  # type: ignore[method-assign]
+        self.build_dataloader = self._build_bound_dataloader  # type: ignore[method-assign, assignment]
         with explain_memory_errors():
             super().__init__(*args, **kwargs)
         self.final = FinalScoresHook()
