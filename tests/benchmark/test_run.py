@@ -111,7 +111,7 @@ def test_edited_data_runs_its_tasks_again(every_task, to_run, encoder_file, tmp_
     image = every_task.data["classes"] / "val/star/0003.png"
     removed = shutil.move(image, tmp_path)
     try:
-        assert sorted(to_run(encoder_file)) == sorted([*CLASSIFIERS, "retrieval", "clustering"])
+        assert to_run(encoder_file) == CLASSIFIERS
     finally:
         shutil.move(removed, image)
 
