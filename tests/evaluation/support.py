@@ -20,6 +20,15 @@ def fitted(folder):
     return {name: tensor for name, tensor in load_file(folder / "model.safetensors").items() if "fitted." in name}
 
 
+def plain_calibration_error(confidences, is_right):
+    total = 0
+    for step in range(15):
+        inside = (confidences > step / 15) & (confidences <= (step + 1) / 15)
+        if inside.any():
+            total += inside.mean() * abs(is_right[inside].mean() - confidences[inside].mean())
+    return 100 * total
+
+
 def write_unbalanced(root, good=160, bad=40, start=0):
     for number in range(start, start + good + bad):
         is_bad = number - start >= good

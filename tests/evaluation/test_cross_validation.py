@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ge2ae import embed, evaluate, load_model
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.utils.errors import UserError
-from tests.evaluation.support import SHORT, cached_images, write_tinted, write_unbalanced
+from tests.evaluation.support import SHORT, cached_images, plain_calibration_error, write_tinted, write_unbalanced
 from tests.helpers import processes
 from tests.helpers.scenes import write_clips, write_scenes
 from tests.helpers.support import ge2ae, probed
@@ -58,8 +58,10 @@ def test_cross_validation_is_scikit_learns_on_the_same_folds_and_all_images_fit_
         "mean_class_accuracy": metrics.balanced_accuracy_score(labels, scores.argmax(1)),
         "macro_f1": metrics.f1_score(labels, scores.argmax(1), average="macro"),
         "auroc": np.mean([metrics.roc_auc_score(np.eye(scores.shape[1])[labels[f]], scores[f]) for f in folds]),
+        "ece": plain_calibration_error(scores.max(1), scores.argmax(1) == labels) / 100,
     }
     assert {name: row["mean"] / 100 for name, row in rows.items()} == pytest.approx(expected, abs=3e-4)
+    assert rows.pop("ece")["low"] is None
     assert all(row["low"] < row["mean"] < row["high"] and row["scored_images"] == len(paths) for row in rows.values())
     assert next(iter(rows)) == ("mean_class_accuracy" if balanced else "top1")
     assert (rows["top1"]["floor"], rows["auroc"]["floor"]) == pytest.approx((80 if balanced else 100 / 3, 50))

@@ -11,6 +11,7 @@ from ge2ae.evaluation.metrics import Ge2AEAccuracy
 from ge2ae.records.outcomes import Outcomes
 from ge2ae.tasks.behaviours.classification import Classification
 from ge2ae.tasks.rescoring.classification import rescore
+from tests.evaluation.support import plain_calibration_error
 from tests.helpers.calibration_simulations import calibration_coverage
 
 
@@ -37,15 +38,6 @@ def test_with_many_classes_it_keeps_five_numbers_for_an_image_and_has_no_auroc()
     metric.process(None, [{"pred_score": torch.rand(51), "gt_label": torch.tensor([label])} for label in range(51)])
     assert {tuple(map(type, result)) for result in metric.results} == {(int, int, int, int, float, type(None))}
     assert "accuracy/auroc" not in metric.evaluate(51)
-
-
-def plain_calibration_error(confidences, is_right):
-    total = 0
-    for step in range(15):
-        inside = (confidences > step / 15) & (confidences <= (step + 1) / 15)
-        if inside.any():
-            total += inside.mean() * abs(is_right[inside].mean() - confidences[inside].mean())
-    return 100 * total
 
 
 @pytest.mark.parametrize("classes", [2, 60])
