@@ -143,7 +143,8 @@ def read_model(folder: Path) -> StoredModel:
         function = str(folder.absolute() / PICKLE_NAME) if is_pickle(stored.function or "") else stored.function
         encoder = from_description(stored.encoder, pop_prefix(dict(tensors), ENCODER_PREFIX), path, function)
         pop_prefix(tensors, ENCODER_PREFIX + PROJECTION_PREFIX)  # It is no part of the model's state.
-    fitted = pop_prefix(tensors, FITTED_PREFIX)
+    # A head computes with these very tensors, and a product's last bit depends on their alignment in the mapped file.
+    fitted = {name: tensor.clone() for name, tensor in pop_prefix(tensors, FITTED_PREFIX).items()}
     return StoredModel(
         config=config,
         classes=stored.classes,
