@@ -9,7 +9,7 @@ from torch import nn
 from ge2ae.evaluation.cpu_kernels import OneDnnMode
 from tests.helpers.support import scrambled, small_vit
 
-pytestmark = pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs a CPU with AVX-512 bf16")
+needs_bf16 = pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs a CPU with bf16")
 
 
 @torch.no_grad()
@@ -19,6 +19,7 @@ def rounding(function, kernels):
         return ((function() - exact).norm() / exact.norm()).item()
 
 
+@needs_bf16
 @pytest.mark.parametrize("name", ["ours", "test_vit", "test_convnext", "swin_tiny_patch4_window7_224", "weight_norm"])
 def test_a_model_is_rounded_about_as_by_autocast_alone(name):
     own = {"ours": small_vit, "weight_norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(32, 8))}

@@ -48,7 +48,8 @@ def small_run(name, shapes, ranks=1):
             options[key] = [8] * len(value)
         elif "channels" in key and (isinstance(value, int) or value == "$head_width"):
             options[key] = 8
-    return config, options | ({} if task.makes_encoder else {"val_dataloader.dataset.limit": 3})
+    scored = 5 if kind == "clustering" else 3  # It needs more images than the four classes.
+    return config, options | ({} if task.makes_encoder else {"val_dataloader.dataset.limit": scored})
 
 
 def command(config, options, folder):
