@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ge2ae.data.decoding import DEFAULT_DECODING, Decoding
 from ge2ae.data.image_source import ImageArray, ImageBytes, image_source, unreadable_image
-from ge2ae.data.mask_numbers import class_numbers, stated_no_data
+from ge2ae.data.mask_numbers import class_numbers, read_number_tags
 from ge2ae.data.raster import Raster, Traits, turned_upright
 from ge2ae.data.tiff import read_tiff
 from ge2ae.data.types import Sample
@@ -119,6 +119,7 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
         values = np.asarray(_upright(image))
         colour_bands = [band for band in image.getbands() if band != "A"]
         palette = image.getpalette()
+        tags = read_number_tags(image)
     if is_lossy and not allow_lossy:
         raise _lossy_mask(path)
     if values.ndim == 3:
@@ -126,7 +127,7 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
         if (channels != channels[..., :1]).any():
             raise DataError(f"The mask {path} is in colour. Save masks as grey or palette PNG of class numbers.")
         values = channels[..., 0]
-    values = class_numbers(values, image, path)
+    values = class_numbers(values, tags, path)
     if values.dtype == bool:
         return values.astype(np.uint8), [(0, 0, 0), (255, 255, 255)]
     if not palette:
@@ -137,7 +138,7 @@ def read_mask_and_palette(path: str, allow_lossy: bool = False) -> tuple[np.ndar
 def read_no_data_value(path: str) -> float | None:
     """Return the number that a mask in GeoTIFF declares to mean no data."""
     with _opened(path) as image:
-        return stated_no_data(image)
+        return read_number_tags(image).no_data
 
 
 def is_in_colour(path: str) -> bool:
