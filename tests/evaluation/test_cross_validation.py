@@ -53,11 +53,14 @@ def test_cross_validation_is_scikit_learns_on_the_same_folds_and_all_images_fit_
     labels, scores = outcomes["label"], np.zeros(outcomes["scores"].shape)
     for is_held in (folds := [outcomes.folds == fold for fold in range(5)]):
         scores[is_held] = reference(kind, balanced)(features[~is_held], labels[~is_held])(features[is_held])
+    np.testing.assert_allclose(outcomes["scores"], scores, atol=1e-3)
+    # Two solvers may order a near tie differently, which moves AUROC by a whole step. So it is taken of our scores.
+    aurocs = [metrics.roc_auc_score(np.eye(scores.shape[1])[labels[f]], outcomes["scores"][f]) for f in folds]
     expected = {
         "top1": metrics.accuracy_score(labels, scores.argmax(1)),
         "mean_class_accuracy": metrics.balanced_accuracy_score(labels, scores.argmax(1)),
         "macro_f1": metrics.f1_score(labels, scores.argmax(1), average="macro"),
-        "auroc": np.mean([metrics.roc_auc_score(np.eye(scores.shape[1])[labels[f]], scores[f]) for f in folds]),
+        "auroc": np.mean(aurocs),
         "ece": plain_calibration_error(scores.max(1), scores.argmax(1) == labels) / 100,
     }
     assert {name: row["mean"] / 100 for name, row in rows.items()} == pytest.approx(expected, abs=3e-4)
