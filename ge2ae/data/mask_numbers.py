@@ -28,7 +28,7 @@ class NumberTags(NamedTuple):
 
 
 def read_number_tags(image: Image.Image) -> NumberTags:
-    """Read them from a mask whose file is still open, since Pillow reads a tag only when it is asked for."""
+    """Read a TIFF mask's sign and nodata value. Its file must be open, since Pillow reads tags lazily."""
     tags = getattr(image, "tag_v2", {})
     stated = str(tags.get(GDAL_NODATA_TAG))
     no_data = None
