@@ -64,6 +64,7 @@ def test_cross_validation_is_scikit_learns_on_the_same_folds_and_all_images_fit_
         "ece": plain_calibration_error(scores.max(1), scores.argmax(1) == labels) / 100,
     }
     assert {name: row["mean"] / 100 for name, row in rows.items()} == pytest.approx(expected, abs=3e-4)
+    assert rows["auroc"]["mean"] / 100 == pytest.approx(expected["auroc"], abs=1e-6)
     assert rows.pop("ece")["low"] is None
     assert all(row["low"] < row["mean"] < row["high"] and row["scored_images"] == len(paths) for row in rows.values())
     assert next(iter(rows)) == ("mean_class_accuracy" if balanced else "top1")
