@@ -41,7 +41,8 @@ from ge2ae.engine.launch import plan_config_batches
 from ge2ae.records.job import Job, JobFolder, ResultKey, State
 from ge2ae.records.result import Record
 from ge2ae.runs.fits import check_one_fit
-from ge2ae.runs.plan import Plan, plan_run, uses_seed
+from ge2ae.runs.plan import Plan, uses_seed
+from ge2ae.runs.planning import plan_run
 from ge2ae.runs.pretrain import fit_defaults
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError

@@ -25,7 +25,7 @@ from ge2ae.diagnostics.finding import NETWORK_HINT, Finding
 from ge2ae.engine.devices import DTYPES, choose_precision, device_name
 from ge2ae.engine.dist import current_rank
 from ge2ae.runs import run
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import Task, built_in_tasks
 from ge2ae.tasks.builtin import METHOD
 from ge2ae.utils.errors import LostRank, UserError, short_message

@@ -17,7 +17,8 @@ from ge2ae.encoders.stored import DECODERS, StoredEncoder
 from ge2ae.engine.inputs import open_on_all_ranks
 from ge2ae.models.architecture import named_architecture
 from ge2ae.runs.named_data import Pins, pin_data
-from ge2ae.runs.plan import Plan, plan_run
+from ge2ae.runs.plan import Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import PRETRAIN
 from ge2ae.tasks.builtin import METHOD
 from ge2ae.tasks.methods import Method

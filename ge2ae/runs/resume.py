@@ -31,7 +31,8 @@ from ge2ae.records.result import CONFIG_NAME
 from ge2ae.runs.checkpoints import read_details, read_meta
 from ge2ae.runs.folder import SETTINGS_NAME, RunFolder
 from ge2ae.runs.named_data import Pins, named_data
-from ge2ae.runs.plan import START_DIGEST, Plan, plan_run
+from ge2ae.runs.plan import START_DIGEST, Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.runs.pretrain import defaulted_keys
 from ge2ae.utils.errors import UserError, format_list
 from ge2ae.utils.logging import warn

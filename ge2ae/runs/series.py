@@ -18,7 +18,8 @@ from ge2ae.records.result import Record
 from ge2ae.runs import run
 from ge2ae.runs.fits import check_one_fit, stored_fit
 from ge2ae.runs.named_data import Pins
-from ge2ae.runs.plan import Plan, plan_run
+from ge2ae.runs.plan import Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils.launcher import Launcher
 from ge2ae.utils.storage import fingerprint
 

@@ -14,7 +14,7 @@ from ge2ae.config.placeholders import leaves
 from ge2ae.encoders import backbone
 from ge2ae.encoders.stored import Provenance, StoredEncoder, new_encoder
 from ge2ae.models.architecture import Normalization, named_architecture
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import find_task
 from tests.helpers.support import ROOT
 

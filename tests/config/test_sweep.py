@@ -10,7 +10,7 @@ from ge2ae.benchmark.planner import plan_jobs
 from ge2ae.benchmark.suite import Suite, TransferStep
 from ge2ae.config.loading import load_config
 from ge2ae.config.sweep import choice, with_sweep
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils.grid_search import MAX_WIDENINGS, best_candidate, extend_grid
 from tests.helpers.advice import Advice
 

@@ -12,7 +12,7 @@ from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.load import collect_runs
 from ge2ae.runs import run
 from ge2ae.runs.folder import RunFolder
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.runs.resume import plan_of_folder
 from ge2ae.runs.seen_images import training_images
 from tests.helpers.advice import Advice

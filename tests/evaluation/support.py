@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from ge2ae.config.loading import load_config
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from tests.helpers.scenes import scene
 from tests.helpers.support import ge2ae, noise, save_image
 

@@ -24,7 +24,7 @@ from ge2ae.evaluation.feature_cache import Entry
 from ge2ae.evaluation.features import FrozenEncoder
 from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.runs import run
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from tests.evaluation.support import cached_images, fitted
 from tests.helpers import processes
 from tests.helpers.support import noise, probed, save_image

@@ -22,7 +22,8 @@ from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.file import write_encoder
 from ge2ae.evaluation.shots import mieb_indices, random_indices
 from ge2ae.leaderboard.board import read_board
-from ge2ae.runs.plan import Plan, plan_run
+from ge2ae.runs.plan import Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils.errors import CheckpointError, ConfigError
 from tests.helpers import mieb
 from tests.helpers.advice import Advice

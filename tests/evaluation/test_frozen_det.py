@@ -19,7 +19,7 @@ from ge2ae.evaluation.box_head import Ge2AEBoxHead, Objects, PlainFocalLoss, rea
 from ge2ae.evaluation.features import FrozenEncoder
 from ge2ae.evaluation.probe import SharedFeatures
 from ge2ae.runs import run
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils.errors import UserError
 from tests.helpers import processes, support
 from tests.helpers.advice import Advice

@@ -20,7 +20,7 @@ from ge2ae.evaluation import attentive, heads, linear_seg
 from ge2ae.evaluation.heads import ProbeHead
 from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.runs import run
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import find_task
 from tests.evaluation.support import SHORT, cached_images, fitted
 from tests.helpers import processes

@@ -97,7 +97,7 @@ def probed(kind, encoder, root, out, data_options=None, **cfg_options):
     from ge2ae.leaderboard.board import read_board
     from ge2ae.leaderboard.render.data import score_rows
     from ge2ae.runs import run
-    from ge2ae.runs.plan import plan_run
+    from ge2ae.runs.planning import plan_run
     from ge2ae.tasks import find_task
 
     inputs = {"encoder": str(encoder), "data_root": str(root), "data_options": data_options or {}, "precision": "fp32"}

@@ -4,7 +4,7 @@ import pytest
 
 from ge2ae.config.loading import load_config
 from ge2ae.config.sweep import with_sweep
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from ge2ae.leaderboard.render import markdown
 from ge2ae.records.job import JobFolder, group_by_process
 from ge2ae.records.outcomes import read_joined_outcomes
 from ge2ae.records.result import read_record, write_record
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.runs.series import plan_runs
 from ge2ae.tasks import find_task
 from ge2ae.utils.storage import fingerprint

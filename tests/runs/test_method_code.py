@@ -11,7 +11,8 @@ from ge2ae import load_results
 from ge2ae.config.loading import as_literal, from_literal, load_config
 from ge2ae.config.protocol import USER_CODE
 from ge2ae.runs import run
-from ge2ae.runs.plan import Plan, plan_run
+from ge2ae.runs.plan import Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils import plugins
 from ge2ae.utils.errors import ConfigError, UserError
 from tests.helpers.advice import Advice

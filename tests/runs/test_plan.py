@@ -17,7 +17,8 @@ from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.models.architecture import Normalization
 from ge2ae.records.job import JobFolder
-from ge2ae.runs.plan import Plan, plan_run
+from ge2ae.runs.plan import Plan
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import all_tasks, find_task
 from ge2ae.utils.errors import UserError
 from tests.helpers.support import noise, save_image, small_vit

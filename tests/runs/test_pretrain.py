@@ -5,7 +5,7 @@ import pytest
 from ge2ae.benchmark.planner import plan_jobs
 from ge2ae.benchmark.suite import PretrainStep, Suite
 from ge2ae.config.loading import from_literal
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.runs.pretrain import plan_pretraining
 
 

@@ -9,8 +9,7 @@ from ge2ae.config import resolve
 from ge2ae.config.files import parse_resolved
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
-from ge2ae.runs import plan as planner
-from ge2ae.runs import pretrain, run
+from ge2ae.runs import planning, pretrain, run
 from ge2ae.utils.errors import UserError
 from tests.helpers.label_tables import write_rows
 from tests.helpers.support import ge2ae, record, scrambled, small_vit
@@ -38,7 +37,7 @@ def aliased(tmp_path):
 
 def test_a_run_from_before_an_adjustment_ends_and_is_scored_as_it_began(plan, aliased, tmp_path, capsys):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planner, "adjustments_for", lambda *arguments: {})
+        patch.setattr(planning, "adjustments_for", lambda *arguments: {})
         run.train(plan(FINETUNE, {"image_size": 16}, encoder=aliased), tmp_path / "run")
     begun = unfinish(tmp_path / "run")
     new = plan(FINETUNE, {"image_size": 16}, encoder=aliased)
@@ -51,7 +50,7 @@ def test_a_run_from_before_an_adjustment_ends_and_is_scored_as_it_began(plan, al
 def test_a_run_keeps_an_adjustment_that_has_been_dropped(plan, aliased, tmp_path, monkeypatch):
     run.train(plan(FINETUNE, {"image_size": 16}, encoder=aliased), tmp_path / "run")
     begun = unfinish(tmp_path / "run")
-    monkeypatch.setattr(planner, "adjustments_for", lambda *arguments: {})
+    monkeypatch.setattr(planning, "adjustments_for", lambda *arguments: {})
     ended = run.train(plan(FINETUNE, {"image_size": 16}, encoder=aliased), tmp_path / "run", resume=True)
     assert ended.run_key == begun
     assert ended.adjustments == {"model.backbone.antialias": True}

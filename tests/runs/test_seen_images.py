@@ -5,7 +5,7 @@ import pytest
 from ge2ae.config.loading import load_config
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import StoredEncoder
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.utils.errors import DataError
 from tests.helpers.advice import Advice
 from tests.helpers.support import save_distinct, small_vit

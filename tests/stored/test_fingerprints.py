@@ -18,7 +18,7 @@ from ge2ae.benchmark.recipes import load_recipes
 from ge2ae.benchmark.suite import read_suite
 from ge2ae.config.loading import load_config
 from ge2ae.config.sweep import with_sweep
-from ge2ae.runs.plan import plan_run
+from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import find_task
 from ge2ae.utils.storage import fingerprint
 from tests.helpers.support import ROOT

@@ -16,7 +16,7 @@ from ge2ae.data.shards import reader, shuffle, unpacked
 from ge2ae.data.shards.reader import ShardRecord
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
 from ge2ae.leaderboard.board import read_board
-from ge2ae.runs import plan as planner
+from ge2ae.runs import planning
 from tests.helpers.sharding import parquet, png, write_tar
 from tests.helpers.support import ge2ae, record
 
@@ -164,7 +164,7 @@ def test_a_run_from_before_the_full_shuffle_resumes_but_is_neither_reused_nor_ra
     command = ["train", "classification/finetune_smoke.py", "--encoder", encoder_file, "--data-root", root]
     old, new = tmp_path / "old", tmp_path / "new"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planner, "shuffle_adjustment", lambda *_: {})
+        patch.setattr(planning, "shuffle_adjustment", lambda *_: {})
         patch.setattr(shuffle.Blocks, "needs_full_shuffle", False)
         assert ge2ae(*command, "--work-dir", old) == 0
     begun = record(old)
