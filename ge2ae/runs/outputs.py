@@ -12,13 +12,10 @@ from typing import Any
 import torch
 from mmengine.dist import all_reduce
 from mmengine.structures import BaseDataElement
-from PIL import Image
 
 from ge2ae.config.protocol import USER_CODE
 from ge2ae.config.resolve import antialias_rule
-from ge2ae.data.drawing import MIN_SHOWN_SCORE, colour
 from ge2ae.data.grouping.notes import count_leaked_images
-from ge2ae.data.images import sample_rgb
 from ge2ae.data.options import LISTED_SPLITS, dataset_name, format_value, with_splits_as_given
 from ge2ae.data.synthetic import is_synthetic
 from ge2ae.encoders.backbone import Ge2AEBackbone
@@ -36,10 +33,7 @@ from ge2ae.records.result import (
     FORMAT_VERSION,
     MAX_SCORE,
     OUTCOMES_NAME,
-    PANELS,
     PERCENT,
-    SAMPLES_NAME,
-    Caption,
     ClassScores,
     DatasetEntry,
     EncoderEntry,
@@ -47,15 +41,15 @@ from ge2ae.records.result import (
     MetricInfo,
     Record,
     Tuning,
-    write_captions,
 )
 from ge2ae.runs.plan import Plan
+from ge2ae.runs.samples import write_samples
 from ge2ae.tasks import Metric, Task
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.logging import warn, warn_on_error
 from ge2ae.utils.plugins import plugin_releases
-from ge2ae.utils.storage import atomic_path, fingerprint, write_json
+from ge2ae.utils.storage import fingerprint, write_json
 from ge2ae.utils.version import VERSION
 
 #: The scores of more classes would be most of a record, and are left to its outcomes.
@@ -71,8 +65,6 @@ LIBRARIES = (
     "numpy",
     "pillow",
 )
-#: The longest side of a sample's picture, in pixels.
-MAX_PICTURE = 512
 
 
 def load_report(runner: Ge2AERunner) -> dict[str, Any] | None:
@@ -288,7 +280,7 @@ def write_visualizations(
     with warn_on_error(CURVES_NAME):
         _write_curves(plan.task, runner.history.curves, folder)
     with warn_on_error("the drawing of predictions"):
-        _write_samples(plan, runner, predictions, folder)
+        write_samples(plan, runner, predictions, folder)
 
 
 def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:
@@ -298,30 +290,3 @@ def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Pa
     for name, metric in task.metrics.items():
         curves[name] = [[step, float(f"{score * metric.scale:.4g}")] for step, score in measured.get(metric.key, [])]
     write_json(folder / CURVES_NAME, {"format_version": FORMAT_VERSION, "curves": curves}, indent=None)
-
-
-def _write_samples(plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDataElement], folder: Path) -> None:
-    behaviour = plan.task.load_behaviour()
-    classes = plan.dataset.classes
-    captions = {}
-    for number, (index, prediction) in enumerate(sorted(predictions.items())):
-        rgb = sample_rgb(runner.val_dataloader.dataset.get_data_info(index))
-        picture = behaviour.draw(rgb, prediction, classes, MIN_SHOWN_SCORE)
-        if not picture:
-            continue
-        _save(picture, folder / SAMPLES_NAME / f"{number}.jpg")
-        with warn_on_error("the truth beside a prediction"):
-            if compared := behaviour.compare(rgb, prediction, classes, MIN_SHOWN_SCORE):
-                for panel, drawn in zip(PANELS, (compared.truth, compared.errors), strict=True):
-                    if drawn:
-                        _save(drawn, folder / SAMPLES_NAME / panel / f"{number}.jpg")
-                legend = [(classes[label], colour(label)) for label in compared.labels]
-                captions[str(number)] = Caption(compared.text, compared.is_wrong, legend)
-    if captions:
-        write_captions(captions, folder)
-
-
-def _save(picture: Image.Image, path: Path) -> None:
-    picture.thumbnail((MAX_PICTURE, MAX_PICTURE))
-    with atomic_path(path) as partial:
-        picture.convert("RGB").save(partial, "JPEG", subsampling=0)  # Or the labels' colours would smear their text.

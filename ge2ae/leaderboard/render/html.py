@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -19,6 +18,7 @@ from ge2ae.leaderboard.families import listed_options
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
+from ge2ae.leaderboard.render.gallery import read_samples
 from ge2ae.leaderboard.render.grid import LEGEND, MARKS, SIGNATURE, format_duration
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
 from ge2ae.leaderboard.render.sheets import text_tables
@@ -26,22 +26,12 @@ from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.stats.per_image import ClassReport
 from ge2ae.leaderboard.table import Entry, Table, table_title
 from ge2ae.records.job import ResultKey
-from ge2ae.records.result import (
-    CONFIG_NAME,
-    CURVES_NAME,
-    PANELS,
-    PERCENT,
-    SAMPLES_NAME,
-    Caption,
-    Record,
-    read_captions,
-    read_curves,
-)
+from ge2ae.records.result import CONFIG_NAME, CURVES_NAME, PERCENT, Record, read_curves
 from ge2ae.utils.errors import UserError
 
 ASSETS = "page_assets"
 #: In this order they make one script.
-SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "shots", "cell", "download", "start")
+SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "shots", "gallery", "cell", "download", "start")
 #: With more pairs of encoders in all its tables, a page has the gains over the baseline and the best encoder only.
 MAX_PAIRS = 8000
 #: Past either limit the page names a run's folder and leaves its files there, so that it stays quick to make and open.
@@ -69,7 +59,7 @@ def render(board: Board) -> str:
         reported=reported_text_tables(),
         index_of=lambda each: indices[id(each)],
         data=_page_data(board),
-        style=_read_asset("page.css"),
+        style=_read_asset("page.css") + _read_asset("gallery.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -193,7 +183,7 @@ class _CellDetails:
         for summary, run, config in zip(details["runs"], entry.runs, configs, strict=True):
             summary.update(asdict(rerun_command(run, config, lists)))
         if has_room:
-            samples = _read_samples(entry.runs[0].folder) if self.with_pictures else []
+            samples = read_samples(entry.runs[0].folder) if self.with_pictures else []
             details["curves"] = [_read_curves(run) for run in entry.runs]
             details["config"] = configs[0]
             details["pictures"] = [picture for picture, _ in samples]
@@ -250,25 +240,3 @@ def _read_config(run: Run) -> str:
         if run.has(CONFIG_NAME):
             return (run.folder / CONFIG_NAME).read_text(encoding="utf-8", errors="replace")
     return ""
-
-
-def _read_samples(run: Path) -> list[tuple[str, dict[str, Any]]]:
-    """Return each picture of a prediction, with its caption and the pictures that go beside it."""
-    folder = run / SAMPLES_NAME
-    if not folder.is_dir():
-        return []
-    captions: dict[str, Caption] = {}
-    with suppress(UserError):
-        captions = read_captions(run)
-    samples = []
-    for path in sorted(folder.glob("[0-9].jpg")):
-        panels = {panel: folder / panel / path.name for panel in PANELS}
-        comparison = {"panels": {panel: _data_url(other) for panel, other in panels.items() if other.is_file()}}
-        if path.stem in captions:
-            comparison.update(asdict(captions[path.stem]))
-        samples.append((_data_url(path), comparison))
-    return samples
-
-
-def _data_url(path: Path) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}"
