@@ -51,3 +51,25 @@ def cut_off(page):
         node for node in shown(page, ".scroll") if node.get_property("scrollWidth") > node.get_property("clientWidth")
     ]
     return [node.find_element(By.XPATH, "../*[1]").text for node in wide]
+
+
+def centre(box):
+    return box["left"] + box["width"] / 2, box["top"] + box["height"] / 2
+
+
+def click_at(page, x, y):
+    """Click at a place in the window, whatever lies there."""
+    page.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", "x": x, "y": y})
+    for kind in ("mousePressed", "mouseReleased"):
+        page.execute_cdp_cmd(
+            "Input.dispatchMouseEvent", {"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}
+        )
+
+
+def tap_at(page, x, y):
+    """Touch a place in a phone's window with a finger, and wait for the click that follows."""
+    page.execute_script("window.clicked = new Promise((done) => addEventListener('click', () => done(), {once: true}))")
+    finger = {"x": x, "y": y, "radiusX": 12, "radiusY": 12}
+    page.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [finger]})
+    page.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.execute_script("return window.clicked")

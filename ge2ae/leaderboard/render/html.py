@@ -31,7 +31,20 @@ from ge2ae.utils.errors import UserError
 
 ASSETS = "page_assets"
 #: In this order they make one script.
-SCRIPTS = ("elements", "view", "filter", "tables", "charts", "plots", "shots", "gallery", "cell", "download", "start")
+SCRIPTS = (
+    "elements",
+    "view",
+    "filter",
+    "tables",
+    "charts",
+    "plots",
+    "shots",
+    "enlarge",
+    "gallery",
+    "cell",
+    "download",
+    "start",
+)
 #: With more pairs of encoders in all its tables, a page has the gains over the baseline and the best encoder only.
 MAX_PAIRS = 8000
 #: Past either limit the page names a run's folder and leaves its files there, so that it stays quick to make and open.

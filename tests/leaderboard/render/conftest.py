@@ -41,8 +41,9 @@ def visit(browser):
     """Open a page in a window of some width. The page must log no error, and ask for no other file."""
     visited = set()
 
-    def open_page(path, width=1400, view=""):
-        window = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    def open_page(path, width=1400, view="", height=900, is_phone=False):
+        window = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": is_phone}
+        browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": is_phone})
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
         browser.get("about:blank")
         browser.get(path.as_uri() + view)

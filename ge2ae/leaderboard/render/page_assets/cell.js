@@ -15,6 +15,7 @@ function showCell(view) {
   const gaps = cell.gaps.map((gap) => html("p", { class: "failed" }, gap));
   body.replaceChildren(note(`Protocol ${table.protocol}.`), ...gaps);
   byId("details").showModal(); // First, since the curves take its width.
+  body.scrollTop = 0;
   body.append(...classesOf(cell), ...curvesOf(cell, body.clientWidth), ...predictionsOf(cell), ...runsOf(cell));
 }
 

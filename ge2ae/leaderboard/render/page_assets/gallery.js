@@ -6,12 +6,7 @@ function legendOf(classes = []) {
 
 function sampleOf(picture, { panels, text = "", is_wrong: isWrong, legend }) {
   const pictures = Object.entries({ prediction: picture, ...panels }).map(([name, src]) => {
-    function enlarge() {
-      byId("enlarged-title").textContent = `The ${name}. ${text}`;
-      byId("enlarged-body").replaceChildren(html("img", { src, alt: name }), legendOf(legend));
-      byId("enlarged").showModal();
-    }
-    const opener = button(enlarge, { title: "Enlarge" }, html("img", { src, alt: name }));
+    const opener = enlargeable(html("img", { src, alt: name }), `The ${name}. ${text}`, () => [legendOf(legend)]);
     return html("figure", {}, opener, html("figcaption", { class: "note" }, name));
   });
   const caption = html("figcaption", {}, html("p", {}, text), legendOf(legend));
