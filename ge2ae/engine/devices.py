@@ -3,8 +3,10 @@
 import os
 import platform
 import re
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, cast, get_args
 
 import torch
@@ -71,6 +73,22 @@ def default_workers() -> int:
 def device_name() -> str:
     """Return the GPU's name, or else the CPU's architecture."""
     return torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
+
+
+def processor_name() -> str:
+    """Return the GPU's name, or else the CPU's model where the system tells it."""
+    if not torch.cuda.is_available():
+        with suppress(OSError):
+            if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+                return " ".join(found[1].split())
+    return device_name()
+
+
+def synchronized_time(tensor: torch.Tensor) -> float:
+    """Read the clock, once the tensor's device has done all its work."""
+    if tensor.is_cuda:
+        torch.cuda.synchronize(tensor.device)
+    return time.perf_counter()
 
 
 @contextmanager

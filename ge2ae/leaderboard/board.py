@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from ge2ae.leaderboard.families import mark_families
+from ge2ae.leaderboard.latency import add_latencies
 from ge2ae.leaderboard.load import MissingRun, Run, Superseded, collect_runs, find_superseded
 from ge2ae.leaderboard.readings import told_apart
 from ge2ae.leaderboard.rows import RowKey, Rows
@@ -128,6 +129,7 @@ def build_board(
         score_table(table, tasks.get(table.task), metric)
     mark_corrected(ordered)
     _add_costs([entry for table in ordered for entry in table.scored], list(unique.values()))
+    add_latencies(ordered)
     name_variants(ordered)
     mark_families(ordered)
 

@@ -33,6 +33,15 @@ NO_SCORE = SeedSummary(math.nan, None, 1)
 VariedSeed = Literal["pretrain", "transfer"]
 
 
+class Latency(NamedTuple):
+    """The milliseconds that an encoder takes for one image: the median, and the least that it may truly be."""
+
+    ms: float
+    fastest_ms: float
+    #: The processor and its threads.
+    machine: str
+
+
 @dataclass
 class Entry:
     """One encoder in one table."""
@@ -54,6 +63,7 @@ class Entry:
     pretrainings: list[Run] = field(default_factory=list)
     per_image: PerImageStats = NO_PER_IMAGE_STATS
     images_per_second: float | None = None
+    latency: Latency | None = None
     #: Whether another encoder has since been given its name.
     superseded: bool = False
 

@@ -201,6 +201,28 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """How a record's `latency_ms` was measured."""
+
+    #: The model of the GPU or the CPU.
+    processor: str
+    #: `None` on a GPU.
+    threads: Count | None
+    passes: Count
+    #: The fastest pass, or on a CPU the time for which a pass had its core, if that is less.
+    fastest_ms: Amount
+    #: A fingerprint of the input size and the backbone's settings. With the encoder, it says what was timed.
+    network: str
+
+    @property
+    def machine(self) -> str:
+        """What two latencies must share to be compared."""
+        if self.threads is None:
+            return self.processor
+        return f"{self.processor} with {self.threads} thread{'' if self.threads == 1 else 's'}"
+
+
+@dataclass(frozen=True)
 class Tuning:
     """A sweep's grid, the headline score of each value on held-out training data, and the value that won."""
 
@@ -306,6 +328,9 @@ class Record:
     layer_choice: LayerChoice | None = None
     #: `None` in an older record, and for a run that scores no split of the dataset's own.
     fit: FitEntry | None = None
+    #: The backbone's median time for one image in fp32. `None` in an older record, and for a run that shared its GPU.
+    latency_ms: Amount | None = None
+    timing: Timing | None = None
 
     def info(self, metric: str) -> MetricInfo:
         """Return a metric's unit and direction."""

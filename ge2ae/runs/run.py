@@ -34,6 +34,7 @@ from ge2ae.records.result import CONFIG_NAME, Record, write_record
 from ge2ae.runs import checkpoints
 from ge2ae.runs.fits import StoredFit, note_place
 from ge2ae.runs.folder import TEST_SETTINGS, RunFolder
+from ge2ae.runs.latency import with_latency
 from ge2ae.runs.model_file import unstored_state, write_model
 from ge2ae.runs.outputs import class_scores, load_report, make_record, write_run_outcomes, write_visualizations
 from ge2ae.runs.plan import Plan
@@ -235,6 +236,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
         warn(f"Caution: {caution}")
     per_image = outcomes.from_all_ranks(runner)
     record = replace(record, images_per_second=throughput.images_per_second)
+    record = run_on_rank_zero(lambda: with_latency(record, timed_module, plan))
     if per_image:
         with warn_on_error("the score of each class"):
             record = replace(record, class_scores=class_scores(plan, per_image))

@@ -88,7 +88,8 @@ def comparable(folder):
     """A record without what depends on the moment, and on the other splits."""
     record = record_in(folder)
     dataset = replace(record.dataset, notes=[], unused_files=0)
-    return replace(record, dataset=dataset, wall_seconds=0, images_per_second=0, finished_at=0, fit=record.fit.key)
+    timed = dict.fromkeys(["wall_seconds", "images_per_second", "finished_at", "latency_ms", "timing"])
+    return replace(record, dataset=dataset, fit=record.fit.key, **timed)
 
 
 def assert_same_run(folder, alone):

@@ -16,6 +16,7 @@ from ge2ae.records.job import Job, JobFolder, State, group_by_process
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import ConfigError, Stopped
 from ge2ae.utils.exits import handle_stop_signals
+from ge2ae.utils.launcher import SHARED_GPU_VARIABLE
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import log
 from ge2ae.utils.threads import ThreadPool
@@ -142,6 +143,8 @@ class LocalRunner:
         variables = core_variables(cores, devices)
         if gpus:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if self.devices.runs_per_gpu > 1:
+            variables[SHARED_GPU_VARIABLE] = "1"
         torchrun = [*ONE_NODE, "--nproc-per-node", str(devices)] if devices > 1 else []
         states: dict[str, State] = {}
         attempts: list[Attempt] = []

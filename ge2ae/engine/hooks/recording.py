@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Real
@@ -16,6 +15,7 @@ from mmengine.runner import Runner
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
+from ge2ae.engine.devices import synchronized_time
 from ge2ae.records.outcomes import Outcome
 from ge2ae.utils.logging import warn_on_error
 
@@ -166,15 +166,9 @@ class Throughput:
             self.rates = []
             self.under_autocast = under_autocast
         if len(self.rates) < TIMED_BATCHES:
-            self.started = _synchronized_time(inputs[0])
+            self.started = synchronized_time(inputs[0])
 
     def _stop(self, backbone: nn.Module, inputs: tuple[Tensor, ...], outputs: object) -> None:
         if self.started is not None:
-            self.rates.append(len(inputs[0]) / (_synchronized_time(inputs[0]) - self.started))
+            self.rates.append(len(inputs[0]) / (synchronized_time(inputs[0]) - self.started))
             self.started = None
-
-
-def _synchronized_time(images: Tensor) -> float:
-    if images.is_cuda:
-        torch.cuda.synchronize(images.device)
-    return time.perf_counter()

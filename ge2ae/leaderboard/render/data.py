@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, TypedDict
 
 from ge2ae.leaderboard.board import Board
+from ge2ae.leaderboard.latency import unbeaten
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.grid import SIGNATURE
 from ge2ae.leaderboard.render.reported import ReportedTable, citation, mieb_beside, reported_tables
@@ -78,6 +79,9 @@ class ScoreRow(TypedDict):
         drop: The difference from the score on that split, positive where this one is worse.
         drop_low: The lower bound of the drop's 95% interval, if it has one.
         drop_high: The upper bound of that interval.
+        latency_ms: The backbone's median time for one image in fp32, if it was measured.
+        latency_on: The processor and the threads that it was measured with.
+        unbeaten: Whether no other encoder of the table beats it on both this metric and latency.
     """
 
     encoder: str
@@ -128,6 +132,9 @@ class ScoreRow(TypedDict):
     drop: float | None
     drop_low: float | None
     drop_high: float | None
+    latency_ms: float | None
+    latency_on: str | None
+    unbeaten: bool
 
 
 class RankRow(TypedDict):
@@ -162,6 +169,7 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
         source = table.source
         first_split, pair = pairs.get(id(table), (None, None))
         drops = {metric: pair.drops(metric) if pair else {} for metric in table.metrics}
+        marked = {metric: unbeaten(table, metric) for metric in table.metrics}
         for entry in table.scored:
             record = entry.first
             own_notes = cautions.of(table, entry)
@@ -222,6 +230,9 @@ def score_rows(board: Board) -> Iterator[ScoreRow]:
                     drop=drop,
                     drop_low=drop_interval.low if drop_interval else None,
                     drop_high=drop_interval.high if drop_interval else None,
+                    latency_ms=entry.latency.ms if entry.latency else None,
+                    latency_on=entry.latency.machine if entry.latency else None,
+                    unbeaten=entry.name in marked[metric],
                 )
 
 

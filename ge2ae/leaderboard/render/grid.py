@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ge2ae.leaderboard.latency import unbeaten
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.stats.intervals import Interval, IntervalKind
 from ge2ae.leaderboard.stats.ranking import Rank
@@ -25,6 +26,11 @@ MARK_MEANINGS = {
         "it covers the test images and leaves seed noise out, since there is one seed. Such a score wins nothing."
     ),
 }
+LATENCY = "latency (ms)"
+UNBEATEN = "★"
+UNBEATEN_MEANING = "no other beats on both score and latency: each with a better score is clearly slower."
+#: A latency is flagged if its fastest pass took less than this share of it.
+STEADY_SHARE = 2 / 3
 EMPTY_CELL = "–"
 #: The title, by which a file is known as ours and may be written again.
 SIGNATURE = "ge2ae leaderboard"
@@ -152,6 +158,8 @@ def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> T
     scored = table.scored
     baseline = next((entry for entry in scored if entry.name == baseline_name and entry.scores), None)
     shows_throughput = any(entry.images_per_second for entry in scored)
+    shows_latency = any(entry.latency and entry.scores for entry in scored)
+    marked = unbeaten(table, table.metrics[0]) if shows_latency else set()
     shows_licence = any(entry.licence for entry in scored)
 
     header = ["encoder"]
@@ -159,6 +167,8 @@ def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> T
     if baseline:
         header.append(f"gain over {baseline.name}")
     header += ["seeds", "input px", "params (M)", "cost"]
+    if shows_latency:
+        header.append(LATENCY)
     if shows_throughput:
         header.append("images/s")
     if shows_licence:
@@ -173,6 +183,8 @@ def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> T
             if baseline:
                 row.append(_gain_cell(table, entry, baseline))
             row += _run_cells(entry, table.metrics[0])
+            if shows_latency:
+                row.append(latency_cell(entry, entry.name in marked))
             if shows_throughput:
                 row.append(_throughput_cell(entry.images_per_second))
             if shows_licence:
@@ -181,6 +193,8 @@ def full_table(table: Table, baseline_name: str | None, cautions: Cautions) -> T
             row.append(score_cell(table, entry.name, metric=""))
         rows.append(row + [Cell(EMPTY_CELL)] * (len(header) - len(row)))
         notes += _entry_notes(table, entry, cautions)
+    if shows_latency:
+        notes.append(latency_note(table, has_marks=bool(marked)))
     return TextTable(table_title(table), _caption(table), header, rows, mark_notes(rows) + notes, table=table)
 
 
@@ -230,6 +244,37 @@ def _run_cells(entry: Entry, metric: str) -> list[Cell]:
         Cell(f"{record.encoder.parameters / 1e6:.1f}", record.encoder.parameters),
         Cell(EMPTY_CELL) if hours is None else Cell(format_duration(hours), hours),
     ]
+
+
+def latency_cell(entry: Entry, is_unbeaten: bool) -> Cell:
+    """Return the cell with an entry's latency, and its mark if no other entry beats it on both score and latency."""
+    if entry.latency is None:
+        return Cell(EMPTY_CELL)
+    ms = entry.latency.ms
+    text = f"{ms:.0f}" if ms >= 10 else f"{ms:.2f}"
+    return Cell(f"{UNBEATEN} {text}" if is_unbeaten else text, ms)
+
+
+def latency_note(table: Table, has_marks: bool) -> Note:
+    """Say what a table's latencies are, where they were measured, and what their mark means."""
+    names_on = defaultdict(list)
+    unsteady = []
+    for entry in table.scored:
+        if entry.latency:
+            names_on[entry.latency.machine].append(entry.name)
+            if entry.latency.fastest_ms < STEADY_SHARE * entry.latency.ms:
+                unsteady.append(entry.name)
+    places = [
+        f"{machine} ({', '.join(names)})" if len(names_on) > 1 else machine for machine, names in names_on.items()
+    ]
+    sentences = [f"one image through the encoder in fp32, on {' and on '.join(places)}."]
+    if unsteady:
+        sentences.append(f"It is too high for {', '.join(unsteady)}, since the machine was busy.")
+    if has_marks:
+        sentences.append(f"{UNBEATEN} marks an encoder that {UNBEATEN_MEANING}")
+    if len(names_on) > 1 or any(not (entry.latency or entry.is_shipped) for entry in table.ranked_entries):
+        sentences.append("No encoder is marked below one whose latency is unknown or from another machine.")
+    return Note("the latency", " ".join(sentences))
 
 
 def _throughput_cell(rate: float | None) -> Cell:

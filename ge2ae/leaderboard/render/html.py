@@ -15,6 +15,7 @@ import jinja2
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.families import listed_options
+from ge2ae.leaderboard.latency import unbeaten
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
@@ -143,6 +144,7 @@ def _table_data(table: Table, baseline: str | None, has_all_pairs: bool) -> dict
         "format": table.number_format(metric),
         "isPercent": table.info(metric).unit == PERCENT,
         "names": [entry.name for entry in scored],
+        "unbeaten": sorted(unbeaten(table, metric)),
         "references": [[entry.name, table.comparison(metric).gains_over(table.place(entry))] for entry in references],
     }
 
@@ -165,6 +167,7 @@ def _scores_and_costs(table: Table, entry: Entry) -> dict[str, Any]:
         "run": entry.hours,
         "pretraining": entry.pretraining_hours,
         "speed": entry.images_per_second,
+        "latency": entry.latency and entry.latency.ms,
     }
     return {"name": entry.name, "scores": scores, "costs": costs}
 

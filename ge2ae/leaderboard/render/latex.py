@@ -53,6 +53,7 @@ ESCAPES = str.maketrans(
         "–": "--",
         "†": r"\dag{}",
         "‡": r"\ddag{}",
+        "★": r"$\star$",
     }
 )
 #: pdfLaTeX has no glyphs beyond Latin. It shows such a character's code, and XeLaTeX the character itself.

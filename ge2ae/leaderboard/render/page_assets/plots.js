@@ -1,5 +1,6 @@
 // The gains with their intervals, and the score against the cost, of one table.
 const COSTS = {
+  latency: "latency for one image",
   run: "device time of a run",
   speed: "throughput",
   parameters: "parameters",
@@ -81,6 +82,7 @@ function plotGains(table, shown, reference) {
 
 function costUnit(kind, costs) {
   if (kind === "parameters") return [1e-6, "million parameters"];
+  if (kind === "latency") return [1, "ms for one image"];
   if (kind === "speed") return [1, "images a second"];
   return Math.max(...costs) >= 2 ? [1, "device-hours"] : [60, "device-minutes"];
 }
@@ -89,6 +91,7 @@ function costUnit(kind, costs) {
 function plotCosts(table, all, kind) {
   const shown = all.filter((cell) => cell.costs[kind] > 0).sort((a, b) => b.scores[0].mean - a.scores[0].mean);
   const [factor, unit] = costUnit(kind, shown.map((cell) => cell.costs[kind]));
+  const unbeaten = kind === "latency" ? table.unbeaten : [];
   const bounds = ({ scores: [{ mean, interval }] }) => interval?.slice(0, 2) ?? [mean, mean];
   const width = byId("plot").clientWidth;
   const names = nameWidth(shown, width);
@@ -100,16 +103,22 @@ function plotCosts(table, all, kind) {
   shown.forEach((cell, row) => {
     const [cost, { mean }] = [factor * cell.costs[kind], cell.scores[0]];
     const [cx, cy, [low, high]] = [x.place(cost), y.place(mean), bounds(cell)];
+    const isUnbeaten = unbeaten.includes(cell.name);
     const shapes = [
       line("leader", cx, cy, area.right + 12, heights[row]),
       line("interval", cx, y.place(low), cx, y.place(high)),
       svg("circle", { cx, cy, r: 4.5 }),
+      ...(isUnbeaten ? [svg("circle", { class: "unbeaten", cx, cy, r: 8, fill: "none" })] : []),
       svg("rect", { x: area.right + 12, y: heights[row] - 3, width: 6, height: 6 }),
       label(shortened(cell.name, names), area.right + 23, heights[row] + 4, "start", { class: "name" }),
     ];
-    const description = `${cell.name}: ${written(mean, table)} at ${short(cost)} ${unit}`;
+    const description = `${cell.name}: ${written(mean, table)} at ${short(cost)} ${unit}${isUnbeaten ? ", unbeaten" : ""}`;
     frame.append(marker("point", cell, description, ...shapes));
   });
   const absent = all.filter((cell) => !shown.includes(cell)).map((cell) => cell.name);
-  return absent.length ? [frame, note(`This cost is not on record for ${absent.join(", ")}.`)] : [frame];
+  const remarks = [
+    shown.some((cell) => unbeaten.includes(cell.name)) && "A ring is the table's ★: no encoder beats it on both axes.",
+    absent.length && `This cost is not on record for ${absent.join(", ")}.`,
+  ];
+  return [frame, ...remarks.filter(Boolean).map((text) => note(text))];
 }

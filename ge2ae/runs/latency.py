@@ -1,0 +1,85 @@
+"""Times a run's backbone on one image. It runs as `load_model` runs it, in fp32, whatever precision gave the score."""
+
+import os
+import time
+from dataclasses import replace
+from statistics import median
+
+import torch
+from mmengine.device import get_device
+from torch import Tensor, nn
+
+from ge2ae.engine.devices import processor_name, synchronized_time, without_tf32
+from ge2ae.records.result import Record, Timing
+from ge2ae.runs.plan import Plan
+from ge2ae.utils.launcher import SHARED_GPU_VARIABLE
+from ge2ae.utils.logging import warn_on_error
+from ge2ae.utils.randomness import preserve_random_state
+from ge2ae.utils.storage import fingerprint
+
+WARM_UP_PASSES = 3
+WARM_UP_SECONDS = 0.05
+MIN_PASSES = 3
+MAX_PASSES = 25
+#: The timed passes end after this time, once there are `MIN_PASSES`.
+ENOUGH_SECONDS = 0.2
+#: They end after this time however few they are.
+MAX_SECONDS = 1.0
+
+#: By the encoder and how it is read, so that the probes of one process time it once.
+_measured: dict[tuple[str, str, int], tuple[float, Timing]] = {}
+
+
+def with_latency(record: Record, backbone: object, plan: Plan) -> Record:
+    """Add the backbone's latency to the record of a scored run. A failure costs only a warning."""
+    if not isinstance(backbone, nn.Module) or not record.metrics or plan.is_trial or SHARED_GPU_VARIABLE in os.environ:
+        return record
+    with warn_on_error("the latency"):
+        settings = {**plan.config.model.backbone, "encoder": None, "layer": getattr(backbone, "layer", None)}
+        network = fingerprint([sorted(map(repr, settings.items())), plan.image_size, record.encoder.reading])
+        key = (record.encoder.identity, network, torch.get_num_threads())
+        if key not in _measured:
+            _measured[key] = measure(backbone, plan.image_size, network)
+        latency_ms, timing = _measured[key]
+        return replace(record, latency_ms=latency_ms, timing=timing)
+    return record
+
+
+@torch.no_grad()
+@without_tf32()
+@preserve_random_state()
+def measure(backbone: nn.Module, size: int, network: str) -> tuple[float, Timing]:
+    """Return the median milliseconds that a backbone takes for one square image, and how it was timed."""
+    backbone.eval()
+    image = torch.randn(1, 3, size, size).to(get_device())
+    warm_up: list[float] = []
+    while len(warm_up) < WARM_UP_PASSES and sum(warm_up) < WARM_UP_SECONDS:
+        warm_up.append(_time_pass(backbone, image))
+
+    passes: list[float] = []
+    started = time.thread_time()
+    while not _are_enough(passes):
+        passes.append(_time_pass(backbone, image))
+    # The thread's own clock stands still while another process has its core. Under a steady load, every pass is slow.
+    on_core = (time.thread_time() - started) / len(passes)
+    fastest = min(*passes, on_core) if image.is_cpu else min(passes)
+
+    threads = torch.get_num_threads() if image.is_cpu else None
+    timing = Timing(processor_name(), threads, len(passes), _milliseconds(fastest), network)
+    return _milliseconds(median(passes)), timing
+
+
+def _are_enough(passes: list[float]) -> bool:
+    seconds = sum(passes)
+    has_median = len(passes) >= MIN_PASSES and seconds >= ENOUGH_SECONDS
+    return has_median or len(passes) >= MAX_PASSES or seconds >= MAX_SECONDS
+
+
+def _time_pass(backbone: nn.Module, image: Tensor) -> float:
+    started = synchronized_time(image)
+    backbone(image)
+    return synchronized_time(image) - started
+
+
+def _milliseconds(seconds: float) -> float:
+    return float(f"{1000 * seconds:.3g}")
