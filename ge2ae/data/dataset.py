@@ -228,6 +228,7 @@ class Dataset:
                     for key, value in sample.items()
                 }
                 portable.pop("member", None)
+                portable.pop("array_index", None)
                 pixels = portable.pop("rgb", None)
                 if pixels is not None:
                     digest.update(pixels)

@@ -13,7 +13,7 @@ from ge2ae.data.types import Sample, fields_of
 from ge2ae.utils.errors import UnreadableImage
 
 #: The keys of a sample that `image_source` needs. The others are labels.
-IMAGE_KEYS = frozenset({"img_path", "rgb", "member"})
+IMAGE_KEYS = frozenset({"img_path", "rgb", "array_index", "member"})
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,12 @@ def image_source(sample: Sample) -> ImageSource:
     if "member" in fields:
         return ShardImage(name, fields["member"], fields.get("content"))
     return ImageFile(name)
+
+
+def relative_name(sample: Sample, root: Path) -> str:
+    """Return the image's path from the data's folder. `#` and its index follow where one file holds many arrays."""
+    name = str(sample.get("img_path", "")).removeprefix(f"{root}/")
+    return f"{name}#{sample['array_index']}" if "array_index" in sample else name
 
 
 def shard_records(samples: Iterable[Sample]) -> list[ShardRecord]:

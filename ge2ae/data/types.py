@@ -44,6 +44,7 @@ class SampleFields(TypedDict, total=False):
     Attributes:
         img_path: The image's file. With `rgb` or `member` it is only a name.
         rgb: (H, W, 3) pixels of an image that has no file of its own, as in CIFAR.
+        array_index: The place of those pixels in the file that holds them. It is never hashed.
         member: Where the image lies in a shard.
         gt_label: The index of the image's class, or in multi-label data the sorted indices of its classes.
         target: The number that is to be predicted from the image.
@@ -59,6 +60,7 @@ class SampleFields(TypedDict, total=False):
 
     img_path: Required[str]
     rgb: "np.ndarray"
+    array_index: int
     member: "ShardRecord"
     gt_label: int | list[int]
     target: float

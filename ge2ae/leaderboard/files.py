@@ -11,6 +11,7 @@ from ge2ae.leaderboard.render.data import FIRST_COLUMNS
 from ge2ae.leaderboard.render.grid import SIGNATURE
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import log
+from ge2ae.utils.spreadsheets import for_excel
 from ge2ae.utils.storage import write_bytes, write_text
 
 LABEL = "ge2ae-checksum:"
@@ -48,8 +49,7 @@ def write_leaderboard(path: Path, text: str, kind: str) -> None:
     text = _with_blank_checksum(text, kind)
     start, _, end = text.rpartition(BLANK_CHECKSUM)
     text = f"{start}{LABEL}{_checksum(text)}{end}"
-    # Without the byte order mark, Excel reads a CSV file in the system's own encoding.
-    write_text(path, f"\ufeff{text}" if kind == "csv" and not text.isascii() else text)
+    write_text(path, for_excel(text) if kind == "csv" else text)
 
 
 def _read(path: Path) -> str:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from ge2ae.leaderboard.board import Board, read_board
 from ge2ae.leaderboard.files import check_may_overwrite, write_leaderboard
+from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render import FORMATS, html, markdown
 from ge2ae.leaderboard.render.data import RankRow, ScoreRow, overall_rows, score_rows
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.shipped import with_shipped
+from ge2ae.records.predictions import read_predictions
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import warn
@@ -74,6 +76,31 @@ class Leaderboard:
         Raises:
             ConfigError: If no table has such a run, or more than one. A packed or a shipped run has no folder.
         """
+        return self._find_run(encoder, task, dataset, split, shots).folder
+
+    def predictions(
+        self, encoder: str, task: str, dataset: str | None = None, *, split: str | None = None, shots: int | None = None
+    ) -> list[dict[str, str | int | float]]:
+        """Return a row for each image that a run scored, as in its `predictions.csv`.
+
+        Args:
+            encoder: The encoder's name.
+            task: The task, such as `"linear"`.
+            dataset: The dataset's name. It is needed only if the task ran on several.
+            split: The scored split. Of several that one fit has scored, the default is the first.
+            shots: The number of shots. It is needed only if the task ran with several.
+
+        Returns:
+            The rows of the first seed's run, which `pandas.DataFrame` takes. In classification, each has `path`,
+            `label`, `predicted`, `confidence` and `group`.
+
+        Raises:
+            UserError: If no table has such a run, or more than one, or if the run's folder lacks the file.
+        """
+        run = self._find_run(encoder, task, dataset, split, shots)
+        return read_predictions(run.folder, run.record.dataset.eval_size)
+
+    def _find_run(self, encoder: str, task: str, dataset: str | None, split: str | None, shots: int | None) -> Run:
         tables = [table for table in self._board.tables if table.task == task and dataset in (None, table.dataset)]
         tables = [table for table in tables if split in (None, table.split) and shots in (None, table.protocol.shots)]
         own = [(table, entry, [run for run in entry.runs if run.is_own]) for table in tables for entry in table.scored]
@@ -88,15 +115,15 @@ class Leaderboard:
         splits = {id(table) for table, _ in found}
         if len(fits) == 1 and len(splits) > 1:
             found = [min(found, key=lambda each: each[0].split_place)]
-        folders = [runs[0].folder for _, runs in found]
-        if len(folders) != 1:
-            listed = format_list(folders) or "none"
+        firsts = [runs[0] for _, runs in found]
+        if len(firsts) != 1:
+            listed = format_list(run.folder for run in firsts) or "none"
             counts = dict.fromkeys(str(table.protocol.shots) for table, _ in found)
             cure = f" Choose one by shots, from {format_list(counts)}." if len(counts) > 1 else ""
             raise ConfigError(
-                f"{len(folders)} tables have a {task} run of {encoder}, and not one. Their runs: {listed}.{cure}"
+                f"{len(firsts)} tables have a {task} run of {encoder}, and not one. Their runs: {listed}.{cure}"
             )
-        return folders[0]
+        return firsts[0]
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return `rows` as a data frame. This needs pandas.

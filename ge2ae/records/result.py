@@ -26,6 +26,7 @@ CONFIG_NAME = "config.py"
 CURVES_NAME = "curves.json"
 MODEL_NAME = "model.safetensors"
 OUTCOMES_NAME = "outcomes.npz"
+PREDICTIONS_NAME = "predictions.csv"
 #: Holds the content digest of the data that the run in this folder began with.
 DIGEST_NAME = "data_digest.txt"
 SAMPLES_NAME = "samples"

@@ -27,6 +27,7 @@ OUR_NAMES = (
     result.SAMPLES_NAME,
     result.MODEL_NAME,
     result.OUTCOMES_NAME,
+    result.PREDICTIONS_NAME,
     ENCODER_NAME,
     LAST_CHECKPOINT_NAME,
     "epoch_*.pth",

@@ -28,12 +28,14 @@ from ge2ae.evaluation.heads import FittedHead
 from ge2ae.evaluation.online import ONLINE_METRICS
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.records.outcomes import Outcome, Outcomes, write_outcomes
+from ge2ae.records.predictions import write_predictions
 from ge2ae.records.result import (
     CURVES_NAME,
     FORMAT_VERSION,
     MAX_SCORE,
     OUTCOMES_NAME,
     PERCENT,
+    PREDICTIONS_NAME,
     ClassScores,
     DatasetEntry,
     EncoderEntry,
@@ -43,6 +45,7 @@ from ge2ae.records.result import (
     Tuning,
 )
 from ge2ae.runs.plan import Plan
+from ge2ae.runs.predictions import prediction_rows
 from ge2ae.runs.samples import write_samples
 from ge2ae.tasks import Metric, Task
 from ge2ae.utils.cores import usable_cores
@@ -266,11 +269,13 @@ def class_scores(plan: Plan, per_image: Sequence[Outcome]) -> ClassScores | None
 
 
 def write_run_outcomes(plan: Plan, runner: Ge2AERunner, per_image: Sequence[Outcome], folder: Path) -> None:
-    """Write the outcome of each scored image, with its group and its fold. A failure costs only a warning."""
+    """Write the outcome of each scored image, as arrays and as a table. A failure costs only a warning."""
     with warn_on_error(OUTCOMES_NAME):
         assignment = FoldAssignment.of(runner.val_dataloader, plan.inputs)
         outcomes = Outcomes.of(per_image, plan.dataset.classes)
         write_outcomes(replace(outcomes, groups=assignment.groups, folds=assignment.folds), folder / OUTCOMES_NAME)
+    with warn_on_error(PREDICTIONS_NAME):
+        write_predictions(prediction_rows(plan, runner, per_image), folder)
 
 
 def write_visualizations(

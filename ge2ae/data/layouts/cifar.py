@@ -80,7 +80,10 @@ def _batch(path: Path, label_bytes: int) -> list[Sample]:
         labels = batch.get("labels") or batch["fine_labels"]
         pixels = batch["data"]
     images = np.ascontiguousarray(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
-    return [{"img_path": str(path), "rgb": rgb, "gt_label": label} for rgb, label in zip(images, labels, strict=True)]
+    return [
+        {"img_path": str(path), "rgb": rgb, "array_index": index, "gt_label": label}
+        for index, (rgb, label) in enumerate(zip(images, labels, strict=True))
+    ]
 
 
 def _unpickled(path: Path) -> dict[str, Any]:

@@ -16,12 +16,11 @@ from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.leaderboard.stats.drops import split_pairs
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.leaderboard.table import VariedSeed, table_title
+from ge2ae.utils.spreadsheets import escape_formula
 
 ONE_SEED = "it has one seed, so its interval leaves seed noise out, and it wins nothing."
 FORMAT_VERSION = 1
 FIRST_COLUMNS = ("encoder", "task", "dataset", "metric", "mean", "std", "seeds", "status")
-#: A spreadsheet runs a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class ScoreRow(TypedDict):
@@ -339,7 +338,7 @@ def render_csv(board: Board) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([escape_formula(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 
@@ -354,8 +353,3 @@ def _reported_rows(board: Board) -> Iterator[dict[str, object]]:
             for metric, value in zip(table["columns"][1:], values, strict=True):
                 if value is not None:
                     yield {"encoder": name, "metric": metric, "mean": value, **source}
-
-
-def _escape_formula(value: object) -> object:
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
-    return f"'{value}" if is_formula else value

@@ -21,7 +21,9 @@ from ge2ae.encoders.parts import load_classifier_into
 from ge2ae.encoders.stored import Part, Provenance, StoredEncoder
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.models.vit import ViT
+from ge2ae.records.outcomes import Outcome
 from ge2ae.utils.errors import ConfigError
+from ge2ae.utils.spreadsheets import Row
 
 
 class RunInputs(Protocol):
@@ -165,6 +167,18 @@ class Behaviour:
             rows. By default there are none.
         """
         return {}
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        """Return one image's cells in `predictions.csv`, beside its `path` and its `group`.
+
+        Args:
+            outcome: What `outcome` returned for the image.
+            classes: The names of the classes.
+
+        Returns:
+            Texts and plain numbers, by their columns. By default, they are the outcome's single values.
+        """
+        return {name: np.asarray(value).item() for name, value in outcome.items() if np.size(value) == 1}
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

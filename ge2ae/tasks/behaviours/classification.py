@@ -18,10 +18,12 @@ from ge2ae.encoders.overriding import as_trained, cut_at_layer
 from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
 from ge2ae.evaluation.metrics import MAX_CLASSES_FOR_AUROC
 from ge2ae.models.readouts import Embedding
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, RunInputs, Target
 from ge2ae.tasks.rescoring.classification import NO_CLASS
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.logging import warn
+from ge2ae.utils.spreadsheets import Row
 
 #: How many of the likeliest classes are kept.
 TOP = 5
@@ -39,6 +41,14 @@ class Classification(Behaviour):
         if len(sample.pred_score) <= MAX_CLASSES_FOR_AUROC:
             outcome["scores"] = sample.pred_score[None].float().nan_to_num().numpy()
         return outcome
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        predicted = outcome["predicted"][0, 0]
+        return {
+            "label": classes[outcome["label"].item()],
+            "predicted": "" if predicted == NO_CLASS else classes[predicted],
+            "confidence": outcome["confidence"].item(),
+        }
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

@@ -7,7 +7,9 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 
 from ge2ae.data.drawing import Drawing
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
+from ge2ae.utils.spreadsheets import Row
 
 
 class Clustering(Behaviour):
@@ -16,6 +18,10 @@ class Clustering(Behaviour):
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
         """Keep the true class, and the cluster in each run of k-means."""
         return {"label": sample.gt_label.int().numpy(), "clusters": sample.clusters[None].int().numpy()}
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        clusters = {f"cluster:{run}": cluster for run, cluster in enumerate(outcome["clusters"][0].tolist())}
+        return {"label": classes[outcome["label"].item()], **clusters}
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

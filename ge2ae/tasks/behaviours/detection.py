@@ -13,9 +13,11 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 from pycocotools.cocoeval import COCOeval
 
-from ge2ae.data.drawing import Drawing
+from ge2ae.data.drawing import MIN_SHOWN_SCORE, Drawing
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
 from ge2ae.tasks.rescoring.detection import MATCHED, MISSED, NOT_COUNTED
+from ge2ae.utils.spreadsheets import Row
 
 #: COCO's AP counts this many detections of each class in an image, at ten thresholds of IoU.
 MAX_DETECTIONS = 100
@@ -38,6 +40,13 @@ class Detection(Behaviour):
         if "masks" in found:
             outcome["mask_match"] = _matches(sample, "segm")
         return outcome
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        """Count the objects and the false detections, among those that are shown and at a box IoU of 0.5."""
+        verdicts = outcome["box_match"][outcome["score"] >= MIN_SHOWN_SCORE, 0]
+        objects = len(outcome["object_label"])
+        found = int((verdicts == MATCHED).sum())
+        return {"objects": objects, "found": found, "missed": objects - found, "false": int((verdicts == MISSED).sum())}
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Any number of labels for each image."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from mmengine import Config
@@ -10,8 +11,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ge2ae.data.drawing import Drawing
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
 from ge2ae.utils.errors import format_list
+from ge2ae.utils.spreadsheets import Row
 
 #: The most labels that are written on a picture.
 MAX_DRAWN = 8
@@ -23,6 +26,15 @@ class MultiLabel(Behaviour):
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
         """Keep the logits, since probabilities near 1 would tie in fp32."""
         return {"target": sample.target[None].numpy(), "logits": sample.pred_score[None].float().numpy()}
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        """Give the true labels, those that are more likely than not, and each label's logit."""
+        logits = outcome["logits"][0]
+        return {
+            "label": "; ".join(compress(classes, outcome["target"][0])),
+            "predicted": "; ".join(compress(classes, logits > 0)),
+            **{f"logit:{name}": logit for name, logit in zip(classes, logits.tolist(), strict=True)},
+        }
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

@@ -10,7 +10,9 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 
 from ge2ae.data.drawing import Drawing
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
+from ge2ae.utils.spreadsheets import Row
 
 #: The fewest significant digits of a number that is shown.
 DIGITS = 4
@@ -21,6 +23,9 @@ class Regression(Behaviour):
 
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
         return {"target": sample.target.numpy(), "predicted": sample.pred_score.numpy()}
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        return {"label": outcome["target"].item(), "predicted": outcome["predicted"].item()}
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

@@ -8,9 +8,12 @@ from PIL import Image, ImageOps
 
 from ge2ae.data.drawing import Drawing
 from ge2ae.data.images import read_rgb, sample_rgb
+from ge2ae.data.matches import METRICS
 from ge2ae.evaluation.retrieval import Neighbour
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.spreadsheets import Row
 
 #: The picture is a square of so many tiles a side: the query, and then its nearest images.
 TILES = 3
@@ -23,6 +26,17 @@ class Retrieval(Behaviour):
 
     def outcome(self, sample: BaseDataElement) -> dict[str, np.ndarray]:
         return dict(sample.outcome)
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        """Give the classes of the query and of its nearest image, and the scores of a query that has a match."""
+        matches = outcome["matches"].item()
+        scores = outcome["scores"][0].tolist() if matches else [""] * len(METRICS)
+        return {
+            "label": classes[outcome["label"].item()],
+            "predicted": classes[outcome["nearest"].item()],
+            "matches": matches,
+            **dict(zip(METRICS, scores, strict=True)),
+        }
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:

@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from ge2ae.data.drawing import Drawing, colour
 from ge2ae.data.labels.masks import IGNORED, ignored_label
 from ge2ae.engine.runner import Ge2AERunner
+from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
 from ge2ae.utils.logging import log
+from ge2ae.utils.spreadsheets import Row
 
 
 class Segmentation(Behaviour):
@@ -39,6 +41,19 @@ class Segmentation(Behaviour):
         pairs = pixels.nonzero()[0]
         label, guess = np.divmod(pairs, side)
         return {"label": label.astype(np.int32), "predicted": guess.astype(np.int32), "pixels": pixels[pairs]}
+
+    def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
+        """Count the labelled and the right pixels, and those in each class's intersection and union."""
+        pixels = outcome["pixels"]
+        right = pixels * (outcome["label"] == outcome["predicted"])
+        intersections = np.bincount(outcome["label"], right, len(classes))
+        unions = np.bincount(outcome["label"], pixels, len(classes))
+        unions += np.bincount(outcome["predicted"], pixels - right, len(classes))
+        row: Row = {"pixels": int(pixels.sum()), "right_pixels": int(right.sum())}
+        for name, intersection, union in zip(classes, intersections, unions, strict=True):
+            row[f"intersection:{name}"] = int(intersection)
+            row[f"union:{name}"] = int(union)
+        return row
 
     @staticmethod
     def predict(sample: BaseDataElement, target: Target) -> dict[str, object]:
