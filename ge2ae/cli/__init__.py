@@ -12,6 +12,7 @@ from ge2ae.cli import (
     data,
     demo,
     doctor,
+    errors,
     export,
     leaderboard,
     predict,
@@ -23,7 +24,22 @@ from ge2ae.cli import (
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.version import VERSION
 
-COMMANDS = (demo, doctor, data, check, pretrain, benchmark, leaderboard, train, test, predict, export, analyze, speed)
+COMMANDS = (
+    demo,
+    doctor,
+    data,
+    check,
+    pretrain,
+    benchmark,
+    leaderboard,
+    errors,
+    train,
+    test,
+    predict,
+    export,
+    analyze,
+    speed,
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

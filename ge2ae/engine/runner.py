@@ -121,7 +121,7 @@ class Ge2AERunner(Runner):
         if self.cfg.get("compile_model"):
             compile_training(self.bare_model)
         try:
-            with self._running(), self.stop_request.listening() if checkpoint_hooks else nullcontext():
+            with self.running(), self.stop_request.listening() if checkpoint_hooks else nullcontext():
                 return super().train()
         finally:
             gc.unfreeze()
@@ -129,15 +129,15 @@ class Ge2AERunner(Runner):
                 hook.wait_for_write()
 
     def val(self) -> dict[str, Any]:
-        with self._running():
+        with self.running():
             return super().val()
 
     def test(self) -> dict[str, Any]:
-        with self._running():
+        with self.running():
             return super().test()
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Run a loop without TF32 and with memory errors explained, and end the loaders' workers after it."""
         try:
             with explain_memory_errors(), without_tf32():
@@ -155,7 +155,7 @@ class Ge2AERunner(Runner):
     def _build_bound_dataloader(
         self, dataloader: DataLoader[object] | dict[str, object], *args: Any, **kwargs: Any
     ) -> DataLoader[object]:
-        """Build a loader on the dataset that is open already, and note it for `_running`."""
+        """Build a loader on the dataset that is open already, and note it for `running`."""
         if isinstance(dataloader, dict):
             dataloader = ConfigDict(self.inputs.bound(dataloader))
         # A probe whose features are cached starts no worker, and what is frozen costs a full collection to free.

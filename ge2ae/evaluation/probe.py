@@ -145,6 +145,15 @@ class FrozenLoop(ValLoop, ABC):
         runner.call_hook("after_val")
         return metrics
 
+    @torch.no_grad()
+    def embed_all(self) -> tuple[Tensor, Tensor]:
+        """Fit nothing, and return the embeddings of the training and any other images, and which could be read."""
+        model = self.runner.model
+        self.precision = self._choose_precision(model)
+        splits = [TRAINING] if self.cross_validates else [TRAINING, SCORED]
+        vectors = torch.cat([self.embeddings(model, split) for split in splits])
+        return vectors, ~torch.cat([self.loader(split).dataset.unreadable for split in splits])
+
     def loader(self, split: int) -> DataLoader[object]:
         """Return the loader of `TRAINING` or `SCORED`."""
         return self.fit_dataloader if split == TRAINING else self.dataloader
