@@ -40,6 +40,7 @@ nav:
       - frozen.md
       - questions.md
       - leaderboard.md
+      - mistakes.md
       - python.md
       - pretraining.md
       - recipes.md

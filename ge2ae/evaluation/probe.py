@@ -152,7 +152,8 @@ class FrozenLoop(ValLoop, ABC):
         self.precision = self._choose_precision(model)
         splits = [TRAINING] if self.cross_validates else [TRAINING, SCORED]
         vectors = torch.cat([self.embeddings(model, split) for split in splits])
-        return vectors, ~torch.cat([self.loader(split).dataset.unreadable for split in splits])
+        sources: list[Any] = [self.loader(split).dataset for split in splits]
+        return vectors, ~torch.cat([source.unreadable for source in sources])
 
     def loader(self, split: int) -> DataLoader[object]:
         """Return the loader of `TRAINING` or `SCORED`."""
