@@ -17,6 +17,7 @@ from ge2ae.benchmark.options import LaunchOptions, Preset, SlurmOptions, TaskSpe
 from ge2ae.config.flags import LogBackend, PrecisionFlag, with_run_flags
 from ge2ae.utils.imports import import_openmmlab
 from ge2ae.utils.launcher import Launcher, default_launcher
+from ge2ae.utils.reporting import reporting
 from ge2ae.utils.values import drop_none, to_plain
 
 
@@ -94,8 +95,9 @@ def evaluate(
     slurm: Options | None = None,
     wait: bool = True,
     dry_run: bool = False,
-    print_tables: bool = False,
+    print_tables: bool | None = None,
     shipped: bool = True,
+    verbose: bool = False,
 ) -> ge2ae.Leaderboard:
     """Score encoders on tasks and return the leaderboard, as `ge2ae benchmark` does.
 
@@ -128,8 +130,9 @@ def evaluate(
             each run is submitted to Slurm.
         wait: Whether to wait for the Slurm jobs to end.
         dry_run: Whether to check the inputs and list the runs, without starting any or downloading any data.
-        print_tables: Whether to print the leaderboard too.
+        print_tables: Whether to print the leaderboard too. The default is to do so on a terminal and in a notebook.
         shipped: Whether the known encoders that ship with ge2ae join the tables with their protocol and data.
+        verbose: Whether to show every detail, with the logs and warnings of the libraries.
 
     Returns:
         The leaderboard of all runs in `out`. It is empty after a dry run, and when Slurm's jobs are not waited for.
@@ -149,7 +152,6 @@ def evaluate(
     settings = SuiteSettings(seeds=seeds, preset=preset, sweep=sweep, baseline=baseline, metric=metric, devices=devices)
     specs = [TaskSpec.parse(task) for task in ([tasks] if isinstance(tasks, str) else tasks)]
     overrides = with_run_flags(cfg_options, precision=precision, compile=compile, log_to=log_to)
-    requested = build_suite(suite, specs, data or {}, data_options or (), settings, only or (), overrides)
     launch = LaunchOptions(
         devices=to_plain(devices) or 1,
         at_once=to_plain(jobs),
@@ -160,7 +162,9 @@ def evaluate(
         print_tables=print_tables,
         shipped=shipped,
     )
-    return start_benchmark(requested, encoders, to_plain(encoder_options or ()), Path(out).expanduser(), launch)
+    with reporting(verbose):
+        requested = build_suite(suite, specs, data or {}, data_options or (), settings, only or (), overrides)
+        return start_benchmark(requested, encoders, to_plain(encoder_options or ()), Path(out).expanduser(), launch)
 
 
 def load_results(
@@ -209,6 +213,7 @@ def pretrain(
     launcher: Launcher | None = None,
     watch: PathLike | None = None,
     watch_every: int | None = None,
+    verbose: bool = False,
 ) -> Path:
     """Pre-train an encoder and return the path of its file, as `ge2ae pretrain` does.
 
@@ -235,6 +240,7 @@ def pretrain(
         launcher: What started the processes. The default is `"pytorch"` under torchrun, and otherwise `"none"`.
         watch: A labelled dataset, for a kNN score during the training.
         watch_every: The epochs between two RankMe and kNN scores, or 0 for none. The default is 10.
+        verbose: Whether to show every detail, with the logs and warnings of the libraries.
 
     Returns:
         The path of `encoder.safetensors` in `out`.
@@ -271,9 +277,11 @@ def pretrain(
     if reduced_decoding:
         overrides[REDUCED_DECODING] = True
     folder = Path(out).expanduser()
-    return start_pretraining(method, to_plain(drop_none(flags)), overrides, folder, launcher or default_launcher())
+    with reporting(verbose):
+        return start_pretraining(method, to_plain(drop_none(flags)), overrides, folder, launcher or default_launcher())
 
 
+@reporting()
 def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.Encoder:
     """Load an encoder as a module, in eval mode and without a classifier.
 
@@ -314,6 +322,7 @@ def load_encoder(source: PathLike, **options: Unpack[EncoderKeywords]) -> ge2ae.
     return open_encoder(EncoderSpec.parse(source, to_plain(options))).build().eval()
 
 
+@reporting()
 def embed(
     encoder: EncoderInput,
     images: ImageInput | Iterable[ImageInput],
@@ -361,6 +370,7 @@ def embed(
         return embed_images(source, listed, decoding, resize)
 
 
+@reporting()
 def load_model(run: PathLike) -> ge2ae.TrainedModel:
     """Load a finished run's whole model, for prediction.
 

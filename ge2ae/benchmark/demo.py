@@ -13,6 +13,7 @@ from ge2ae.leaderboard.render.verdict import DECIDING_SEEDS
 from ge2ae.leaderboard.stats.intervals import IntervalKind
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.logging import log
+from ge2ae.utils.screens import print_fitted
 
 MAX_RUNS_AT_ONCE = 2  # Each takes about 1 GB.
 
@@ -24,10 +25,12 @@ def run_demo(out: Path, seeds: int = 1) -> None:
     suite = read_suite(str(shipped_configs() / "demo" / "digits" / "suite.toml"))
     suite.data = {labels: str(folder) for labels, folder in folders.items()}
     suite.pretrain[0].seeds = seeds
-    board = run_benchmark(suite, out, LaunchOptions(at_once=min(usable_cores(), MAX_RUNS_AT_ONCE)))
-    print("\nWhat the pre-training gains over the untrained twin, with 95% intervals:")
+    launch = LaunchOptions(at_once=min(usable_cores(), MAX_RUNS_AT_ONCE), print_gains=False)
+    board = run_benchmark(suite, out, launch)
+    print()
+    print_fitted("What the pre-training gains over the untrained twin, with 95% intervals:")
     for row in _headline_rows(board.rows):
-        print(f"  {row['task']:10} {row['metric']:7} {row['gain']:+5.1f} {_finding(row)}")
+        print_fitted(f"  {row['task']:10} {row['metric']:7} {row['gain']:+5.1f} {_finding(row)}")
 
 
 def _headline_rows(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

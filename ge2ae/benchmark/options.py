@@ -91,7 +91,8 @@ class LaunchOptions:
         wait: Whether to wait for Slurm's jobs.
         dry_run: Whether to list the jobs, and start none.
         overrides: Config keys for all recipes that read them.
-        print_tables: Whether to print the leaderboard.
+        print_tables: Whether to print the leaderboard, or `None` to do so only on a terminal and in a notebook.
+        print_gains: Whether the summary on a terminal has a table of the gains over the baseline.
         shipped: Whether the leaderboard shows the known encoders.
     """
 
@@ -101,7 +102,8 @@ class LaunchOptions:
     wait: bool = True
     dry_run: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    print_tables: bool = True
+    print_tables: bool | None = True
+    print_gains: bool = True
     shipped: bool = True
 
     def __post_init__(self) -> None:

@@ -360,7 +360,7 @@ class _Planner:
             self.unused[key] = unused_files(*datasets)
             for dataset in datasets:
                 findings = audit(dataset, self.unused[key])
-                log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]))
+                log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]), findings.lines)
                 findings.check()
         return datasets, self.unused[key] if len(datasets) > 1 else None
 

@@ -16,13 +16,12 @@ from ge2ae.benchmark.options import LaunchOptions
 from ge2ae.benchmark.planner import PlannedJob, SuitePlan, plan_suite
 from ge2ae.benchmark.results import check_baseline
 from ge2ae.benchmark.run_index import RUNS
+from ge2ae.benchmark.showing import show_results
 from ge2ae.benchmark.suite import Suite
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.engine.devices import choose_precision
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.leaderboard import Leaderboard, check_can_publish, write_leaderboards
-from ge2ae.leaderboard.render import markdown
-from ge2ae.leaderboard.render.verdict import verdict
 from ge2ae.records.job import JOBS, JobFolder, State
 from ge2ae.records.result import write_record
 from ge2ae.runs.fits import note_place
@@ -31,6 +30,7 @@ from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.gpus import refuse_unusable_gpus
 from ge2ae.utils.locks import PROCESS_STATE
 from ge2ae.utils.logging import log, warn
+from ge2ae.utils.screens import printable
 
 
 def run_benchmark(
@@ -80,7 +80,10 @@ def run_benchmark(
             return Leaderboard()
         ended = slurm.follow(jobs, out, ids)
 
-    board = Leaderboard(_publish(out, suite, launch), _encoders_by_run_key(planned, ended))
+    published = _publish(out, suite, launch)
+    board = Leaderboard(published, _encoders_by_run_key(planned, ended))
+    if published:
+        show_results(published, board, launch)
     failures = _failures(planned, ended, out)
     if failures:
         raise RunsFailed(board, failures)
@@ -126,9 +129,9 @@ def _print_plan(suite_plan: SuitePlan, out: Path, is_whole: bool) -> None:
         else:
             status = "to run"
         devices = f" ({each.job.devices} devices)" if each.job.devices > 1 else ""
-        print(f"{status:7} {each.job.title}{devices}")
+        print(printable(f"{status:7} {each.job.title}{devices}"))
     for title in unplanned:
-        print(f"{'fetch':7} {title}")
+        print(printable(f"{'fetch':7} {title}"))
     done = sum(each.finished is not None for each in planned)
     summary = "All encoders and datasets fit."
     if not is_whole:
@@ -147,9 +150,6 @@ def _publish(out: Path, suite: Suite, launch: LaunchOptions) -> Board | None:
     if suite.metric and not any(suite.metric in table.metrics for table in board.tables):
         warn(f"No run has recorded {suite.metric}, so each table is ranked by its own first metric.")
     log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
-    if launch.print_tables:
-        print(markdown.render(board), flush=True)
-        log(verdict(board))  # Once more, since long tables push it off the screen.
     return board
 
 

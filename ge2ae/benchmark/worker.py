@@ -5,15 +5,19 @@ With no arguments it stands by: it imports OpenMMLab, and then reads them from i
 
 import gc
 import json
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from ge2ae.benchmark.worker_log import mark_warnings
+from ge2ae.benchmark.worker_log import VERBOSE_VARIABLE, JobScreen
 from ge2ae.records.job import JobFolder
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.imports import import_openmmlab, importing
+from ge2ae.utils.logging import logger
+from ge2ae.utils.reporting import reporting
 
 
 def run_jobs(folders: Sequence[JobFolder]) -> None:
@@ -28,9 +32,22 @@ def run_jobs(folders: Sequence[JobFolder]) -> None:
         if folder is not folders[0]:
             _redirect_output(folder.log)
         marker: list[None] = []
-        runner.run(folder)
+        with _reporting_to(folder):
+            runner.run(folder)
         if folder is not folders[-1]:
             _collect_since(marker)
+
+
+@contextmanager
+def _reporting_to(folder: JobFolder) -> Iterator[None]:
+    """Write all that a job says into its log, with the details."""
+    with reporting(VERBOSE_VARIABLE in os.environ, JobScreen(folder)):
+        level = logger.level
+        logger.setLevel(logging.DEBUG)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
 
 
 def _collect_since(marker: object) -> None:
@@ -63,7 +80,6 @@ def _stand_by() -> list[str]:
 
 
 def main(arguments: list[str]) -> int:
-    mark_warnings()
     out, *names = arguments or _stand_by()
     return exit_status(lambda: run_jobs([JobFolder(Path(out), name) for name in names]))
 

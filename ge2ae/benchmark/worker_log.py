@@ -1,41 +1,70 @@
-"""The level of a line in a job's log: a worker marks its warnings, and the benchmark relays each line at its level."""
+"""How a worker's messages and progress reach the benchmark that started it.
+
+A job's log holds everything. The worker marks its notes and warnings there, and the benchmark relays those. Progress
+changes too often for a log, so it goes into a small file, which exists only while a benchmark draws bars from it.
+"""
 
 import logging
-import re
 import textwrap
-import warnings
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from ge2ae.utils.logging import log, logger, warn
+import msgspec
+
+from ge2ae.records.job import JobFolder
+from ge2ae.utils.logging import is_first_rank, logger
+from ge2ae.utils.screens import Bar, LiveScreen, printable
 
 WARNING_MARK = "[warning] "
-#: mmengine's console format, which puts colour codes around the level.
-MMENGINE_WARNING = re.compile(r" - mmengine - \S*WARNING")
+NOTE_MARK = "[note] "
+#: The environment variable that asks a worker for mmengine's whole log.
+VERBOSE_VARIABLE = "GE2AE_JOB_VERBOSE"
 
 
-class _MarkingFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        return textwrap.indent(text, WARNING_MARK) if record.levelno >= logging.WARNING else text
+def progress_file(folder: JobFolder) -> Path:
+    """Return the file in which a running job keeps its bars."""
+    return folder.path / ".progress"
 
 
-def mark_warnings() -> None:
-    """Start each line of this process's warnings and errors, and of Python's warnings, with the mark."""
-    for handler in logger.handlers:
-        handler.setFormatter(_MarkingFormatter())
-    format_warning = warnings.formatwarning
-
-    def format_marked(*args: Any, **kwargs: Any) -> str:
-        return textwrap.indent(format_warning(*args, **kwargs), WARNING_MARK)
-
-    warnings.formatwarning = format_marked
+def read_bars(folder: JobFolder) -> list[Bar] | None:
+    """Return the bars of a running job, or `None` if it has not begun or is just writing them."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(progress_file(folder).read_bytes(), type=list[Bar])
+    return None
 
 
-def relay(tag: str, line: str) -> None:
-    """Log a line of a worker's log after its job's `tag`, at the level that it had there."""
-    is_warning = line.startswith(WARNING_MARK) or MMENGINE_WARNING.search(line)
-    message = f"{tag}   {line.removeprefix(WARNING_MARK)}"
-    if is_warning:
-        warn(message)
-    else:
-        log(message)
+class JobScreen(LiveScreen):
+    """The screen of a worker during one job."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        super().__init__()
+        self.path = progress_file(folder)
+        self.has_bars = self.path.exists()
+        if is_first_rank():
+            self.draw([])  # It tells that the job has begun.
+
+    def show(self, text: str, level: int) -> None:
+        if level >= logging.INFO:
+            text = textwrap.indent(text, WARNING_MARK if level >= logging.WARNING else NOTE_MARK)
+        super().show(text, level)
+
+    def draw(self, bars: Sequence[Bar]) -> None:
+        content = msgspec.json.encode([bar._replace(label=printable(bar.label)) for bar in bars])
+        with suppress(OSError), self.path.open("r+b") as file:  # This mode makes no file that has been removed.
+            file.write(content)
+            file.truncate()
+
+
+def split_mark(line: str) -> tuple[int, str]:
+    """Return the level of a line of a job's log, and its text. Another writer may have left its own line unended."""
+    for mark, level in ((WARNING_MARK, logging.WARNING), (NOTE_MARK, logging.INFO)):
+        if mark in line:
+            return level, line.partition(mark)[2]
+    return logging.DEBUG, line
+
+
+def relay(prefix: str, line: str) -> None:
+    """Log a line of a job's log after `prefix`, at the level that it had there. A note of several jobs shows once."""
+    level, text = split_mark(line)
+    logger.log(level, f"{prefix}{text}", extra={"gist": text})

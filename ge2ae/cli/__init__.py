@@ -21,7 +21,9 @@ from ge2ae.cli import (
     test,
     train,
 )
+from ge2ae.cli.arguments import add_verbose
 from ge2ae.utils.exits import exit_status
+from ge2ae.utils.reporting import reporting
 from ge2ae.utils.version import VERSION
 
 COMMANDS = (
@@ -40,6 +42,8 @@ COMMANDS = (
     analyze,
     speed,
 )
+#: `data` has the flag on an action of its own, and `doctor` holds nothing back.
+WITHOUT_VERBOSE = (data, doctor)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -51,7 +55,9 @@ def build_parser() -> argparse.ArgumentParser:
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
+        if command not in WITHOUT_VERBOSE:
+            add_verbose(subparser)
+        subparser.set_defaults(run=command.run, verbose=False)
     return parser
 
 
@@ -60,4 +66,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # As Python does in the plain C locale.
     args = build_parser().parse_args(arguments)
-    return exit_status(lambda: args.run(args))
+    return exit_status(lambda: _run(args))
+
+
+def _run(args: argparse.Namespace) -> int | None:
+    with reporting(args.verbose):
+        return args.run(args)

@@ -13,6 +13,7 @@ from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.launcher import Launcher, default_launcher
 from ge2ae.utils.logging import is_first_rank
+from ge2ae.utils.screens import print_fitted
 from ge2ae.utils.values import drop_none
 
 if TYPE_CHECKING:
@@ -97,7 +98,12 @@ def add_run_arguments(parser: argparse.ArgumentParser, *, launcher: bool = True,
         choices=get_args(LogBackend),
         help="send the curves to this logger too",
     )
-    parser.add_argument("--verbose", action="store_true", help="print mmengine's whole log")
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--verbose", action="store_true", help="show every detail, with the logs and warnings of the libraries"
+    )
 
 
 def add_launcher(parser: argparse.ArgumentParser) -> None:
@@ -121,11 +127,8 @@ def add_config_arguments(parser: argparse.ArgumentParser, *, trains: bool) -> No
 
 
 def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Return `--cfg-options` as OpenMMLab reads them, with the key of `--verbose`."""
-    options = _parse_cfg_options(args.cfg_options) if args.cfg_options else {}
-    if args.verbose:
-        options["verbose"] = True
-    return options
+    """Return `--cfg-options` as OpenMMLab reads them."""
+    return _parse_cfg_options(args.cfg_options) if args.cfg_options else {}
 
 
 def _parse_cfg_options(arguments: Sequence[str]) -> dict[str, Any]:
@@ -190,4 +193,4 @@ def print_scores(scores: dict[str, Any], variant: Sequence[str] = ()) -> None:
     """Print the numbers among `scores` in one line on the first rank, after what tells their run from others."""
     if scores and is_first_rank():
         line = "  ".join(f"{name} {score:.4g}" for name, score in scores.items() if isinstance(score, Real))
-        print(f"{', '.join(variant)}: {line}" if variant else line)
+        print_fitted(f"{', '.join(variant)}: {line}" if variant else line)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ge2ae.cli.arguments import add_data_option
+from ge2ae.cli.arguments import add_data_option, add_verbose
 from ge2ae.data.options import check_dataset_names, format_value, options_for
 from ge2ae.data.sources.parse import CATALOGUE, HUB, parse_source
 from ge2ae.data.sources.progress import format_size
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     getting.add_argument("names", nargs="+", metavar="NAME", help="a name of the catalogue, or hf:ORG/NAME[@REVISION]")
     getting.add_argument("--dry-run", action="store_true", help="say how much would be downloaded, and stop")
     add_data_option(getting)
+    add_verbose(getting)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,12 +2,14 @@
 
 import argparse
 import gc
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import log
+from ge2ae.utils.screens import is_terminal
 
 if TYPE_CHECKING:
     from ge2ae.leaderboard.board import Board
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=(*SUFFIXES, "tex-table", "zip"),
         help="tex is a whole document, tex-table one table to paste, and zip a pack of the records "
-        "(default: by the suffix of --out, or md)",
+        "(default: by the suffix of --out, or else md, or tables that fit a terminal)",
     )
     parser.add_argument("--out", type=Path, help="a file, in place of standard output")
     parser.add_argument("--baseline", metavar="NAME", help="show each encoder's gain over this one")
@@ -69,6 +71,9 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
     if (args.format or suffix) == "zip":
         _write_pack(board, args.out)
         return
+    if not (args.out or args.format) and is_terminal(sys.stdout):
+        _print_fitted(board)
+        return
     if args.out:
         check_may_overwrite(args.out)
     if not args.format and suffix not in FORMATS:
@@ -85,6 +90,13 @@ def _write_leaderboard(args: argparse.Namespace) -> None:
         write_leaderboard(args.out, text, args.format or suffix)
     else:
         print(text, end="")
+
+
+def _print_fitted(board: "Board") -> None:
+    from ge2ae.leaderboard.render.terminal import print_board
+    from ge2ae.utils.terminal import console_on
+
+    print_board(board, console_on(sys.stdout))
 
 
 def _write_pack(board: "Board", path: Path | None) -> None:

@@ -1,6 +1,5 @@
 """`Ge2AEBackbone` puts any encoder in an OpenMMLab model, and `Ge2AEViT` is the one that pre-training starts from."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from dataclasses import replace
 from typing import Any, Literal, Self, cast
 
 from mmcv.cnn import build_norm_layer
-from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
@@ -23,6 +21,7 @@ from ge2ae.models.pyramid import FeaturePyramid
 from ge2ae.models.shortened import ShortenedEncoder
 from ge2ae.models.vit import ViT
 from ge2ae.utils.errors import ConfigError
+from ge2ae.utils.logging import warn
 
 #: What the probes of a frozen encoder read.
 FROZEN_READOUTS = {"tokens": readouts.EmbeddingAndTokens, "map": readouts.LastMap, "late_maps": readouts.LateMaps}
@@ -83,7 +82,7 @@ class Ge2AEBackbone(BaseModule):
     ) -> None:
         super().__init__()
         if pretrained or init_cfg:  # mmseg hands a stock config's ResNet weights to any backbone.
-            print_log(f"Ge2AEBackbone loads its encoder, not {pretrained or init_cfg}.", "current", logging.WARNING)
+            warn(f"Ge2AEBackbone loads its encoder, not {pretrained or init_cfg}.")
         if output not in OUTPUTS:
             raise ConfigError(f"Unknown backbone output {output!r}. Choose from: {', '.join(OUTPUTS)}.")
         if output in FROZEN_READOUTS and not frozen:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sysconfig
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,6 @@ def compile_training(model: nn.Module) -> None:
 
     The model's tensors keep their names, and scoring stays eager.
     """
-    warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")  # The FFTs.
     backbone = getattr(model, "backbone", None)
     if isinstance(model, Ge2AE):
         _compile_method(model, "loss")

@@ -1,7 +1,6 @@
 """mmengine's runner, with the repairs of `ge2ae.compat`, strict loading and a quiet console."""
 
 import gc
-import logging
 import multiprocessing
 import time
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from ge2ae.compat import noise
 from ge2ae.compat.blocking_copies import copy_without_waiting
 from ge2ae.compat.checkpoint_assembly import assemble_checkpoint
 from ge2ae.compat.deferred_logging import DeferredInfoHook
@@ -49,7 +47,8 @@ from ge2ae.engine.hooks.checks import (
 from ge2ae.engine.hooks.recording import CurvesHook
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.sampler import BatchPlan
-from ge2ae.utils.logging import log, warn
+from ge2ae.utils.library_noise import divert_from_run
+from ge2ae.utils.logging import keep_details_in, log_about_run, warn
 from ge2ae.utils.randomness import preserve_random_state
 
 STOCK_INFO_HOOK = {"type": "RuntimeInfoHook"}
@@ -174,12 +173,12 @@ class Ge2AERunner(Runner):
         return loader
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
-        """Build a logger that sends everything to the log file, and only warnings to the console."""
+        """Build a logger whose file gets everything, with our own details, and whose console is ours."""
         logger = super().build_logger(*args, **kwargs)
-        if not self.cfg.get("verbose"):
-            console = logger.handlers[0]
-            console.setLevel(max(console.level, logging.WARNING))
-            noise.silence(console)
+        console, *files = logger.handlers
+        console.addFilter(divert_from_run)
+        if files:
+            keep_details_in(files[0])
         return logger
 
     def dump_config(self) -> None:
@@ -214,7 +213,7 @@ class Ge2AERunner(Runner):
         peak = max(group["lr"] for group in optim_wrapper.optimizer.param_groups)
         summary = f"Batch {batches}; peak learning rate {peak:.3g}; {self.cfg.precision}."
         self.logger.info(summary)
-        log(summary)
+        log_about_run(summary)
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:

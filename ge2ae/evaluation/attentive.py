@@ -32,7 +32,7 @@ from ge2ae.evaluation.heads import FittedHead, check_positive, image_weights, mi
 from ge2ae.evaluation.probe import FrozenLoop, predict_samples
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
 from ge2ae.utils.errors import Diverged
-from ge2ae.utils.logging import Progress, log
+from ge2ae.utils.logging import Progress, detail, log_about_run
 
 #: The share of the steps that warm up.
 WARMUP = 0.1
@@ -285,7 +285,7 @@ class Ge2AEAttentiveLoop(FrozenLoop):
             if all(score is None for score in head.candidate_scores):
                 raise Diverged("Every learning rate diverged. Lower model.head.rates with --cfg-options.")
             rate = head.chosen
-            log(f"The learning rate {rate:g} does best on {held_out.sum()} held-out training images.")
+            log_about_run(f"The learning rate {rate:g} does best on {held_out.sum()} held-out training images.")
         probe = trainer.train(rows.tolist(), [rate])
         if not all(tensor.isfinite().all() for tensor in probe):
             raise Diverged(f"The probe diverged at the learning rate {rate:g}. Lower model.head.rates.")
@@ -300,7 +300,7 @@ class Ge2AEAttentiveLoop(FrozenLoop):
         key = tuple((self.entry(each, *self.layers.variant), each.labelled) for each in keys if each)
         encoder = FrozenEncoder(model, self.precision)
         if key in self.shared.tokens:
-            log("Using the tokens of the run before.")
+            detail("Using the tokens of the run before.")
             tokens = self.shared.tokens[key]
             tokens.encoder = encoder
             tokens.loaders = loaders

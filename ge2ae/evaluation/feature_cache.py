@@ -23,7 +23,7 @@ from ge2ae.engine.dist import run_on_rank_zero, shard_indices
 from ge2ae.evaluation.features import FrozenEncoder, gather_embeddings, on_any_rank, share_skipped_images
 from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.utils.locks import lock_or_wait
-from ge2ae.utils.logging import log, warn
+from ge2ae.utils.logging import log_about_run, warn
 from ge2ae.utils.storage import write_bytes
 
 #: A part is read whole for any image in it, so it stays small.
@@ -155,7 +155,7 @@ def cached_embeddings(
         is_missing = on_any_rank(~is_there)
         if not is_missing.all():
             part = f" for {np.count_nonzero(~is_missing)} of {len(ids)} images" if is_missing.any() else ""
-            log(f"Using the features in {entries[wanted].folder}{part}.")
+            log_about_run(f"Using the features in {entries[wanted].folder}{part}.")
         if is_missing.any():
             _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
             originals = first[inverse]

@@ -27,7 +27,7 @@ from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.cpu_kernels import OneDnnMode, keep_freed_memory
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.logging import Progress, log
+from ge2ae.utils.logging import Progress, detail
 
 #: On a CPU, larger batches no longer fit the cache.
 CPU_PIXELS_AT_ONCE = 8 * 224**2
@@ -110,7 +110,7 @@ class FrozenEncoder:
     def encode_rows(self, loader: DataLoader[object], rows: Sequence[int]) -> Iterator[Encoded]:
         """Encode the given images of the loader's dataset in batches of its size, and log the progress."""
         batches = in_batches(rows, loader.batch_size or 1)
-        log(f"Encoding {len(rows)} images" + (" on each rank." if is_distributed() else "."))
+        detail(f"Encoding {len(rows)} images" + (" on each rank." if is_distributed() else "."))
         progress = Progress("features, batches", len(batches))
         for done, encoded in enumerate(self.encode_batches(loader, batches), 1):
             yield encoded

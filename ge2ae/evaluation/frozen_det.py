@@ -31,7 +31,7 @@ from ge2ae.evaluation.features import (
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, RowStore
 from ge2ae.utils.errors import ConfigError, Diverged
-from ge2ae.utils.logging import log, track_progress
+from ge2ae.utils.logging import detail, log, track_progress
 from ge2ae.utils.randomness import preserve_random_state
 
 #: The projection's rate is scaled by this over the map's width, so that a step moves it alike for every encoder.
@@ -98,7 +98,7 @@ class Ge2AEBoxLoop(FrozenLoop):
     def _training_maps(self, model: BaseModel) -> Maps:
         key = self._key(TRAINING)
         if key in self.shared.tokens:
-            log("Using the maps of the run before.")
+            detail("Using the maps of the run before.")
             self.seconds_saved += self.shared.tokens[key].seconds
         else:
             self.shared.tokens.clear()  # The limits of `token_cache` are for the whole process.
@@ -152,7 +152,7 @@ class Ge2AEBoxLoop(FrozenLoop):
         if store.capacity < count:
             log("The scored images' maps are not kept for further seeds. Raising token_cache.disk_gb would keep them.")
             return RowStore(like, 0, self.limits, self.shared.folder)
-        log(f"The maps of {count} images take {store.summary}.")
+        detail(f"The maps of {count} images take {store.summary}.")
         return store
 
     def _room_left(self) -> CacheLimits:

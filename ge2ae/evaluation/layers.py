@@ -11,7 +11,7 @@ from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.models.layers import BEST, layer_count
 from ge2ae.models.readouts import Embedding
 from ge2ae.records.result import LayerChoice
-from ge2ae.utils.logging import log
+from ge2ae.utils.logging import log_about_run
 
 #: A task that fits nothing chooses on about so many training images at most, in runs of this length from a class.
 MAX_IMAGES_TO_CHOOSE = 10_000
@@ -89,7 +89,7 @@ class LayerReader:
         folds = [*self.choice.folds, self.choice.chosen] if self.choice else []
         self.take(LayerChoice(scores, chosen, folds))
         if scored:
-            log(f"Layer {chosen} of {self.last} does best on held-out training images.")
+            log_about_run(f"Layer {chosen} of {self.last} does best on held-out training images.")
 
     def take(self, choice: LayerChoice) -> None:
         """Set the model to the layer that has been chosen."""

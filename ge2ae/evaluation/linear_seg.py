@@ -24,7 +24,7 @@ from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.token_cache import RowStore
 from ge2ae.models.architecture import Grid
 from ge2ae.utils.errors import ConfigError, DataError
-from ge2ae.utils.logging import log, track_progress
+from ge2ae.utils.logging import log_about_run, track_progress
 
 #: On a CPU a chunk stays in the cache between its two products.
 VALUES_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}
@@ -235,7 +235,7 @@ class Ge2AEPatchLoop(FrozenLoop):
         if len(head.candidates) > 1 and held_out:
             start = _choose_penalty(head, patches)
             penalty = head.chosen
-            log(f"The penalty {penalty:g} does best on {len(held_out)} held-out training images.")
+            log_about_run(f"The penalty {penalty:g} does best on {len(held_out)} held-out training images.")
         classifier = PatchRegression(patches, head, with_held_out=True).fit(penalty, start).float()
         head.restore({"weight": classifier[:, :-1].contiguous(), "bias": classifier[:, -1].contiguous()})
         return self.predictions(model)
@@ -276,7 +276,7 @@ class Ge2AEPatchLoop(FrozenLoop):
                 "model.decode_head.max_patches."
             )
         part = f"{quota} of each image's {patches} patches are" if quota < patches else "Every labelled patch is"
-        log(f"{part} fitted. Those of each process take at most {store.summary}.")
+        log_about_run(f"{part} fitted. Those of each process take at most {store.summary}.")
         return store
 
     def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:

@@ -27,7 +27,7 @@ from ge2ae.evaluation.heads import Ge2AEKNNHead
 from ge2ae.models.architecture import Normalization
 from ge2ae.models.encoder import Encoder, normalised_square
 from ge2ae.utils.errors import DataError, UnreadableImage
-from ge2ae.utils.logging import log, track_progress, warn_on_error
+from ge2ae.utils.logging import log, log_about_run, track_progress, warn_on_error
 from ge2ae.utils.randomness import preserve_random_state
 
 #: The name of each curve, and its label.
@@ -148,7 +148,7 @@ class OnlineEvalHook(Hook):
         listed = ", ".join(f"{ONLINE_METRICS[name]} {score:.1f}" for name, score in scores.items())
         line = f"After epoch {runner.epoch + 1}: {listed}"
         runner.logger.info(line)
-        log(f"  {line}.")
+        log_about_run(f"  {line}.")
 
 
 def _concatenate(shards: Sequence[Embedded]) -> Embedded:

@@ -11,7 +11,7 @@ from ge2ae.engine.dist import all_reduce_max, run_on_rank_zero
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.feature_cache import Entry
 from ge2ae.evaluation.features import FrozenEncoder, image_count
-from ge2ae.utils.logging import log
+from ge2ae.utils.logging import detail, log, log_about_run
 
 #: The number of images on which `safe_precision` compares two precisions.
 TRIAL_IMAGES = 8
@@ -42,7 +42,10 @@ def safe_precision(model: BaseModel, loader: DataLoader[object], fast: Precision
         reason = f"this encoder does not run in {fast} ({first_line})"
     (is_unsafe_somewhere,) = all_reduce_max(not is_safe_here)
     precision: Precision = "fp32" if is_unsafe_somewhere else fast
-    log(f"Features are computed in {precision}: {reason}. --precision overrides that.")
+    # One note stands for all encoders that pass, so it holds no figure.
+    detail(f"The trial of the precision: {reason}.")
+    cause = reason if is_unsafe_somewhere else "a trial shows little rounding error"
+    log(f"Features are computed in {precision}: {cause}. --precision overrides that.")
     return precision
 
 
@@ -77,6 +80,6 @@ def remembered_precision(
         precision = trial()
     else:
         precision = fast if is_safe else "fp32"
-        log(f"Features are in {precision}, as an earlier trial on these images has chosen.")
+        log_about_run(f"Features are in {precision}, as an earlier trial on these images has chosen.")
     run_on_rank_zero(remember)
     return precision

@@ -24,7 +24,7 @@ from ge2ae.evaluation.features import (
     share_skipped_images,
 )
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.logging import log
+from ge2ae.utils.logging import detail, log
 
 #: The index of each split in the lists of a probe's loaders, features and files.
 TRAINING = 0
@@ -195,9 +195,9 @@ class TokenCache:
     def _open_store(self, like: Tensor) -> None:
         total = sum(map(len, self.shards))
         self.store = RowStore(like, total, self.limits, self.folder)
-        log(f"The tokens of each process take {self.store.summary}.")
+        detail(f"The tokens of each process take {self.store.summary}.")
         if self.store.capacity < total:
             log(
-                f"Those of {total - self.store.capacity} of its {total} images are computed again in each epoch. "
+                f"The tokens of {total - self.store.capacity} of {total} images are computed again in each epoch. "
                 "Raising token_cache.disk_gb, or a token_cache.folder with more room, would save that time."
             )

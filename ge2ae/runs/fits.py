@@ -20,7 +20,7 @@ from ge2ae.runs.folder import RunFolder
 from ge2ae.runs.model_file import load_weights, read_model
 from ge2ae.runs.plan import Plan
 from ge2ae.utils.errors import ConfigError, UserError, format_list
-from ge2ae.utils.logging import log
+from ge2ae.utils.logging import log_about_run
 from ge2ae.utils.storage import fingerprint
 
 #: The parts of mmengine that steer the training by the scores of its validations.
@@ -57,7 +57,7 @@ class StoredFit:
             loop.is_fitted = True
             if self.record.layer_choice:
                 loop.layers.take(self.record.layer_choice)
-        log(f"The model of {self.folder} is scored, and nothing is fitted.")
+        log_about_run(f"The model of {self.folder} is scored, and nothing is fitted.")
         return True
 
     def completed(self, scoring: Record) -> Record:

@@ -42,7 +42,7 @@ from ge2ae.runs.resume import plan_for_scoring, plan_of_checkpoint, plan_of_fold
 from ge2ae.tasks.behaviours.base import Behaviour
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.launcher import Launcher
-from ge2ae.utils.logging import log, warn, warn_on_error
+from ge2ae.utils.logging import log, log_about_run, warn, warn_on_error
 
 
 @share_failures()
@@ -177,15 +177,16 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: La
         runner.register_hook(ClassSubsetHook(classes, len(plan.dataset.classes)))
     if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")
-        log(_describe_loading(plan, report["loaded"], len(report["added"])))
+        log_about_run(_describe_loading(plan, report["loaded"], len(report["added"])))
     run_on_rank_zero(lambda: folder.claim(settings))
     run_on_rank_zero(lambda: write_config(plan.config, folder.path / CONFIG_NAME))
-    log(f"Log: {runner.logger.log_file}")
+    log_about_run(f"Log: {runner.logger.log_file}")
     return runner
 
 
 def _log_plan(plan: Plan) -> None:
-    log(f"{plan.task.kind} on {dataset_name(plan.dataset.root)} at {plan.image_size} px: {plan.dataset.summary}.")
+    name = dataset_name(plan.dataset.root)
+    log_about_run(f"{plan.task.kind} on {name} at {plan.image_size} px: {plan.dataset.summary}.")
     for note in plan.notes:
         log(note)
     for caution in plan.data_cautions:
@@ -193,7 +194,7 @@ def _log_plan(plan: Plan) -> None:
     for caution in plan.cautions:
         warn(f"About the encoder: {caution}")
     if adjustments := [f"{key}={value}" for key, value in plan.adjustments.items()]:
-        log(f"Set for this encoder and data: {', '.join(adjustments)}.")
+        log_about_run(f"Set for this encoder and data: {', '.join(adjustments)}.")
     if limits := [f"{key}={count}" for key, count in plan.protocol.items() if key.endswith("dataset.limit") and count]:
         log(f"This run uses at most: {', '.join(limits)}.")
 

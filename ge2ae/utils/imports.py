@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pickle import UnpicklingError
 
+from ge2ae.utils.logging import Progress
+
 GRAMMAR_TRIES = 50
 
 
@@ -34,7 +36,7 @@ def importing() -> Iterator[None]:
 
 def import_openmmlab() -> None:
     """Import OpenMMLab with our repairs, and fill its registries."""
-    with importing():
+    with importing(), Progress("loading OpenMMLab", None):
         importlib.import_module("ge2ae.plugin")
 
 

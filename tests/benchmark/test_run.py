@@ -150,7 +150,7 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     with start(*arguments) as killed:
         wait_until(lambda: any(map(last_saved, out.glob("runs/*"))) or killed.poll())
         os.killpg(killed.pid, signal.SIGKILL)
-    runners = [start(*arguments), start(*arguments)]
+    runners = [start(*arguments, "--verbose"), start(*arguments, "--verbose")]
     printed = "".join(runner.communicate(timeout=TIMEOUT_SECONDS)[1] for runner in runners)
     assert [runner.returncode for runner in runners] == [0, 0], printed
 

@@ -39,7 +39,7 @@ def test_transfers_wait_for_a_pre_training_that_is_requeued_and_resumes(shapes, 
     assert ge2ae(*command) == 0
     assert capsys.readouterr().err.count("In the queue already") == 4
     log = (job / "log.txt").read_text()
-    (saved,) = (line.removeprefix("Saved ") for line in log.splitlines() if line.startswith("Saved "))
+    (saved,) = (line.removeprefix("[note] Saved ") for line in log.splitlines() if line.startswith("[note] Saved "))
     assert f"Resuming from {saved}" in log
     assert [record(folder)["trained_steps"] for folder in out.glob("runs/pretrain_*")] == [400]
     rows = json.loads((out / "leaderboard.json").read_text())["rows"]

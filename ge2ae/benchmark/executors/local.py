@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ge2ae.benchmark.executors.process import ONE_NODE, Attempt, PrestartedWorker, core_variables, log_end, run_together
+from ge2ae.benchmark.progress import RunsProgress
 from ge2ae.benchmark.worker_log import relay
 from ge2ae.records.job import Job, JobFolder, State, group_by_process
 from ge2ae.utils.cores import usable_cores
@@ -18,7 +19,7 @@ from ge2ae.utils.errors import ConfigError, Stopped
 from ge2ae.utils.exits import handle_stop_signals
 from ge2ae.utils.launcher import SHARED_GPU_VARIABLE
 from ge2ae.utils.locks import lock
-from ge2ae.utils.logging import log
+from ge2ae.utils.logging import log, log_unless_bars
 from ge2ae.utils.threads import ThreadPool
 
 #: The seconds before a job that another runner holds is tried again.
@@ -77,10 +78,11 @@ class LocalRunner:
         self.elsewhere: dict[str, float] = {}
         self.stop = threading.Event()
         self.stopped_by = 0
+        self.progress = RunsProgress(len(jobs))
 
     def run(self) -> dict[str, State]:
         """Run all jobs, and return how each ended. A failed job fails only those that wait for it."""
-        with handle_stop_signals(self._stop), ThreadPool(self.devices.at_once) as pool:
+        with self.progress, handle_stop_signals(self._stop), ThreadPool(self.devices.at_once) as pool:
             while self.running or not (self.stop.is_set() or len(self.ended) == len(self.jobs)):
                 if not self.stop.is_set():  # What waits for a stopped run has not failed.
                     self._start_what_fits(pool)
@@ -158,13 +160,15 @@ class LocalRunner:
                 if state and state.status == "finished":
                     states[job.name] = state
                     continue
-                log(f"{tag} {job.title}" + (", in the same process" if attempts else ""))
-                echo = partial(relay, tag)
+                log_unless_bars(f"{tag} {job.title}" + (", in the same process" if attempts else ""))
+                echo = partial(relay, f"{job.title}: " if self.progress.has_bar else f"{tag}   ")
                 attempts.append(Attempt(folder, torchrun, variables, echo=echo, stop=self.stop, standby=standby))
-            for attempt, ended in zip(attempts, run_together(attempts), strict=True):
-                states[attempt.folder.name] = ended
+            with self.progress.following([(each.folder, self.jobs[each.folder.name].title) for each in attempts]):
+                for attempt, ended in zip(attempts, run_together(attempts), strict=True):
+                    states[attempt.folder.name] = ended
         return states
 
     def _end(self, job: Job, state: State) -> None:
         self.ended[job.name] = state
         log_end(self.tags[job.name], job, state)
+        self.progress.update(len(self.ended))

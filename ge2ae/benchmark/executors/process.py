@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TextIO
 
-from ge2ae.benchmark.worker_log import WARNING_MARK
+from ge2ae.benchmark.worker_log import VERBOSE_VARIABLE, split_mark
 from ge2ae.records.job import Job, JobFolder, State
 from ge2ae.utils.cores import SHARE_VARIABLE, usable_cores
 from ge2ae.utils.exits import ERROR_PREFIX, STOP_SIGNALS
 from ge2ae.utils.launcher import JOB_VARIABLE
-from ge2ae.utils.logging import log, warn
+from ge2ae.utils.logging import log_unless_bars, output, warn
 
 WORKER = "ge2ae.benchmark.worker"
 #: torchrun's arguments for ranks on this machine alone.
@@ -33,9 +34,9 @@ def start_worker(folders: Sequence[JobFolder], torchrun: Sequence[str], variable
     launcher = ["-m", "ge2ae.cli.torchrun", *torchrun, "--module", "--"] if torchrun else ["-m"]
     command = [sys.executable, *launcher, WORKER, str(first.out.absolute()), *(each.name for each in folders)]
     variables = _environment(first.name, job.python_path) | dict(variables)
-    with first.log.open("ab") as output:
+    with first.log.open("ab") as file:
         return subprocess.Popen(
-            command, cwd=job.directory, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            command, cwd=job.directory, env=variables, stdin=subprocess.DEVNULL, stdout=file, stderr=file
         )
 
 
@@ -96,7 +97,8 @@ def _environment(job_name: str, python_path: Sequence[str]) -> dict[str, str]:
     # It imports what we import, and nothing that happens to lie in the working directory.
     folders = dict.fromkeys([*map(os.path.abspath, sys.path), *python_path])
     imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(folders)}
-    return {**os.environ, **imports, "PYTHONUNBUFFERED": "1", JOB_VARIABLE: job_name}
+    verbosity = {VERBOSE_VARIABLE: "1"} if output.is_verbose else {}
+    return {**os.environ, **imports, **verbosity, "PYTHONUNBUFFERED": "1", JOB_VARIABLE: job_name}
 
 
 @dataclass
@@ -162,6 +164,19 @@ def _run_until_failure(attempts: Sequence[Attempt]) -> list[State]:
     return states
 
 
+class _LogReader:
+    """Reads whole lines from a file that another process is writing."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+        self.unended = ""
+
+    def new_lines(self, is_complete: bool) -> list[str]:
+        """Return the further lines that are not blank. One without its end waits, unless the file is complete."""
+        *lines, self.unended = (self.unended + self.file.read() + "\n" * is_complete).split("\n")
+        return list(filter(str.strip, lines))
+
+
 def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
     """Run the jobs' process, and return its exit status and the lines of each job's log."""
     first = attempts[0]
@@ -169,7 +184,7 @@ def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
     logs: list[list[str]] = [[] for _ in attempts]
     with ExitStack() as stack:
         # Opened for appending, a log is made if it is missing, and is read from its end.
-        readers = [stack.enter_context(folder.log.open("a+", errors="replace")) for folder in folders]
+        readers = [_LogReader(stack.enter_context(folder.log.open("a+", errors="replace"))) for folder in folders]
         waiting = first.standby and first.standby.take(folders)
         process = waiting or start_worker(folders, first.torchrun, first.variables)
         terminated = False
@@ -180,8 +195,8 @@ def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(POLL_INTERVAL)
             for attempt, reader, lines in zip(attempts, readers, logs, strict=True):
-                for line in filter(str.strip, reader.read().splitlines()):
-                    lines.append(line.removeprefix(WARNING_MARK))
+                for line in reader.new_lines(is_complete=process.returncode is not None):
+                    lines.append(split_mark(line)[1])
                     if attempt.echo:
                         attempt.echo(line)
     return process.returncode, logs
@@ -212,4 +227,4 @@ def log_end(tag: str, job: Job, state: State) -> None:
     if state.status == "failed":
         warn(message)
     else:
-        log(message)
+        log_unless_bars(message)

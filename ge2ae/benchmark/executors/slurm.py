@@ -18,6 +18,7 @@ from submitit.helpers import DelayedSubmission, clean_env
 
 from ge2ae.benchmark.executors.process import ONE_NODE, Attempt, log_end, run_together
 from ge2ae.benchmark.options import SlurmOptions
+from ge2ae.benchmark.progress import RunsProgress
 from ge2ae.leaderboard.leaderboard import write_leaderboards
 from ge2ae.records.job import Job, JobFolder, State, group_by_process
 from ge2ae.utils.errors import ConfigError, UserError
@@ -144,6 +145,7 @@ def follow(jobs: Sequence[Job], out: Path, ids: Mapping[str, str]) -> dict[str, 
     """Wait until the queue holds none of the jobs, and return how each ended."""
     log("Waiting for the jobs. Ctrl-C leaves them running, and each one updates the leaderboard.")
     ended: dict[str, State] = {}
+    progress = RunsProgress(len(jobs))
     while True:
         try:
             queue = _queue()
@@ -154,6 +156,7 @@ def follow(jobs: Sequence[Job], out: Path, ids: Mapping[str, str]) -> dict[str, 
             if job.name not in ended and ids.get(job.name) not in queue:
                 ended[job.name] = _final_state(job, JobFolder(out, job.name), ended)
                 log_end(f"[{len(ended)}/{len(jobs)}]", job, ended[job.name])
+                progress.update(len(ended))
         if len(ended) == len(jobs):
             return ended
         time.sleep(POLL_INTERVAL)

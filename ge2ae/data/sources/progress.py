@@ -1,9 +1,6 @@
 """Sizes in words, and the progress of a job that is counted in bytes."""
 
-import time
-from datetime import timedelta
-
-from ge2ae.utils import logging
+from ge2ae.utils.logging import Progress, logger
 
 
 def format_size(size: float) -> str:
@@ -14,32 +11,15 @@ def format_size(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
-class ByteProgress:
-    """Logs a line every few seconds. It speaks on any rank, since whichever comes first fetches for all.
+class ByteProgress(Progress):
+    """Progress in bytes, with the rate. It speaks on any rank, since whichever comes first fetches for all."""
 
-    Args:
-        label: What is counted.
-        total: The bytes at the end, if they are known.
-        done: The bytes at the start, as after resuming.
-    """
+    def show_line(self, line: str) -> None:
+        logger.info(line)
 
-    def __init__(self, label: str, total: int | None, done: int = 0) -> None:
-        self.label = label
-        self.total = total
-        self.done_at_start = done
-        self.started = self.reported = time.monotonic()
+    def amount(self) -> str:
+        return format_size(self.done) + (f"/{format_size(self.total)}" if self.total else "")
 
-    def update(self, done: int) -> None:
-        """Log the bytes, the rate and the time left, if a line is due."""
-        now = time.monotonic()
-        if now - self.reported < logging.SECONDS_BETWEEN_LINES or done <= self.done_at_start:
-            return
-        self.reported = now
-        spent = now - self.started
-        rate = (done - self.done_at_start) / spent
-        amount = format_size(done)
-        times = f"{timedelta(seconds=round(spent))} spent"
-        if self.total:
-            amount += f"/{format_size(self.total)}"
-            times += f", {timedelta(seconds=round(max(self.total - done, 0) / rate))} left"
-        logging.logger.info(f"  {self.label} {amount}  {times}  {format_size(rate)}/s")
+    def further_figures(self) -> str:
+        spent = self.updated - self.started
+        return f"{format_size((self.done - self.done_at_start) / spent)}/s" if spent else ""

@@ -32,23 +32,30 @@ class ProgressHook(Hook):
     def before_train(self, runner: Runner) -> None:
         self.accumulation = runner.optim_wrapper._accumulative_counts
         steps = math.ceil(runner.max_iters / self.accumulation)
-        self.training = Progress("step", steps, runner.iter // self.accumulation)
+        self.training = Progress("step", steps, runner.iter // self.accumulation, leaves_line=True)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: object, outputs: dict[str, Any]) -> None:
         step, within_step = divmod(runner.iter + 1, self.accumulation)
-        if not within_step and self.training.is_due(step):
-            history = runner.message_hub.log_scalars
-            losses = [f"{name} {history[f'train/{name}'].mean(20):.4g}" for name in outputs if "loss" in name]
-            waiting = history["train/data_time"].mean(20) / history["train/time"].mean(20)
-            details = [f"lr {history['train/lr'].current():.2e}", *losses, f"waiting for data {waiting:.0%}"]
-            self.training.update(step, "  ".join(details))
+        if not within_step:
+            self.training.update(step, lambda: self._figures(runner, outputs))
+
+    def _figures(self, runner: Runner, outputs: dict[str, Any]) -> str:
+        """Write the losses, the learning rate and the wait for data. Reading them waits for the device."""
+        history = runner.message_hub.log_scalars
+        losses = [f"{name} {history[f'train/{name}'].mean(20):.4g}" for name in outputs if "loss" in name]
+        waiting = history["train/data_time"].mean(20) / history["train/time"].mean(20)
+        return "  ".join([*losses, f"lr {history['train/lr'].current():.2e}", f"waiting for data {waiting:.0%}"])
 
     def _before_epoch(self, runner: Runner, mode: str = "train") -> None:
-        if mode != "train":
+        self.evaluation: Progress | None = None
+
+    def _before_iter(self, runner: Runner, batch_idx: int, data_batch: object = None, mode: str = "train") -> None:
+        # A probe scores features, and has shown its progress in computing them.
+        if mode != "train" and data_batch is not None and self.evaluation is None:
             self.evaluation = Progress("evaluated batches", len(getattr(runner, f"{mode}_dataloader")))
 
     def _after_iter(self, runner: Runner, batch_idx: int, data_batch: object = None, **kwargs: Any) -> None:
-        if data_batch is not None:  # A probe scores features, and has shown its progress in computing them.
+        if self.evaluation:
             self.evaluation.update(batch_idx + 1)
 
 
