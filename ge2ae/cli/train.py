@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CHECKPOINT",
         help="go on from the folder's last checkpoint, if it has one, or from this one",
     )
-    parser.add_argument("--no-validate", action="store_true", help="do not evaluate")
+    parser.add_argument(
+        "--no-validate", action="store_true", help="train or fit the model and write it, but do not score it"
+    )
     parser.add_argument(
         "--auto-scale-lr",
         action="store_true",

@@ -294,7 +294,7 @@ class Ge2AEAttentiveLoop(FrozenLoop):
     def _tokens(self, model: BaseModel) -> TokenCache:
         """Reuse the tokens of the run before, or else compute them, and cache the embeddings that come with them."""
         loaders = [self.fit_dataloader]
-        if self.scored_train_rows is None:
+        if self.scores and self.scored_train_rows is None:
             loaders.append(self.dataloader)
         keys = [self.image_keys(split) for split in range(len(loaders))]
         key = tuple((self.entry(each, *self.layers.variant), each.labelled) for each in keys if each)

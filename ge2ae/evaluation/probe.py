@@ -71,6 +71,7 @@ class FrozenLoop(ValLoop, ABC):
         seconds_saved: The time that other runs took to compute the features which this one reused.
         precision: The precision in which the features are computed.
         is_fitted: Whether the caller has restored a head that was fitted before, so that the loop only scores it.
+        scores: Whether the loop scores its fit. If not, `fit` need not read the scored images.
         train_size: The number of images that the head is fitted to.
         train_assignment: The group and fold of each training image.
         scored_assignment: The group and fold of each scored image.
@@ -94,6 +95,7 @@ class FrozenLoop(ValLoop, ABC):
         self._splits_read: set[int] = set()
         self.precision: Precision = "fp32"
         self.is_fitted = False
+        self.scores = True
         self.train_size = image_count(self.fit_dataloader)
         self.inputs = getattr(runner, "inputs", OpenInputs())  # mmengine's own runner has none.
         self.train_assignment = FoldAssignment.of(self.fit_dataloader, self.inputs)
@@ -134,6 +136,8 @@ class FrozenLoop(ValLoop, ABC):
         with self._cache_to_choose_from():
             self.precision = self._choose_precision(model)
             predictions = self.predictions(model) if self.is_fitted else self.fit(model)
+        if not self.scores:
+            return {}
 
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
@@ -154,6 +158,11 @@ class FrozenLoop(ValLoop, ABC):
         vectors = torch.cat([self.embeddings(model, split) for split in splits])
         sources: list[Any] = [self.loader(split).dataset for split in splits]
         return vectors, ~torch.cat([source.unreadable for source in sources])
+
+    def skip_scoring(self) -> None:
+        """Let `run` only fit the head: to all training images, with no folds."""
+        self.scores = False
+        self.cross_validates = False
 
     def loader(self, split: int) -> DataLoader[object]:
         """Return the loader of `TRAINING` or `SCORED`."""
@@ -259,7 +268,7 @@ class Ge2AEProbeLoop(FrozenLoop):
         if groups is not None and self.drawn_rows is not None:
             groups = groups[self.drawn_rows]
         self._choose_and_fit(model, partial(self._features, model, TRAINING, self.drawn_rows), groups)
-        return self.predictions(model)
+        return self.predictions(model) if self.scores else iter(())
 
     def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         scored = self._features(model, SCORED)

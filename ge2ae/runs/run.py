@@ -90,7 +90,10 @@ def train(
             run_on_rank_zero(lambda: checkpoints.check_same_run(plan, checkpoint))
             fit = None
         weights = fit.checkpoint if fit else checkpoint
-        runner = _start(plan, folder, plan.settings, launcher, train=not fit, validate=validate, checkpoint=weights)
+        has_loop = validate or "fit_dataloader" in (plan.config.get("val_cfg") or {})  # That loop fits a probe.
+        runner = _start(plan, folder, plan.settings, launcher, train=not fit, validate=has_loop, checkpoint=weights)
+        if has_loop and not validate and isinstance(runner.val_loop, FrozenLoop):
+            runner.val_loop.skip_scoring()
         if checkpoint:
             log(f"Resuming from {checkpoint}.")
         else:
@@ -245,7 +248,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
     def write() -> None:
         if trained:
             write_encoder(trained, path / ENCODER_NAME)
-        if plan.task.metrics and not plan.is_trial and (scores or plan.mode == "train"):
+        if plan.task.metrics and not plan.is_trial and (runner.cfg.get("val_cfg") or plan.mode == "train"):
             write_model(model, plan, path, is_whole=unstored_state(model) == unstored)
         if per_image:
             write_run_outcomes(plan, runner, per_image, path)
