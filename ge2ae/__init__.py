@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ge2ae.api import embed, evaluate, load_encoder, load_model, load_results, pretrain
+from ge2ae.api import embed, evaluate, export, load_encoder, load_model, load_results, pretrain
 from ge2ae.benchmark.errors import RunsFailed
 from ge2ae.utils.errors import CheckpointError, ConfigError, DataError, LostRank, Stopped, UserError
 from ge2ae.utils.version import VERSION
@@ -31,6 +31,7 @@ __all__ = [
     "__version__",
     "embed",
     "evaluate",
+    "export",
     "load_encoder",
     "load_model",
     "load_results",

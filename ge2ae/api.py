@@ -389,3 +389,44 @@ def load_model(run: PathLike) -> ge2ae.TrainedModel:
     from ge2ae.inference.model import TrainedModel
 
     return TrainedModel(Path(run).expanduser())
+
+
+def export(
+    source: PathLike,
+    out: PathLike,
+    *,
+    format: Literal["onnx", "timm", "hf", "ge2ae"] = "onnx",
+    keep_head: bool = False,
+    with_preprocessing: bool = False,
+    check: ImageInput | Iterable[ImageInput] | None = None,
+    **options: Unpack[EncoderKeywords],
+) -> Path:
+    """Write an encoder, or a finished run's whole model, in another library's format, as `ge2ae export` does.
+
+    Args:
+        source: A finished run's folder, or an encoder's source, as for `load_encoder`.
+        out: A new folder for `timm` and `hf`, and otherwise a new file.
+        format: The format. `"ge2ae"` is an encoder file.
+        keep_head: Whether to keep the run's head, or the classifier that came with the encoder.
+        with_preprocessing: Whether the ONNX graph takes one RGB image of any size, and resizes it as evaluation did.
+        check: Images, or folders of them. That graph is written only if it agrees with the model on these.
+        **options: The encoder options, as for `load_encoder`.
+
+    Returns:
+        The path of the export.
+
+    Raises:
+        UserError: `out` exists, the format cannot hold the model, or the graph does not agree with the model.
+    """
+    from ge2ae.data.images import as_image_list
+    from ge2ae.encoders.spec import check_run_or_encoder_exists, with_options
+    from ge2ae.utils.imports import importing
+
+    with importing():
+        from ge2ae.inference.export import export as write
+
+    model = with_options(os.fspath(source), to_plain(options))
+    check_run_or_encoder_exists(model)
+    path = Path(out).expanduser()
+    write(model, format, path, keep_head, with_preprocessing, None if check is None else as_image_list(check))
+    return path

@@ -63,8 +63,8 @@ def guess_for(model_type: str) -> Preprocessing:
     return replace(of_processor({}, model_type)[0] if is_usual else Preprocessing(), doubt=UNSTATED)
 
 
-def as_processor(preprocessing: Preprocessing, height: int, width: int) -> dict[str, object]:
-    """Return the settings of a processor that does the same, or else the nearest that it can."""
+def as_processor(preprocessing: Preprocessing, height: int, width: int, own: Preprocessing) -> dict[str, object]:
+    """Return the settings of a processor that does the same, or else the nearest that it can. ge2ae reads `own`."""
     scale = preprocessing.arguments(max(height, width))["scale"]
     result = {"height": height, "width": width}
     settings: dict[str, object] = {"resample": INTERPOLATIONS.index(preprocessing.interpolation)}
@@ -74,7 +74,7 @@ def as_processor(preprocessing: Preprocessing, height: int, width: int) -> dict[
         size = {"shortest_edge": scale} if preprocessing.mode == CROP else {"height": scale, "width": scale}
         settings |= {"image_processor_type": "BitImageProcessor", "size": size, "crop_size": result}
         settings["do_center_crop"] = True
-    return settings | preprocessing.beyond(of_processor(settings, "")[0])
+    return settings | own.beyond(of_processor(settings, "")[0], preprocessing)
 
 
 def _kind_of(model_type: str) -> str:

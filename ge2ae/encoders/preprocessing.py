@@ -69,9 +69,9 @@ class Preprocessing:
         """Return a copy with other values for some fields, and raise `ValueError` for any that is not valid."""
         return msgspec.convert({**asdict(self), **changes}, type(self))
 
-    def beyond(self, native: "Preprocessing") -> dict[str, object]:
-        """Return the entry for an export's settings, which by themselves are read as `native`."""
-        stated = asdict(native) | {"crop_ratio": self.crop_ratio}
+    def beyond(self, native: "Preprocessing", written: "Preprocessing") -> dict[str, object]:
+        """Return the entry for an export's settings, which were made for `written` and are read as `native`."""
+        stated = asdict(native) | {"crop_ratio": written.crop_ratio}
         lost = {name: value for name, value in asdict(self).items() if value != stated[name]}
         return {EXPORTED_KEY: lost} if lost else {}
 

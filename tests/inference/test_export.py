@@ -84,7 +84,7 @@ def test_timm_and_transformers_keep_the_classifier(task, kind, encoder, shipped,
             ["linear", None, "--data-option", "resize=pad"],
             ["hf", "--keep-head"],
         ),
-        (Advice("to whole patches"), ["linear", None, "image_size=60"], ["timm", "--keep-head"]),
+        (Advice("padded to whole patches"), ["linear", None, "image_size=60"], ["timm", "--keep-head"]),
         (
             Advice("is not one linear layer"),
             ["linear", "random:timm:levit_128s", "image_size=224"],

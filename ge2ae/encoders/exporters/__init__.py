@@ -15,12 +15,15 @@ from typing import TYPE_CHECKING
 from ge2ae.utils.errors import ConfigError
 
 if TYPE_CHECKING:
+    from ge2ae.encoders.preprocessing import Preprocessing
     from ge2ae.encoders.stored import StoredEncoder
 
 MODULES = {"timm": "to_timm", "hf": "to_huggingface", "onnx": "to_onnx", "ge2ae": "to_file"}
 
 
-def export(encoder: "StoredEncoder", kind: str, path: Path, keep_head: bool = False) -> str:
+def export(
+    encoder: "StoredEncoder", kind: str, path: Path, keep_head: bool = False, resizing: "Preprocessing | None" = None
+) -> str:
     """Export an encoder, and return the line of Python that loads it.
 
     Args:
@@ -28,9 +31,12 @@ def export(encoder: "StoredEncoder", kind: str, path: Path, keep_head: bool = Fa
         kind: The format, a key of `MODULES`.
         path: The new file or folder.
         keep_head: Whether the classifier is kept, which must read the encoder's own embedding.
+        resizing: How the other library should resize images for the encoder alone, if not as its publisher does.
     """
     module = importlib.import_module(f"{__name__}.{MODULES[kind]}")
-    return write_atomically(partial(module.write_classifier if keep_head else module.write, encoder), path)
+    write = module.write_classifier if keep_head else module.write
+    options = {"resizing": resizing} if resizing else {}
+    return write_atomically(partial(write, encoder, **options), path)
 
 
 def check_is_new(path: Path) -> None:

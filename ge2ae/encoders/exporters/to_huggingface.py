@@ -7,9 +7,10 @@ import torch
 from ge2ae.data.options import PAD
 from ge2ae.encoders.image_processors import as_processor
 from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, rename_keys, with_split_qkv
+from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.projection import write_exported
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import Grid, TransformersArchitecture, ViTArchitecture, native_grid
+from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture, native_grid
 from ge2ae.models.transformers_model import TransformersEncoder, accepted_by
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import warn
@@ -21,11 +22,14 @@ NO_SUCH_MODEL = "transformers has no model that computes exactly this. Use --for
 HF_BEIT = {**HF_VIT, "lambda_1": "ls1.gamma", "lambda_2": "ls2.gamma"}
 
 
-def write(encoder: StoredEncoder, path: Path) -> str:
+def write(encoder: StoredEncoder, path: Path, resizing: Preprocessing | None = None) -> str:
     """Write the encoder alone, for `AutoModel`."""
+    if resizing:
+        _check_can_resize(resizing)
+    resizing = resizing or encoder.own_preprocessing
     vit = encoder.architecture
     if isinstance(vit, TransformersArchitecture):
-        return _write_wrapped(encoder, path)
+        return _write_wrapped(encoder, resizing, path)
     if not isinstance(vit, ViTArchitecture) or (vit.norm_after_pooling and encoder.provenance.method != "finetune"):
         raise ConfigError(NO_SUCH_MODEL)
     is_plain = not (vit.layer_scale or vit.registers)
@@ -37,7 +41,7 @@ def write(encoder: StoredEncoder, path: Path) -> str:
             "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
             "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
         )
-    _write_files(encoder, config, tensors, native_grid(vit), path)
+    _write_files(encoder, config, tensors, resizing, path)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_plain else ''})"
 
 
@@ -52,8 +56,7 @@ def write_classifier(encoder: StoredEncoder, path: Path) -> str:
         raise ConfigError(f"ge2ae writes transformers' {vit.name} only without a classifier. Try --format onnx.")
     if not isinstance(vit, ViTArchitecture):
         raise ConfigError(NO_SUCH_MODEL)
-    if encoder.own_preprocessing.mode == PAD:
-        raise ConfigError("This run pads its images, which transformers' processors do not. Use --format timm or onnx.")
+    _check_can_resize(encoder.own_preprocessing)
     tensors = with_split_qkv(encoder.tensors)
     weight = classifier.tensors["head.weight"]
     if vit.pooling == "mean" and vit.norm_after_pooling:
@@ -67,26 +70,31 @@ def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     tensors |= {"classifier.weight": weight, "classifier.bias": classifier.tensors["head.bias"]}
     labels = dict(enumerate(classifier.settings["classes"]))
     config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
-    _write_files(encoder, config, tensors, vit.image_size, path)
+    _write_files(encoder, config, tensors, encoder.own_preprocessing, path)
     return "transformers.AutoModelForImageClassification.from_pretrained(PATH)"
 
 
-def _write_wrapped(encoder: StoredEncoder, path: Path) -> str:
+def _check_can_resize(resizing: Preprocessing) -> None:
+    if resizing.mode == PAD:
+        raise ConfigError("This run pads its images, which transformers' processors do not. Use --format timm or onnx.")
+
+
+def _write_wrapped(encoder: StoredEncoder, resizing: Preprocessing, path: Path) -> str:
     wrapper = encoder.build()
     assert isinstance(wrapper, TransformersEncoder)
     architecture = wrapper.architecture
     wrapper.model.config.update(write_exported(encoder, path))
     wrapper.model.save_pretrained(path)
-    _write_processor(encoder, native_grid(architecture), path)
+    _write_processor(encoder, resizing, path)
     warn(f"The folder does not say that this encoder's pooling is {architecture.pooling!r}.")
     is_bare = not architecture.has_pooler and accepted_by(type(wrapper.model).__init__, add_pooling_layer=False)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_bare else ''})"
 
 
-def _write_processor(encoder: StoredEncoder, size: Grid, path: Path) -> None:
-    resizing = as_processor(encoder.own_preprocessing, *size)
+def _write_processor(encoder: StoredEncoder, resizing: Preprocessing, path: Path) -> None:
+    settings = as_processor(resizing, *native_grid(encoder.architecture), encoder.own_preprocessing)
     normalization = {"image_mean": encoder.normalization.mean, "image_std": encoder.normalization.std}
-    write_json(path / "preprocessor_config.json", resizing | normalization)
+    write_json(path / "preprocessor_config.json", settings | normalization)
 
 
 def _as_vit(vit: ViTArchitecture, tensors: Tensors) -> tuple[Settings, Tensors]:
@@ -141,7 +149,9 @@ def _named(tensors: Tensors, names: dict[str, str]) -> Tensors:
     return rename_keys(tensors, {ours: theirs for theirs, ours in names.items()})
 
 
-def _write_files(encoder: StoredEncoder, config: Settings, tensors: Tensors, size: Grid, path: Path) -> None:
+def _write_files(
+    encoder: StoredEncoder, config: Settings, tensors: Tensors, resizing: Preprocessing, path: Path
+) -> None:
     write_json(path / "config.json", config | write_exported(encoder, path))
-    _write_processor(encoder, size, path)
+    _write_processor(encoder, resizing, path)
     (path / "model.safetensors").write_bytes(as_safetensors(tensors, {"format": "pt"}))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +12,15 @@ from torch import Tensor, nn
 from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import Grid, Normalization
+from ge2ae.models.architecture import Grid, Normalization, native_grid
 from ge2ae.models.encoder import Encoder
 from ge2ae.models.readouts import Embedding
 from ge2ae.utils.errors import ConfigError, UserError
+
+if TYPE_CHECKING:
+    from onnx_ir import Model
+
+PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
 class _BothOutputs(nn.Module):
@@ -28,25 +34,45 @@ class _BothOutputs(nn.Module):
         return features, self.readout.project(self.encoder.embedding(features))
 
 
-def write(encoder: StoredEncoder, path: Path) -> str:
+class _EmbeddingAlone(nn.Module):
+    def __init__(self, encoder: Encoder, readout: Embedding) -> None:
+        super().__init__()
+        self.both = _BothOutputs(encoder, readout)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.both(images)[1]
+
+
+def write(encoder: StoredEncoder, path: Path, resizing: Preprocessing | None = None) -> str:
     """Write a graph that gives the encoder's `features` and `embedding`, after the projection if it has one."""
     graph = _BothOutputs(encoder.build(), Embedding(projection=encoder.projection))
-    outputs = ["features", "embedding"]
-    return write_graph(graph, outputs, encoder.architecture.image_size, encoder.normalization, {}, path)
+    facts = resizing_facts(resizing or encoder.own_preprocessing)
+    size = native_grid(encoder.architecture)
+    return write_graph(graph, ["features", "embedding"], size, encoder.normalization, facts, path)
 
 
 def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     """Write a graph that gives the `scores` of the classes, after a softmax."""
+    facts = {"classes": encoder.parts[CLASSIFIER].settings["classes"], **resizing_facts(encoder.own_preprocessing)}
+    size = native_grid(encoder.architecture)
+    return write_graph(classifier_module(encoder), ["scores"], size, encoder.normalization, facts, path)
+
+
+def embedding_module(encoder: StoredEncoder) -> nn.Module:
+    """Return the module from normalised images to the encoder's embeddings, after the projection if it has one."""
+    return _EmbeddingAlone(encoder.build(), Embedding(projection=encoder.projection)).eval()
+
+
+def classifier_module(encoder: StoredEncoder) -> nn.Module:
+    """Return the module from normalised images to the probabilities that the encoder's own classifier gives."""
     classifier = encoder.parts[CLASSIFIER]
     head = nn.Linear(encoder.architecture.width, len(classifier.settings["classes"]))
     head.load_state_dict(pop_prefix(dict(classifier.tensors), "head."))
-    graph = nn.Sequential(encoder.build(), head, nn.Softmax(1))
-    facts = {"classes": classifier.settings["classes"], **resizing_facts(encoder.own_preprocessing)}
-    return write_graph(graph, ["scores"], encoder.architecture.image_size, encoder.normalization, facts, path)
+    return nn.Sequential(encoder.build(), head, nn.Softmax(1)).eval()
 
 
 def resizing_facts(preprocessing: Preprocessing) -> dict[str, object]:
-    """Return the metadata that says how a classifier's images are resized and cropped."""
+    """Return the metadata that says how the graph's images are to be resized and cropped."""
     return {
         "crop_ratio": preprocessing.crop_ratio,
         "resize": preprocessing.mode,
@@ -72,25 +98,35 @@ def write_graph(
         facts: Further metadata. Each value is stored as JSON.
         path: The file to write.
     """
-    if find_spec("onnxscript") is None:
-        raise UserError("Exporting to ONNX needs two more packages: pip install onnx onnxscript")
+    example = torch.zeros(2, 3, *size)  # A batch of one would become a constant.
+    model = trace(
+        module, (example,), input_names=["images"], output_names=list(outputs), dynamic_shapes=({0: "batch"},)
+    )
+    return save(model, {"mean": normalization.mean, "std": normalization.std, **facts}, path)
+
+
+def check_is_installed() -> None:
+    """Refuse to go on without the packages of the `onnx` extra."""
+    if not all(map(find_spec, PACKAGES)):
+        raise UserError(f"Exporting to ONNX needs more packages: pip install {' '.join(PACKAGES)}")
+
+
+def trace(module: nn.Module, examples: tuple[Tensor, ...], **options: Any) -> "Model":
+    """Trace a module on examples of its inputs. The options are those of `torch.onnx.export`."""
+    from onnx_ir.passes.common import NameFixPass
+
     try:
-        program = torch.onnx.export(
-            module.eval(),
-            (torch.zeros(2, 3, *size),),  # A batch of one would become a constant.
-            input_names=["images"],
-            output_names=list(outputs),
-            dynamic_shapes=({0: "batch"},),
-            verbose=False,
-        )
+        program = torch.onnx.export(module.eval(), examples, verbose=False, **options)
     except torch.onnx.OnnxExporterError as error:  # As with transformers' Swin.
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise ConfigError(f"PyTorch cannot export this model to ONNX ({cause}). Choose another --format.") from error
     assert program is not None
-    from onnx_ir.passes.common import NameFixPass  # onnxscript brings it.
-
     NameFixPass()(program.model)  # The result of an `nn.Embedding`, as in CLIP, has the name of our output.
-    metadata = {"mean": normalization.mean, "std": normalization.std, **facts}
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    program.save(path)
+    return program.model
+
+
+def save(model: "Model", facts: Mapping[str, object], path: Path) -> str:
+    """Write a graph, with each of `facts` as JSON in its metadata. Weights of over 2 GB get a file of their own."""
+    model.metadata_props.update({key: json.dumps(value) for key, value in facts.items()})
+    torch.onnx.ONNXProgram(model, None).save(path)
     return "onnxruntime.InferenceSession(PATH)"

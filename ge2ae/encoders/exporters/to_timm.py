@@ -8,7 +8,7 @@ import torch
 
 from ge2ae.encoders.importers.timm_models import NORM_EPS, is_noted_as_quick_gelu
 from ge2ae.encoders.keys import Tensors, pop_prefix, rename_keys
-from ge2ae.encoders.preprocessing import TIMM_MODES, of_timm
+from ge2ae.encoders.preprocessing import TIMM_MODES, Preprocessing, of_timm
 from ge2ae.encoders.projection import write_exported
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
 from ge2ae.models.architecture import TimmArchitecture, ViTArchitecture, native_grid
@@ -20,9 +20,9 @@ from ge2ae.utils.torch_files import as_safetensors
 TIMM_NORM_EPS = 1e-6
 
 
-def write(encoder: StoredEncoder, path: Path) -> str:
+def write(encoder: StoredEncoder, path: Path, resizing: Preprocessing | None = None) -> str:
     """Write the encoder alone."""
-    return _write(encoder, path, classes=[], head={})
+    return _write(encoder, path, classes=[], head={}, resizing=resizing or encoder.own_preprocessing)
 
 
 def write_classifier(encoder: StoredEncoder, path: Path) -> str:
@@ -32,7 +32,7 @@ def write_classifier(encoder: StoredEncoder, path: Path) -> str:
     head = dict(classifier.tensors)
     if isinstance(encoder.architecture, TimmArchitecture):
         head = rename_keys(head, {"head": _classifier_name(encoder.architecture, len(classes))})
-    return _write(encoder, path, classes, head)
+    return _write(encoder, path, classes, head, encoder.own_preprocessing)
 
 
 def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
@@ -47,7 +47,7 @@ def _classifier_name(architecture: TimmArchitecture, classes: int) -> str:
     return layer
 
 
-def _write(encoder: StoredEncoder, path: Path, classes: list[str], head: Tensors) -> str:
+def _write(encoder: StoredEncoder, path: Path, classes: list[str], head: Tensors, resizing: Preprocessing) -> str:
     architecture = encoder.architecture
     tensors = dict(encoder.tensors)
     extra = ""
@@ -70,19 +70,18 @@ def _write(encoder: StoredEncoder, path: Path, classes: list[str], head: Tensors
         arguments = activation | architecture.arguments
         tensors = pop_prefix(tensors, "model.")
     name, _, tag = name.partition(".")
-    preprocessing = encoder.own_preprocessing
     inputs = {
         "input_size": [3, *native_grid(architecture)],
-        "interpolation": preprocessing.interpolation,
-        "crop_pct": preprocessing.crop_ratio,
+        "interpolation": resizing.interpolation,
+        "crop_pct": resizing.crop_ratio,
         "mean": encoder.normalization.mean,
         "std": encoder.normalization.std,
         "tag": tag,
-        "crop_mode": TIMM_MODES[preprocessing.mode],
+        "crop_mode": TIMM_MODES[resizing.mode],
     }
     labels = {"num_classes": len(classes), **({"label_names": classes} if classes else {})}
     config = {"architecture": name, **labels, "model_args": arguments, "pretrained_cfg": inputs | labels}
-    own |= preprocessing.beyond(of_timm(inputs)) | write_exported(encoder, path)
+    own |= encoder.own_preprocessing.beyond(of_timm(inputs), resizing) | write_exported(encoder, path)
     write_json(path / "config.json", config | own)
     (path / "model.safetensors").write_bytes(as_safetensors(tensors | head, {}))
     return f'timm.create_model("local-dir:" + PATH, pretrained=True{extra})'

@@ -1,15 +1,16 @@
 """All that a run, `predict` and `export` ask of a task. A subclass overrides what is particular to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from mmengine import Config
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
+from numpy.typing import ArrayLike
 from PIL import Image
 from torch import nn
 
@@ -24,6 +25,10 @@ from ge2ae.models.vit import ViT
 from ge2ae.records.outcomes import Outcome
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.spreadsheets import Row
+
+if TYPE_CHECKING:
+    from ge2ae.graphs.builder import Symbol
+    from ge2ae.graphs.pipeline import Prepared
 
 
 class RunInputs(Protocol):
@@ -93,6 +98,36 @@ class Graph:
 
     module: nn.Module
     outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How far an exported graph gives the model's own answers.
+
+    Attributes:
+        what: What is counted, in the plural, such as "pixels".
+        agreeing: How many of them agree.
+        total: How many there are.
+    """
+
+    what: str
+    agreeing: int
+    total: int
+
+    @classmethod
+    def of(cls, what: str, verdicts: Iterable[ArrayLike]) -> "Agreement":
+        """Count the verdicts on some images.
+
+        Args:
+            what: What is counted.
+            verdicts: For each image, whether it agrees, or an array that says so of each of its parts.
+        """
+        counts = [(int(np.count_nonzero(each)), int(np.size(each))) for each in verdicts]
+        return cls(what, sum(agreeing for agreeing, _ in counts), sum(total for _, total in counts))
+
+
+#: For each image, an exported graph's outputs by their names, and the model's own output on the CPU.
+Answers = Iterable[tuple[Mapping[str, np.ndarray], BaseDataElement]]
 
 
 @dataclass(frozen=True)
@@ -247,6 +282,31 @@ class Behaviour:
             ConfigError: By default, since only the encoder can be exported.
         """
         raise ConfigError(f"A whole {config.task} model cannot be exported. Leave out --keep-head for its encoder.")
+
+    def raw_graph(self, image: "Prepared", model: BaseModel, config: Config) -> Mapping[str, "Symbol"]:
+        """Finish the graph of `ge2ae export --with-preprocessing`, and return its outputs by their names.
+
+        By default they are those of `graph`, without the batch axis. Override this if the answer depends on the
+        size of the raw image.
+
+        Args:
+            image: The image after the run's evaluation pipeline and its normalisation, in the graph so far.
+            model: The trained model, in eval mode and on the CPU.
+            config: The run's resolved config.
+        """
+        graph = self.graph(model, config)
+        return image.through(graph.module, graph.outputs)
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        """Compare the answers of the graph from `raw_graph` with the model's own, so that `ge2ae export` can check it.
+
+        Args:
+            answers: For each image, the graph's outputs by their names, and the model's sample. It can be read once.
+
+        Returns:
+            The agreement, or by default `None`, which leaves the export unchecked.
+        """
+        return None
 
     def with_classifier(self, model: BaseModel, classes: Sequence[str]) -> StoredEncoder:
         """Return the encoder and a linear classifier that together are the model, for timm and transformers.

@@ -19,7 +19,7 @@ from ge2ae.encoders.stored import CLASSIFIER, Part, Provenance, StoredEncoder
 from ge2ae.evaluation.metrics import MAX_CLASSES_FOR_AUROC
 from ge2ae.models.readouts import Embedding
 from ge2ae.records.outcomes import Outcome
-from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, RunInputs, Target
+from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, RunInputs, Target
 from ge2ae.tasks.rescoring.classification import NO_CLASS
 from ge2ae.utils.errors import DataError, format_list
 from ge2ae.utils.logging import warn
@@ -27,6 +27,10 @@ from ge2ae.utils.spreadsheets import Row
 
 #: How many of the likeliest classes are kept.
 TOP = 5
+#: Rounding errors may order two probabilities this close either way.
+TIE = 1e-4
+#: How far an export's probability may be off. A tie for the last neighbour moves a whole vote of kNN.
+MAX_SCORE_ERROR = 0.1
 
 
 class Classification(Behaviour):
@@ -72,6 +76,10 @@ class Classification(Behaviour):
 
     def graph(self, model: BaseModel, config: Config) -> Graph:
         return Graph(Probabilities(model), ["scores"])
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        verdicts = (is_same_label(outputs["scores"], sample.pred_score.numpy()) for outputs, sample in answers)
+        return Agreement.of("labels", verdicts)
 
     @torch.no_grad()
     def with_classifier(self, model: BaseModel, classes: Sequence[str]) -> StoredEncoder:
@@ -127,6 +135,12 @@ class Probabilities(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(images).softmax(1)
+
+
+def is_same_label(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Tell whether an export's probabilities name the expected class, and are all near the expected ones."""
+    is_same_class = expected[found.argmax()] >= expected.max() - TIE
+    return bool(is_same_class and np.abs(found - expected).max() <= MAX_SCORE_ERROR)
 
 
 def _as_linear(model: BaseModel) -> dict[str, Tensor] | None:

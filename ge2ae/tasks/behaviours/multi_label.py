@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from ge2ae.data.drawing import Drawing
 from ge2ae.records.outcomes import Outcome
-from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
+from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, Target
 from ge2ae.utils.errors import format_list
 from ge2ae.utils.spreadsheets import Row
 
 #: The most labels that are written on a picture.
 MAX_DRAWN = 8
+#: How far an export's probability may be off.
+MAX_SCORE_ERROR = 0.01
 
 
 class MultiLabel(Behaviour):
@@ -63,6 +65,10 @@ class MultiLabel(Behaviour):
 
     def graph(self, model: BaseModel, config: Config) -> Graph:
         return Graph(Probabilities(model), ["scores"])
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        errors = (outputs["scores"] - sample.pred_score.sigmoid().numpy() for outputs, sample in answers)
+        return Agreement.of("labels", (np.abs(each) <= MAX_SCORE_ERROR for each in errors))
 
 
 class Probabilities(nn.Module):

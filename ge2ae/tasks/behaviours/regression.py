@@ -11,11 +11,13 @@ from PIL import Image
 
 from ge2ae.data.drawing import Drawing
 from ge2ae.records.outcomes import Outcome
-from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
+from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, Target
 from ge2ae.utils.spreadsheets import Row
 
 #: The fewest significant digits of a number that is shown.
 DIGITS = 4
+#: How far an export's value may be off, as a share of the range of the values.
+MAX_ERROR = 1e-3
 
 
 class Regression(Behaviour):
@@ -45,6 +47,11 @@ class Regression(Behaviour):
 
     def graph(self, model: BaseModel, config: Config) -> Graph:
         return Graph(model, ["value"])
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        found, own = np.array([(outputs["value"].item(), sample.pred_score.item()) for outputs, sample in answers]).T
+        scale = np.ptp(own) or abs(own[0])
+        return Agreement.of("values", np.abs(found - own) <= MAX_ERROR * scale)
 
 
 def _format(value: float, error: float = 0) -> str:
