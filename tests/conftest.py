@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from contextlib import ExitStack
 
@@ -30,6 +31,17 @@ def seeded():
 def no_default_scope():
     """A command in this process leaves its library as mmengine's default scope, which would tie tests to an order."""
     DefaultScope._instance_dict.clear()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from tools.chromium import start_chromium
+
+    driver = shutil.which("chromedriver")
+    if not driver:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium and chromedriver")
+    with start_chromium(driver) as chromium:
+        yield chromium
 
 
 @pytest.fixture(scope="session", autouse=True)

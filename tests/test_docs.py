@@ -4,14 +4,20 @@ import inspect
 import json
 import re
 import shlex
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from selenium.webdriver import Keys
 
 import ge2ae
 from ge2ae.benchmark.recipes import load_recipes
 from ge2ae.benchmark.suite import read_suite
 from ge2ae.cli import build_parser
 from ge2ae.data.options import OPTION_NAMES
+from tests.helpers.browsing import find, texts
+from tests.helpers.processes import wait_until
 from tests.helpers.support import ROOT, python
 from tools.write_reference import CATALOGUE_PAGE, PAGE, catalogue_page, cli_page, command_parsers
 
@@ -101,11 +107,52 @@ def test_each_argument_of_the_api_is_described(function):
     assert described == list(inspect.signature(function).parameters)
 
 
-def test_the_site_builds_with_no_broken_link_and_can_be_searched(tmp_path):
-    done = python("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path)
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    done = python("-m", "mkdocs", "build", "--strict", "--site-dir", folder)
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / "index.html").is_file()
-    entries = json.loads((tmp_path / "search/search_index.json").read_text())["docs"]
+    return folder
+
+
+@pytest.fixture(params=["files", "served"])
+def site_address(request, site):
+    if request.param == "files":
+        yield site.as_uri()
+        return
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_the_search_finds_flags_and_words_with_colons(browser, site_address):
+    def search(query):
+        find(browser, "#mkdocs-search-query").send_keys(Keys.CONTROL, "a", Keys.NULL, query)
+        return texts(browser, "#mkdocs-search-results mark")
+
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    browser.set_window_size(1400, 900)
+    browser.get(f"{site_address}/reference/cli.html")
+    browser.get_log("browser")
+    find(browser, "#rtd-search-form input").send_keys("--data-root", Keys.ENTER)
+    wait_until(lambda: texts(browser, "#mkdocs-search-results mark"))
+    assert texts(browser, "#mkdocs-search-results mark")[0] == "--data-root"
+    for query in ("knn:photos", "hf:", "‡", "[low, high]"):
+        assert search(query)[0] == query
+    assert search("exporting onnx") and search("the")
+    assert search("<img src=x> zzzz~^") == []
+    assert texts(browser, "#mkdocs-search-results") == ["No results found"]
+    search("superseded results")
+    find(browser, "#mkdocs-search-results a").click()
+    assert browser.current_url == f"{site_address}/reference/leaderboard.html#superseded-results"
+    assert [each for each in browser.get_log("browser") if each["source"] == "javascript"] == []
+
+
+def test_the_site_builds_with_no_broken_link_and_can_be_searched(site):
+    assert (site / "index.html").is_file()
+    entries = json.loads((site / "search/search_index.json").read_text())["docs"]
     assert {"reference/glossary.html", "encoders.html"} <= {
         each["location"].partition("#")[0] for each in entries if "twin" in each["text"].lower()
     }

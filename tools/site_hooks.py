@@ -1,4 +1,4 @@
-"""Brings the README, and every other file outside docs/ that a page links to, into the MkDocs site."""
+"""Brings the README and every other linked file outside docs/ into the MkDocs site, and makes it searchable offline."""
 
 import posixpath
 import re
@@ -26,6 +26,12 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
             files.remove(original)
         files.append(File.generated(config, _site_path(source), content=text))
     return files
+
+
+def on_post_build(config: MkDocsConfig) -> None:
+    """Write the search index as a script too, which `docs/search/main.js` can load without a server."""
+    index = Path(config.site_dir) / "search/search_index.json"
+    index.with_suffix(".js").write_text(f"const searchIndex = {index.read_text(encoding='utf-8')};", encoding="utf-8")
 
 
 def _site_path(path: str) -> str:

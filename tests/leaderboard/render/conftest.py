@@ -1,39 +1,10 @@
 import json
-import os
-import shutil
 from dataclasses import replace
 
 import pytest
-from selenium import webdriver
 
 from tests.helpers.results import ODD_NAMES, result, seeds, stored
 from tests.helpers.support import ge2ae
-
-FLAGS = (
-    "--headless=new",
-    "--disable-gpu",
-    "--disable-dev-shm-usage",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-)
-
-
-@pytest.fixture(scope="session")
-def browser():
-    driver = shutil.which("chromedriver")
-    if not driver:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    for flag in FLAGS:
-        options.add_argument(flag)
-    if os.geteuid() == 0:  # As root, Chromium starts only without its sandbox.
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 @pytest.fixture
@@ -52,6 +23,7 @@ def visit(browser):
 
     browser.get("about:blank")
     browser.get_log("performance")
+    browser.get_log("browser")
     yield open_page
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
     assert browser.get_log("browser") == []
