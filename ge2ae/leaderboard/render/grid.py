@@ -87,6 +87,8 @@ class TextTable:
     is_apart: bool = False
     #: If its columns are counts of shots, the metric of its cells, which the page also draws as curves.
     curve_metric: str | None = None
+    #: If it is an overview, the number of its rank group.
+    group: int | None = None
 
 
 def one_line(text: str) -> str:

@@ -21,6 +21,7 @@ from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
 from ge2ae.leaderboard.render.gallery import read_samples
 from ge2ae.leaderboard.render.grid import LEGEND, MARKS, SIGNATURE, format_duration
+from ge2ae.leaderboard.render.opening import contents, page_verdict, pair_verdicts
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
 from ge2ae.leaderboard.render.sheets import text_tables
 from ge2ae.leaderboard.render.verdict import verdict
@@ -36,10 +37,13 @@ SCRIPTS = (
     "elements",
     "view",
     "filter",
+    "verdict",
     "tables",
+    "contents",
     "charts",
     "plots",
     "shots",
+    "points",
     "enlarge",
     "gallery",
     "cell",
@@ -65,7 +69,9 @@ def render(board: Board) -> str:
     sheets = text_tables(board)
     return _template("page.html").render(
         title=SIGNATURE,
-        verdict=verdict(board),
+        verdict=page_verdict(board),
+        pair_verdicts=pair_verdicts(board),
+        contents=contents(sheets),
         legend=LEGEND,
         overviews=[each for each in sheets if not each.table and not each.is_apart],
         measured=[each for each in sheets if each.table or each.is_apart],

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
@@ -58,7 +59,8 @@ def overviews(board: Board) -> Iterator[TextTable]:
             # Encoders whose runs have all failed have no rank, and neither have some shipped ones.
             entries = [entry for table in tables for entry in table.entries.values()]
             unranked = [entry.name for entry in entries if not entry.superseded and entry.name not in group_of]
-            yield from _overviews_of_group(title, tables, _names(group, unranked, board))
+            for overview in _overviews_of_group(title, tables, _names(group, unranked, board)):
+                yield replace(overview, group=number)
 
 
 def in_parts(columns: list, limit: int) -> list[list]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.families import count_votes, shot_variations, split_variations
@@ -12,56 +13,92 @@ from ge2ae.leaderboard.suites import suite_statement
 from ge2ae.leaderboard.table import MAX_DIGITS, Entry, Table, table_title
 from ge2ae.records.result import PERCENT
 
-#: The verdict speaks of this many rank groups at most.
+#: As one text, the verdict speaks of this many rank groups at most.
 ORDINALS = ("first", "second", "third")
 MAX_NAMES = 3
 #: A loss of this size is named even if it may be noise. It is in points, or else a percentage of the better score.
 LARGE_LOSS = 10
 #: The number of seeds to advise where one cannot decide.
 DECIDING_SEEDS = 3
+NO_LEAD = "No clear lead"
+
+
+class Lead(NamedTuple):
+    """What the verdict says of one group of encoders."""
+
+    group: RankGroup
+    #: The answer in a few words, for a format that can set it above the sentence.
+    headline: str
+    #: Who is first, and whether that is more than noise. It lacks the full stop.
+    clause: str
+    #: Sentences on where the first encoder loses.
+    losses: list[str]
+
+
+class Verdict(NamedTuple):
+    """The parts of a verdict. The user's encoders are compared as if no shipped one were there."""
+
+    #: One for each group of the user's encoders that has a table.
+    leads: list[Lead]
+    #: One for each shipped encoder, against the best of the user's.
+    shipped_leads: list[Lead]
+    #: The encoders that no table compares with another.
+    unranked: list[str]
+    #: Sentences that hold for the whole board.
+    remarks: list[str]
 
 
 def verdict(board: Board) -> str:
     """Say in a few sentences who ranks first, whether the lead is more than noise, and by which suite."""
-    return " ".join(filter(None, [_comparison(board), suite_statement(board)]))
+    parts = verdict_parts(board)
+    sentences = _own_sentences(parts)
+    for lead in parts.shipped_leads[:MAX_NAMES]:
+        sentences += [f"Between {pair_names(lead, board)}, {lead.clause}.", *lead.losses]
+    if len(parts.shipped_leads) > MAX_NAMES:
+        sentences.append("The tables have more shipped encoders.")
+    return " ".join([*sentences, *parts.remarks])
 
 
-def _comparison(board: Board) -> str:
-    """Compare the user's encoders as if no shipped one were there, and then each shipped one with the best of them."""
+def verdict_parts(board: Board) -> Verdict:
+    """Find the lead of each group, and what a reader must not miss beside them."""
     own = board.without(board.guests)
     pairs = _pairs_with_guests(board, own)
     ranked = own if pairs else board
-    described = [group for group in ranked.groups if group.tables][: len(ORDINALS)]
-    sentences = [] if described or pairs else [_nothing_to_compare(board)]
-    if described:
-        sentences.append(_opening(ranked, "Without the shipped encoders, " if pairs else ""))
-        sentences += [sentence for group in described for sentence in (*_reversals(group), _largest_loss(group))]
-    for pair in pairs[:MAX_NAMES]:
-        names = sorted((rank.encoder for rank in pair.ranks), key=lambda name: name in board.guests)
-        sentences += [f"Between {_join_names(names)}, {_describe_group(pair, board)}.", *_reversals(pair)]
-        sentences.append(_largest_loss(pair))
-    if len(pairs) > MAX_NAMES:
-        sentences.append("The tables have more shipped encoders.")
-    tables = [table for group in [*described, *pairs] for table in group.tables]
-    sentences += [*_without_interval(tables), _leak_warning(tables), _one_seed_advice(tables)]
+    groups = [group for group in ranked.groups if group.tables]
+    tables = [table for group in [*groups, *pairs] for table in group.tables]
+    remarks = [] if tables else [_nothing_to_compare(board)]
+    remarks += [*_without_interval(tables), _leak_warning(tables), _one_seed_advice(tables)]
     if board.unread:
-        sentences.append(f"This leaves out {board.unread} of the records, which cannot be read.")
-    return " ".join(filter(None, sentences))
-
-
-def _opening(board: Board, start: str) -> str:
-    groups = [group for group in board.groups if group.tables]
-    if len(groups) == 1:
-        opening = _describe_group(groups[0], board)
-        unranked = [group.ranks[0].encoder for group in board.groups if not group.tables]
-        if unranked:
-            opening += f"; {_join_names(unranked)} {'is' if len(unranked) == 1 else 'are'} in no ranked table"
-        return f"{start}{opening}."
-    clauses = "; ".join(
-        f"in the {ordinal}, {_describe_group(group, board)}" for ordinal, group in zip(ORDINALS, groups, strict=False)
+        remarks.append(f"This leaves out {board.unread} of the records, which cannot be read.")
+    return Verdict(
+        leads=[_lead(group, ranked) for group in groups],
+        shipped_leads=[_lead(pair, board) for pair in pairs],
+        unranked=[group.ranks[0].encoder for group in ranked.groups if groups and not group.tables],
+        remarks=list(filter(None, [*remarks, suite_statement(board)])),
     )
+
+
+def pair_names(lead: Lead, board: Board) -> str:
+    """Name the user's encoder and the shipped one that a lead compares."""
+    return _join_names(sorted((rank.encoder for rank in lead.group.ranks), key=lambda name: name in board.guests))
+
+
+def unranked_clause(names: list[str]) -> str:
+    """Say that some encoders are compared with no other."""
+    return f"{_join_names(names)} {'is' if len(names) == 1 else 'are'} in no ranked table"
+
+
+def _own_sentences(parts: Verdict) -> list[str]:
+    """Give each of the first few groups a sentence, which the losses of its first encoder follow."""
+    start = "Without the shipped encoders, " if parts.shipped_leads else ""
+    unranked = f"; {unranked_clause(parts.unranked)}" if parts.unranked else ""
+    if len(parts.leads) < 2:
+        return [sentence for lead in parts.leads for sentence in (f"{start}{lead.clause}{unranked}.", *lead.losses)]
     subject = f"{start}the others" if start else "The encoders"
-    return f"{subject} form {len(board.groups)} groups with no table in common: {clauses}."
+    sentences = [f"{subject} form {len(parts.leads)} groups with no table in common{unranked}."]
+    for ordinal, lead in zip(ORDINALS, parts.leads, strict=False):
+        sentences += [f"In the {ordinal}, {lead.clause}.", *lead.losses]
+    return sentences
 
 
 def _pairs_with_guests(board: Board, own: Board) -> list[RankGroup]:
@@ -85,16 +122,18 @@ def _nothing_to_compare(board: Board) -> str:
     return text
 
 
-def _describe_group(group: RankGroup, board: Board) -> str:
-    """Return the clause that names a group's first encoder, where it is first, and whether that is more than noise."""
+def _lead(group: RankGroup, board: Board) -> Lead:
+    """Name a group's first encoder, where it is first, and whether that is more than noise."""
     best = group.ranks[0].encoder
     tables = _deciding_tables(group, best)
     scope = _scope(group, tables, board)
+    losses = list(filter(None, [*_reversals(group), _largest_loss(group)]))
 
     firsts = [rank.encoder for rank in group.ranks if rank.rank == 1]
     if len(firsts) > 1:
         count = f" over {_count_tables(tables)}" if len(tables) > 1 else ""
-        return f"{_join_names(firsts)} share the first rank{count}{scope}, so none of them leads"
+        clause = f"{_join_names(firsts)} share the first rank{count}{scope}, so none of them leads"
+        return Lead(group, NO_LEAD, clause, losses)
 
     own_tables = [table for table in tables if _ranked_entry(table, best)]
     won = sum(_has_best_score(table, best) for table in tables)
@@ -107,7 +146,11 @@ def _describe_group(group: RankGroup, board: Board) -> str:
         opening = f"{best} ranks first over {count}{scope}"
         if won < len(own_tables):
             opening += f", with the best score in {won or 'none'}"
-    return f"{opening}, {_significance(group, best, own_tables)}"
+    if doubt := _doubt(group, best, own_tables):
+        return Lead(group, NO_LEAD, f"{opening}, but {doubt}", losses)
+    headline = f"{best} leads{' those that it meets' if group.unmet else ''}{scope}"
+    clause = f"{opening}, and its lead is more than noise{_limits(group, best, own_tables)}"
+    return Lead(group, headline, clause, losses)
 
 
 def _has_best_score(table: Table, name: str) -> bool:
@@ -144,32 +187,39 @@ def _scope(group: RankGroup, deciding: list[Table], board: Board) -> str:
     return scope
 
 
-def _significance(group: RankGroup, best: str, tables: list[Table]) -> str:
-    """Return the clause that says whether the first encoder's lead is more than noise, or why that is not shown."""
-    kinds = {gain.interval.kind for table in tables for _, gain in _gains_over(best, table) if gain.interval}
+def _interval_kinds(best: str, tables: list[Table]) -> set[IntervalKind]:
+    return {gain.interval.kind for table in tables for _, gain in _gains_over(best, table) if gain.interval}
+
+
+def _doubt(group: RankGroup, best: str, tables: list[Table]) -> str | None:
+    """Return the reason why the first encoder's lead is not shown to be more than noise, if there is one."""
     if group.not_behind:
-        return f"but it is not ahead of {_join_names(group.not_behind)} on the tables that they share"
+        return f"it is not ahead of {_join_names(group.not_behind)} on the tables that they share"
     if tables and all(table.group_count == 1 for table in tables):
-        return "but the scored images are one group, which cannot tell that from noise"
+        return "the scored images are one group, which cannot tell that from noise"
     if tables and all(map(_has_no_interval, tables)):
-        return "but that cannot be told from noise"
-    if not kinds:
-        return "but telling that from noise needs two seeds or the outcome of each image"
+        return "that cannot be told from noise"
+    if not _interval_kinds(best, tables):
+        return "telling that from noise needs two seeds or the outcome of each image"
     if tables and not any(table.beats_floor(table.entries[best]) for table in tables):
         metric = tables[0].metrics[0]
         floor = f" ({tables[0].floor(metric):z{tables[0].number_format(metric)}})" if len(tables) == 1 else ""
-        return f"but it is not shown to beat {' or '.join(dict.fromkeys(table.floor_name for table in tables))}{floor}"
+        return f"it is not shown to beat {' or '.join(dict.fromkeys(table.floor_name for table in tables))}{floor}"
     if group.close_behind:
         led = [table_title(table) for table in tables if table.metrics[0] in table.entries[best].leads]
         exception = f" overall, though it is in {_join_names(led)}" if led else ""
-        return f"but its lead over {_join_names(group.close_behind)} is not shown to be more than noise{exception}"
+        return f"its lead over {_join_names(group.close_behind)} is not shown to be more than noise{exception}"
+    return None
+
+
+def _limits(group: RankGroup, best: str, tables: list[Table]) -> str:
+    """Return the clause that says what a significant lead does not cover, with a comma before it."""
     limits = []
     if group.unmet:
         limits.append(f"it shares no ranked table with {_join_names(group.unmet)}")
-    if IntervalKind.SEEDS in kinds:
+    if IntervalKind.SEEDS in _interval_kinds(best, tables):
         limits.append("records without outcomes leave the noise of the test images out")
-    though = f", though {' and '.join(limits)}" if limits else ""
-    return f"and its lead is more than noise{though}"
+    return f", though {' and '.join(limits)}" if limits else ""
 
 
 def _reversals(group: RankGroup) -> list[str]:

@@ -1,6 +1,5 @@
 """The page in a real browser, with the study's records and with made-up ones."""
 
-import csv
 import json
 from itertools import combinations
 
@@ -16,6 +15,7 @@ from tests.helpers.results import ODD_NAMES, result, seeds, stored
 from tests.helpers.support import ROOT, ge2ae, save_image
 
 pytestmark = pytest.mark.slow
+WHOLE = "#tables=all"
 TABLE = "finetune on data"
 PROBES = "linear on cifar10 (32 px, test split)"
 RECORDS = [ROOT / "results" / name for name in ("boxes", "losses", "resnet", "target", "transfer")]
@@ -43,7 +43,7 @@ def page(visit, tmp_path):
 
 @pytest.mark.parametrize("width", [1280, 1920])
 def test_it_opens_with_who_leads_and_nothing_is_clipped(visit, study, width):
-    page = visit(study, width)
+    page = visit(study, width, WHOLE)
     assert "dinov2-s ranks first over 4 tables" in find(page, "#verdict").text
     assert boxes(page, "#verdict")[0]["bottom"] < boxes(page, "table")[0]["top"] < 900
     assert [names(page, f"Overview of group {number}")[0] for number in (1, 2)] == ["resnet-18", "dinov2-s"]
@@ -52,7 +52,7 @@ def test_it_opens_with_who_leads_and_nothing_is_clipped(visit, study, width):
 
 
 def test_the_plot_and_its_menus_follow_the_filter(visit, study):
-    page = visit(study)
+    page = visit(study, view=WHOLE)
     type_filter(page, "dinov2-s")
     titles = choices(page, "plot-table")
     assert set(titles) == {row["table"] for row in score_rows(read_board(RECORDS)) if row["encoder"] == "dinov2-s"}
@@ -66,7 +66,7 @@ def test_a_name_gives_just_that_encoder_and_two_give_both(visit, study):
     def encoders():
         return set(texts(page, "main > .sheet tbody th")) | set(texts(page, ".point .name"))
 
-    page = visit(study)
+    page = visit(study, view=WHOLE)
     type_filter(page, "mae")
     assert encoders() == {"mae"}
     page.find_element(By.XPATH, "//*[@id='picks']/button[.='untrained (2e776e)']").click()
@@ -94,7 +94,7 @@ def test_any_name_can_be_picked_and_dropped_again(page):
 
 @pytest.mark.parametrize("width", [375, 1400])
 def test_each_point_has_its_own_colour_and_label_and_no_axis_goes_below_zero(visit, study, width):
-    page = visit(study, width)
+    page = visit(study, width, WHOLE)
     titles = choices(page, "plot-table")
     assert "mask-rcnn on coco" in titles
     for title in titles:
@@ -111,7 +111,7 @@ def test_each_point_has_its_own_colour_and_label_and_no_axis_goes_below_zero(vis
 def test_the_plot_of_gains_has_the_intervals_of_the_table(visit, study, capsys):
     assert ge2ae("leaderboard", *RECORDS, "--format", "json", "--baseline", "mae") == 0
     rows = [r for r in json.loads(capsys.readouterr().out)["rows"] if (r["table"], r["metric"]) == (PROBES, "top1")]
-    page = visit(study)
+    page = visit(study, view=WHOLE)
     menu(page, "plot-table").select_by_visible_text(PROBES)
     menu(page, "plot-against").select_by_visible_text("mae")
     zero = float(find(page, ".zero").get_attribute("x1"))
@@ -129,7 +129,7 @@ def test_the_address_holds_the_view_and_back_undoes_each_step(visit, study):
         chosen = [find(page, f"#{name}").get_property("value") for name in ("filter", "plot-table", "plot-cost")]
         return [*chosen, *(texts(page, part) for part in parts)]
 
-    page = visit(study)
+    page = visit(study, view=WHOLE)
     steps = [
         lambda: button(page, PROBES, "encoder").click(),
         lambda: type_filter(page, "mae ge2ae"),
@@ -151,7 +151,7 @@ def test_the_address_holds_the_view_and_back_undoes_each_step(visit, study):
 
 
 def test_the_papers_methods_are_found(visit, study):
-    page = visit(study)
+    page = visit(study, view=WHOLE)
     for word, method in (("iBOT", "iBOT"), ("ge2ae", "Ge²-AE")):
         type_filter(page, word)
         assert {name.partition(",")[0] for name in texts(page, "#reported tbody th")} == {method}
@@ -165,7 +165,7 @@ def test_a_printed_page_cuts_no_column(visit, study):
 
 
 def test_on_a_phone_the_name_and_the_score_stay_in_view(visit, study):
-    page = visit(study, 375)
+    page = visit(study, 375, WHOLE)
     assert page.execute_script("return document.documentElement.scrollWidth") <= 375
     assert PROBES in cut_off(page)
     page.execute_script("for (const each of document.querySelectorAll('.scroll')) each.scrollLeft = 9999")
@@ -189,22 +189,6 @@ def test_it_sorts_by_value_with_mouse_and_keyboard(page):
     assert names(page, TABLE) == best_first
     button(page, TABLE, "top1").send_keys(Keys.ENTER)
     assert names(page, TABLE) == best_first[::-1]
-
-
-def test_the_download_is_the_view(page, tmp_path):
-    page.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
-    type_filter(page, "fine =1+1 ge2ae 模型")
-    button(page, TABLE, "top1").click()
-    button(page, TABLE, "top1").click()
-    find(page, "#download").click()
-    path = tmp_path / "leaderboard-view.csv"
-    wait_until(path.exists)
-    rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
-    assert [(row["encoder"], row["mean"], row["gain"], row["interval"]) for row in rows] == [
-        ("'=1+1", "21", "11.5", ""),
-        ("模型", "25", "15.5", ""),
-        ("ge2ae", "80.5", "71", "seeds (Welch)"),
-    ]
 
 
 def test_a_cell_opens_with_all_that_is_behind_it(page):

@@ -56,7 +56,9 @@ def test_encoders_with_no_table_in_common_are_separate_groups():
         *(("c", 1, 1), ("b", 1, 2), ("a", 1, 3)),
         *(("d", 2, 1), ("e", 2, 2), ("f", 3, 1)),
     ]
-    assert verdict(board).startswith("The encoders form 3 groups with no table in common: in the first, c has the best")
+    opening, first, second = verdict(board).split(". ")
+    assert opening == "The encoders form 2 groups with no table in common; f is in no ranked table"
+    assert first.startswith("In the first, c has the best") and second.startswith("In the second, d has the best")
 
 
 def test_scores_without_an_interval_give_an_order_and_no_leader():

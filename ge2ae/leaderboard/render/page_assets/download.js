@@ -1,30 +1,57 @@
-// The measured scores in view as CSV, in the order in which they are shown.
-const CSV_HEADER = [
-  ...["encoder", "task", "dataset", "table", "metric", "mean", "std", "seeds", "low", "high", "interval"],
-  ...["baseline", "gain", "gain_low", "gain_high", "cautions", "split"],
-];
+// Tables as CSV: a line for each row in view, in its order, with the columns and the numbers that are shown.
+const NUMBER = /^[+-]?\d+(\.\d+)?(e[+-]?\d+)?$/;
 
-function csvField(value) {
-  if (typeof value !== "string") return value ?? "";
-  const text = /^ *[=+\-@\t\r]/.test(value) ? `'${value}` : value; // A spreadsheet would run it as a formula.
-  return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+function csvField(value = "") {
+  const isFormula = typeof value === "string" && /^ *[=+\-@\t\r]/.test(value); // A spreadsheet would run it.
+  const text = isFormula ? `'${value}` : `${value}`;
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-function csvRows(cell) {
-  const { task, dataset, title, split } = tables[cell.table];
-  return cell.scores.map(({ metric, mean, std, seeds, interval }, index) => {
-    const [gain, bounds] = (index === 0 && gainOf(cell, baseline)) || [];
-    const score = [metric, mean, std, seeds, ...(interval ?? [null, null, null])];
-    const gained = [gain === undefined ? null : baseline, gain, bounds?.[0], bounds?.[1]];
-    return [cell.name, task, dataset, title, ...score, ...gained, cell.cautions, split];
+// Splits a cell such as "80.5 ± 0.7 [74.1, 86.9]†" into fields, each under its column's name.
+function fieldsOf(place, name) {
+  const small = place.querySelector("small")?.textContent ?? "";
+  const text = place.textContent.slice(0, place.textContent.length - small.length).trim();
+  if (!place.dataset.value) return [[name, text === "–" ? "" : text]];
+  const [, mark, rest] = text.match(/^(?:([^\p{L}\p{N}+-]) )?(.*)$/su);
+  const [mean, std] = rest.split(" ± ");
+  const [, low, high, leftOut] = small.match(/^\[(.+), (.+)\](.*)$/) ?? [];
+  const covers = Object.keys(marks).find((kind) => marks[kind] === leftOut);
+  const parts = Object.entries({ "": mean, " std": std, " low": low, " high": high, " interval": covers, " mark": mark });
+  return parts.map(([suffix, part]) => [name + suffix, NUMBER.test(part) ? Number(part) : part]);
+}
+
+// A row of an overview has the scores of several tables, so there each caution names its own.
+function cautionsOf(places) {
+  const opened = places.map((place) => cells[place.querySelector("[data-cell]")?.dataset.cell]);
+  const own = [...new Set(opened.filter(Boolean))];
+  const about = (cell) => (own.length > 1 ? `For ${tables[cell.table].title}: ` : "");
+  return own.flatMap((cell) => (cell.cautions ? [about(cell) + cell.cautions] : [])).join(" ");
+}
+
+function csvRows({ section, title, headings }) {
+  const columns = headings.slice(1).filter((heading) => !heading.hidden);
+  const names = columns.map(({ textContent }) => (textContent === "table" ? "its table" : textContent));
+  const rows = [...section.querySelectorAll("tbody tr")].filter((row) => row.checkVisibility());
+  return rows.map((row) => {
+    const places = columns.map((heading) => row.cells[heading.cellIndex]);
+    const fields = new Map(places.flatMap((place, column) => fieldsOf(place, names[column])));
+    return { names: [title, row.cells[0].textContent], fields, cautions: cautionsOf(places) };
   });
 }
 
-function downloadView() {
-  const openers = document.querySelectorAll(".sheet[data-table] tr:not([hidden]) td:nth-child(2) [data-cell]");
-  const rows = [CSV_HEADER, ...[...openers].flatMap((opener) => csvRows(cells[opener.dataset.cell]))];
-  const text = rows.map((row) => `${row.map(csvField).join(",")}\n`).join("");
+function download(some, name) {
+  const rows = some.flatMap(csvRows);
+  const named = new Set(rows.flatMap((row) => [...row.fields.keys()]));
+  const columns = [...named].filter((column) => rows.some((row) => row.fields.get(column) !== undefined));
+  const lines = rows.map(({ names, fields, cautions }) => [...names, ...columns.map((each) => fields.get(each)), cautions]);
+  const header = ["table", "encoder", ...columns, "cautions"];
+  const text = [header, ...lines].map((line) => `${line.map((value) => csvField(value)).join(",")}\n`).join("");
   // Without the mark, Excel reads the file in the system's own encoding.
   const file = new Blob([/[^\0-\x7f]/.test(text) ? "\ufeff" : "", text], { type: "text/csv" });
-  html("a", { href: URL.createObjectURL(file), download: "leaderboard-view.csv" }).click();
+  html("a", { href: URL.createObjectURL(file), download: `${name}.csv` }).click();
+}
+
+byId("download").addEventListener("click", () => download(sheets, "leaderboard-view"));
+for (const sheet of sheets) {
+  sheet.section.querySelector(".to-csv").addEventListener("click", () => download([sheet], sheet.title));
 }

@@ -1,18 +1,39 @@
 // The filter. Words that name encoders, tasks or datasets each add to their kind, and any other word narrows all.
 // Case, accents and hyphens do not count, so that `ge2ae` finds "Ge²-AE".
 const ACCENTS_AND_HYPHENS = /\p{M}|(?<=[\p{L}\p{N}])[-_]/gu;
-const fold = (text) => text.normalize("NFKD").toLowerCase().replace(ACCENTS_AND_HYPHENS, "");
+const fold = (text) => text.normalize("NFKD").toLowerCase().replace(ACCENTS_AND_HYPHENS, "").replace(/\s+/g, " ");
 const textsOf = (selector) => [...document.querySelectorAll(selector)].map((node) => fold(node.textContent));
 const allNames = [...encoders.map(fold), ...textsOf(".apart tbody th")];
 const allTitles = [...tables.map((table) => fold(table.title)), ...textsOf(".apart > :first-child")];
 
-// A name with a space or a comma stands in double quotes, and its own quotes are doubled.
-const quoted = (word) => (/[\s,"]/.test(word) ? `"${word.replaceAll('"', '""')}"` : word);
+const wholeNames = new Set([...encoders, ...tables.flatMap(({ task, dataset }) => [task, dataset])].map(fold));
+
+// The next word is the longest whole name, spaces and all. Double quotes mark a word's ends where that would mislead.
+function firstWord(text) {
+  const [inQuotes, inner] = text.match(/^"((?:[^"]|"")*)"?/) ?? [];
+  const unquoted = inner?.replaceAll('""', '"');
+  if (inQuotes && wholeNames.has(fold(unquoted))) return [unquoted, inQuotes.length];
+  const starts = [...text.matchAll(/[\s,]|$/g)].map(({ index }) => text.slice(0, index));
+  const name = starts.findLast((start) => wholeNames.has(fold(start)));
+  if (name) return [name, name.length];
+  return inQuotes ? [unquoted, inQuotes.length] : [starts[0], starts[0].length];
+}
 
 function wordsOf(text) {
-  if (encoders.includes(text.trim())) return [text.trim()];
-  const words = [...text.matchAll(/"((?:[^"]|"")*)"?|[^\s,]+/g)];
-  return words.map(([word, inner]) => inner?.replaceAll('""', '"') ?? word).filter(Boolean);
+  const words = [];
+  while ((text = text.replace(/^[\s,]+/, ""))) {
+    const [word, length] = firstWord(text);
+    words.push(word);
+    text = text.slice(length);
+  }
+  return words.filter(Boolean);
+}
+
+// Writes words so that they read back as the same, with quotes only if they need them.
+function textOf(words) {
+  const plain = words.join(", ");
+  if (JSON.stringify(wordsOf(plain)) === JSON.stringify(words)) return plain;
+  return words.map((word) => `"${word.replaceAll('"', '""')}"`).join(", ");
 }
 
 function parseFilter(text) {
@@ -44,10 +65,10 @@ function parseFilter(text) {
 }
 
 function togglePick(name) {
-  const { words, picked } = parseFilter(byId("filter").value);
+  const { words, picked } = parseFilter(currentView().get("filter") ?? "");
   const names = (word) => word === name || (!encoders.includes(word) && fold(word) === fold(name));
   const kept = picked.has(name) ? words.filter((word) => !names(word)) : [...words, name];
-  changeView({ filter: kept.map(quoted).join(" ") });
+  changeView({ filter: textOf(kept) });
 }
 
 function showPicks({ picked }) {

@@ -48,7 +48,7 @@ function gainOf(cell, reference) {
 function marker(kind, cell, description, ...shapes) {
   const colour = encoderColour(cell.name);
   const control = { tabindex: 0, role: "button", "aria-label": description, "data-cell": cells.indexOf(cell) };
-  return svg("g", { class: kind, fill: colour, stroke: colour, ...control }, svg("title", {}, description), ...shapes);
+  return svg("g", { class: kind, fill: colour, stroke: colour, ...control }, ...shapes);
 }
 
 const nameWidth = (shown, width) => Math.min(Math.max(...shown.map((cell) => textWidth(cell.name))), 0.36 * width);

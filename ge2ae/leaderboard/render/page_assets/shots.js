@@ -4,16 +4,12 @@ const ALL_LABELS_WIDTH = 48;
 function showShotCurves() {
   for (const { section, headings, rows } of sheets) {
     const place = section.querySelector(".curve");
-    if (!place || section.hidden) continue;
+    if (!place || !section.checkVisibility()) continue;
     const columns = headings.filter((heading) => heading.dataset.table && !heading.hidden);
     const curves = rows
       .filter((row) => !row.hidden)
       .map((row) => columns.flatMap((heading) => pointOf(row.cells[heading.cellIndex], place.dataset.metric)))
       .filter((points) => points.length);
-    // Drawing it again would take the focus from the point that has opened a cell.
-    const drawn = `${place.clientWidth} ${curves.flat().map(({ cell }) => cells.indexOf(cell))}`;
-    if (drawn === place.dataset.drawn) continue;
-    place.dataset.drawn = drawn;
     const counts = [...new Set(curves.flat().map(({ shots }) => shots))].filter(Boolean).sort((a, b) => a - b);
     place.replaceChildren(...(counts.length > 1 ? plotShots(curves, counts, place) : []));
   }

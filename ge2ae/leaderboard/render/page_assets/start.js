@@ -5,7 +5,7 @@ function activate({ target }) {
   else if (column) sortBy(column);
 }
 
-document.addEventListener("click", activate);
+document.addEventListener("click", (event) => (event.target.closest("main svg") ? clickPlot : activate)(event));
 document.addEventListener("keydown", (event) => {
   if (!event.target.matches("svg [data-cell]") || !["Enter", " "].includes(event.key)) return;
   event.preventDefault();
@@ -22,15 +22,12 @@ byId("reported").firstElementChild.addEventListener("click", (event) => {
 });
 // The event comes late, by when Back or Forward may have opened another cell.
 byId("details").addEventListener("close", ({ target }) => target.open || openCell(undefined));
-byId("download").addEventListener("click", downloadView);
 
 addEventListener("popstate", () => {
   lastChange = null;
   showView();
 });
-let shownWidth = document.body.clientWidth;
-// A phone's address bar changes the height as one scrolls, which must not draw the menus anew.
-addEventListener("resize", () => {
-  if (shownWidth !== (shownWidth = document.body.clientWidth)) showView();
-});
+// A phone's address bar changes the height as one scrolls, which draws nothing anew.
+addEventListener("resize", showView);
 showView();
+scrollToSheet(currentView().get("at"));

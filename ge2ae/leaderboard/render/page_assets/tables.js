@@ -1,8 +1,9 @@
 // Sorts and filters the tables that the page holds as markup.
 const sheets = [...document.querySelectorAll(".sheet")].map((section) => ({
   section,
-  title: section.firstChild.textContent,
+  title: section.firstElementChild.textContent,
   isReported: Boolean(section.closest("#reported")),
+  group: section.dataset.group,
   headings: [...section.querySelectorAll("thead th")],
   rows: [...section.querySelectorAll("tbody tr")],
   sorting: null,
@@ -30,14 +31,16 @@ function sortSheet(sheet, sorting) {
   sheet.section.querySelector("tbody").append(...(column < 0 ? sheet.rows : [...sheet.rows].sort(compare)));
 }
 
-// A row or a column of an overview stays if the filter leaves it a score.
-function filterOverview({ headings, rows }, filter) {
+// A row or a column of an overview stays if the filter leaves it a score. With no filter, so does each rank, once.
+function filterOverview({ section, group, headings, rows }, filter) {
+  const isFirst = !group || section.previousElementSibling.dataset.group !== group;
+  const keepsAll = isFirst && !filter.words.length;
   const isShown = (place) => {
     const opener = place.querySelector("[data-cell]");
     return Boolean(opener) && filter.showsCell(cells[opener.dataset.cell]);
   };
   const shown = rows.map((row) => [...row.cells].map(isShown));
-  rows.forEach((row, index) => (row.hidden = filter.words.length > 0 && !shown[index].includes(true)));
+  rows.forEach((row, index) => (row.hidden = !keepsAll && !shown[index].includes(true)));
   for (const heading of headings.filter((each) => each.dataset.table)) {
     const own = headings.filter((each) => each.dataset.table === heading.dataset.table); // A drop goes with its score.
     heading.hidden = !shown.some((row) => own.some((each) => row[each.cellIndex]));
@@ -64,5 +67,5 @@ function showTables(view, filter) {
   // It opens by itself where the filter finds something in it.
   byId("reported").open = view.has("reported") ? view.get("reported") === "open" : filter.words.length > 0;
   byId("no-match").hidden = shown.length > 0;
-  byId("download").disabled = shown.every((sheet) => sheet.section.matches(".apart"));
+  byId("download").disabled = !shown.length;
 }
