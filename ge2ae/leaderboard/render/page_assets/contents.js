@@ -1,4 +1,5 @@
-// The contents, and which tables a long page shows: the first rows of each group's overview, and those that were opened.
+// The contents, and what a long page shows: the first rows of each group's overview and of the known encoders,
+// and the tables that the reader has opened.
 // A page's length is counted in rows. A reader who filters has asked for what is left, and so gets more of it.
 const [LONG_PAGE, LONG_FILTERED_PAGE] = [100, 250];
 const [ROWS_OF_A_HEADING, FIRST_ROWS] = [5, 10];
@@ -14,7 +15,7 @@ function showContents(view, filter) {
   left.forEach((sheet, place) => {
     const isFirst = place === 0 || (sheet.group && sheet.group !== left[place - 1].group);
     const isWhole = !isShortened || view.has(`open ${sheet.title}`);
-    folded += sheet.section.classList.toggle("folded", !isWhole && !isFirst);
+    folded += sheet.section.classList.toggle("folded", !isWhole && !isFirst && !sheet.section.matches(".apart"));
     showFirstRows(sheet, isWhole ? Infinity : FIRST_ROWS);
   });
   byId("more-tables").hidden = !folded;

@@ -16,8 +16,8 @@ function fieldsOf(place, name) {
   const [mean, std] = rest.split(" ± ");
   const [, low, high, leftOut] = small.match(/^\[(.+), (.+)\](.*)$/) ?? [];
   const covers = Object.keys(marks).find((kind) => marks[kind] === leftOut);
-  const parts = Object.entries({ "": mean, " std": std, " low": low, " high": high, " interval": covers, " mark": mark });
-  return parts.map(([suffix, part]) => [name + suffix, NUMBER.test(part) ? Number(part) : part]);
+  const parts = { "": mean, " std": std, " low": low, " high": high, " interval": covers, " mark": mark };
+  return Object.entries(parts).map(([suffix, part]) => [name + suffix, NUMBER.test(part) ? Number(part) : part]);
 }
 
 // A row of an overview has the scores of several tables, so there each caution names its own.
@@ -43,7 +43,7 @@ function download(some, name) {
   const rows = some.flatMap(csvRows);
   const named = new Set(rows.flatMap((row) => [...row.fields.keys()]));
   const columns = [...named].filter((column) => rows.some((row) => row.fields.get(column) !== undefined));
-  const lines = rows.map(({ names, fields, cautions }) => [...names, ...columns.map((each) => fields.get(each)), cautions]);
+  const lines = rows.map((row) => [...row.names, ...columns.map((column) => row.fields.get(column)), row.cautions]);
   const header = ["table", "encoder", ...columns, "cautions"];
   const text = [header, ...lines].map((line) => `${line.map((value) => csvField(value)).join(",")}\n`).join("");
   // Without the mark, Excel reads the file in the system's own encoding.

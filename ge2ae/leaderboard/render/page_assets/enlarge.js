@@ -8,7 +8,9 @@ function enlargeable(thumbnail, title, notes = () => []) {
 
 function enlarge(thumbnail, title, notes) {
   const { width, height } = thumbnail.getBoundingClientRect();
-  const style = `--aspect: ${width / height}; --least-width: ${LEAST_ENLARGEMENT * width}px; aspect-ratio: var(--aspect)`;
+  const aspect = thumbnail.naturalWidth / thumbnail.naturalHeight;
+  const shownWidth = Math.min(width, height * aspect); // It may leave a part of its box empty.
+  const style = `--aspect: ${aspect}; --least-width: ${LEAST_ENLARGEMENT * shownWidth}px`;
   const picture = html("img", { src: thumbnail.src, alt: thumbnail.alt, style });
   const frame = html("div", { class: "frame", tabindex: 0 }, picture);
   picture.addEventListener("click", () => frame.classList.toggle("whole"));

@@ -24,7 +24,8 @@ function openPoint(cell, crowd) {
   openCell(cell);
   if (crowd.length < 2) return;
   const nameOf = (each) => (each.table === cell.table ? each.name : `${each.name}: ${tables[each.table].title}`);
-  const others = crowd.filter((each) => each !== cell).map((each) => button(() => openPoint(each, crowd), {}, nameOf(each)));
+  const opener = (each) => button(() => openPoint(each, crowd), {}, nameOf(each));
+  const others = crowd.filter((each) => each !== cell).map(opener);
   byId("details-body").prepend(html("p", { id: "crowd", class: "note" }, "Also at this point:", ...others));
 }
 

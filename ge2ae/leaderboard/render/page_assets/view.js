@@ -20,7 +20,7 @@ function showView() {
   const filter = parseFilter((byId("filter").value = view.get("filter") ?? ""));
   document.documentElement.style.colorScheme = byId("theme").value = view.get("theme") ?? "light dark";
   // To draw the page anew as a cell opens would take the focus from the point that has opened it.
-  const behindCell = JSON.stringify([...view].filter(([key]) => !["encoder", "in"].includes(key)));
+  const behindCell = JSON.stringify([...view].filter(([key]) => !["encoder", "in", "show"].includes(key)));
   if (drawnView !== (drawnView = `${innerWidth} ${behindCell}`)) {
     showVerdict(filter);
     showPicks(filter);
