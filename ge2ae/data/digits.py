@@ -12,6 +12,8 @@ from PIL import Image
 from pycocotools import mask as rle
 from sklearn.datasets import load_digits
 
+from ge2ae.data.labels.mask_names import CLASS_LIST
+
 SPLITS = {"train": range(1200), "val": range(1200, 1797)}
 #: How many digits of each split get boxes and masks too, since the dense tasks are slower.
 DENSE_COUNTS = {"train": 1200, "val": 200}
@@ -43,6 +45,9 @@ def write(root: Path) -> dict[str, Path]:
                 ids = {"id": number + 1, "image_id": number, "category_id": label + 1}
                 coco["annotations"].append(ids | _geometry(ink))
         (folders["instances"] / split / "instances.json").write_text(json.dumps(coco))
+    # Without names, the digit 3 would be called by its value in the masks, which is 4.
+    lines = (f"{value},{name}\n" for value, name in enumerate(("background", *CLASSES)))
+    (folders["masks"] / CLASS_LIST).write_text("".join(lines))
     return folders
 
 

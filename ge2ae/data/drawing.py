@@ -2,12 +2,17 @@
 
 import colorsys
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from pycocotools import mask as rle
+from scipy import ndimage
+
+from ge2ae.data.class_names import class_name
+from ge2ae.data.marks import MarkedBox, resampled
 
 MIN_DRAWING = 320  # Smaller images are enlarged, so that their labels can be read.
 GOLDEN_RATIO = 0.618034
@@ -15,11 +20,25 @@ GOLDEN_RATIO = 0.618034
 MIN_SHOWN_SCORE = 0.3
 #: A label is this share of the longer side high, so that it can be read at any size at which the picture is shown.
 LABEL_HEIGHT = 1 / 26
-#: The colour of errors.
+#: The colour of errors, which no class has.
 WRONG = (230, 0, 40)
+WRONG_PIXELS = ("wrong pixels", WRONG)
+#: The meaning and the colour of each kind of box.
+BOX_LEGEND = {
+    "found": ("found", (70, 170, 255)),
+    "missed": ("missed object (dashed)", (255, 200, 0)),
+    "false": ("false detection", WRONG),
+}
+#: The hues of the classes lie this far from red, as a share of the circle.
+RED_MARGIN = 0.09
+#: The saturation and the value that the classes take in turn.
+SHADES = ((0.6, 255), (0.85, 220), (0.35, 255))
+OPACITY = 128
 WRONG_OPACITY = 170
-#: The least share of the image that a segment with a caption covers. Captions on slivers would hide the picture.
-MIN_CAPTIONED_SHARE = 0.01
+#: The least share of a caption that lies on its own segment. Otherwise it would seem to name a neighbour.
+MIN_CAPTION_COVER = 0.85
+#: The longer side of the grid on which captions are placed.
+CAPTION_GRID = 128
 
 
 class Drawing:
@@ -39,7 +58,7 @@ class Drawing:
         self.scale = math.ceil(MIN_DRAWING / max(image.size))
         self.image = image.resize((image.width * self.scale, image.height * self.scale))
         height = min(LABEL_HEIGHT * max(self.image.size), max(min(self.image.size), LABEL_HEIGHT * MIN_DRAWING))
-        self.font = ImageFont.load_default(math.ceil(height))  # On a strip, it is no higher than the image.
+        self.font = _font(math.ceil(height))  # On a strip, it is no higher than the image.
 
     def objects(
         self,
@@ -63,39 +82,38 @@ class Drawing:
         masks = (decode_mask(each["mask"], size) for each in instances if "mask" in each)
         self.objects(boxes, masks, [each["bbox_label"] for each in instances])
 
-    def wrong_boxes(self, boxes: Iterable[Sequence[float]], labels: Sequence[int]) -> None:
-        """Outline boxes in the colour of errors."""
-        for box, label in zip(boxes, labels, strict=True):
-            ImageDraw.Draw(self.image).rectangle([self.scale * edge for edge in box], outline=WRONG, width=4)
-            self.caption(label, None, *box[:2])
+    def wrong_boxes(self, boxes: Iterable[MarkedBox]) -> None:
+        """Outline the missed objects and the false detections on the image in grey, as `BOX_LEGEND` says."""
+        self._turn_grey()
+        pen = ImageDraw.Draw(self.image)
+        width = math.ceil(self.font.size / 4)
+        wrong = [(box, np.multiply(box.edges, self.image.size * 2).tolist()) for box in boxes if box.kind != "found"]
+        for box, edges in wrong:
+            _, outline = BOX_LEGEND[box.kind]
+            pen.rectangle(edges, outline=outline, width=width)
+            for gap in _gaps(edges, width) if box.kind == "missed" else ():
+                pen.rectangle(gap, fill="black")
+        for box, edges in wrong:
+            self._write(self._name(box.label, box.score), BOX_LEGEND[box.kind][1], *edges[:2])
 
     def wrong_pixels(self, mask: np.ndarray) -> None:
-        """Tint the pixels of `mask` in the colour of errors."""
+        """Tint the pixels of `mask` in the colour of errors, on the image in grey."""
+        self._turn_grey()
         self._tint(mask, WRONG, WRONG_OPACITY)
 
     def segments(self, labels: np.ndarray) -> None:
-        """Tint and caption the classes in (H, W) of class indices. Ignored pixels stay as they are."""
+        """Tint the classes in (H, W) of class indices, and name those that have room. Ignored pixels stay as is."""
         present = [label for label in np.unique(labels).tolist() if label < len(self.classes)]
         for label in present:
             self._tint(labels == label, colour(label))
-        for label in present:
-            pixels = np.argwhere(labels == label)
-            if len(pixels) >= MIN_CAPTIONED_SHARE * labels.size:
-                y, x = pixels[np.abs(pixels - pixels.mean(0)).sum(1).argmin()]
-                self.caption(label, None, x, y)
+        sizes = {label: np.array(self.font.getbbox(self._name(label))[2:]) for label in present}
+        extents = {label: size / max(self.image.size) for label, size in sizes.items()}
+        for label, centre in caption_centres(labels, extents).items():
+            self._write(self._name(label), colour(label), *(np.multiply(centre, self.image.size) - sizes[label] / 2))
 
     def caption(self, label: int, score: float | None = None, x: float = 0, y: float = 0) -> None:
         """Write a class's name, and its score if given, as near to (x, y) as fits into the image."""
-        text = " ".join(self.classes[label].split())
-        if score is not None:
-            text += f" {score:.2f}"
-        pen = ImageDraw.Draw(self.image)
-        *_, width, height = pen.textbbox((0, 0), text, self.font)
-        left = min(self.scale * x, self.image.width - width)
-        top = min(self.scale * y, self.image.height - height)
-        corner = (max(left, 0), max(top, 0))
-        pen.rectangle(pen.textbbox(corner, text, self.font), fill=colour(label))
-        pen.text(corner, text, "black", self.font)
+        self._write(self._name(label, score), colour(label), self.scale * x, self.scale * y)
 
     def lines(self, texts: Iterable[str]) -> None:
         """Write some lines into the top left corner."""
@@ -104,15 +122,70 @@ class Drawing:
         pen.rectangle(pen.textbbox((0, 0), text, self.font), fill="white")
         pen.text((0, 0), text, "black", self.font)
 
-    def _tint(self, mask: np.ndarray, tint: tuple[int, int, int], opacity: int = 128) -> None:
+    def _name(self, label: int, score: float | None = None) -> str:
+        name = " ".join(class_name(label, self.classes).split())
+        return name if score is None else f"{name} {score:.2f}"
+
+    def _write(self, text: str, fill: tuple[int, int, int], x: float, y: float) -> None:
+        pen = ImageDraw.Draw(self.image)
+        *_, width, height = pen.textbbox((0, 0), text, self.font)
+        corner = (max(min(x, self.image.width - width), 0), max(min(y, self.image.height - height), 0))
+        pen.rectangle(pen.textbbox(corner, text, self.font), fill=fill)
+        pen.text(corner, text, "white" if fill == WRONG else "black", self.font)
+
+    def _turn_grey(self) -> None:
+        """Take the colours out, so that nothing red in the image can pass for an error."""
+        self.image = self.image.convert("L").convert("RGB")
+
+    def _tint(self, mask: np.ndarray, tint: tuple[int, int, int], opacity: int = OPACITY) -> None:
         layer = Image.fromarray(mask.astype(np.uint8) * opacity).resize(self.image.size, Image.Resampling.NEAREST)
         self.image.paste(tint, mask=layer)
 
 
 def colour(label: int) -> tuple[int, int, int]:
-    """Return a class's colour. Neighbouring indices get distant hues."""
-    red, green, blue = map(round, colorsys.hsv_to_rgb(label * GOLDEN_RATIO % 1, 0.6, 255))
+    """Return a class's colour. Neighbouring indices get distant hues, and none is red."""
+    hue = RED_MARGIN + (1 - 2 * RED_MARGIN) * ((0.6 + label * GOLDEN_RATIO) % 1)
+    red, green, blue = map(round, colorsys.hsv_to_rgb(hue, *SHADES[label % len(SHADES)]))
     return red, green, blue
+
+
+def caption_centres(labels: np.ndarray, extents: Mapping[int, Iterable[float]]) -> dict[int, tuple[float, float]]:
+    """Find the place deep within each class's segment where its caption lies on that class.
+
+    Args:
+        labels: (H, W) The class of each pixel.
+        extents: By class, its caption's width and height, as shares of the longer side.
+
+    Returns:
+        The centre's x and y as shares of the width and the height, for each class that has such a place.
+    """
+    grid = resampled(labels, CAPTION_GRID)
+    centres = {}
+    for label, extent in extents.items():
+        is_own = grid == label
+        width, height = (max(math.ceil(CAPTION_GRID * each), 1) for each in extent)
+        cover = ndimage.uniform_filter(is_own.astype(float), (height, width), mode="constant")
+        fits = is_own & (cover >= MIN_CAPTION_COVER)
+        if fits.any():
+            depth = ndimage.distance_transform_edt(np.pad(is_own, 1))[1:-1, 1:-1]
+            y, x = divmod(int((fits * (cover + depth / CAPTION_GRID)).argmax()), grid.shape[1])
+            centres[label] = ((x + 0.5) / grid.shape[1], (y + 0.5) / grid.shape[0])
+    return centres
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Load matplotlib's font, since Pillow's own has no accents, Greek or Cyrillic."""
+    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _gaps(edges: Sequence[float], width: int) -> list[tuple[float, float, float, float]]:
+    """Return the rectangles that turn an outline of this width into dashes."""
+    left, top, right, bottom = edges
+    thick = width - 1
+    xs = np.arange(left + 2 * width, right - width, 3 * width).tolist()
+    ys = np.arange(top + 2 * width, bottom - width, 3 * width).tolist()
+    corners = [(x, y) for x in xs for y in (top, bottom - thick)] + [(x, y) for y in ys for x in (left, right - thick)]
+    return [(x, y, x + thick, y + thick) for x, y in corners]
 
 
 def decode_mask(mask: Any, size: tuple[int, int]) -> np.ndarray:

@@ -409,6 +409,8 @@ class Caption:
     is_wrong: bool
     #: The name and the RGB colour of each class in the pictures.
     legend: list[tuple[str, tuple[int, int, int]]]
+    #: What each colour in the picture of the errors means. An older file has none.
+    error_legend: list[tuple[str, tuple[int, int, int]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

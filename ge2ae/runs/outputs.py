@@ -44,6 +44,7 @@ from ge2ae.records.result import (
     Record,
     Tuning,
 )
+from ge2ae.runs.mistakes import Scored, keep_mistakes
 from ge2ae.runs.plan import Plan
 from ge2ae.runs.predictions import prediction_rows
 from ge2ae.runs.samples import write_samples
@@ -279,13 +280,15 @@ def write_run_outcomes(plan: Plan, runner: Ge2AERunner, per_image: Sequence[Outc
 
 
 def write_visualizations(
-    plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDataElement], folder: Path
+    plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDataElement], scored: Scored, folder: Path
 ) -> None:
-    """Write the training curves, and pictures of the `predictions`. A failure costs only a warning."""
+    """Write the training curves, and pictures of the `predictions` and the mistakes. A failure costs only a warning."""
     with warn_on_error(CURVES_NAME):
         _write_curves(plan.task, runner.history.curves, folder)
     with warn_on_error("the drawing of predictions"):
         write_samples(plan, runner, predictions, folder)
+    with warn_on_error("the gallery of mistakes"):
+        keep_mistakes(plan, runner, scored, folder)
 
 
 def _write_curves(task: Task, measured: dict[str, list[list[float]]], folder: Path) -> None:

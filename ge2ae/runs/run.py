@@ -35,6 +35,7 @@ from ge2ae.runs import checkpoints
 from ge2ae.runs.fits import StoredFit, note_place
 from ge2ae.runs.folder import TEST_SETTINGS, RunFolder
 from ge2ae.runs.latency import with_latency
+from ge2ae.runs.mistakes import MarkKeeper
 from ge2ae.runs.model_file import unstored_state, write_model
 from ge2ae.runs.outputs import class_scores, load_report, make_record, write_run_outcomes, write_visualizations
 from ge2ae.runs.plan import Plan
@@ -217,7 +218,8 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
         runner.run_details |= layout.for_checkpoints()
 
     samples = SamplesHook()
-    outcomes = OutcomesHook(behaviour.outcome)
+    marks = MarkKeeper(plan.task)
+    outcomes = OutcomesHook(behaviour.outcome, marks.add)
     hooks = list(behaviour.hooks(model))
     if not plan.is_trial:
         hooks += [samples, outcomes]
@@ -239,6 +241,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
     for caution in record.cautions[len(plan.cautions) :]:  # The plan's were shown at the start.
         warn(f"Caution: {caution}")
     per_image = outcomes.from_all_ranks(runner)
+    scored = marks.from_all_ranks(per_image)
     record = replace(record, images_per_second=throughput.images_per_second)
     record = run_on_rank_zero(lambda: with_latency(record, timed_module, plan))
     if per_image:
@@ -252,7 +255,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
             write_model(model, plan, path, is_whole=unstored_state(model) == unstored)
         if per_image:
             write_run_outcomes(plan, runner, per_image, path)
-        write_visualizations(plan, runner, samples.predictions, path)
+        write_visualizations(plan, runner, samples.predictions, scored, path)
         write_record(record, path)  # Last, since it marks the run as finished.
 
     run_on_rank_zero(write)

@@ -5,6 +5,7 @@ from pathlib import Path
 from mmengine.structures import BaseDataElement
 from PIL import Image
 
+from ge2ae.data.class_names import class_name
 from ge2ae.data.drawing import MIN_SHOWN_SCORE, colour
 from ge2ae.data.images import sample_rgb
 from ge2ae.engine.runner import Ge2AERunner
@@ -33,8 +34,8 @@ def write_samples(plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDa
                 for panel, drawn in zip(PANELS, (compared.truth, compared.errors), strict=True):
                     if drawn:
                         _save(drawn, folder / SAMPLES_NAME / panel / f"{number}.jpg")
-                legend = [(classes[label], colour(label)) for label in compared.labels]
-                captions[str(number)] = Caption(compared.text, compared.is_wrong, legend)
+                legend = [(class_name(label, classes), colour(label)) for label in compared.labels]
+                captions[str(number)] = Caption(compared.text, compared.is_wrong, legend, list(compared.error_legend))
     if captions:
         write_captions(captions, folder)
 

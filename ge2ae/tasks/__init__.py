@@ -14,6 +14,7 @@ from ge2ae.utils.plugins import broken_plugins, builtin_extensions, collect
 if TYPE_CHECKING:
     from ge2ae.records.outcomes import Outcomes
     from ge2ae.tasks.behaviours.base import Behaviour
+    from ge2ae.tasks.grading.grades import Grades
     from ge2ae.tasks.rescoring.estimates import Rescored
 
 PRETRAIN = "pretrain"
@@ -32,6 +33,11 @@ DEFAULT_RESCORING = {
     "images": "ge2ae.tasks.rescoring.classification:rescore",
     "objects": "ge2ae.tasks.rescoring.detection:rescore",
     "pixels": "ge2ae.tasks.rescoring.segmentation:rescore",
+}
+DEFAULT_GRADING = {
+    "images": "ge2ae.tasks.grading.builtin:classification",
+    "objects": "ge2ae.tasks.grading.builtin:detection",
+    "pixels": "ge2ae.tasks.grading.builtin:segmentation",
 }
 PRETRAINING_BEHAVIOUR = "ge2ae.tasks.behaviours.pretraining:Pretraining"
 PLAIN_BEHAVIOUR = "ge2ae.tasks.behaviours.base:Behaviour"
@@ -98,6 +104,8 @@ class Task:
             built-in labels expects the outputs of mmpretrain, mmdet or mmseg, and any other only trains and scores.
         rescoring: `MODULE:FUNCTION` from a run's `Outcomes` to `Rescored`, which gives the leaderboard intervals over
             the test images. It should import no torch. Built-in labels have a default.
+        grading: `MODULE:FUNCTION` from a run's `Outcomes` to `Grades`, which gives the page its gallery of mistakes.
+            It should import no torch. Built-in labels have a default, unless the task has its own `rescoring`.
     """
 
     kind: str
@@ -111,6 +119,7 @@ class Task:
     with_all_labels: str | None = None
     behaviour: str | None = None
     rescoring: str | None = None
+    grading: str | None = None
 
     def __post_init__(self) -> None:
         for name, metric in self.metrics.items():
@@ -159,6 +168,13 @@ class Task:
     def load_rescoring(self) -> "Callable[[Outcomes], Rescored] | None":
         """Import the function that scores a run's outcomes again, or return `None` if the task has none."""
         name = self.rescoring or DEFAULT_RESCORING.get(self.label_kind.annotates or "")
+        return pkgutil.resolve_name(name) if name else None
+
+    def load_grading(self) -> "Callable[[Outcomes], Grades] | None":
+        """Import the function that says how wrong each image's outcome is, or return `None` if the task has none."""
+        # A task that scores its outcomes in its own way may keep other arrays than the default reads.
+        default = None if self.rescoring else DEFAULT_GRADING.get(self.label_kind.annotates or "")
+        name = self.grading or default
         return pkgutil.resolve_name(name) if name else None
 
     def _default_behaviour(self) -> str:

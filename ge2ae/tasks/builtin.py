@@ -86,6 +86,7 @@ RETRIEVAL = Task(
     metrics={name: percentage(f"retrieval/{name}") for name in ("map_at_r", "recall_at_1", "recall_at_10")},
     behaviour="ge2ae.tasks.behaviours.retrieval:Retrieval",
     rescoring="ge2ae.tasks.rescoring.retrieval:rescore",
+    grading="ge2ae.tasks.grading.builtin:retrieval",
     presets={
         "smoke": "retrieval/retrieval_smoke.py",
         "quick": "retrieval/retrieval_quick.py",
@@ -101,6 +102,7 @@ CLUSTERING = Task(
     metrics={"nmi": percentage("clustering/nmi")},
     behaviour="ge2ae.tasks.behaviours.clustering:Clustering",
     rescoring="ge2ae.tasks.rescoring.clustering:rescore",
+    grading="ge2ae.tasks.grading.builtin:clustering",
     presets={
         "smoke": "clustering/clustering_smoke.py",
         "quick": "clustering/clustering_quick.py",
@@ -116,6 +118,7 @@ MULTI_LABEL = Task(
     metrics={"map": percentage("multi-label/map")},
     behaviour="ge2ae.tasks.behaviours.multi_label:MultiLabel",
     rescoring="ge2ae.tasks.rescoring.multi_label:rescore",
+    grading="ge2ae.tasks.grading.builtin:multi_label",
     presets={
         "smoke": "multi-label/multi-label_smoke.py",
         "quick": "multi-label/multi-label_quick.py",
@@ -134,6 +137,7 @@ REGRESSION = Task(
     },
     behaviour="ge2ae.tasks.behaviours.regression:Regression",
     rescoring="ge2ae.tasks.rescoring.regression:rescore",
+    grading="ge2ae.tasks.grading.builtin:regression",
     presets={
         "smoke": "regression/regression_smoke.py",
         "quick": "regression/regression_quick.py",

@@ -9,7 +9,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
-from ge2ae.data.drawing import WRONG
+from ge2ae.data.drawing import BOX_LEGEND, WRONG
 from ge2ae.data.factory import read_dataset
 from ge2ae.records.outcomes import read_outcomes, write_outcomes
 from ge2ae.tasks.behaviours.classification import Classification
@@ -92,15 +92,17 @@ def test_a_detection_is_compared_with_the_truth():
         scores=torch.tensor([0.9, 0.8, 0.1]),
     )
     found = Detection().compare(np.zeros((64, 64, 3), np.uint8), element, "abc", 0.3)
-    assert found.text.startswith("Objects found: 1 of 2. False detections, marked in red: 1.")
+    assert found.text.startswith("Objects found: 1 of 2. False detections: 1.")
     assert found.is_wrong
     assert found.labels == [0, 1]
     assert [found.errors.getpixel((5 * x, 5 * y)) for x, y in ((50, 60), (16, 24))] == [WRONG, (0, 0, 0)]
+    assert {found.errors.getpixel((x, 5 * 60)) for x in range(5 * 9)} == {BOX_LEGEND["missed"][1], (0, 0, 0)}
+    assert [name for name, _ in found.error_legend] == ["missed object (dashed)", "false detection"]
     assert found.truth.getpixel((5 * 16, 5 * 20)) != (0, 0, 0)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "lost"), [("draw", "samples"), ("outcome", "outcomes.npz")])
+@pytest.mark.parametrize(("method", "lost"), [("draw", "samples/0.jpg"), ("outcome", "outcomes.npz")])
 def test_a_failure_beside_the_score_costs_no_record(method, lost, shapes, encoder_file, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Classification, method, lambda *arguments: 1 / 0)
     assert ge2ae(*flags("classification/knn_quick.py", shapes["classes"], encoder_file, tmp_path)) == 0

@@ -1,13 +1,16 @@
-"""Reads the `_classes.csv` in which Roboflow names the value of each class in its masks."""
+"""Reads the `_classes.csv` that names the value of each class in the masks, as Roboflow writes it."""
 
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ge2ae.data.dataset import Dataset
 from ge2ae.data.labels.text import read_lines
 from ge2ae.utils.errors import DataError
 
+#: It lies at the dataset's top, or as Roboflow has it, in each split's folder among the images and their masks.
+CLASS_LIST = "_classes.csv"
 DELIMITERS = ",;\t|"
 
 
@@ -22,6 +25,15 @@ def read_mask_names(paths: list[Path]) -> dict[int, str]:
                     f"The mask value {value} is {name!r} in {path}, and {other!r} elsewhere. Export the splits at once."
                 )
     return dict(sorted(name_of.items()))
+
+
+def check_named_as_listed(dataset: Dataset, name_of: dict[int, str], path: Path) -> None:
+    """Refuse masks with a value that the list lacks, if that has shifted the names of the listed ones."""
+    classes = dataset.classes
+    named = {value: classes[label] for value, label in dataset.mask_classes.items() if label < len(classes)}
+    unlisted = sorted(named.keys() - name_of.keys())
+    if unlisted and any(name_of.get(value, name) != name for value, name in named.items()):
+        raise DataError(f"The masks have the value {unlisted[0]}, which {path} does not name. Add a line for it.")
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ge2ae.data.dataset import Dataset, Layout, Sample
-from ge2ae.data.labels.mask_names import read_mask_names
+from ge2ae.data.labels.mask_names import CLASS_LIST, check_named_as_listed, read_mask_names
 from ge2ae.data.labels.mask_pairs import has_any_mask, pair_with_masks
 from ge2ae.data.labels.segmentation import segmentation_dataset
 from ge2ae.data.labels.split_lists import TRAINVAL, Row, find_lists, listed_images, unlisted_rows
@@ -27,8 +27,6 @@ from ge2ae.utils.errors import DataError, format_list
 
 #: What the name of a folder of masks may have after its split's, as in CamVid's `trainannot`.
 MASK_FOLDER_ENDINGS = ("annot", "_labels", "_masks", "_annotations")
-#: Roboflow puts it in each split's folder, where the masks lie among the images.
-CLASS_LIST = "_classes.csv"
 
 
 class SplitFolders(NamedTuple):
@@ -63,9 +61,15 @@ def read(root: Path, options: DataOptions) -> Dataset | None:
         return pair_with_masks(masks, masks)
 
     splits = read_splits(folders, options, read_split, may_join=True)
-    if class_lists and not options.classes and not options.colour_table:
-        options = replace(options, classes=_listed_classes(class_lists, options))
+    names = {}
+    if not options.classes and not options.colour_table:
+        class_lists = class_lists or [path for path in [root / CLASS_LIST] if path.is_file()]
+        names = read_mask_names(class_lists)
+        scored = tuple(name for value, name in names.items() if value not in (options.ignore_index or ()))
+        options = replace(options, classes=scored or None)
     dataset = segmentation_dataset(root, splits, options)
+    if names:
+        check_named_as_listed(dataset, names, class_lists[0])
     files = (*dataset.label_files, *class_lists, *split_lists)
     return replace(dataset, notes=(*dataset.notes, *lister.notes()), label_files=files)
 
@@ -131,12 +135,6 @@ def _listed_samples(split: SplitFolders, root: Path, options: DataOptions) -> li
         mask = finder.look_for(" ".join(rest[:end]), [root, *split.masks], shorten=False)
         samples.append({"img_path": image, "seg_map_path": mask or finder.find(rest[end - 1], rows[0].path)})
     return samples
-
-
-def _listed_classes(paths: list[Path], options: DataOptions) -> tuple[str, ...] | None:
-    """Return the classes of Roboflow's lists, which must agree, in the order of their values."""
-    ignored = options.ignore_index or ()
-    return tuple(name for value, name in read_mask_names(paths).items() if value not in ignored) or None
 
 
 def _split_folders(root: Path, options: DataOptions) -> dict[str, SplitFolders]:

@@ -104,10 +104,16 @@ class OutcomesHook(Hook):
 
     Args:
         outcome_of: Reduces a prediction on the host to the numbers from which its image can be scored again.
+        observe: Is given each image's index, that prediction and its outcome.
     """
 
-    def __init__(self, outcome_of: Callable[[BaseDataElement], Outcome]) -> None:
+    def __init__(
+        self,
+        outcome_of: Callable[[BaseDataElement], Outcome],
+        observe: Callable[[int, BaseDataElement, Outcome], None] | None = None,
+    ) -> None:
         self.outcome_of = outcome_of
+        self.observe = observe
         self.order: list[int] = []
         self.seen = 0
         self.by_index: dict[int, Outcome] = {}
@@ -124,7 +130,10 @@ class OutcomesHook(Hook):
         self.order = []  # It stays empty after a failure, so that no later batch is tried.
         with warn_on_error("the outcome of each image"):
             for index, prediction in zip(order[self.seen : self.seen + len(outputs)], outputs, strict=False):
-                self.by_index[index] = self.outcome_of(prediction.cpu())
+                on_host = prediction.cpu()
+                self.by_index[index] = self.outcome_of(on_host)
+                if self.observe:
+                    self.observe(index, on_host, self.by_index[index])
             self.order = order
             self.seen += len(outputs)
 

@@ -19,7 +19,7 @@ from ge2ae.leaderboard.latency import unbeaten
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.render.cautions import Cautions, data_cautions
 from ge2ae.leaderboard.render.commands import rerun_command
-from ge2ae.leaderboard.render.gallery import read_samples
+from ge2ae.leaderboard.render.gallery import gallery_data
 from ge2ae.leaderboard.render.grid import LEGEND, MARKS, SIGNATURE, format_duration
 from ge2ae.leaderboard.render.opening import contents, page_verdict, pair_verdicts
 from ge2ae.leaderboard.render.reported import HEADING, reported_text_tables
@@ -45,6 +45,7 @@ SCRIPTS = (
     "shots",
     "points",
     "enlarge",
+    "pictures",
     "gallery",
     "cell",
     "download",
@@ -111,7 +112,7 @@ def _read_asset(name: str) -> str:
 def _page_data(board: Board) -> dict[str, Any]:
     """Collect what the page's script needs: the gains of each table, and the scores and details of each cell."""
     cautions = Cautions(board)
-    details = _CellDetails(board.pictures)
+    details = _CellDetails()
     lists = listed_options(board.tables)
     cells = []
     for number, table in enumerate(board.tables):
@@ -126,6 +127,7 @@ def _page_data(board: Board) -> dict[str, Any]:
         "marks": MARKS,
         "tables": [_table_data(table, board.baseline, has_all_pairs) for table in board.tables],
         "cells": cells,
+        "gallery": gallery_data(board),
     }
 
 
@@ -181,13 +183,12 @@ def _scores_and_costs(table: Table, entry: Entry) -> dict[str, Any]:
 class _CellDetails:
     """Reads what each cell shows when it is opened, until the page has reached its limits."""
 
-    def __init__(self, with_pictures: bool) -> None:
-        self.with_pictures = with_pictures
+    def __init__(self) -> None:
         self.bytes_left = MAX_BYTES
         self.cells_left = MAX_CELLS
 
     def of(self, entry: Entry, lists: dict[str, str]) -> dict[str, Any]:
-        """Return an entry's runs and classes, and while there is room, its commands, curves and pictures."""
+        """Return an entry's runs and classes, and while there is room, its commands, curves and config."""
         has_room = self.bytes_left > 0 and self.cells_left > 0
         details: dict[str, Any] = {
             "runs": [_run_summary(run) for run in entry.runs],
@@ -205,12 +206,9 @@ class _CellDetails:
         for summary, run, config in zip(details["runs"], entry.runs, configs, strict=True):
             summary.update(asdict(rerun_command(run, config, lists)))
         if has_room:
-            samples = read_samples(entry.runs[0].folder) if self.with_pictures else []
             details["curves"] = [_read_curves(run) for run in entry.runs]
             details["config"] = configs[0]
-            details["pictures"] = [picture for picture, _ in samples]
-            details["comparisons"] = [comparison for _, comparison in samples]
-            self.bytes_left -= len(configs[0]) + len(str(samples))
+            self.bytes_left -= len(configs[0])
         return details
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge2ae.data.class_names import class_name
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.stats.intervals import ImageNoise
 from ge2ae.records.outcomes import Outcomes
@@ -51,6 +52,8 @@ class ClassReport:
     confusions: list[Confusion]
     #: What a confusion counts: images or pixels.
     unit: str
+    #: The indices of the true and the predicted class of each confusion.
+    pairs: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -146,7 +149,7 @@ def rescore_on_classes(
         labels = rescore(outcomes).image_classes
         if labels is None:
             return None
-        kept = [label for label in np.unique(labels).tolist() if _class_name(label, outcomes.classes) in classes]
+        kept = [label for label in np.unique(labels).tolist() if class_name(label, outcomes.classes) in classes]
         part = _select_images(outcomes, np.isin(labels, kept))
         return rescore(part).metrics, np.arange(part.image_count) if part.groups is None else part.groups
 
@@ -196,22 +199,18 @@ def class_report(runs: Sequence[Rescored], names: Sequence[str]) -> ClassReport 
     means = np.nanmean(scores[:, labels], axis=0)
     order = means[:, 0].argsort(kind="stable")
     matrices = [run.confusions for run in runs if run.confusions]
+    confusions = _commonest_confusions(matrices, names) if matrices else {}
     return ClassReport(
         measures=measures,
-        names=[_class_name(label, names) for label in labels[order].tolist()],
+        names=[class_name(label, names) for label in labels[order].tolist()],
         scores=means[order],
-        confusions=_commonest_confusions(matrices, names) if matrices else [],
+        confusions=list(confusions.values()),
         unit=matrices[0].unit if matrices else "",
+        pairs=list(confusions),
     )
 
 
-def _class_name(label: int, names: Sequence[str]) -> str:
-    """Name a class in a note, where a bare number would be taken for a score."""
-    name = names[label] if label < len(names) else str(label)
-    return f"class {name}" if name.isdecimal() else name
-
-
-def _commonest_confusions(matrices: Sequence[Confusions], names: Sequence[str]) -> list[Confusion]:
+def _commonest_confusions(matrices: Sequence[Confusions], names: Sequence[str]) -> dict[tuple[int, int], Confusion]:
     """Return the largest cells off the diagonal of the sum of some sparse confusion matrices."""
     labels, predicted, counts = (np.concatenate([matrix[column] for matrix in matrices]) for column in range(3))
     is_wrong = labels != predicted
@@ -221,16 +220,15 @@ def _commonest_confusions(matrices: Sequence[Confusions], names: Sequence[str]) 
     cases = np.bincount(cell_of_row, counts[is_wrong])
     class_sizes = np.bincount(labels, counts)
 
-    confusions = []
+    confusions = {}
     for index in (-cases).argsort(kind="stable")[:MAX_CONFUSIONS]:
         truth, guess = divmod(int(cells[index]), width)
-        confusion = Confusion(
-            truth=_class_name(truth, names),
-            predicted=_class_name(guess, names),
+        confusions[truth, guess] = Confusion(
+            truth=class_name(truth, names),
+            predicted=class_name(guess, names),
             cases=float(cases[index] / len(matrices)),
             share=float(100 * cases[index] / class_sizes[truth]),
         )
-        confusions.append(confusion)
     return confusions
 
 

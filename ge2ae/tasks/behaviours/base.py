@@ -15,6 +15,7 @@ from PIL import Image
 from torch import nn
 
 from ge2ae.data.dataset import Dataset
+from ge2ae.data.marks import Marks
 from ge2ae.encoders.backbone import Ge2AEBackbone
 from ge2ae.encoders.layout import EncoderLayout
 from ge2ae.encoders.overriding import trained_architecture
@@ -140,6 +141,7 @@ class Comparison:
         truth: A picture of the labels.
         errors: A picture of where the prediction differs from them.
         labels: The indices of the classes whose colours the legend explains.
+        error_legend: What each colour in `errors` means, as its words and its RGB.
     """
 
     text: str
@@ -147,6 +149,7 @@ class Comparison:
     truth: Image.Image | None = None
     errors: Image.Image | None = None
     labels: Sequence[int] = ()
+    error_legend: Sequence[tuple[str, tuple[int, int, int]]] = ()
 
 
 class Behaviour:
@@ -259,6 +262,18 @@ class Behaviour:
 
         Returns:
             The comparison, or by default `None`.
+        """
+        return None
+
+    def marks(self, sample: BaseDataElement, threshold: float) -> Marks | None:
+        """Return what the gallery of mistakes marks on an image. Every scored image is asked, so it must be quick.
+
+        Args:
+            sample: The model's output for the image, with its labels, on the CPU.
+            threshold: The least score of a detection that counts.
+
+        Returns:
+            The marks, or by default `None`, with which the gallery shows the plain image.
         """
         return None
 

@@ -1,19 +1,21 @@
 """Objects with boxes, and perhaps masks, from an mmdet detector."""
 
 import io
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, NamedTuple
 
 from ge2ae.compat.coco_metric import ground_truth
 
 import numpy as np
 from mmdet.structures.mask import encode_mask_results
-from mmengine.structures import BaseDataElement
+from mmengine.structures import BaseDataElement, InstanceData
 from PIL import Image
 from pycocotools.cocoeval import COCOeval
 
-from ge2ae.data.drawing import MIN_SHOWN_SCORE, Drawing
+from ge2ae.data.drawing import BOX_LEGEND, MIN_SHOWN_SCORE, Drawing
+from ge2ae.data.marks import MarkedBox, Marks
 from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
 from ge2ae.tasks.rescoring.detection import MATCHED, MISSED, NOT_COUNTED
@@ -34,11 +36,11 @@ class Detection(Behaviour):
             "object_label": np.array([each["bbox_label"] for each in _scored_objects(sample)], np.int32),
             "label": found.labels.astype(np.int32),
             "score": found.scores.astype(np.float32),
-            "box_match": _matches(sample, "bbox"),
+            "box_match": _match(found, sample, "bbox").verdicts,
             "image_id": np.array(sample.get("img_id", 0)),  # pycocotools orders equal scores by it.
         }
         if "masks" in found:
-            outcome["mask_match"] = _matches(sample, "segm")
+            outcome["mask_match"] = _match(found, sample, "segm").verdicts
         return outcome
 
     def columns(self, outcome: Outcome, classes: Sequence[str]) -> Row:
@@ -67,39 +69,69 @@ class Detection(Behaviour):
         return drawing.image
 
     def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
-        found = sample.pred_instances.numpy()
         objects = _scored_objects(sample)
-        is_shown = found.scores >= threshold
-        verdicts = _matches(sample, "bbox")[:, 0]
-        right = (is_shown & (verdicts == MATCHED)).sum()
-        is_false = is_shown & (verdicts == MISSED)
-
+        boxes = self.marks(sample, threshold).boxes
+        counts = Counter(box.kind for box in boxes)
         truth = Drawing(rgb, classes)
         truth.true_objects(objects, sample.ori_shape)
         errors = Drawing(rgb, classes)
-        errors.wrong_boxes(found.bboxes[is_false].tolist(), found.labels[is_false].tolist())
+        errors.wrong_boxes(boxes)
         text = (
-            f"Objects found: {right} of {len(objects)}. False detections, marked in red: {is_false.sum()}. "
+            f"Objects found: {counts['found']} of {len(objects)}. False detections: {counts['false']}. "
             f"That is with scores from {threshold}, at a box IoU of 0.5."
         )
-        labels = sorted({*found.labels[is_shown].tolist(), *(each["bbox_label"] for each in objects)})
-        is_wrong = bool(right < len(objects) or is_false.any())
-        return Comparison(text, is_wrong=is_wrong, truth=truth.image, errors=errors.image, labels=labels)
+        shown = sample.pred_instances.labels[sample.pred_instances.scores >= threshold]
+        return Comparison(
+            text,
+            is_wrong=bool(counts["missed"] or counts["false"]),
+            truth=truth.image,
+            errors=errors.image,
+            labels=sorted({*shown.tolist(), *(each["bbox_label"] for each in objects)}),
+            error_legend=[BOX_LEGEND["missed"], BOX_LEGEND["false"]],
+        )
+
+    def marks(self, sample: BaseDataElement, threshold: float) -> Marks:
+        """Mark each detection that counts as found or false, and each object that none has found as missed."""
+        found = sample.pred_instances.numpy()
+        shown = InstanceData(bboxes=found.bboxes, labels=found.labels, scores=found.scores)[found.scores >= threshold]
+        verdicts, partners = _match(shown, sample, "bbox", thresholds=1)
+        height, width = sample.ori_shape
+
+        def shares(box: Sequence[float]) -> list[float]:
+            corners = np.sort(np.reshape(box, (2, 2)), axis=0)
+            return (corners / (width, height)).ravel().tolist()
+
+        detections = zip(verdicts[:, 0], shown.labels.tolist(), shown.bboxes, shown.scores.tolist(), strict=True)
+        boxes = [
+            MarkedBox("found" if verdict == MATCHED else "false", label, shares(box), score)
+            for verdict, label, box, score in detections
+            if verdict != NOT_COUNTED
+        ]
+        boxes += [
+            MarkedBox("missed", each["bbox_label"], shares(each["bbox"]))
+            for place, each in enumerate(sample.instances)
+            if not each["ignore_flag"] and place not in partners
+        ]
+        return Marks(boxes)
 
 
 def _scored_objects(sample: BaseDataElement) -> list[dict[str, Any]]:
     return [each for each in sample.instances if not each["ignore_flag"]]
 
 
-def _matches(sample: BaseDataElement, kind: str) -> np.ndarray:
-    """Return how pycocotools matches each detection at each threshold, as (detections, thresholds).
+class _Matching(NamedTuple):
+    #: (detections, thresholds). One on a crowd or difficult object, or past its class's hundredth, is not counted.
+    verdicts: np.ndarray
+    #: The places in `instances` of the objects that are matched at the first threshold.
+    partners: set[int]
 
-    One on a crowd or difficult object, or past its class's hundredth, is not counted.
-    """
-    found = sample.pred_instances.numpy()
-    matches = np.full((len(found), IOU_THRESHOLDS), NOT_COUNTED, np.int8)
+
+def _match(found: InstanceData, sample: BaseDataElement, kind: str, thresholds: int = IOU_THRESHOLDS) -> _Matching:
+    """Return how pycocotools matches some detections with a sample's objects, at the first thresholds of IoU."""
+    matches = np.full((len(found), thresholds), NOT_COUNTED, np.int8)
+    partners: set[int] = set()
     if not len(found):
-        return matches
+        return _Matching(matches, partners)
     if kind == "segm":
         shapes = [{"segmentation": rle} for rle in encode_mask_results(found.masks)]
     else:
@@ -114,9 +146,11 @@ def _matches(sample: BaseDataElement, kind: str) -> np.ndarray:
         truth = ground_truth([image], sorted(set(found.labels.tolist())))
         evaluation = COCOeval(truth, truth.loadRes(detections), kind)
         evaluation.params.areaRng = evaluation.params.areaRng[:1]
+        evaluation.params.iouThrs = evaluation.params.iouThrs[:thresholds]
         evaluation.params.maxDets = [MAX_DETECTIONS]
         evaluation.evaluate()
     for of_class in evaluation.evalImgs:
         verdicts = np.where(of_class["dtIgnore"], NOT_COUNTED, np.where(of_class["dtMatches"], MATCHED, MISSED))
         matches[np.array(of_class["dtIds"]) - 1] = verdicts.T
-    return matches
+        partners |= {int(number) - 1 for number in of_class["dtMatches"][0] if number}  # Their ids count from 1.
+    return _Matching(matches, partners)

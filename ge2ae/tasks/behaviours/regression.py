@@ -1,6 +1,5 @@
 """One number for each image."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,10 +11,9 @@ from PIL import Image
 from ge2ae.data.drawing import Drawing
 from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, Target
+from ge2ae.tasks.grading.builtin import format_number
 from ge2ae.utils.spreadsheets import Row
 
-#: The fewest significant digits of a number that is shown.
-DIGITS = 4
 #: How far an export's value may be off, as a share of the range of the values.
 MAX_ERROR = 1e-3
 
@@ -36,14 +34,15 @@ class Regression(Behaviour):
     @staticmethod
     def draw(rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Image.Image:
         drawing = Drawing(rgb, classes)
-        drawing.lines([_format(sample.pred_score.item())])
+        drawing.lines([format_number(sample.pred_score.item())])
         return drawing.image
 
     def compare(self, rgb: np.ndarray, sample: BaseDataElement, classes: Sequence[str], threshold: float) -> Comparison:
         predicted = sample.pred_score.item()
         truth = sample.target.item()
         error = abs(predicted - truth)
-        return Comparison(f"The prediction is {_format(predicted, error)}, and the truth is {_format(truth, error)}.")
+        text = f"The prediction is {format_number(predicted, error)}, and the truth is {format_number(truth, error)}."
+        return Comparison(text)
 
     def graph(self, model: BaseModel, config: Config) -> Graph:
         return Graph(model, ["value"])
@@ -52,11 +51,3 @@ class Regression(Behaviour):
         found, own = np.array([(outputs["value"].item(), sample.pred_score.item()) for outputs, sample in answers]).T
         scale = np.ptp(own) or abs(own[0])
         return Agreement.of("values", np.abs(found - own) <= MAX_ERROR * scale)
-
-
-def _format(value: float, error: float = 0) -> str:
-    """Write a number with all of its whole digits, and with enough others to show two of `error`."""
-    size = abs(value) or 1
-    whole = math.log10(size) + 1
-    telling = math.log10(size / error) + 3 if error else 0
-    return f"{value:.{min(int(max(DIGITS, whole, telling)), 15)}g}"

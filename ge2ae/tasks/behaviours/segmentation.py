@@ -13,8 +13,9 @@ from mmseg.models import SegTTAModel
 from PIL import Image
 from torch import Tensor, nn
 
-from ge2ae.data.drawing import Drawing, colour
+from ge2ae.data.drawing import WRONG_PIXELS, Drawing, colour
 from ge2ae.data.labels.masks import IGNORED, ignored_label
+from ge2ae.data.marks import MARKED_SIDE, Marks, resampled
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
@@ -80,9 +81,15 @@ class Segmentation(Behaviour):
         labelled.segments(truth)
         errors = Drawing(rgb, classes)
         errors.wrong_pixels(is_wrong)
-        text = f"{is_wrong.sum() / max(is_labelled.sum(), 1):.1%} of the labelled pixels are wrong, and marked in red."
+        text = f"{is_wrong.sum() / max(is_labelled.sum(), 1):.1%} of the labelled pixels are wrong."
         labels = np.union1d(truth[is_labelled], predicted).tolist()
-        return Comparison(text, truth=labelled.image, errors=errors.image, labels=labels)
+        return Comparison(text, truth=labelled.image, errors=errors.image, labels=labels, error_legend=[WRONG_PIXELS])
+
+    def marks(self, sample: BaseDataElement, threshold: float) -> Marks:
+        maps = (each.data.squeeze(0).numpy() for each in (sample.gt_sem_seg, sample.pred_sem_seg))
+        truth, predicted = (resampled(each, min(max(each.shape), MARKED_SIDE)) for each in maps)
+        kind = np.min_scalar_type(int(max(truth.max(), predicted.max())))
+        return Marks(truth=truth.astype(kind), predicted=predicted.astype(kind))
 
     def predictor(self, model: BaseModel, config: Config) -> BaseModel:
         return SegTTAModel(model) if _is_multi_scale(config) else model

@@ -15,6 +15,19 @@ def test_arrangements_of_mask_folders(tmp_path, folders):
     assert load_scored_row(mask_set(tmp_path, [0, 1, 2], *folders)) == ([0, 1, 2], ["0", "1", "2"])
 
 
+def test_a_list_at_the_top_names_the_values_and_none_gets_its_neighbours_name(tmp_path):
+    for split, index, _ in each_image():
+        save_distinct(tmp_path, f"images/{split}/{index}.png")
+        save_image(tmp_path / f"masks/{split}/{index}.png", stripes(0, 1, 2))
+    write(tmp_path / "_classes.csv", "1,cat\n2,dog\n3,hen")
+    with pytest.raises(UserError, match=r"the value 0, which .*_classes.csv does not name"):
+        read_dataset("masks", tmp_path)
+    write(tmp_path / "_classes.csv", "1,cat\n2,dog\n3,hen\n0,ground")
+    dataset = read_dataset("masks", tmp_path)
+    assert [dataset.classes[label] for label in first_row(dataset)[::6]] == ["ground", "cat", "dog"]
+    assert not audit(dataset).unused
+
+
 def test_roboflows_masks_lie_among_the_images(tmp_path):
     for split, index, _ in each_image():
         save_distinct(tmp_path, f"{split}/{index}_jpg.rf.ab.jpg")

@@ -159,7 +159,7 @@ def test_predictions_are_readable_enlargeable_and_stand_beside_the_truth(runs, v
             marked = texts(page, ".sample.wrong > figcaption")
             assert 0 < len(marked) <= wrong and all("and the truth is" in text for text in marked)
         else:
-            assert texts(page, ".panels figcaption") == ["prediction", "truth", "errors"] * 4
+            assert texts(page, ".sample .name") == ["prediction", "truth", "errors"] * 4
             assert all(texts(page, ".sample .legend"))
         find(page, ".sample button").click()
         assert boxes(page, "#enlarged img")[0]["height"] > 1.5 * boxes(page, ".sample img")[0]["height"]

@@ -2,7 +2,7 @@
 const heading = (text) => html("h3", {}, text);
 let openedCell;
 
-const openCell = (cell) => changeView({ encoder: cell?.name, in: tables[cell?.table]?.title });
+const openCell = (cell) => changeView({ encoder: cell?.name, in: tables[cell?.table]?.title, show: null });
 
 function showCell(view) {
   const cell = cells.find((each) => each.name === view.get("encoder") && tables[each.table].title === view.get("in"));
@@ -16,7 +16,8 @@ function showCell(view) {
   body.replaceChildren(note(`Protocol ${table.protocol}.`), ...gaps);
   byId("details").showModal(); // First, since the curves take its width.
   body.scrollTop = 0;
-  body.append(...classesOf(cell), ...curvesOf(cell, body.clientWidth), ...predictionsOf(cell), ...runsOf(cell));
+  body.append(...classesOf(cell), ...mistakesOf(cell));
+  body.append(...curvesOf(cell, body.clientWidth), ...predictionsOf(cell), ...runsOf(cell));
 }
 
 function smallTable(title, header, rows) {
@@ -26,15 +27,16 @@ function smallTable(title, header, rows) {
   return html("div", {}, heading(title), html("div", { class: "scroll", tabindex: 0 }, table));
 }
 
-function classesOf({ classes }) {
+function classesOf(cell) {
+  const { classes } = cell;
   if (!classes) return [];
   const { measures, scores, count, confusions, unit } = classes;
   const title = scores.length < count ? `The ${scores.length} worst of ${count} classes` : "Classes, the worst first";
   const rows = scores.map(([name, ...values]) => [name, ...values.map((value) => value.toFixed(1))]);
   const parts = [smallTable(title, ["class", ...measures], rows)];
   if (confusions.length) {
-    const pairs = confusions.map(([truth, predicted, cases, share]) => [
-      `${truth} → ${predicted}`,
+    const pairs = confusions.map(([truth, predicted, cases, share], place) => [
+      confusionOpener(cell, place, `${truth} → ${predicted}`),
       cases.toLocaleString("en", { maximumFractionDigits: 1 }),
       `${share.toFixed(1)}%`,
     ]);

@@ -1,6 +1,6 @@
 // The page's data, and how elements are made. Names reach the page only as text nodes and attribute values.
 const byId = (id) => document.getElementById(id);
-const { baseline, marks, tables, cells } = JSON.parse(byId("data").textContent);
+const { baseline, marks, tables, cells, gallery } = JSON.parse(byId("data").textContent);
 const encoders = [...new Set(cells.map((cell) => cell.name))];
 
 function fill(node, attributes, children) {

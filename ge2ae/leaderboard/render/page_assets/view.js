@@ -30,4 +30,5 @@ function showView() {
     showPlots(view, filter);
   }
   showCell(view);
+  showMistakes(view);
 }

@@ -1,0 +1,83 @@
+// The pictures of a score: an image with a panel's marks laid over it, and the few sample predictions.
+const PICTURE_SIDE = 520;
+const LABEL_HEIGHT = PICTURE_SIDE / 26;
+const BOX_STYLES = {
+  found: { colour: "rgb(70,170,255)", ink: "#000", width: 2 },
+  missed: { colour: "rgb(255,200,0)", ink: "#000", width: 3.5, dashes: "9 6" },
+  false: { colour: "rgb(230,0,40)", ink: "#fff", width: 3.5 },
+};
+const labelRuler = document.createElement("canvas").getContext("2d");
+
+const galleryOf = (cell) => gallery.tables[cell.table]?.encoders.find(({ name }) => name === cell.name);
+
+function legendOf(classes = []) {
+  const items = classes.flatMap(([name, rgb]) => [html("span", {}, colourKey(`rgb(${rgb})`), name), " "]);
+  return html("p", { class: "note legend" }, ...items);
+}
+
+// Returns a label with its top left corner, or else its centre, as near to (x, y) as fits into the picture.
+function pictureLabel(words, [x, y], [right, bottom], { colour, ink = "#000", isCentred = false, height }) {
+  const text = words.toWellFormed().replace(/[\p{Cc}\s\uFFFE\uFFFF]+/gu, " "); // XML allows no control characters.
+  labelRuler.font = `${0.85 * height}px sans-serif`;
+  const width = labelRuler.measureText(text).width + 4;
+  const left = Math.max(Math.min(isCentred ? x - width / 2 : x, right - width), 0);
+  const top = Math.max(Math.min(isCentred ? y - height / 2 : y, bottom - height), 0);
+  return [
+    svg("rect", { x: left, y: top, width, height, fill: colour }),
+    svg("text", { x: left + 2, y: top + 0.78 * height, fill: ink, style: `font: ${labelRuler.font}` }, text),
+  ];
+}
+
+function boxOutline({ kind, edges: [left, top, right, bottom] }, [width, height]) {
+  const style = BOX_STYLES[kind];
+  const place = { x: left * width, y: top * height, fill: "none" };
+  Object.assign(place, { width: Math.max((right - left) * width, 1), height: Math.max((bottom - top) * height, 1) });
+  return [
+    svg("rect", { ...place, stroke: "#000", opacity: 0.6, "stroke-width": style.width + 1.5 }), // It shows on any image.
+    svg("rect", { ...place, class: kind, stroke: style.colour, "stroke-width": style.width, "stroke-dasharray": style.dashes ?? "none" }),
+  ];
+}
+
+// Returns the address of one picture of an image and a panel, so that it is enlarged and saved as any other.
+function layered(image, { name, tint, tags, boxes }) {
+  const size = image.size.map((side) => (side * PICTURE_SIDE) / Math.max(...image.size));
+  const [width, height] = size;
+  const layer = (key, style) => svg("image", { href: gallery.pictures[key], width, height, preserveAspectRatio: "none", style });
+  const parts = [layer(image.picture, name === "errors" ? "filter: grayscale(1)" : "")];
+  if (tint) parts.push(layer(tint, "image-rendering: pixelated"));
+  for (const { text, x, y, colour } of tags) {
+    const style = { colour: `rgb(${colour})`, isCentred: true, height: LABEL_HEIGHT };
+    parts.push(...pictureLabel(text, [x * width, y * height], size, style));
+  }
+  // The mistakes lie on top, and only they are named.
+  const wrong = boxes.filter(({ kind }) => kind !== "found");
+  for (const box of [...boxes.filter((each) => !wrong.includes(each)), ...wrong]) parts.push(...boxOutline(box, size));
+  for (const { kind, text, edges: [left, top] } of wrong) {
+    const style = { ...BOX_STYLES[kind], height: LABEL_HEIGHT };
+    parts.push(...pictureLabel(text, [left * width, top * height - LABEL_HEIGHT], size, style));
+  }
+  const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, width, height }, ...parts);
+  return `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(picture))}`;
+}
+
+// One of the pictures that stand side by side. Its legend is its own, so that no colour is taken for another's.
+function panelOf(src, name, title, legend, notes = () => []) {
+  const opener = enlargeable(html("img", { src, alt: name }), title, () => [...notes(), legendOf(legend)]);
+  return html("figure", {}, opener, html("figcaption", {}, html("p", { class: "name" }, name), legendOf(legend)));
+}
+
+function sampleOf({ panels, text = "", is_wrong: isWrong, legend, error_legend: errorLegend }) {
+  const pictures = Object.entries(panels).map(([name, key]) => {
+    const isAbout = name === "errors" || !panels.errors; // The text tells of the errors, where they have a picture.
+    const colours = name === "errors" ? errorLegend : legend;
+    return panelOf(gallery.pictures[key], name, `The ${name}${isAbout && text ? `. ${text}` : ""}`, colours);
+  });
+  const row = html("div", { class: "panels" }, ...pictures);
+  return html("figure", { class: isWrong ? "sample wrong" : "sample" }, row, html("figcaption", {}, html("p", {}, text)));
+}
+
+function predictionsOf(cell) {
+  const samples = Object.values(galleryOf(cell)?.samples ?? {}).map(sampleOf);
+  if (!samples.length) return [];
+  return [heading("Predictions of the first run, on random images"), html("div", { class: "gallery" }, ...samples)];
+}
