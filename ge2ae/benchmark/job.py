@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ge2ae.compat.distributed import dist_timeout, join_process_group
 
-from ge2ae.benchmark.run_index import FEATURES, RunIndex
+from ge2ae.benchmark.run_index import RunIndex
 from ge2ae.config import sweep
 from ge2ae.config.loading import from_literal
 from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.evaluation.probe import SharedFeatures
-from ge2ae.records.job import Job, JobFolder, State
+from ge2ae.records.job import FEATURES, Job, JobFolder, State
 from ge2ae.runs import run
 from ge2ae.runs.fits import StoredFit, stored_fit
 from ge2ae.runs.plan import Plan

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ge2ae.encoders.spec import PY
 from ge2ae.models.architecture import PICKLE_SUFFIX
+from ge2ae.records.job import MODULES
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.storage import fingerprint
-
-MODULES = "modules"
 
 
 def live_source(module: object, path: Path) -> str:

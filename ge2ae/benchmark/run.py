@@ -15,14 +15,13 @@ from ge2ae.benchmark.executors.process import PrestartedWorker
 from ge2ae.benchmark.options import LaunchOptions
 from ge2ae.benchmark.planner import PlannedJob, SuitePlan, plan_suite
 from ge2ae.benchmark.results import check_baseline
-from ge2ae.benchmark.run_index import RUNS
 from ge2ae.benchmark.showing import show_results
 from ge2ae.benchmark.suite import Suite
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.engine.devices import choose_precision
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.leaderboard import Leaderboard, check_can_publish, write_leaderboards
-from ge2ae.records.job import JOBS, JobFolder, State
+from ge2ae.records.job import JOBS, RUNS, JobFolder, State
 from ge2ae.records.result import write_record
 from ge2ae.runs.fits import note_place
 from ge2ae.runs.folder import RunFolder

@@ -7,14 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ge2ae.data.options import dataset_name
+from ge2ae.records.job import RUNS
 from ge2ae.records.result import RECORD_NAME, Record, read_record
 from ge2ae.runs.fits import StoredFit, stored_fit
 from ge2ae.runs.folder import RunFolder
 from ge2ae.runs.plan import Plan
 from ge2ae.utils.errors import UserError
-
-RUNS = "runs"
-FEATURES = "features"
 
 
 def label(plan: Plan) -> str:

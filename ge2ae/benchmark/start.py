@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ge2ae.benchmark.announcement import announcement
@@ -11,12 +12,13 @@ from ge2ae.benchmark.results import check_baseline
 from ge2ae.benchmark.suite import Suite, add_encoders
 from ge2ae.data.options import check_data
 from ge2ae.leaderboard.leaderboard import Leaderboard
+from ge2ae.records.job import IN_USE_LOCK, JOBS
 from ge2ae.tasks import find_task
 from ge2ae.tasks.methods import DEFAULT_METHOD, find_method
 from ge2ae.utils.errors import ConfigError, UserError, format_list
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.launcher import JOB_VARIABLE, default_launcher
-from ge2ae.utils.locks import PROCESS_STATE
+from ge2ae.utils.locks import PROCESS_STATE, shared_lock
 from ge2ae.utils.logging import log
 
 
@@ -41,12 +43,17 @@ def start_benchmark(
 
     runs_here = launch.slurm is None and not launch.dry_run
     is_one_process = launch.devices == 1 and launch.at_once in (None, 1)
-    with prestarted_worker(runs_here and is_one_process) as standby:
+    with prestarted_worker(runs_here and is_one_process) as standby, _in_use(out, launch):
         with PROCESS_STATE:
             import_openmmlab()
             from ge2ae.benchmark.run import run_benchmark
 
         return run_benchmark(suite, out, launch, standby)
+
+
+def _in_use(out: Path, launch: LaunchOptions) -> AbstractContextManager[None]:
+    """Keep `ge2ae clean` from removing a run that this benchmark reuses. A new folder has only its jobs' locks."""
+    return shared_lock(out / IN_USE_LOCK) if (out / JOBS).is_dir() and not launch.dry_run else nullcontext()
 
 
 def _preflight(suite: Suite, overrides: Mapping[str, object]) -> None:

@@ -9,6 +9,7 @@ from ge2ae.cli import (
     analyze,
     benchmark,
     check,
+    clean,
     data,
     demo,
     doctor,
@@ -39,11 +40,12 @@ COMMANDS = (
     test,
     predict,
     export,
+    clean,
     analyze,
     speed,
 )
-#: `data` has the flag on an action of its own, and `doctor` holds nothing back.
-WITHOUT_VERBOSE = (data, doctor)
+#: `data` has the flag on an action of its own, and `doctor` and `clean` hold nothing back.
+WITHOUT_VERBOSE = (data, doctor, clean)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from ge2ae.benchmark.run_index import FEATURES
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import relative_name
 from ge2ae.data.options import DEFAULT_FOLDS, dataset_name
@@ -17,6 +16,7 @@ from ge2ae.data.splitting import assign_folds, content_random_keys, scorable_mas
 from ge2ae.evaluation.label_noise import judge, out_of_fold_logits
 from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.load import Run
+from ge2ae.records.job import FEATURES
 from ge2ae.runs.embeddings import embed_dataset, inputs_of_run, plan_embedding
 from ge2ae.runs.predictions import distinct_names
 from ge2ae.tasks import all_tasks

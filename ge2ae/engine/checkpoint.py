@@ -13,13 +13,13 @@ from mmengine.runner import CheckpointLoader, save_checkpoint
 from torch import Tensor, nn
 from torch.serialization import MAP_LOCATION
 
+from ge2ae.records.result import LAST_CHECKPOINT_NAME
 from ge2ae.utils.errors import CheckpointError, format_list
 from ge2ae.utils.logging import warn
 from ge2ae.utils.storage import atomic_path, check_format_version
 from ge2ae.utils.torch_files import load_checkpoint
 
 FORMAT_VERSION = 1
-LAST_CHECKPOINT_NAME = "last_checkpoint"
 #: The layers with a row for each class, as mmpretrain's, mmdet's and mmseg's heads name them.
 CLASS_LAYER = re.compile(r"head\b.*\b(fc|head|fc_cls|fc_reg|conv_logits|conv_seg|\w+_cls)(\.\d+)?\.(weight|bias)$")
 

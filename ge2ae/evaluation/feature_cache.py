@@ -52,9 +52,14 @@ class Entry:
 
     Its folder holds *parts*: files with the ids of some images, their vectors and a checksum. A part is written once
     under a name of its own and never changed, so any number of processes may add and read at once.
+
+    Attributes:
+        folder: Its folder.
+        encoder: The encoder's content hash. Each part names it, so that `ge2ae clean` finds one encoder's entries.
     """
 
     folder: Path
+    encoder: str = ""
 
     def add(self, ids: np.ndarray, vectors: Tensor, seconds: float = 0.0) -> None:
         """Store the vectors (N, C) of the images `ids`, which took `seconds` to compute."""
@@ -68,7 +73,7 @@ class Entry:
             }
             # Names rise with time. So of two vectors for one image, every reader takes the older.
             path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors"
-            write_bytes(path, save({**tensors, "checksum": self._checksum(tensors)}))
+            write_bytes(path, save({**tensors, "checksum": self._checksum(tensors)}, {"encoder": self.encoder}))
 
     def find(self, ids: np.ndarray) -> Found:
         """Look up images, which may repeat. Of a part that holds none of them, only the ids are read."""

@@ -195,7 +195,8 @@ class FrozenLoop(ValLoop, ABC):
 
     def entry(self, keys: ImageKeys, *variant: object) -> Entry:
         """Return the cache's entry for the embeddings of such images, or for a `variant` of what the model gives."""
-        return Entry(self.shared.folder / fingerprint([self.model_key, keys.view, self.precision, *variant]))
+        name = fingerprint([self.model_key, keys.view, self.precision, *variant])
+        return Entry(self.shared.folder / name, self.inputs.encoder.content_hash if self.inputs.encoder else "")
 
     @contextmanager
     def _cache_to_choose_from(self) -> Iterator[None]:

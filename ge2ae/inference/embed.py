@@ -21,6 +21,7 @@ from ge2ae.engine.devices import default_workers, without_tf32
 from ge2ae.inference.decoding import record_of
 from ge2ae.models.architecture import native_size
 from ge2ae.models.encoder import normalised_square
+from ge2ae.records.result import check_model_is_kept
 from ge2ae.runs.model_file import read_model
 from ge2ae.tasks.builtin import FEW_SHOT
 from ge2ae.utils.errors import CheckpointError, ConfigError, UserError, short_message
@@ -80,6 +81,7 @@ def _of_run(source: str, resize: str | None) -> _Embedder:
     folder, options = split_options(source)
     if resize or options:
         raise ConfigError(f"{folder} embeds images as it scored them, so it takes no resize and no encoder option.")
+    check_model_is_kept(Path(folder).expanduser())
     run = read_model(Path(folder).expanduser())
     if run.encoder is None:
         raise CheckpointError(f"The model of {folder} has no Ge2AEBackbone, and so no encoder.")

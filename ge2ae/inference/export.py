@@ -25,7 +25,7 @@ from ge2ae.inference.scored_encoder import (
 )
 from ge2ae.models.architecture import ViTArchitecture
 from ge2ae.models.layers import BEST
-from ge2ae.records.result import MODEL_NAME, RECORD_NAME, Record, read_record
+from ge2ae.records.result import MODEL_NAME, RECORD_NAME, Record, check_model_is_kept, read_record
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.logging import log
@@ -73,6 +73,7 @@ def export(
     output = _Output(kind, path, checking)
     bare, options = split_options(split_name(source)[1])
     folder = Path(bare).expanduser()
+    check_model_is_kept(folder)
     record = read_record(folder / RECORD_NAME) if (folder / RECORD_NAME).is_file() else None
     run = record if record and not find_task(record.task).makes_encoder else None
     if options and run and (keep_head or is_frozen_run(folder)):

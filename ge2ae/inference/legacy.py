@@ -17,7 +17,7 @@ from ge2ae.engine.devices import default_workers, without_tf32
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.features import Features, class_labels, compute_embeddings
 from ge2ae.evaluation.probe import fit_head
-from ge2ae.records.result import CONFIG_NAME, MODEL_NAME
+from ge2ae.records.result import CONFIG_NAME, MODEL_NAME, check_model_is_kept
 from ge2ae.runs.model_file import build_model
 from ge2ae.utils.errors import CheckpointError
 
@@ -25,6 +25,7 @@ from ge2ae.utils.errors import CheckpointError
 @without_tf32()
 def load_without_model_file(folder: Path) -> tuple[Config, BaseModel, Sequence[str]]:
     """Return a run's config, model and classes. A probe is fitted to its training data again."""
+    check_model_is_kept(folder)
     if not (folder / CONFIG_NAME).is_file():
         raise CheckpointError(
             f"{folder} has neither {MODEL_NAME} nor {CONFIG_NAME}. Give the whole folder of a finished run."

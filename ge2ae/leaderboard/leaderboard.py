@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 #: The formats that a benchmark writes into its folder.
 PUBLISHED = ("md", "html", "json")
+PUBLISHING_LOCK = ".publishing"
 
 
 class Leaderboard:
@@ -157,7 +158,7 @@ def write_leaderboards(
 
     A lock makes sure that of two writers, the one who has seen more runs writes last.
     """
-    with lock(out / ".publishing", wait=True):
+    with lock(out / PUBLISHING_LOCK, wait=True):
         board = read_board([out], baseline, metric)
         if not board.tables:
             return None

@@ -11,8 +11,15 @@ from ge2ae.utils.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 JOBS = "jobs"
+RUNS = "runs"
+FEATURES = "features"
+MODULES = "modules"
+#: Benchmarks share this lock on their folder, and `ge2ae clean` takes it alone.
+IN_USE_LOCK = ".in_use"
 JOB_NAME = "job.json"
 STATE_NAME = "state.json"
+LOG_NAME = "log.txt"
+SLURM_ID_NAME = "slurm_id"
 #: The most jobs in one process, since each keeps a few files open.
 MAX_SHARING = 64
 
@@ -140,7 +147,7 @@ class JobFolder:
 
     @property
     def log(self) -> Path:
-        return self.path / "log.txt"
+        return self.path / LOG_NAME
 
     def job(self) -> Job:
         return read_json(self.path / JOB_NAME, Job, FORMAT_VERSION)

@@ -5,6 +5,8 @@ A record stores the names of its protocol and its split as display text. This mo
 
 import ast
 import re
+import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -14,6 +16,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ge2ae.encoders.spec import identity
+from ge2ae.models.architecture import PICKLE_SUFFIX
+from ge2ae.utils.errors import CheckpointError
 from ge2ae.utils.storage import decode_json, encode_json, read_json, write_bytes, write_json
 
 FORMAT_VERSION = 1
@@ -25,6 +29,11 @@ RECORD_NAME = "result.json"
 CONFIG_NAME = "config.py"
 CURVES_NAME = "curves.json"
 MODEL_NAME = "model.safetensors"
+#: Stands in place of a model file that `ge2ae clean` has freed.
+FREED_NAME = "model_freed.txt"
+#: A live module's code, which no tensor holds.
+PICKLE_NAME = f"encoder{PICKLE_SUFFIX}"
+LAST_CHECKPOINT_NAME = "last_checkpoint"
 OUTCOMES_NAME = "outcomes.npz"
 PREDICTIONS_NAME = "predictions.csv"
 #: Holds the content digest of the data that the run in this folder began with.
@@ -382,10 +391,25 @@ def read_digest(folder: Path) -> str | None:
     return path.read_text(errors="replace").strip() if path.is_file() else None
 
 
-def parse_config_inputs(config: str) -> dict[str, str]:
-    """Find `encoder` and `data_root` in the text of a run's `config.py`, without running it."""
+def check_model_is_kept(folder: Path) -> None:
+    """Refuse a run whose model `ge2ae clean` has freed."""
+    if (folder / FREED_NAME).is_file() and not (folder / MODEL_NAME).is_file():
+        raise CheckpointError(freed_message(folder))
+
+
+def freed_message(folder: Path) -> str:
+    """Say what has become of the model in a run's folder, and how to get it back."""
+    config = shlex.quote(str(folder / CONFIG_NAME))
+    return (
+        f"`ge2ae clean` has freed the model of this run. Fit it again with `ge2ae train {config} --work-dir NEW`, "
+        "and use the folder NEW."
+    )
+
+
+def parse_config_inputs(config: str, keys: Sequence[str] = ("encoder", "data_root")) -> dict[str, str]:
+    """Find the top-level strings of some `keys` in the text of a run's `config.py`, without running it."""
     inputs = {}
-    for key, literal in re.findall(r"^(encoder|data_root) = (['\"].*['\"])$", config, re.MULTILINE):
+    for key, literal in re.findall(rf"^({'|'.join(keys)}) = (['\"].*['\"])$", config, re.MULTILINE):
         with suppress(ValueError, SyntaxError):
             inputs[key] = str(ast.literal_eval(literal))
     return inputs

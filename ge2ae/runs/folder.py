@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ge2ae.config.protocol import USER_CODE
 from ge2ae.encoders.spec import ENCODER_NAME
-from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME
 from ge2ae.records import result
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.locks import lock
@@ -18,7 +17,8 @@ from ge2ae.utils.storage import fingerprint, read_json, remove_partial_files, wr
 
 FORMAT_VERSION = 1
 SETTINGS_NAME = "settings.json"
-#: The files that a run writes, and so may replace.
+LOCK_NAME = ".lock"
+#: The files that a run writes, and so may replace, and that `ge2ae clean` may remove. A `*` stands for a number.
 OUR_NAMES = (
     SETTINGS_NAME,
     result.RECORD_NAME,
@@ -29,13 +29,17 @@ OUR_NAMES = (
     result.OUTCOMES_NAME,
     result.PREDICTIONS_NAME,
     ENCODER_NAME,
-    LAST_CHECKPOINT_NAME,
+    result.LAST_CHECKPOINT_NAME,
     "epoch_*.pth",
     "iter_*.pth",
     "reconstruction.png",
 )
+#: The other files of ours in a run's folder. Finding one of these there stops no run.
+FURTHER_NAMES = (LOCK_NAME, result.DIGEST_NAME, result.PICKLE_NAME, result.FREED_NAME)
+#: Matches the path within `samples/` of each file that a run writes there.
+SAMPLE_FILES = rf"(({'|'.join(result.PANELS)})/)?\d+\.jpg|{result.CAPTIONS_NAME}"
 #: A folder with any of these holds work that another run must not replace.
-WORK_NAMES = (result.RECORD_NAME, ENCODER_NAME, LAST_CHECKPOINT_NAME, "*.pth")
+WORK_NAMES = (result.RECORD_NAME, ENCODER_NAME, result.LAST_CHECKPOINT_NAME, "*.pth")
 #: Scores are cheap to get again, so any test may take the folder of another.
 TEST_SETTINGS: dict[str, object] = {"mode": "test"}
 
@@ -79,7 +83,7 @@ class RunFolder:
         """Keep other processes out of the folder. With `wait`, one that is in it is waited for."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give a folder for the run.")
-        with lock(self.path / ".lock", wait) as held:
+        with lock(self.path / LOCK_NAME, wait) as held:
             if not held:
                 raise UserError(f"Another process is working in {self.path}. Let it end, or use another folder.")
             remove_partial_files(self.path)

@@ -19,8 +19,8 @@ from ge2ae.encoders.keys import pop_prefix
 from ge2ae.encoders.stored import PROJECTION_PREFIX, StoredEncoder, check_tensors
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.heads import FittedHead
-from ge2ae.models.architecture import PICKLE_SUFFIX, is_pickle
-from ge2ae.records.result import MODEL_NAME
+from ge2ae.models.architecture import is_pickle
+from ge2ae.records.result import MODEL_NAME, PICKLE_NAME
 from ge2ae.runs.plan import Plan
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError
@@ -32,8 +32,6 @@ FORMAT_VERSION = 1
 METADATA_KEY = "ge2ae_model"
 FITTED_PREFIX = "fitted."
 ENCODER_PREFIX = "backbone.encoder."
-#: A live module's code, which no tensor holds.
-PICKLE_NAME = f"encoder{PICKLE_SUFFIX}"
 
 
 @dataclass(frozen=True)

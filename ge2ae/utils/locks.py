@@ -44,13 +44,25 @@ def lock_or_wait(path: Path, activity: str) -> Iterator[None]:
 
 
 @contextmanager
-def _lock_among_processes(path: Path, wait: bool) -> Iterator[bool]:
+def shared_lock(path: Path) -> Iterator[None]:
+    """Keep other processes from taking `lock` on a file during the block. Any number of them may hold this one."""
+    with _lock_among_processes(path, wait=False, kind=fcntl.LOCK_SH) as held:
+        if held:
+            yield
+            return
+    logger.info(f"Waiting for another process, which has {path.parent} to itself.")
+    with _lock_among_processes(path, wait=True, kind=fcntl.LOCK_SH):
+        yield
+
+
+@contextmanager
+def _lock_among_processes(path: Path, wait: bool, kind: int = fcntl.LOCK_EX) -> Iterator[bool]:
     # Unlike `flock`, `lockf` works on NFS and passes to no forked worker.
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
+    with path.open("a+") as file:
         held = True
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.lockf(file, kind | (0 if wait else fcntl.LOCK_NB))
         except (BlockingIOError, PermissionError):
             held = False
         except OSError as error:

@@ -20,7 +20,7 @@ from ge2ae.benchmark.executors.process import ONE_NODE, Attempt, log_end, run_to
 from ge2ae.benchmark.options import SlurmOptions
 from ge2ae.benchmark.progress import RunsProgress
 from ge2ae.leaderboard.leaderboard import write_leaderboards
-from ge2ae.records.job import Job, JobFolder, State, group_by_process
+from ge2ae.records.job import SLURM_ID_NAME, Job, JobFolder, State, group_by_process
 from ge2ae.utils.errors import ConfigError, UserError
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import log, warn
@@ -32,7 +32,6 @@ POLL_INTERVAL = 10
 #: How long before the time limit a run is told to save.
 WARNING_SECONDS = 300
 MAX_REQUEUES = 1000
-ID_NAME = "slurm_id"
 #: The default memory for each GPU. A rank of ViT-H, its loader and a checkpoint's copy fit into it.
 DEFAULT_GB = 32
 MEMORY_OPTIONS = {"mem", "mem_per_cpu", "mem_per_gpu"}
@@ -120,7 +119,7 @@ def submit(
         missing = []
         for job in jobs:
             folder = JobFolder(out.absolute(), job.name)
-            id_file = folder.path / ID_NAME
+            id_file = folder.path / SLURM_ID_NAME
             earlier_id = id_file.read_text() if id_file.is_file() else ""
             state = folder.state()
             if earlier_id and queue.get(earlier_id, "") in (job.name, job.shares):
@@ -136,7 +135,7 @@ def submit(
             slurm_id = _submit(group[0], SlurmTask(folders, baseline, metric, shipped), options, awaited)
             for job, folder in zip(group, folders, strict=True):
                 ids[job.name] = slurm_id
-                write_text(folder.path / ID_NAME, slurm_id)
+                write_text(folder.path / SLURM_ID_NAME, slurm_id)
                 log(f"Submitted as {slurm_id}: {job.title}")
     return ids
 
@@ -240,9 +239,23 @@ def _sbatch(job: Job, task: SlurmTask, options: SlurmOptions, awaited: list[str]
         raise UserError(f"Slurm refused {job.title}: {str(error).strip()} Check --slurm-option.") from error
 
 
-def _queue() -> dict[str, str]:
-    """Return the name of each of this user's jobs that is waiting or running, by its id."""
-    command = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i %j"]
+def queued_ids(folders: Sequence[JobFolder]) -> list[str]:
+    """Return the Slurm ids of those of some submitted jobs that are waiting or running, whoever submitted them."""
+    id_files = [folder.path / SLURM_ID_NAME for folder in folders]
+    if not shutil.which("squeue"):
+        raise UserError(
+            f"Slurm may still have the job {folders[0].path}, and squeue is not on the PATH. Run this on the cluster, "
+            f"or delete {id_files[0]} if that job has ended."
+        )
+    queue = _queue(of_all_users=True)
+    jobs = zip((path.read_text() for path in id_files), (folder.job() for folder in folders), strict=True)
+    return [slurm_id for slurm_id, job in jobs if queue.get(slurm_id, "") in (job.name, job.shares)]
+
+
+def _queue(of_all_users: bool = False) -> dict[str, str]:
+    """Return the name of each job that is waiting or running, by its id. By default, only this user's count."""
+    whose = [] if of_all_users else [f"--user={os.getuid()}"]
+    command = ["squeue", "--noheader", "--all", *whose, "--format=%i %j"]
     unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     listed = subprocess.run(command, env=unfiltered, capture_output=True, text=True, errors="replace")
     if listed.returncode:

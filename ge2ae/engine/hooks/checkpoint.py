@@ -19,9 +19,10 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ge2ae.data.pipeline.dataset import seed_host
-from ge2ae.engine.checkpoint import LAST_CHECKPOINT_NAME, write_checkpoint
+from ge2ae.engine.checkpoint import write_checkpoint
 from ge2ae.engine.dist import all_reduce_max, run_on_rank_zero
 from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
+from ge2ae.records.result import LAST_CHECKPOINT_NAME
 from ge2ae.utils.errors import Diverged, Stopped
 from ge2ae.utils.exits import STOP_SIGNALS, handle_stop_signals
 from ge2ae.utils.launcher import JOB_VARIABLE
