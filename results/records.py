@@ -18,6 +18,7 @@ from ge2ae.records.outcomes import write_outcomes
 from ge2ae.records.result import OUTCOMES_NAME, write_record
 
 RESULTS = Path(__file__).resolve().parent
+PICTURE_RECORDS = RESULTS / "picture"
 #: The leaderboard's rows, made beside the runs. Their intervals need the data's labels, which we do not publish.
 ROWS = "rows.json"
 
@@ -56,6 +57,16 @@ def copy_signs(out: Path) -> None:
         shutil.copy(run.folder / OUTCOMES_NAME, RESULTS / "signs" / run.folder.name)
 
 
+def copy_picture(out: Path) -> None:
+    """Copy the records behind the README's picture, with their outcomes."""
+    runs = collect_runs([out]).runs
+    if not runs:
+        sys.exit(f"{out} has no finished run.")
+    shutil.rmtree(PICTURE_RECORDS, ignore_errors=True)
+    for run in runs:
+        _copy_with_outcomes(run, PICTURE_RECORDS)
+
+
 def ship(outs: Iterable[Path]) -> None:
     """Copy the finished runs of some benchmarks into the package. A row that still lacks a run is left out.
 
@@ -73,13 +84,19 @@ def ship(outs: Iterable[Path]) -> None:
         if place(old) in map(place, runs):
             shutil.rmtree(old.folder)
     for run in runs:
-        folder = shipped.RECORDS / run.folder.name
-        write_record(shareable(run.stored_record or run.record), folder)
-        outcomes = run.outcomes()
-        # Every class's score for every image would be nine tenths of the file, and serves only AUROC's interval.
-        values = {name: array for name, array in outcomes.values.items() if name != "scores"}
-        write_outcomes(replace(outcomes, values=values), folder / OUTCOMES_NAME)
+        _copy_with_outcomes(run, shipped.RECORDS)
     print(f"{len(runs)} runs are shipped from these folders.")
+
+
+def _copy_with_outcomes(run: Run, parent: Path) -> None:
+    """Copy a run's record, without its paths and notes, and the outcomes that its intervals need."""
+    folder = parent / run.folder.name
+    write_record(shareable(run.stored_record or run.record), folder)
+    outcomes = run.outcomes()
+    # Every class's score for every image would be nine tenths of the file, and serves only AUROC's interval.
+    left_out = {"scores"} if "auroc" in run.record.metrics else set()
+    values = {name: array for name, array in outcomes.values.items() if name not in left_out}
+    write_outcomes(replace(outcomes, values=values), folder / OUTCOMES_NAME)
 
 
 def _copy(runs: list[Run], out: Path, folder: Path, baseline: str | None) -> None:

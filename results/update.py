@@ -4,6 +4,7 @@ python -m results.update             only writes the tables
 python -m results.update SUITE OUT   first copies the records of a suite that has run into OUT
 python -m results.update demo OUT    first copies those of `ge2ae demo --seeds 4 --out OUT`
 python -m results.update signs OUT   first copies those of the README's command on GTSRB
+python -m results.update picture OUT first copies those behind the README's picture
 python -m results.update shipped OUT first copies the finished runs in OUT into the package, as known encoders
 """
 
@@ -11,7 +12,7 @@ import argparse
 import re
 from pathlib import Path
 
-from results.records import RESULTS, copy_demo, copy_signs, copy_suite, ship
+from results.records import RESULTS, copy_demo, copy_picture, copy_signs, copy_suite, ship
 from results.tables import TABLES, markdown
 
 PAGES = [RESULTS / "README.md", *sorted(RESULTS.parent.glob("docs/*.md"))]
@@ -32,6 +33,8 @@ if __name__ == "__main__":
         copy_demo(args.out)
     elif args.suite == "signs":
         copy_signs(args.out)
+    elif args.suite == "picture":
+        copy_picture(args.out)
     elif args.suite == "shipped":
         ship([args.out])
     elif args.suite:

@@ -16,7 +16,7 @@ from results.update import BLOCK, PAGES, with_current_tables
 from tests.helpers.support import ROOT, ge2ae
 
 RESULTS = ROOT / "results"
-RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"signs"})
+RUN = sorted({path.parents[1].name for path in RESULTS.glob("*/*/result.json")} - {"signs", "picture"})
 
 
 def test_the_manual_has_each_table_once_and_as_recorded():

@@ -9,6 +9,7 @@ from selenium.webdriver import Keys
 
 from ge2ae.leaderboard.board import build_board
 from ge2ae.leaderboard.render import html
+from ge2ae.records.result import Timing
 from tests.helpers.browsing import (
     boxes,
     button,
@@ -112,6 +113,13 @@ def test_the_download_has_the_rows_in_view_in_their_order(show, download):
     alone = download(shown(page, ".to-csv")[-1])
     assert alone == [{key: row[key] for key in alone[0]} for row in rows[-3:]]
     assert "rank" not in alone[0] and "top5" in alone[0]
+
+
+def test_a_marked_number_is_a_number_in_the_download(show, download):
+    timings = {name: {"latency_ms": ms, "timing": Timing("Z80", 1, 5, ms, "n")} for name, ms in (("a", 12), ("b", 40))}
+    page = show(board_of(result(90, "a", **timings["a"]), result(10, "b", **timings["b"])))
+    rows = download(find(page, "#download"))
+    assert [(row["latency (ms)"], row["latency (ms) mark"]) for row in rows] == [("12", "★"), ("40", "")]
 
 
 def test_the_download_leaves_out_what_a_long_page_has_folded_and_takes_in_the_papers(show, download):

@@ -24,6 +24,7 @@ function showContents(view, filter) {
   const titles = new Set(left.map((sheet) => sheet.title));
   for (const link of contentLinks) link.hidden = !titles.has(link.dataset.title);
   byId("contents").hidden = left.length < 3;
+  byId("contents").classList.toggle("short", left.length < 10);
 }
 
 function showFirstRows({ section }, count) {

@@ -17,5 +17,8 @@ function enlarge(thumbnail, title, notes) {
   byId("enlarged-title").textContent = title;
   byId("enlarged-body").replaceChildren(frame, ...notes);
   byId("enlarged").showModal();
+  if (frame.scrollWidth > frame.clientWidth + 1 || frame.scrollHeight > frame.clientHeight + 1) {
+    frame.after(note("Scroll, or tap to see it whole."));
+  }
   frame.scrollTo((frame.scrollWidth - frame.clientWidth) / 2, (frame.scrollHeight - frame.clientHeight) / 2);
 }
