@@ -219,7 +219,7 @@ class Timing:
     #: `None` on a GPU.
     threads: Count | None
     passes: Count
-    #: The fastest pass, or on a CPU the time for which a pass had its core, if that is less.
+    #: The fastest pass, or 0 if other processes have disturbed every one.
     fastest_ms: Amount
     #: A fingerprint of the input size and the backbone's settings. With the encoder, it says what was timed.
     network: str

@@ -1,8 +1,9 @@
 """Times a run's backbone on one image. It runs as `load_model` runs it, in fp32, whatever precision gave the score."""
 
 import os
-import time
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 
 import torch
@@ -25,6 +26,10 @@ MAX_PASSES = 25
 ENOUGH_SECONDS = 0.2
 #: They end after this time however few they are.
 MAX_SECONDS = 1.0
+#: A pass on several threads is disturbed if one of them has waited for a core for more than this share of it.
+DISTURBED_SHARE = 0.1
+THIS_THREAD = Path("/proc/thread-self")
+ALL_THREADS = Path("/proc/self/task")
 
 #: By the encoder and how it is read, so that the probes of one process time it once.
 _measured: dict[tuple[str, str, int], tuple[float, Timing]] = {}
@@ -52,21 +57,24 @@ def measure(backbone: nn.Module, size: int, network: str) -> tuple[float, Timing
     """Return the median milliseconds that a backbone takes for one square image, and how it was timed."""
     backbone.eval()
     image = torch.randn(1, 3, size, size).to(get_device())
+    threads = torch.get_num_threads() if image.is_cpu else None
     warm_up: list[float] = []
     while len(warm_up) < WARM_UP_PASSES and sum(warm_up) < WARM_UP_SECONDS:
         warm_up.append(_time_pass(backbone, image))
 
     passes: list[float] = []
-    started = time.thread_time()
+    undisturbed = []
     while not _are_enough(passes):
+        # One thread that has lost its core holds up the others, for a time that cannot be told from their work.
+        waited = _waits_of_threads() if threads and threads > 1 else {}
         passes.append(_time_pass(backbone, image))
-    # The thread's own clock stands still while another process has its core. Under a steady load, every pass is slow.
-    on_core = (time.thread_time() - started) / len(passes)
-    fastest = min(*passes, on_core) if image.is_cpu else min(passes)
+        lost = max((_seconds_waited(thread) - before for thread, before in waited.items()), default=0)
+        if lost <= DISTURBED_SHARE * passes[-1]:
+            undisturbed.append(passes[-1])
 
-    threads = torch.get_num_threads() if image.is_cpu else None
-    timing = Timing(processor_name(), threads, len(passes), _milliseconds(fastest), network)
-    return _milliseconds(median(passes)), timing
+    counted = undisturbed or passes
+    timing = Timing(processor_name(), threads, len(counted), _milliseconds(min(undisturbed, default=0)), network)
+    return _milliseconds(median(counted)), timing
 
 
 def _are_enough(passes: list[float]) -> bool:
@@ -76,9 +84,23 @@ def _are_enough(passes: list[float]) -> bool:
 
 
 def _time_pass(backbone: nn.Module, image: Tensor) -> float:
+    """Return the seconds of one pass. On a CPU, the time for which other processes had its core is left out."""
     started = synchronized_time(image)
+    waited = _seconds_waited(THIS_THREAD)
     backbone(image)
-    return synchronized_time(image) - started
+    lost = _seconds_waited(THIS_THREAD) - waited if image.is_cpu else 0
+    return synchronized_time(image) - started - lost
+
+
+def _waits_of_threads() -> dict[Path, float]:
+    return {thread: _seconds_waited(thread) for thread in ALL_THREADS.glob("*")}
+
+
+def _seconds_waited(thread: Path) -> float:
+    """Return how long a thread has been ready to run and has had no core. Only Linux tells that."""
+    with suppress(OSError):
+        return int((thread / "schedstat").read_bytes().split()[1]) / 1e9
+    return 0
 
 
 def _milliseconds(seconds: float) -> float:
