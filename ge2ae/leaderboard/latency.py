@@ -14,7 +14,8 @@ NOISE = 1.15
 def add_latencies(tables: Sequence[Table]) -> None:
     """Set each entry's latency, from all runs that timed its encoder as it reads it.
 
-    Of several machines, the one that timed the most encoders counts. Superseded runs change no current latency.
+    Of several machines, the one that timed the most encoders counts. A timing that was disturbed throughout
+    counts only where there is no other, and superseded runs change no current latency.
     """
     pairs = [(table, entry) for table in tables for entry in table.scored]
     _add_pooled([entry for table, entry in pairs if table.superseded or entry.superseded])
@@ -35,8 +36,9 @@ def _add_pooled(entries: Sequence[Entry]) -> None:
         if found:
             machine = max((each.machine for each in found), key=lambda machine: (networks_on[machine], machine))
             there = [each for each in found if each.machine == machine]
-            fastest_ms = min(each.fastest_ms for each in there)
-            entry.latency = Latency(median(each.ms for each in there), fastest_ms, machine)
+            counted = [each for each in there if each.fastest_ms] or there
+            fastest_ms = min(each.fastest_ms for each in counted)
+            entry.latency = Latency(median(each.ms for each in counted), fastest_ms, machine)
 
 
 def _network(record: Record) -> tuple[str, str]:
@@ -61,12 +63,8 @@ def unbeaten(table: Table, metric: str) -> set[str]:
             return True
         if not (ours and theirs and ours.machine == theirs.machine):
             return False
-        is_tie = scores[other.name] == scores[entry.name]
-        return not _is_faster(theirs, ours) if is_tie else _is_faster(ours, theirs)
+        # A busy machine only ever slows a pass, so the other counts at its fastest.
+        least = min(theirs.ms, theirs.fastest_ms)
+        return ours.ms <= NOISE * least if scores[other.name] == scores[entry.name] else NOISE * ours.ms < least
 
     return {entry.name for entry in rivals if entry.latency and all(holds_against(entry, other) for other in rivals)}
-
-
-def _is_faster(first: Latency, second: Latency) -> bool:
-    """Tell whether the first is faster even than the second at its best. A busy machine only ever slows a pass."""
-    return NOISE * first.ms < min(second.ms, second.fastest_ms)

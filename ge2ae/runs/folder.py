@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ge2ae.config.protocol import USER_CODE
 from ge2ae.encoders.spec import ENCODER_NAME
-from ge2ae.records import result
+from ge2ae.records import mistakes, result
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import warn
@@ -37,7 +37,10 @@ OUR_NAMES = (
 #: The other files of ours in a run's folder. Finding one of these there stops no run.
 FURTHER_NAMES = (LOCK_NAME, result.DIGEST_NAME, result.PICKLE_NAME, result.FREED_NAME)
 #: Matches the path within `samples/` of each file that a run writes there.
-SAMPLE_FILES = rf"(({'|'.join(result.PANELS)})/)?\d+\.jpg|{result.CAPTIONS_NAME}"
+SAMPLE_FILES = (
+    rf"(({'|'.join(result.PANELS)})/)?\d+\.jpg|{result.CAPTIONS_NAME}|"
+    rf"{mistakes.FOLDER.name}/(\d+\.jpg|\d+-(prediction|truth|errors)\.png|{mistakes.INDEX_NAME})"
+)
 #: A folder with any of these holds work that another run must not replace.
 WORK_NAMES = (result.RECORD_NAME, ENCODER_NAME, result.LAST_CHECKPOINT_NAME, "*.pth")
 #: Scores are cheap to get again, so any test may take the folder of another.

@@ -15,7 +15,7 @@ from tests.helpers.results import board_of, result, with_data
 
 
 def timed(score, name, ms, fastest=None, processor="Z80", threads=1, network="n", **changes):
-    timing = Timing(processor, threads, 5, fastest or ms, network)
+    timing = Timing(processor, threads, 5, ms if fastest is None else fastest, network)
     return result(score, name, latency_ms=ms, timing=timing, **changes)
 
 
@@ -41,6 +41,8 @@ def test_the_mark_is_the_pareto_front_where_latencies_are_equal_or_far_apart(hig
 def test_noise_and_a_busy_machine_earn_no_mark():
     assert marked(timed(90, "a", 100), timed(80, "b", 93)) == {"a"}
     assert marked(timed(90, "a", 200), timed(80, "b", 100)) == {"a", "b"}
+    assert marked(timed(90, "a", 100), timed(90, "b", 93)) == {"a", "b"}
+    assert marked(timed(90, "a", 100, fastest=0), timed(90, "b", 93)) == {"a"}
     busy = timed(90, "a", 200, fastest=101), timed(80, "b", 100)
     assert marked(*busy) == {"a"}
     assert "It is too high for a, since the machine was busy." in markdown.render(board_of(*busy))
@@ -66,9 +68,10 @@ def test_a_lone_encoder_and_an_invalid_table_have_no_mark_and_a_selection_has_it
 def test_an_encoder_has_one_latency_wherever_it_is_read_alike():
     records = [timed(50, "a", ms, task="knn", data=data) for data, ms in {"x": 10, "y": 30, "z": 11}.items()]
     records += [timed(50, "a", 1, task="linear", processor="H100"), timed(50, "b", 5, task="linear")]
+    records.append(timed(50, "a", 500, fastest=0, task="knn", data="busy"))
     records.append(timed(50, "a", 70, task="upernet", network="pyramid"))
     rows = [row for row in score_rows(board_of(*records)) if row["encoder"] == "a"]
-    assert [(row["task"], row["latency_ms"]) for row in rows] == [*[("knn", 11)] * 3, ("linear", 11), ("upernet", 70)]
+    assert [(row["task"], row["latency_ms"]) for row in rows] == [*[("knn", 11)] * 4, ("linear", 11), ("upernet", 70)]
 
 
 def test_every_format_has_the_latency_the_mark_and_its_meaning():

@@ -152,6 +152,7 @@ def _table_data(table: Table, baseline: str | None, has_all_pairs: bool) -> dict
         "format": table.number_format(metric),
         "isPercent": table.info(metric).unit == PERCENT,
         "names": [entry.name for entry in scored],
+        "latencyOn": sorted({entry.latency.machine for entry in scored if entry.latency}),
         "unbeaten": sorted(unbeaten(table, metric)),
         "references": [[entry.name, table.comparison(metric).gains_over(table.place(entry))] for entry in references],
     }

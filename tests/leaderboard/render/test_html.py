@@ -9,6 +9,7 @@ from selenium.webdriver.common.by import By
 
 from ge2ae.leaderboard.board import read_board
 from ge2ae.leaderboard.render.data import score_rows
+from ge2ae.records.result import Timing
 from tests.helpers.browsing import boxes, button, choices, cut_off, find, menu, names, shown, texts, type_filter
 from tests.helpers.processes import wait_until
 from tests.helpers.results import ODD_NAMES, result, seeds, stored
@@ -202,3 +203,15 @@ def test_a_cell_opens_with_all_that_is_behind_it(page):
     page.switch_to.active_element.send_keys(Keys.ESCAPE)
     assert not dialog.is_displayed()
     wait_until(lambda: "encoder=" not in page.current_url)
+
+
+def test_the_plot_rings_the_encoders_that_none_beats_on_score_and_latency(visit, tmp_path):
+    costs = {"best": (90, 100, "Z80"), "fast": (80, 5, "Z80"), "beaten": (70, 50, "Z80"), "far": (60, 1, "H100")}
+    for name, (score, ms, processor) in costs.items():
+        stored(tmp_path, result(score, name, latency_ms=ms, timing=Timing(processor, None, 5, ms, "network")))
+    assert ge2ae("leaderboard", tmp_path, "--out", tmp_path / "board.html") == 0
+    page = visit(tmp_path / "board.html")
+    assert texts(page, ".point:has(.unbeaten) .name") == ["best", "fast"]
+    assert "These are of several machines: H100, Z80." in find(page, "#plot").text
+    menu(page, "plot-cost").select_by_value("parameters")
+    assert texts(page, ".point:has(.unbeaten) .name") == []

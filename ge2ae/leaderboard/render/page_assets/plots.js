@@ -118,6 +118,7 @@ function plotCosts(table, all, kind) {
   const absent = all.filter((cell) => !shown.includes(cell)).map((cell) => cell.name);
   const remarks = [
     shown.some((cell) => unbeaten.includes(cell.name)) && "A ring is the table's ★: no encoder beats it on both axes.",
+    kind === "latency" && table.latencyOn.length > 1 && `These are of several machines: ${table.latencyOn.join(", ")}.`,
     absent.length && `This cost is not on record for ${absent.join(", ")}.`,
   ];
   return [frame, ...remarks.filter(Boolean).map((text) => note(text))];
