@@ -41,7 +41,7 @@ def analyze(request: AnalysisRequest) -> AnalysisResult:
 
 @torch.no_grad()
 def _accuracies(classifier: Classifier, samples: list[Sample], classes: Sequence[str], sizes: list[int]) -> list[float]:
-    """Return the top-1 accuracy at each size, among the data's classes only, as `ge2ae test` does."""
+    """Return the top-1 accuracy at each size, among the data's classes only, as with `eval_classes=split`."""
     columns = [classifier.classes.index(name) for name in classes]
     correct = dict.fromkeys(map(as_grid, sizes), 0)
     label_batches = torch.tensor([sample["gt_label"] for sample in samples]).split(BATCH_SIZE)

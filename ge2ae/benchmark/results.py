@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ge2ae.leaderboard.board import Board, build_board, read_board
+from ge2ae.leaderboard.board import Board, build_board, read_board, read_tests
 from ge2ae.leaderboard.shipped import shipped_runs, with_shipped
 from ge2ae.utils.errors import ConfigError, UserError, format_list
 
@@ -19,6 +19,8 @@ def load_board(folders: Sequence[Path], baseline: str | None, metric: str | None
     """
     if folders:
         board = read_board(folders, baseline, metric)
+        if not board.tables:
+            board = read_tests(folders, baseline, metric)
         if not board.tables:
             raise UserError(f"No scored runs are in {format_list(folders)}. Run `ge2ae benchmark` first.")
         if shipped is not False:

@@ -117,7 +117,11 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 def add_config_arguments(parser: argparse.ArgumentParser, *, trains: bool) -> None:
     """Add the arguments that `train` and `test` share."""
-    parser.add_argument("config", help="a config file, or the path of a shipped one within mm_configs/")
+    config = "a config file, or the path of a shipped one within mm_configs/"
+    if trains:
+        parser.add_argument("config", help=config)
+    else:
+        parser.add_argument("config", metavar="RUN|CONFIG", help=f"a finished run's folder, or else {config}")
     parser.add_argument("--encoder", help=ENCODER_HELP)
     parser.add_argument("--data-root", help=DATA_HELP)
     parser.add_argument("--work-dir", type=Path, help="the folder to write to")

@@ -87,7 +87,7 @@ class Dataset:
     def summary(self) -> str:
         """The numbers of images and classes, in words."""
         shown = [self.eval] if self.eval and self.is_cross_validated else self.splits
-        shown = [split for split in shown if split.samples or not self.fits_nothing]
+        shown = [split for split in shown if split.samples]
         images = " and ".join(f"{len(split.samples)} images ({split.name})" for split in shown)
         return f"{images}, {len(self.classes)} classes" if self.classes else images
 
@@ -107,28 +107,29 @@ class Dataset:
     @cached_property
     def overlap(self) -> Overlap:
         """The data leakage between two given splits: scored images that show an item which is trained on."""
-        return find_overlap(self._grouping_input, self._training_groups, self._scored_groups)
+        return find_overlap(self.grouping_input, self._training_groups, self._scored_groups)
 
     @cached_property
     def groups_across_splits(self) -> Groups:
         """The groups among all `samples`, of which one may have images in both splits."""
-        return find_groups(self._grouping_input, slice(None))
+        return find_groups(self.grouping_input, slice(None))
 
     @cached_property
     def copies(self) -> np.ndarray:
         """A number for each of the `samples`, which those with equal bytes share."""
-        return self._grouping_input.copies
+        return self.grouping_input.copies
 
     @cached_property
     def _training_groups(self) -> Groups:
-        return find_groups(self._grouping_input, slice(len(self.train.samples)))
+        return find_groups(self.grouping_input, slice(len(self.train.samples)))
 
     @cached_property
     def _scored_groups(self) -> Groups:
-        return find_groups(self._grouping_input, slice(len(self.train.samples), None))
+        return find_groups(self.grouping_input, slice(len(self.train.samples), None))
 
     @property
-    def _grouping_input(self) -> GroupingInput:
+    def grouping_input(self) -> GroupingInput:
+        """All that the groups among its `samples` are found from."""
         return GroupingInput(
             root=self.root,
             samples=self.samples,

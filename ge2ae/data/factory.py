@@ -55,17 +55,23 @@ def read_dataset(
         folds: If given, data without a scored split is cross-validated, as with the data option of that name.
         keep_empty: The default of the data option of that name. The dataset has it only if it has such images.
     """
-    return _open(labels, root, options, partial(_split_by_group, default_folds=folds), keep_empty)
+    return _open(label_kind(labels), root, options, partial(_split_by_group, default_folds=folds), keep_empty)
+
+
+def read_for_scoring(kind: LabelKind, root: str | Path, options: Mapping[str, object]) -> Dataset:
+    """Read data for a model that is trained already. Without a scored split all is scored, and one class will do."""
+    unfitted = replace(kind, fits_nothing=True, min_classes=0)
+    return replace(_open(unfitted, root, options, partial(_split_by_group, default_folds=None)), kind=kind)
 
 
 def read_without_groups(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
     """Read the data as it was split for a stored run that has no groups, which must not be scored on another part."""
-    return _open(labels, root, options, _split_by_image, knows_tables=False)
+    return _open(label_kind(labels), root, options, _split_by_image, knows_tables=False)
 
 
 def read_without_table_kinds(labels: Labels, root: str | Path, options: Mapping[str, object] | None) -> Dataset:
     """Read the images of a stored pre-training run whose `hold_out` took no account of several labels or numbers."""
-    return _open(labels, root, options, partial(_split_by_group, default_folds=None), knows_tables=False)
+    return _open(label_kind(labels), root, options, partial(_split_by_group, default_folds=None), knows_tables=False)
 
 
 def times_held_out(dataset: Dataset) -> int:
@@ -76,7 +82,7 @@ def times_held_out(dataset: Dataset) -> int:
 
 
 def _open(
-    labels: Labels,
+    kind: LabelKind,
     root: str | Path,
     options: Mapping[str, object] | None,
     splitter: Splitter,
@@ -84,7 +90,7 @@ def _open(
     knows_tables: bool = True,
 ) -> Dataset:
     """Read a folder, or fetch a named dataset and read it with the options that it brings along."""
-    check_data(root, options or {}, labels)
+    check_data(root, options or {}, kind.name)
     given = drop_none(options or {})
     source = parse_source(root)
     entry = source if isinstance(source, Entry) else None
@@ -93,7 +99,6 @@ def _open(
     brought = {name: value for name, value in fetched.options.items() if name not in given} if fetched else {}
     options = brought | given
     keep_empty = keep_empty and "keep_empty" not in options
-    kind = label_kind(labels)
     with _naming_other_task(kind, folder.absolute(), DataOptions.parse(options)):
         dataset = _read(kind, folder.absolute(), DataOptions.parse(options), splitter, keep_empty, entry, knows_tables)
     if dataset.has_queries and has_gallery(dataset, DataOptions.parse(given).train_split):

@@ -30,7 +30,7 @@ def read_checkpoint(filename: str, map_location: MAP_LOCATION = "cpu") -> dict[s
     For a GPU, the file is mapped, so that a node's ranks share one copy of it in the page cache.
     """
     if filename.endswith(".safetensors"):
-        raise CheckpointError(f"{filename} holds weights alone. Give a .pth checkpoint, or none for a frozen task.")
+        raise CheckpointError(f"{filename} holds weights alone. Give a .pth checkpoint, or a finished run's folder.")
     if get_device() != "cpu" and zipfile.is_zipfile(filename):
         checkpoint = load_checkpoint(filename, map_location, mmap=True)
     else:

@@ -17,10 +17,10 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from ge2ae.data.dataset import Dataset, Split
-from ge2ae.data.matches import METRICS, Matches
+from ge2ae.data.matches import METRICS, Images, Matches
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.evaluation.cross_validation import ROWS_AT_ONCE
-from ge2ae.evaluation.features import in_batches
+from ge2ae.evaluation.features import class_labels, in_batches
 from ge2ae.evaluation.heads import FittedHead
 from ge2ae.evaluation.layers import rows_to_choose_on
 from ge2ae.evaluation.probe import FrozenLoop
@@ -95,14 +95,30 @@ class Ge2AERetrievalLoop(FrozenLoop):
         paths = (self.train_assignment if dataset.has_gallery else self.scored_assignment).paths
         head.fit(self.embeddings(model, side), torch.from_numpy(matches.gallery.labels), paths)
         queries = F.normalize(self.embeddings(model, SCORED)) if dataset.has_gallery else head.bank
+        return self._search(head, queries, matches, gallery)
+
+    def predictions(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
+        """Query the gallery that the head holds already. No query is taken to show one of its items."""
+        groups = self.scored_assignment.groups
+        labels = model.head.labels.cpu().numpy()
+        queries = Images(class_labels(self.dataloader).cpu().numpy(), groups)
+        matches = Matches(queries, Images(labels, groups.max() + 1 + np.arange(len(labels))))
+        if not matches.scored_count:
+            raise DataError("The run's gallery has no image of these classes. Give the data a gallery of its own.")
+        return self._search(model.head, F.normalize(self.embeddings(model, SCORED)), matches, None)
+
+    def _search(
+        self, head: Ge2AERetrievalHead, queries: Tensor, matches: Matches, gallery: Ge2AEDataset | None
+    ) -> Iterator[list[BaseDataElement]]:
         found = retrieve(queries, head.bank, matches)
-        outcomes = query_outcomes(found, matches, is_one_split=not dataset.has_gallery)
+        outcomes = query_outcomes(found, matches, is_one_split=gallery is self.dataloader.dataset)
 
         def sample_of(query: int) -> BaseDataElement:
             rows = found.nearest[query][found.nearest[query] >= 0]
             sample = head.sample_of(rows, head.bank[rows] @ queries[query])
             sample.outcome = {name: values[query, None] for name, values in outcomes.items()}
-            sample.gallery_sample = gallery.get_data_info  # Images in shards have no file to be drawn from.
+            if gallery is not None:
+                sample.gallery_sample = gallery.get_data_info  # Images in shards have no file to be drawn from.
             return sample
 
         return (list(map(sample_of, rows)) for rows in in_batches(list(self.dataloader.sampler), ROWS_AT_ONCE))

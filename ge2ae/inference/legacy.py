@@ -10,6 +10,7 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from ge2ae.data.factory import read_without_groups
+from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.encoders.stored import check_tensors
 from ge2ae.engine.checkpoint import last_checkpoint, read_checkpoint
@@ -17,9 +18,24 @@ from ge2ae.engine.devices import default_workers, without_tf32
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.evaluation.features import Features, class_labels, compute_embeddings
 from ge2ae.evaluation.probe import fit_head
-from ge2ae.records.result import CONFIG_NAME, MODEL_NAME, check_model_is_kept
-from ge2ae.runs.model_file import build_model
+from ge2ae.records.result import CONFIG_NAME, MODEL_NAME, Record, check_model_is_kept
+from ge2ae.runs.model_file import StoredModel, build_model, fitted_tensors
 from ge2ae.utils.errors import CheckpointError
+
+
+def model_without_file(folder: Path, record: Record) -> StoredModel:
+    """Return what the model file of a run that has none would hold."""
+    config, model, classes = load_without_model_file(folder)
+    config.encoder = config.model.backbone.encoder
+    return StoredModel(
+        config=config,
+        classes=list(classes),
+        image_size=record.image_size,
+        encoder=open_encoder(config.encoder),
+        tensors=model.state_dict(),
+        fitted=fitted_tensors(model),
+        is_whole=True,
+    )
 
 
 @without_tf32()

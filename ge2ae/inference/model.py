@@ -1,7 +1,7 @@
 """A finished run's model, built again so that it sees images exactly as in evaluation."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -17,16 +17,22 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 from torch import nn
 
+from ge2ae.data.class_matching import ClassChoices
 from ge2ae.data.drawing import MIN_SHOWN_SCORE
 from ge2ae.data.images import DEFAULT_DECODING, Decoding, ImageInput, as_image_list, read_rgb
+from ge2ae.data.options import DataOptionsInput, check_dataset_names, options_for
 from ge2ae.data.pipeline.resize import with_bounded_resize
 from ge2ae.engine.devices import without_tf32
 from ge2ae.engine.inputs import OpenInputs
+from ge2ae.engine.runner import preserve_process_state
 from ge2ae.inference.decoding import decoding_for
 from ge2ae.inference.legacy import load_without_model_file
+from ge2ae.inference.testing import board_of, test_run
 from ge2ae.inference.types import Prediction
+from ge2ae.leaderboard.leaderboard import Leaderboard
 from ge2ae.records.result import MODEL_NAME, RECORD_NAME, read_record
 from ge2ae.runs.model_file import build_model, load_weights, read_model
+from ge2ae.runs.testing.data import Request
 from ge2ae.tasks import find_task
 from ge2ae.tasks.behaviours.base import Target
 from ge2ae.utils.errors import CheckpointError
@@ -121,6 +127,7 @@ class TrainedModel:
             raise CheckpointError(
                 f"{folder} is a pre-training run, which has no head. Use ge2ae.embed or load_encoder."
             )
+        self._folder = folder.absolute()
         self._run = load_run(folder)
         self._behaviour = task.load_behaviour()
         self.task = task.kind
@@ -162,6 +169,37 @@ class TrainedModel:
             found = self._behaviour.predict(self._run.predict(image, decoding), target)
             predictions.append(cast(Prediction, {"image": path, **found}))
         return predictions
+
+    def test(
+        self,
+        data_root: str | os.PathLike[str],
+        *,
+        out: str | os.PathLike[str] | None = None,
+        data_options: DataOptionsInput = (),
+        rename_classes: Mapping[str, str] | None = None,
+        skip_unknown_classes: bool = False,
+    ) -> Leaderboard:
+        """Score the run's stored model on labelled data, as `ge2ae test` does. Its training images are left out.
+
+        Args:
+            data_root: A folder, `@NAME` or `hf:ORG/NAME[@REVISION]`. Without a scored split, all of it is scored.
+            out: The folder for the record. By default, each dataset has its own within the run's `test/`.
+            data_options: What the data's files do not state, such as `{"eval_split": "test"}`.
+            rename_classes: The model's name for each class that the data calls otherwise.
+            skip_unknown_classes: Whether to leave out the classes that the model does not know.
+
+        Returns:
+            The scores. Its `rows` have each metric's `mean`, and the 95% interval from `low` to `high`.
+
+        Raises:
+            UserError: If the data cannot be read, has classes that the model does not know, or has no new image.
+        """
+        root = os.fspath(data_root)
+        check_dataset_names([root], data_options)
+        choices = ClassChoices(rename_classes or {}, skip_unknown_classes)
+        request = Request(root=root, options=options_for(root, data_options), choices=choices)
+        with preserve_process_state():
+            return Leaderboard(board_of(test_run(self._folder, request, Path(out) if out else None, {})))
 
     def __repr__(self) -> str:
         return f"<{self.task} model of {self._record.encoder.name} on {self._record.dataset.name}>"

@@ -85,12 +85,25 @@ def read_board(folders: Iterable[Path], baseline: str | None = None, metric: str
     return replace(build_board(runs, missing, baseline, metric), unread=unread)
 
 
+def read_tests(folders: Iterable[Path], baseline: str | None = None, metric: str | None = None) -> Board:
+    """Build the board of the tests of finished runs. Nothing vouches for the training of any other weights."""
+    runs, _, unread = collect_runs(folders)
+    tests = [run for run in runs if run.record.tested and run.record.tested.run_key]
+    return replace(board_of_tests(tests, baseline, metric), unread=unread)
+
+
+def board_of_tests(tests: Iterable[Run], baseline: str | None = None, metric: str | None = None) -> Board:
+    """Sort tests into tables of their own, as `build_board` sorts runs."""
+    as_runs = (replace(run, record=replace(run.record, mode="train"), stored_record=run.record) for run in tests)
+    return build_board(as_runs, baseline=baseline, metric=metric)
+
+
 def build_board(
     runs: Iterable[Run], missing: Sequence[MissingRun] = (), baseline: str | None = None, metric: str | None = None
 ) -> Board:
     """Sort runs into tables, and compute their scores and intervals.
 
-    Tests of existing weights are left out, since nothing vouches for their training, and so are a sweep's trials.
+    Tests are left out, since they have boards of their own, and so are a sweep's trials.
 
     Args:
         runs: The finished runs. One that is given twice counts once.

@@ -296,6 +296,30 @@ class FitEntry:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """How many images a test has not scored, since they were not new to the model."""
+
+    #: They have the bytes of a training image.
+    copies: Count = 0
+    #: They are training images that were encoded or resized again.
+    near_copies: Count = 0
+    #: They show an item that was trained on, such as a patient.
+    same_items: Count = 0
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The weights that a test has scored."""
+
+    #: The run's folder, the checkpoint or the encoder.
+    weights: str
+    #: That of the finished run whose model they are, or `None` for any other weights.
+    run_key: str | None
+    #: `None` if their training images are not known.
+    left_out: LeftOut | None
+
+
+@dataclass(frozen=True)
 class Record:
     """A finished run: what was run on what, its scores, and their cost."""
 
@@ -338,6 +362,8 @@ class Record:
     layer_choice: LayerChoice | None = None
     #: `None` in an older record, and for a run that scores no split of the dataset's own.
     fit: FitEntry | None = None
+    #: Only in a test, and not in an older record.
+    tested: Tested | None = None
     #: The backbone's median time for one image in fp32. `None` in an older record, and for a run that shared its GPU.
     latency_ms: Amount | None = None
     timing: Timing | None = None

@@ -94,11 +94,16 @@ def stored_fit(plan: Plan, folder: Path, record: Record) -> StoredFit | None:
             return None
     except UserError:
         return None
-    if not any(name.endswith("EMAHook") for name in _components(plan.config)):
+    if not averages_weights(plan.config):
         return StoredFit(folder, record)
     checkpoint = last_checkpoint(folder)
     saves_last = (plan.config.default_hooks.get("checkpoint") or {}).get("save_last", True)
     return StoredFit(folder, record, checkpoint) if checkpoint and checkpoint.is_file() and saves_last else None
+
+
+def averages_weights(config: Config) -> bool:
+    """Tell whether a run scores an average of its weights, which its checkpoints hold and its model file does not."""
+    return any(name.endswith("EMAHook") for name in _components(config))
 
 
 def note_place(plan: Plan, folder: Path, record: Record) -> Record:

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ge2ae.config.protocol import USER_CODE
-from ge2ae.encoders.spec import ENCODER_NAME
+from ge2ae.data.listing import is_file
+from ge2ae.data.options import NO_BACKGROUND
+from ge2ae.encoders.spec import ENCODER_NAME, split_name, split_options
 from ge2ae.records import mistakes, result
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import warn
 from ge2ae.utils.ownership import check_may_replace
 from ge2ae.utils.storage import fingerprint, read_json, remove_partial_files, write_json, write_text
+from ge2ae.utils.values import drop_none
 
 FORMAT_VERSION = 1
 SETTINGS_NAME = "settings.json"
@@ -153,6 +156,25 @@ class RunFolder:
             )
         if not resume:
             raise UserError(f"{self.path} holds this run already. Add --resume, or use another --work-dir.")
+
+
+def folder_of_run(source: str) -> Path | None:
+    """Return the folder of the finished run that an encoder's source string names, by itself or by its encoder file."""
+    path = Path(split_options(split_name(source)[1])[0]).expanduser()
+    folder = path.parent if path.name == ENCODER_NAME else path
+    return folder if is_file(folder / result.RECORD_NAME) else None
+
+
+def decoding_options(record: result.Record) -> dict[str, object]:
+    """Return the data options that decode any image as a run has decoded its own."""
+    data = record.dataset
+    background = NO_BACKGROUND if data.background is None else data.background
+    options = {
+        "bits": data.bits or data.options.get("bits"),
+        "background": background,
+        "bands": data.options.get("bands"),
+    }
+    return drop_none(options)
 
 
 @dataclass(frozen=True)

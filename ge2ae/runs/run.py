@@ -1,6 +1,5 @@
 """One run from start to record. Every command that trains or tests comes through here."""
 
-import copy
 import uuid
 from contextlib import ExitStack
 from dataclasses import replace
@@ -39,9 +38,9 @@ from ge2ae.runs.mistakes import MarkKeeper
 from ge2ae.runs.model_file import unstored_state, write_model
 from ge2ae.runs.outputs import class_scores, load_report, make_record, write_run_outcomes, write_visualizations
 from ge2ae.runs.plan import Plan
-from ge2ae.runs.resume import plan_for_scoring, plan_of_checkpoint, plan_of_folder
+from ge2ae.runs.resume import plan_of_checkpoint, plan_of_folder
+from ge2ae.runs.testing.scoring import Scoring
 from ge2ae.tasks.behaviours.base import Behaviour
-from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.launcher import Launcher
 from ge2ae.utils.logging import log, log_about_run, warn, warn_on_error
 
@@ -109,45 +108,26 @@ def train(
 
 
 @share_failures()
-def test(plan: Plan, path: Path, checkpoint: Path | None, launcher: Launcher = "none") -> Record:
-    """Score a checkpoint, or else the encoder's own classifier, and write a record that no leaderboard ranks.
+def test(scoring: Scoring, path: Path, launcher: Launcher = "none") -> Record:
+    """Score weights that are trained already, and write a record with the outcomes and pictures of a run.
 
     Args:
-        plan: The recipe, the encoder and the data.
-        path: The folder for the record. If it holds a training run, its `test/` is used.
-        checkpoint: The weights to score.
+        scoring: The weights and the data.
+        path: The folder for the record. That of an earlier test is replaced.
         launcher: How the ranks were started, as mmengine names it.
     """
-    if not plan.task.metrics:
-        raise ConfigError(f"{plan.task.kind} has no score. Try its encoder with `ge2ae benchmark`.")
+    plan = scoring.plan
     check_keys(plan.config)
     join_process_group(launcher, dist_timeout(plan.config))
-    if checkpoint:
-        plan = plan_for_scoring(plan, checkpoint)
-    behaviour = plan.task.load_behaviour()
     run_on_rank_zero(lambda: plan.audit.check())
-    holds_training = run_on_rank_zero(RunFolder(path).holds_training)
-    folder = RunFolder(path / "test" if holds_training else path)
-
-    classifier = None
-    if plan.mode == "probe":
-        plan.check_can_train()
-    elif checkpoint is None:
-        classifier = behaviour.stored_head(plan)
-        plan = replace(plan, config=copy.deepcopy(plan.config))
-        plan.config.model.backbone.output = classifier.settings["output"]
-    if checkpoint:
-        run_on_rank_zero(lambda: checkpoints.check_fit(plan, checkpoint))
-
+    folder = RunFolder(path)
     with ExitStack() as stack, explain_unknown_keys():
         run_on_rank_zero(lambda: stack.enter_context(folder.opened(TEST_SETTINGS, resume=True)))
-        runner = _start(plan, folder, TEST_SETTINGS, launcher, train=False, validate=True, checkpoint=checkpoint)
-        if classifier:
-            behaviour.load_head(runner.bare_model, classifier)
-        scores = runner.val()
-        record = replace(make_record(plan, runner, scores, folder.path, trained=None), mode="test", fit=None)
-        run_on_rank_zero(lambda: write_record(record, folder.path))
-    return record
+        launch = {"train": False, "validate": True, "checkpoint": scoring.checkpoint}
+        runner = _start(plan, folder, TEST_SETTINGS, launcher, **launch)
+        if scoring.load:
+            scoring.load(runner)
+        return _run_and_record(plan, plan.task.load_behaviour(), runner, path, test=scoring)
 
 
 def build_runner(
@@ -181,7 +161,8 @@ def _start(plan: Plan, folder: RunFolder, settings: dict[str, Any], launcher: La
         runner.register_hook(ClassSubsetHook(classes, len(plan.dataset.classes)))
     if report := load_report(runner):
         runner.logger.info(f"Load report: {report}")
-        log_about_run(_describe_loading(plan, report["loaded"], len(report["added"])))
+        if launch["train"]:  # Otherwise trained weights are loaded over these.
+            log_about_run(_describe_loading(plan, report["loaded"], len(report["added"])))
     run_on_rank_zero(lambda: folder.claim(settings))
     run_on_rank_zero(lambda: write_config(plan.config, folder.path / CONFIG_NAME))
     log_about_run(f"Log: {runner.logger.log_file}")
@@ -210,7 +191,14 @@ def _describe_loading(plan: Plan, loaded: int, added: int) -> str:
     return f"Loaded all {loaded} tensors of {plan.source}.{more}"
 
 
-def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path: Path, fit: StoredFit | None) -> Record:
+def _run_and_record(
+    plan: Plan,
+    behaviour: Behaviour,
+    runner: Ge2AERunner,
+    path: Path,
+    fit: StoredFit | None = None,
+    test: Scoring | None = None,
+) -> Record:
     model = runner.bare_model
     unstored = unstored_state(model)
     runner.run_details = checkpoints.checkpoint_metadata(plan)
@@ -233,11 +221,13 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
     with throughput.timing(timed_module):
         scores = behaviour.run(runner)
 
-    trained = behaviour.trained_encoder(model, plan)
+    trained = None if test else behaviour.trained_encoder(model, plan)
     record = make_record(plan, runner, scores, path, trained)
     if fit:
         record = fit.completed(record)
         runner.history.curves = fit.curves()
+    if test:
+        record = replace(test.complete(record) if test.complete else record, mode="test", fit=None)
     for caution in record.cautions[len(plan.cautions) :]:  # The plan's were shown at the start.
         warn(f"Caution: {caution}")
     per_image = outcomes.from_all_ranks(runner)
@@ -251,7 +241,7 @@ def _run_and_record(plan: Plan, behaviour: Behaviour, runner: Ge2AERunner, path:
     def write() -> None:
         if trained:
             write_encoder(trained, path / ENCODER_NAME)
-        if plan.task.metrics and not plan.is_trial and (runner.cfg.get("val_cfg") or plan.mode == "train"):
+        if plan.task.metrics and not (plan.is_trial or test) and (runner.cfg.get("val_cfg") or plan.mode == "train"):
             write_model(model, plan, path, is_whole=unstored_state(model) == unstored)
         if per_image:
             write_run_outcomes(plan, runner, per_image, path)

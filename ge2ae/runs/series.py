@@ -20,6 +20,7 @@ from ge2ae.runs.fits import check_one_fit, stored_fit
 from ge2ae.runs.named_data import Pins
 from ge2ae.runs.plan import Plan
 from ge2ae.runs.planning import plan_run
+from ge2ae.runs.testing.scoring import Scoring
 from ge2ae.utils.launcher import Launcher
 from ge2ae.utils.storage import fingerprint
 
@@ -64,12 +65,20 @@ def train(
 
 def test(
     fits: list[list[Plan]], path: Path, checkpoint: Path | None, launcher: Launcher
-) -> Iterator[tuple[list[str], Record]]:
-    """Score a checkpoint on each split, and yield each record with the words that name its run."""
+) -> Iterator[tuple[Record, Path]]:
+    """Fit a probe and score it on each split, without keeping its model. Yield each record with its folder."""
     run_on_rank_zero(lambda: _check_data(fits))
     for plan in (plan for plans in fits for plan in plans):
-        variant, folder = _place(plan, fits, path)
-        yield variant, run.test(plan, folder, checkpoint, launcher)
+        plan.check_can_train()
+        _, folder = _place(plan, fits, path)
+        yield run.test(Scoring(plan=plan, checkpoint=checkpoint), folder, launcher), folder
+
+
+def folder_name(variant: list[str]) -> str:
+    """Return the folder of a further run, such as `split-sketch`, from the words that name it."""
+    text = "_".join(variant).replace(" ", "-")
+    name = re.sub(r"[^\w.+-]", "_", text)
+    return name if name == text else f"{name}_{fingerprint(text)[:6]}"
 
 
 def _check_data(fits: list[list[Plan]]) -> None:
@@ -79,10 +88,6 @@ def _check_data(fits: list[list[Plan]]) -> None:
 
 
 def _place(plan: Plan, fits: list[list[Plan]], path: Path) -> tuple[list[str], Path]:
-    """Return the words that name a run, and its folder, such as `split-sketch`."""
+    """Return the words that name a run, and its folder."""
     variant = variant_of(plan.config, len(fits))
-    if plan is fits[0][0]:
-        return variant, path
-    text = "_".join(variant).replace(" ", "-")
-    name = re.sub(r"[^\w.+-]", "_", text)
-    return variant, path / (name if name == text else f"{name}_{fingerprint(text)[:6]}")
+    return variant, path if plan is fits[0][0] else path / folder_name(variant)

@@ -112,8 +112,8 @@ def test_a_run_of_clip_is_tested_analysed_and_exported_as_it_was_scored(project,
     run = runs_of(project, "CLIP")[0]
     scored = images(project, "val")
     expected = probabilities(run, scored)
-    assert ge2ae("test", run / "config.py", run / "model.safetensors") == 2
-    Advice("or none for a frozen task").in_text(capsys.readouterr().err)
+    assert ge2ae("test", run / "config.py", run / "model.safetensors", "--work-dir", tmp_path / "file") == 0
+    assert record(tmp_path / "file")["metrics"] == record(run)["metrics"]
     assert ge2ae("test", run / "config.py", "--work-dir", tmp_path / "test") == 0
     assert record(tmp_path / "test")["metrics"] == record(run)["metrics"]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -103,6 +104,13 @@ def test_its_predictions_give_the_recorded_score(project, runs):
     truth = np.stack([Image.open(path) for path in sorted(project.glob("scenes/val/depth/*.png"))]) / 1000
     rmse = np.sqrt(np.mean((predicted - truth) ** 2))
     assert rmse == pytest.approx(record(runs["mae"])["metrics"]["rmse"], abs=1e-4)
+
+
+def test_its_model_scores_a_bare_copy_of_its_split_as_the_run_did(project, runs):
+    shutil.copytree(project / "scenes/val", project / "june")
+    lines = with_plugin(project, "-m", "ge2ae", "test", runs["mae"], "--data-root", "june", "--work-dir", "tested")
+    assert record(project / "tested")["metrics"] == pytest.approx(record(runs["mae"])["metrics"])
+    assert "95% interval" in lines
 
 
 def test_no_run_is_reused_once_the_plugin_is_edited(project, runs):

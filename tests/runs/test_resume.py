@@ -10,6 +10,7 @@ from ge2ae.config.files import parse_resolved
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.stored import Provenance, StoredEncoder
 from ge2ae.runs import planning, pretrain, run
+from ge2ae.runs.resume import plan_for_scoring
 from ge2ae.utils.errors import UserError
 from tests.helpers.label_tables import write_rows
 from tests.helpers.support import ge2ae, record, scrambled, small_vit
@@ -43,7 +44,7 @@ def test_a_run_from_before_an_adjustment_ends_and_is_scored_as_it_began(plan, al
     new = plan(FINETUNE, {"image_size": 16}, encoder=aliased)
     assert new.run_key != begun
     assert run.train(new, tmp_path / "run", resume=True).run_key == begun
-    assert run.test(new, tmp_path / "run", tmp_path / "run/epoch_1.pth").adjustments == {}
+    assert plan_for_scoring(new, tmp_path / "run/epoch_1.pth").adjustments == {}
     assert capsys.readouterr().err.count(KEPT) == 2
 
 

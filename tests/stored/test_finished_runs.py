@@ -38,6 +38,15 @@ def test_the_command_predicts_as_the_release_did(task, restore):
     check_predictions(json.loads(Path("predicted/predictions.json").read_text())["predictions"], expected)
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_its_own_split_gives_its_score_again_and_its_training_images_are_refused(task, restore):
+    """Written by 1f26c41."""
+    run = restore("1f26c41", f"finished/{task}")
+    assert main(["test", str(run), "--data-root", "split/val", "--work-dir", "again"]) == 0
+    assert record("again")["metrics"]["top1"] == pytest.approx(record(run)["metrics"]["top1"], abs=1e-3)
+    assert main(["test", str(run), "--data-root", "split/train"]) == 2
+
+
 @pytest.mark.parametrize("file", ["encoder.safetensors", "epoch_2.pth"])
 @pytest.mark.parametrize(("options", "key"), [({}, "embedding"), ({"pooling": "trained"}, "classifier_input")])
 @torch.no_grad()

@@ -58,7 +58,7 @@ def count_leaked_images(dataset: Dataset) -> int:
     assert dataset.eval is not None
     if dataset.fits_nothing:
         return 0
-    if dataset.whole or not dataset.train.samples or dataset.eval.name == dataset.train.name or _is_unsearched(dataset):
+    if dataset.whole or not dataset.train.samples or dataset.eval.name == dataset.train.name or is_unsearched(dataset):
         return 0
     overlap = dataset.overlap
     is_slight = overlap.images < MIN_OVERLAP_BY_SIMILARITY * len(dataset.eval.samples)
@@ -96,7 +96,7 @@ def _is_unused(dataset: Dataset, split: Split) -> bool:
     return dataset.fits_nothing and split is dataset.train and has_own_scored_split and not dataset.has_gallery
 
 
-def _is_unsearched(dataset: Dataset) -> bool:
+def is_unsearched(dataset: Dataset) -> bool:
     """Tell whether the training split is searched only by a task that needs its groups. `group_by` needs no search."""
     is_large = len(dataset.train.samples) > MAX_PUBLISHED_SEARCHED
     return is_large and dataset.is_published and not dataset.options.group_by
@@ -117,7 +117,7 @@ def _groups_by_class(whole: Dataset) -> dict[str, int]:
 
 def _describe(dataset: Dataset, split: Split) -> str:
     images = f"the {len(split.samples)} images of {split.name!r}"
-    if split is dataset.train and _is_unsearched(dataset):
+    if split is dataset.train and is_unsearched(dataset):
         return f"{images} are too many to search for data leakage"
     groups = dataset.groups_of(split)
     if groups.count == len(split.samples):

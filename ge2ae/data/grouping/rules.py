@@ -122,7 +122,7 @@ def item_rules(columns: Columns, classes: np.ndarray) -> Iterator[Rule]:
         is_nested = merged.max() + 1 >= NESTED_SHARE * min(groups.max() + 1, column.values)
         if column is found[0] or (column.confidence >= _Confidence.LIKELY_ITEM and is_nested):
             groups = merged
-            yield Rule(f"the column {column.header!r}", column.keys)
+            yield Rule(column_evidence(column.header), column.keys)
 
 
 def candidate_rules(names: Sequence[str], columns: Columns, classes: np.ndarray) -> Iterator[Rule]:
@@ -131,7 +131,7 @@ def candidate_rules(names: Sequence[str], columns: Columns, classes: np.ndarray)
     stems = [name.rpartition("/")[2].rsplit(".", 1)[0] for name in names]
     in_folder = factorize(folders)
     for header, cells in columns.items():
-        yield from _within_and_across(f"the column {header!r}", _column_keys(cells), classes)
+        yield from _within_and_across(column_evidence(header), _column_keys(cells), classes)
     paths = {folder: folder.split("/") for folder in folders}
     for depth in range(1, 5):
         yield Rule("folders", factorize(tuple(paths[folder][:depth]) for folder in folders))
@@ -177,6 +177,16 @@ def _words_of(split: Callable[[str], list[str]], words: slice, stem: str) -> tup
     return tuple(split(stem)[words])
 
 
+def item_in_cell(cell: str) -> str | None:
+    """Return one spelling for the cells that name one item, or `None` for a cell that names none."""
+    value = cell.strip().casefold().removesuffix(".0")
+    return None if value in NO_VALUE else value
+
+
+def column_evidence(header: str) -> str:
+    """Return the `evidence` of the rule that a column gives."""
+    return f"the column {header!r}"
+
+
 def _column_keys(cells: Sequence[str]) -> np.ndarray:
-    values = (cell.strip().casefold().removesuffix(".0") for cell in cells)
-    return factorize(None if value in NO_VALUE else value for value in values)
+    return factorize(map(item_in_cell, cells))

@@ -49,6 +49,8 @@ def rerun_command(run: Run, config: str, lists: Mapping[str, str] | None = None)
     """
     lists = lists or {}
     record = run.record
+    if record.tested:
+        return _of_test(record, record.tested.weights, parse_config_inputs(config).get("data_root"))
     if not config:
         return _from_record(record, lists)
     inputs = parse_config_inputs(config)
@@ -65,6 +67,13 @@ def rerun_command(run: Run, config: str, lists: Mapping[str, str] | None = None)
             f"It ran on {record.hardware.devices} devices. tools/dist_train.sh takes the same config for any number."
         )
     return RerunCommand(_command(record, arguments), remark, blanks)
+
+
+def _of_test(record: Record, weights: str, root: str | None) -> RerunCommand:
+    if root is None:
+        return RerunCommand("", f"It is a test of {weights}.")
+    options = [f"--data-option={key}={value}" for key, value in record.dataset.options.items()]
+    return RerunCommand(shlex.join(["ge2ae", "test", weights, "--data-root", root, *options]))
 
 
 def _from_record(record: Record, lists: Mapping[str, str]) -> RerunCommand:
