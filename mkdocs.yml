@@ -41,6 +41,7 @@ nav:
       - questions.md
       - leaderboard.md
       - mistakes.md
+      - testing.md
       - python.md
       - pretraining.md
       - recipes.md

@@ -19,6 +19,7 @@ from ge2ae.records.result import CONFIG_NAME, MODEL_NAME, RECORD_NAME
 from ge2ae.utils.errors import CheckpointError, ConfigError
 from ge2ae.utils.imports import import_openmmlab
 from ge2ae.utils.logging import is_first_rank, log
+from ge2ae.utils.screens import print_fitted
 
 if TYPE_CHECKING:
     from ge2ae.inference.testing import Test
@@ -147,6 +148,6 @@ def _print(tests: Iterable["Test"]) -> None:
     from ge2ae.inference.testing import describe
 
     for test in tests:
-        if is_first_rank():
-            print(describe(test))
+        for line in describe(test) if is_first_rank() else ():
+            print_fitted(line)
         log(f"The test is in {test.folder}.")

@@ -73,8 +73,8 @@ def _matched_labels(dataset: Dataset, classes: Sequence[str], choices: ClassChoi
     """Return the index among `classes` of each class of the dataset, where just one has its name."""
     if tuple(classes) == dataset.classes and not choices.renamed:
         return list(range(len(classes)))
-    exact = defaultdict(list)
-    loose = defaultdict(list)
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
     for label, name in enumerate(classes):
         if dataset.kind.annotates == "objects" and name in exact:  # Roboflow's first is a parent without objects.
             loose[_loose_name(name)].remove(exact[name].pop())

@@ -25,6 +25,9 @@ from ge2ae.utils.errors import CheckpointError
 
 def model_without_file(folder: Path, record: Record) -> StoredModel:
     """Return what the model file of a run that has none would hold."""
+    check_model_is_kept(folder)
+    if record.dataset.digest and not record.trained_steps:  # Only the first release's probes are fitted alike.
+        raise CheckpointError(f"{folder} has lost its {MODEL_NAME}, which holds the fitted head. Restore it.")
     config, model, classes = load_without_model_file(folder)
     config.encoder = config.model.backbone.encoder
     return StoredModel(

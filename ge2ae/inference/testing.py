@@ -113,7 +113,7 @@ def board_of(tests: Iterable[Test]) -> Board:
     return board_of_tests(Run(record, folder) for record, folder in tests)
 
 
-def describe(test: Test) -> str:
+def describe(test: Test) -> list[str]:
     """Say what was scored, and give a line to each score with its 95% interval."""
     record = test.record
     data = record.dataset
@@ -135,7 +135,7 @@ def describe(test: Test) -> str:
         if data.groups == 1:
             reasons.append("the images are one group, which shows nothing of how groups differ.")
         lines += [f"No interval: {reason}" for reason in dict.fromkeys(reasons) if reason]
-    return "\n".join(lines)
+    return lines
 
 
 def _test_each(scorings: list[Scoring], folder_of: Callable[[Scoring], Path], launcher: Launcher) -> Iterator[Test]:

@@ -105,7 +105,7 @@ def test_the_runs_own_images_give_its_score_again(kind, moved, shapes, score, tm
         assert found["metrics"] == pytest.approx(own["metrics"], abs=1e-6)
         assert (found["mode"], found["dataset"]["eval_size"]) == ("test", own["dataset"]["eval_size"])
         assert found["encoder"] == own["encoder"]
-    assert {"outcomes.npz", "samples"} <= {path.name for path in (tmp_path / "scored").iterdir()}
+    assert {"outcomes.npz", "predictions.csv", "samples"} <= {path.name for path in (tmp_path / "scored").iterdir()}
     assert record(run) == own
 
 

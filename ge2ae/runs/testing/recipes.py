@@ -58,7 +58,7 @@ def plan_checkpoint(recipe: Config, checkpoint: Path, request: Request) -> Scori
 
     data = read_new_data(training.expected, recipe.data_root, request.options, request.choices)
     data, left_out = without_seen(data, training, request)
-    other = plan_for_scoring(_plan_on(recipe, data, plan and plan.encoder), checkpoint)
+    other = plan_for_scoring(_plan_on(recipe, data, plan.encoder if plan else None), checkpoint)
     return _checked(_scoring(other, data, str(checkpoint.absolute()), left_out, checkpoint))
 
 
