@@ -1,6 +1,7 @@
 """Messages above progress bars on a terminal, drawn with rich."""
 
 import logging
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,7 +26,10 @@ STYLES = {logging.DEBUG: "dim", logging.WARNING: "yellow", logging.ERROR: "red"}
 
 def console_on(stream: TextIO) -> Console:
     """Return a console for a terminal, on which a text is never read as markup."""
-    return Console(file=stream, force_jupyter=False, markup=False, emoji=False, highlight=False)
+    console = Console(file=stream, force_jupyter=False, markup=False, emoji=False, highlight=False)
+    if console.is_dumb_terminal:
+        console.size = shutil.get_terminal_size()  # rich would take any such window for 80 by 25.
+    return console
 
 
 class TerminalScreen(LiveScreen):

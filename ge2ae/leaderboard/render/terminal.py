@@ -218,7 +218,7 @@ class _Page:
         is_numeric = any(cell.value is not None or cell.interval for cell in cells)
         lines = [line for text in texts for line in text.plain.split("\n")]
         words = " ".join([heading] if is_numeric else [heading, *lines]).split()
-        longest_word = min(max(map(cell_len, words), default=1), LONGEST_WORD)
+        longest_word = min(max(map(cell_len, words), default=1), LONGEST_WORD, self.console.width // 2)
         least = max(longest_word, min(cell_len(heading) // 2 + 1, HEADING_WIDTH))
         if is_numeric:
             least = max(least, *map(cell_len, lines))
