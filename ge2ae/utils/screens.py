@@ -40,7 +40,12 @@ def printable(text: str, encoding: str | None = None) -> str:
 def wrap(text: str, width: int) -> str:
     """Break lines between words, and indent what runs over. A path stays whole, so that it can be copied."""
     wrapper = textwrap.TextWrapper(width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, text.split("\n")))
+    lines = []
+    for line in text.split("\n"):
+        parts = wrapper.wrap(line)
+        # With a word that runs over in any case, the terminal's own wrapping leaves fewer stubs.
+        lines += parts if parts and max(map(len, parts)) <= width else [line]
+    return "\n".join(lines)
 
 
 def print_fitted(line: str) -> None:
