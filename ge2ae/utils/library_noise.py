@@ -25,7 +25,7 @@ def is_library(filename: str) -> bool:
     if {"site-packages", "dist-packages"} & set(path.parts) or filename.startswith("<frozen"):
         return True
     sources = [getattr(sys.modules.get(name), "__file__", None) for name in ("ge2ae", *LIBRARIES, *OPENMMLAB)]
-    folders = [sysconfig.get_path("stdlib"), *(Path(source).parent for source in sources if source)]
+    folders = [Path(sysconfig.get_path("stdlib")), *(Path(source).parent for source in sources if source)]
     return any(map(path.is_relative_to, folders))
 
 

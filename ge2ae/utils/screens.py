@@ -207,12 +207,12 @@ def show_in_notebook(result: object) -> None:
     from IPython.display import display
 
     output = display(result, display_id=True)
-    events = get_ipython().events
+    shell: Any = get_ipython()
 
     def withdraw_double(execution: Any) -> None:
-        events.unregister("post_run_cell", withdraw_double)
+        shell.events.unregister("post_run_cell", withdraw_double)
         is_silenced = execution.info.raw_cell.rstrip().endswith(";")
         if execution.result is result and not is_silenced:
             output.update({"text/plain": "", "text/html": ""}, raw=True)
 
-    events.register("post_run_cell", withdraw_double)
+    shell.events.register("post_run_cell", withdraw_double)

@@ -27,7 +27,10 @@ LONGEST_WORD = 22
 HEADING_WIDTH = 11
 #: Names are folded once they would take more than this share of the window.
 NAME_SHARE = 0.4
-SHORT_LEGEND = "Brackets hold the 95% interval, and bold marks a lead that is more than noise."
+SHORT_LEGEND = (
+    "Brackets hold the 95% interval, and bold marks a lead that is more than noise. "
+    "The leaderboard has the other metrics, with their notes."
+)
 #: What stands for bold on a terminal that has no styles.
 LEAD_MARK = "*"
 #: A box of rich's with no lines but one under the headings.
@@ -66,8 +69,11 @@ def print_summary(board: Board, console: Console, with_gains: bool = True) -> No
         page.table(replace(sheet, notes=[]))
     notes = [note for sheet in shown for note in sheet.notes]
     notes += _cautions(board, covered)
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for note in notes:
+        subjects[note.text][note.subject] = None
     page.paragraph(page.legend(SHORT_LEGEND), "dim")
-    page.notes(dict.fromkeys(map(str, notes)))
+    page.notes(str(Note(", ".join(own), text)) for text, own in subjects.items())
     if page.lines > console.height:
         page.verdict(board)
 
@@ -194,7 +200,7 @@ class _Page:
             if len(stacked) == 1 or _width(blocks[0]) > self.console.width or 2 * len(stacked) <= len(blocks):
                 blocks = stacked
         for number, block in enumerate(blocks):
-            self.print(self._grid(block), starts_anew=number > 0, least_width=_width(block))
+            self.print(self._grid(block, has_all_rows=number == 0), starts_anew=number > 0, least_width=_width(block))
         self.notes(map(str, table.notes))
 
     def _blocks(self, table: TextTable, is_stacked: bool) -> list[list[_Column]]:
@@ -235,8 +241,8 @@ class _Page:
             text.append(self.text(cell.interval), "dim")
         return text
 
-    def _grid(self, block: Sequence[_Column]) -> RenderableType:
-        """Set a block, and share the room that is left among the columns that would wrap."""
+    def _grid(self, block: Sequence[_Column], has_all_rows: bool) -> RenderableType:
+        """Set a block, with its empty rows or without. The room that is left goes to the columns that would wrap."""
         widths = [column.least for column in block]
         spare = self.console.width - _width(block)
         for place in sorted(range(len(block)), key=lambda place: block[place].most - block[place].least):
@@ -248,8 +254,10 @@ class _Page:
         for column, width in zip(block, widths, strict=True):
             heading = Text(column.heading)
             grid.add_column(heading, width=width, justify="right" if column.is_numeric else "left", overflow="fold")
+        empty = self.text(EMPTY_CELL)
         for row in zip(*(column.cells for column in block), strict=True):
-            grid.add_row(*row)
+            if has_all_rows or any(cell.plain != empty for cell in row[1:]):
+                grid.add_row(*row)
         return grid
 
 

@@ -105,6 +105,15 @@ def test_the_summary_has_each_first_score_and_gain_once(width, records):
     assert width < 30 or max(map(wcswidth, text.splitlines())) <= width
 
 
+def test_a_further_block_leaves_out_the_encoders_that_it_has_no_score_of():
+    records = [record for data in DATASETS for record in seeds("always", 60, 61, data=data)]
+    text = summary(board_of(*records, *seeds("seldom", 50, 51, data="cars")), width=30)
+    rows = re.findall("^(always|seldom)  +[^–]", text, re.MULTILINE)
+    assert rows.count("always") > 2
+    assert not re.search("^seldom +–$", text, re.MULTILINE)
+    assert re.search(r"^seldom .*50\.5", text, re.MULTILINE)
+
+
 def test_the_summary_says_each_caution_once_with_all_that_it_is_about():
     first = [record for name in "ab" for record in seeds(name, 50, 51, data="x", cautions=[CAUTION])]
     first = [with_data(record, duplicate_images=2) for record in first]
