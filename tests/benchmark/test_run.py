@@ -150,7 +150,7 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     with start(*arguments) as killed:
         wait_until(lambda: any(map(last_saved, out.glob("runs/*"))) or killed.poll())
         os.killpg(killed.pid, signal.SIGKILL)
-    runners = [start(*arguments, "--verbose"), start(*arguments, "--verbose")]
+    runners = [start(*arguments), start(*arguments)]
     printed = "".join(runner.communicate(timeout=TIMEOUT_SECONDS)[1] for runner in runners)
     assert [runner.returncode for runner in runners] == [0, 0], printed
 
@@ -158,7 +158,8 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     final, trials = records[0], [each for each in records if each["mode"] == "trial"]
     assert Counter(each["mode"] for each in records) == {"train": 2, "trial": len(final["tuning"]["candidates"])}
     assert printed.count("Resuming from") == 1
-    assert printed.count("Log: ") == len(records)
+    launches = sum(log.read_text().count("Log: ") for log in out.glob("jobs/*/log.txt"))
+    assert launches == len(records) + 1  # The one that was killed.
     assert {(each["dataset"]["train_size"], each["dataset"]["eval_size"]) for each in trials} == {(12, 4)}
     assert final["dataset"]["train_size"] == 16
     assert final["dataset"]["eval_split"] == "val"
