@@ -8,7 +8,7 @@ from ge2ae.leaderboard.table import Entry, Latency, Table
 from ge2ae.records.result import Record
 
 #: One encoder is faster than another only by more than this factor, since equal networks are never timed alike.
-NOISE = 1.15
+NOISE = 1.25
 
 
 def add_latencies(tables: Sequence[Table]) -> None:

@@ -81,3 +81,16 @@ def test_the_same_command_runs_nothing_again(folder):
     assert main(["benchmark", str(folder / "suite.toml"), "--out", str(folder), "--precision", "fp32"]) == 0
     assert {path: path.read_bytes() for path in folder.glob("runs/*/result.json")} == records
     check_same_cells(published(folder), stored, SCORES)
+
+
+def test_an_encoder_can_be_removed_and_the_other_keeps_its_scores(folder):
+    """Written by the commit in the test's id."""
+    kept = {
+        row["task"]: row["mean"]
+        for row in published(folder)["rows"]
+        if (row["encoder"], row["metric"]) == ("other", "top1")
+    }
+    assert main(["clean", str(folder), "--yes"]) == main(["clean", str(folder), "--remove", "plain"]) == 0
+    rows = [row for row in published(folder)["rows"] if row["metric"] == "top1"]
+    assert len(rows) == 2 and {row["task"]: row["mean"] for row in rows} == pytest.approx(kept)
+    assert not list(folder.glob("*/*_plain_*"))
