@@ -22,7 +22,7 @@ from ge2ae.records.job import JobFolder, State
 from ge2ae.records.result import write_record
 from tests.helpers.advice import Advice
 from tests.helpers.results import result, with_data, with_encoder
-from tests.helpers.support import ROOT, ge2ae
+from tests.helpers.support import ROOT, ge2ae, record
 
 SUITE = """
 seeds = 1
@@ -107,8 +107,8 @@ def answers(folder, shapes):
 
 
 def made_up(board, *records):
-    for record in records:
-        write_record(record, board / "runs" / record.run_key)
+    for each in records:
+        write_record(each, board / "runs" / each.run_key)
     write_leaderboards(board, None)
     return board
 
@@ -136,6 +136,8 @@ def test_cleaning_changes_no_current_table_or_model_and_repeats_no_run(board, ho
     assert "nothing to free" in clean(board)
 
     assert answers(run, shapes) == expected
+    assert ge2ae("test", run) == ge2ae("test", run / "config.py", run) == 0
+    assert record(run / "test")["metrics"] == record(run)["metrics"]
     assert ge2ae("export", run, "--format", "timm", "--keep-head", "--out", tmp_path / "exported") == 0
     assert benchmark(home, "random:micro") == []
 
@@ -170,6 +172,7 @@ def test_removing_an_encoder_leaves_the_users_files_and_the_other_encoder(board,
 
 @pytest.mark.slow
 def test_removing_the_baseline_and_then_the_last_encoder(board, home, clean):
+    assert ge2ae("test", folder_of(board, "mine", "knn")) == 0
     failed = JobFolder(board, next(board.glob("jobs/finetune*_other_*")).name)
     failed.write(State("failed", "It ran out of memory."))
     (folder_of(board, "other", "finetune") / "result.json").unlink()
@@ -195,7 +198,7 @@ def test_a_freed_model_says_how_to_get_it_back(board, home, shapes, clean, tmp_p
     assert benchmark(home, "random:micro") == [] and rows_of(board) == rows
 
     advice = Advice("has freed the model of this run")
-    for command in (["export", run, "--format", "onnx", "--out", tmp_path / "a.onnx"],):
+    for command in (["export", run, "--format", "onnx", "--out", tmp_path / "a.onnx"], ["test", run]):
         capsys.readouterr()
         assert ge2ae(*command) == 2
         advice.in_text(capsys.readouterr().err)

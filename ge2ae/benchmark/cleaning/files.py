@@ -66,8 +66,8 @@ def files_of_run(folder: Path, record: result.Record | None) -> list[Path]:
         found = [path for path in found if path != folder / ENCODER_NAME]
     for settings in matching(folder, rf".+/{re.escape(SETTINGS_NAME)}"):
         with suppress(UserError):
-            if not RunFolder(settings.parent).holds_training():
-                found += _own_files(settings.parent)
+            if not RunFolder(settings.parent).holds_training():  # A test writes no weights.
+                found += [path for path in _own_files(settings.parent) if path.suffix != ".safetensors"]
     return list(dict.fromkeys(found))
 
 

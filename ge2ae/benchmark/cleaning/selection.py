@@ -64,6 +64,7 @@ class Selection:
         gone = {run.record.run_key for run in contents.runs if run.folder in going}
         gone |= {record.run_key for record in contents.half_removed.values()}
         staying = [run for run in contents.runs if run.is_own and run.folder not in going]
+        staying = [run for run in staying if run.record.mode != "test"]  # A test may have the key of its run.
         results = {(run.record.run_key, digest) for run in staying for digest in (run.digest, None)}
 
         def has_result(each: StoredJob) -> bool:
