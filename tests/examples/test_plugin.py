@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from ge2ae.encoders.factory import open_encoder
+from ge2ae.records.mistakes import read_mistakes
 from ge2ae.records.outcomes import read_outcomes
 from tests.helpers.support import ROOT, ge2ae, install_example_plugin, record
 
@@ -96,6 +97,14 @@ def test_a_run_keeps_the_plugins_version_its_drawings_and_its_outcomes(runs):
     assert "ge2ae-depth" in record(runs["mae"])["versions"]
     assert len(list(runs["mae"].glob("samples/*.jpg"))) == 4
     assert len(read_outcomes(runs["mae"] / "outcomes.npz")) == 9
+
+
+def test_its_grading_gives_the_page_a_gallery(project, runs):
+    outcomes = read_outcomes(runs["mae"] / "outcomes.npz")
+    errors = [np.sqrt(each["squared_error"][0] / each["pixels"][0]) for each in outcomes]
+    worst = read_mistakes(runs["mae"]).images[0]
+    assert (worst.index, worst.prediction) == (np.argmax(errors), f"off by {max(errors):.2f} m")
+    assert worst.prediction in (project / "out/leaderboard.html").read_text()
 
 
 def test_its_predictions_give_the_recorded_score(project, runs):

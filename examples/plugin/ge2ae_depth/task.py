@@ -17,4 +17,5 @@ TASK = Task(
     presets={"smoke": CONFIGS / "depth_smoke.py", "quick": CONFIGS / "depth_quick.py"},
     behaviour="ge2ae_depth.behaviour:Depth",
     rescoring="ge2ae_depth.rescoring:rescore",
+    grading="ge2ae_depth.grading:grade",
 )
