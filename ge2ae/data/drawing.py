@@ -59,6 +59,7 @@ class Drawing:
         self.image = image.resize((image.width * self.scale, image.height * self.scale))
         height = min(LABEL_HEIGHT * max(self.image.size), max(min(self.image.size), LABEL_HEIGHT * MIN_DRAWING))
         self.font = _font(math.ceil(height))  # On a strip, it is no higher than the image.
+        self._captions: list[tuple[float, float, float, float]] = []
 
     def objects(
         self,
@@ -70,9 +71,11 @@ class Drawing:
         """Draw boxes (left, top, right, bottom) with their captions, and their masks if there are any."""
         for mask, label in zip(masks, labels, strict=False):  # Boxes may come without masks.
             self._tint(mask, colour(label))
-        # Detections come with the surest first, whose caption must lie on top.
-        for index, (box, label) in reversed(list(enumerate(zip(boxes, labels, strict=True)))):
+        labelled = list(zip(boxes, labels, strict=True))
+        # Detections come with the surest first, whose box lies on top and whose caption is sure of its place.
+        for box, label in reversed(labelled):
             ImageDraw.Draw(self.image).rectangle([self.scale * edge for edge in box], outline=colour(label), width=2)
+        for index, (box, label) in enumerate(labelled):
             self.caption(label, scores[index] if scores else None, *box[:2])
 
     def true_objects(self, instances: Sequence[dict[str, Any]], size: tuple[int, int]) -> None:
@@ -86,15 +89,15 @@ class Drawing:
         """Outline the missed objects and the false detections on the image in grey, as `BOX_LEGEND` says."""
         self._turn_grey()
         pen = ImageDraw.Draw(self.image)
-        width = math.ceil(self.font.size / 4)
+        width = math.ceil(self.font.size / 6)
         wrong = [(box, np.multiply(box.edges, self.image.size * 2).tolist()) for box in boxes if box.kind != "found"]
         for box, edges in wrong:
             _, outline = BOX_LEGEND[box.kind]
             pen.rectangle(edges, outline=outline, width=width)
             for gap in _gaps(edges, width) if box.kind == "missed" else ():
                 pen.rectangle(gap, fill="black")
-        for box, edges in wrong:
-            self._write(self._name(box.label, box.score), BOX_LEGEND[box.kind][1], *edges[:2])
+        for box, (left, top, *_) in sorted(wrong, key=lambda each: each[0].kind != "missed"):
+            self._write(self._name(box.label, box.score), BOX_LEGEND[box.kind][1], left, top - self.font.size - width)
 
     def wrong_pixels(self, mask: np.ndarray) -> None:
         """Tint the pixels of `mask` in the colour of errors, on the image in grey."""
@@ -127,10 +130,15 @@ class Drawing:
         return name if score is None else f"{name} {score:.2f}"
 
     def _write(self, text: str, fill: tuple[int, int, int], x: float, y: float) -> None:
+        """Write a caption, unless it would run into an earlier one, so that neither could be read."""
         pen = ImageDraw.Draw(self.image)
         *_, width, height = pen.textbbox((0, 0), text, self.font)
         corner = (max(min(x, self.image.width - width), 0), max(min(y, self.image.height - height), 0))
-        pen.rectangle(pen.textbbox(corner, text, self.font), fill=fill)
+        left, top, right, bottom = ground = pen.textbbox(corner, text, self.font)
+        if any(left < each[2] and each[0] < right and top < each[3] and each[1] < bottom for each in self._captions):
+            return
+        self._captions.append(ground)
+        pen.rectangle(ground, fill=fill)
         pen.text(corner, text, "white" if fill == WRONG else "black", self.font)
 
     def _turn_grey(self) -> None:

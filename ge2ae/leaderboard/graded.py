@@ -31,8 +31,12 @@ class Disagreement(NamedTuple):
 def compare_runs(own: Grades, other: Grades) -> Disagreement:
     """Count the images that both runs score, by which has the smaller error."""
     is_equal = own.errors == other.errors
-    cases = (own.errors < other.errors, own.errors > other.errors, is_equal & (own.errors > 0))
-    return Disagreement(*(int(each.sum()) for each in cases), both_right=int((is_equal & (own.errors == 0)).sum()))
+    return Disagreement(
+        better=int((own.errors < other.errors).sum()),
+        worse=int((own.errors > other.errors).sum()),
+        equally_wrong=int((is_equal & (own.errors > 0)).sum()),
+        both_right=int((is_equal & (own.errors == 0)).sum()),
+    )
 
 
 class GradedRun:
@@ -61,7 +65,8 @@ class GradedRun:
 
     def is_aligned_with(self, other: "GradedRun") -> bool:
         """Tell whether an index means the same image in both, as far as their labels and their paths show."""
-        if len(self.ranks) != len(other.ranks) or not np.array_equal(self.grades.truths, other.grades.truths):
+        truths = (np.asarray(run.grades.truths) for run in (self, other))
+        if len(self.ranks) != len(other.ranks) or not np.array_equal(*truths):
             return False
         return all(self.kept[index].path == other.kept[index].path for index in self.kept.keys() & other.kept.keys())
 

@@ -22,6 +22,15 @@ def test_a_segments_name_lies_on_it_and_not_on_what_it_surrounds():
     assert written(labels, ["background", "three", "pole"]) == [{0}, {1}, set()]
 
 
+def test_a_caption_never_runs_into_a_surer_one():
+    def drawn(*lefts):
+        drawing = Drawing(np.zeros((400, 400, 3), np.uint8), ["cat", "dog"])
+        drawing.objects([[left, 0, 399, 399] for left in lefts], (), range(len(lefts)), [0.9, 0.5][: len(lefts)])
+        return (np.array(drawing.image)[5:15, 30:390] == colour(1)).all(2).sum()
+
+    assert drawn(0, 20) == 0 and drawn(0, 200) > 300
+
+
 def test_no_class_has_the_hue_of_errors():
     red = colorsys.rgb_to_hsv(*WRONG)[0]
     distances = [abs(colorsys.rgb_to_hsv(*colour(label))[0] - red) for label in range(300)]

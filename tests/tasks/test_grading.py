@@ -70,6 +70,11 @@ def test_the_worst_come_first(kind):
     assert [(image, grades.answer(image)) for image in grades.worst_first()] == list(expected.items())
 
 
+def test_two_classes_of_one_name_are_told_apart():
+    outcomes = Outcomes.of([{"label": np.array(0), "predicted": np.array([[1]])}], ["crane", "crane"])
+    assert find_task("knn").load_grading()(outcomes).answer(0) == ("crane (0)", "crane (1)", None)
+
+
 def test_an_image_that_is_not_scored_counts_for_neither_run():
     columns, _ = CASES["retrieval"]
     own, other = graded("retrieval", **columns), graded("retrieval", **columns | {"nearest": [0, 1, 2, 2]})

@@ -88,10 +88,11 @@ class _TableGallery:
     @cached_property
     def own(self) -> dict[str, Any]:
         """The table's dictionary, with a place for each encoder, and all of its first run but the pictures."""
-        encoders = [{"name": each.name, "samples": {}, "runs": {}} for each in self.graded.table.scored]
+        entries = self.graded.table.scored
+        encoders: list[dict[str, Any]] = [{"name": each.name, "samples": {}, "runs": {}} for each in entries]
         own: dict[str, Any] = {"images": {}, "encoders": encoders}
         for place, run in self.graded.first_runs.items():
-            encoders[place]["runs"] = {0: _run_data(run, self.graded.table.scored[place])}
+            encoders[place]["runs"] = {0: _run_data(run, entries[place])}
         if reference := self.graded.reference:
             grades = reference.grades
             own |= {"order": grades.order, "remark": grades.remark, "isRightOrWrong": grades.is_right_or_wrong}

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge2ae.data.class_names import class_name
+from ge2ae.data.class_names import class_name, distinct_name
 from ge2ae.leaderboard.load import Run
 from ge2ae.leaderboard.stats.intervals import ImageNoise
 from ge2ae.records.outcomes import Outcomes
 from ge2ae.records.result import OUTCOMES_NAME, PERCENT, Record
 from ge2ae.tasks import Task
-from ge2ae.tasks.rescoring.estimates import Confusions, Estimate, Rescored
+from ge2ae.tasks.rescoring.estimates import Confusions, Estimate, Rescored, commonest_pairs
 from ge2ae.utils.errors import UserError
 
 MAX_CONFUSIONS = 10
@@ -213,23 +213,16 @@ def class_report(runs: Sequence[Rescored], names: Sequence[str]) -> ClassReport 
 def _commonest_confusions(matrices: Sequence[Confusions], names: Sequence[str]) -> dict[tuple[int, int], Confusion]:
     """Return the largest cells off the diagonal of the sum of some sparse confusion matrices."""
     labels, predicted, counts = (np.concatenate([matrix[column] for matrix in matrices]) for column in range(3))
-    is_wrong = labels != predicted
-    width = int(predicted.max(initial=0)) + 1
-    flat_cells = labels[is_wrong].astype(np.int64) * width + predicted[is_wrong]
-    cells, cell_of_row = np.unique(flat_cells, return_inverse=True)
-    cases = np.bincount(cell_of_row, counts[is_wrong])
     class_sizes = np.bincount(labels, counts)
-
-    confusions = {}
-    for index in (-cases).argsort(kind="stable")[:MAX_CONFUSIONS]:
-        truth, guess = divmod(int(cells[index]), width)
-        confusions[truth, guess] = Confusion(
-            truth=class_name(truth, names),
-            predicted=class_name(guess, names),
-            cases=float(cases[index] / len(matrices)),
-            share=float(100 * cases[index] / class_sizes[truth]),
+    return {
+        (truth, guess): Confusion(
+            truth=distinct_name(truth, names),
+            predicted=distinct_name(guess, names),
+            cases=cases / len(matrices),
+            share=float(100 * cases / class_sizes[truth]),
         )
-    return confusions
+        for (truth, guess), cases in commonest_pairs(labels, predicted, counts, MAX_CONFUSIONS).items()
+    }
 
 
 def _from_records(records: Sequence[Record]) -> PerImageStats:

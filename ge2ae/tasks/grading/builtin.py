@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ge2ae.data.class_names import class_name
+from ge2ae.data.class_names import distinct_name
 from ge2ae.data.drawing import MIN_SHOWN_SCORE
 from ge2ae.records.outcomes import Outcomes
 from ge2ae.tasks.grading.grades import Answer, Grades, ImageConfusions
@@ -27,11 +27,11 @@ def classification(outcomes: Outcomes) -> Grades:
     classes = outcomes.classes
 
     def answer(image: int) -> Answer:
-        truth = class_name(labels[image], classes)
+        truth = distinct_name(labels[image], classes)
         if predicted[image] == NO_CLASS:
             return Answer(truth, "no answer")
         probability = None if confidence is None else float(confidence[image])
-        return Answer(truth, class_name(predicted[image], classes), probability)
+        return Answer(truth, distinct_name(predicted[image], classes), probability)
 
     return Grades(
         (predicted != labels).astype(float),
@@ -53,8 +53,8 @@ def retrieval(outcomes: Outcomes) -> Grades:
     classes = outcomes.classes
 
     def answer(image: int) -> Answer:
-        found = f"{class_name(nearest[image], classes)} is nearest, MAP@R {100 * precision[image]:.0f}"
-        return Answer(class_name(labels[image], classes), found)
+        found = f"{distinct_name(nearest[image], classes)} is nearest, MAP@R {100 * precision[image]:.0f}"
+        return Answer(distinct_name(labels[image], classes), found)
 
     return Grades(
         np.where(is_scored, nearest != labels, np.nan),
@@ -83,7 +83,7 @@ def clustering(outcomes: Outcomes) -> Grades:
 
     def answer(image: int) -> Answer:
         leading = commonest[clusters[image]] if is_wrong[image] else labels[image]
-        return Answer(class_name(labels[image], classes), f"in a cluster of {class_name(leading, classes)}")
+        return Answer(distinct_name(labels[image], classes), f"in a cluster of {distinct_name(leading, classes)}")
 
     return Grades(
         is_wrong.astype(float),
@@ -104,8 +104,9 @@ def multi_label(outcomes: Outcomes) -> Grades:
     classes = outcomes.classes
 
     def names(is_listed: np.ndarray, is_mistake: np.ndarray) -> str:
-        labels = sorted(np.flatnonzero(is_listed), key=lambda label: not is_mistake[label])  # Others may be cut off.
-        return format_list((class_name(label, classes) for label in labels), MAX_NAMED) or "no label"
+        labels = np.flatnonzero(is_listed).tolist()
+        labels.sort(key=lambda label: not is_mistake[label])  # A long list is cut off, so the mistakes come first.
+        return format_list((distinct_name(label, classes) for label in labels), MAX_NAMED) or "no label"
 
     def answer(image: int) -> Answer:
         return Answer(names(is_true[image], is_wrong[image]), names(is_predicted[image], is_wrong[image]))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge2ae.tasks.rescoring.estimates import commonest_pairs
+
 #: Knuth's multiplier, 2³² over the golden ratio, which spreads consecutive numbers evenly.
 SCATTER = 2_654_435_761
 
@@ -39,12 +41,7 @@ class ImageConfusions(NamedTuple):
 
     def commonest(self, limit: int) -> list[tuple[int, int]]:
         """Return the commonest pairs of a true class and another one that was predicted."""
-        is_wrong = self.label != self.predicted
-        width = int(self.predicted.max(initial=0)) + 1
-        flat_cells = self.label[is_wrong].astype(np.int64) * width + self.predicted[is_wrong]
-        cells, cell_of_row = np.unique(flat_cells, return_inverse=True)
-        cases = np.bincount(cell_of_row, self.counts[is_wrong])
-        return [divmod(cell, width) for cell in cells[(-cases).argsort(kind="stable")[:limit]].tolist()]
+        return list(commonest_pairs(self.label, self.predicted, self.counts, limit))
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,18 @@ class Tally:
         return np.bincount(self.label, rows) ** 2 / np.bincount(self.label, rows**2).clip(1)
 
 
+def commonest_pairs(
+    labels: np.ndarray, predicted: np.ndarray, counts: np.ndarray, limit: int
+) -> dict[tuple[int, int], float]:
+    """Sum the entries of a confusion matrix, and return the largest cells off its diagonal by their two classes."""
+    is_wrong = labels != predicted
+    width = int(predicted.max(initial=0)) + 1
+    flat_cells = labels[is_wrong].astype(np.int64) * width + predicted[is_wrong]
+    cells, cell_of_row = np.unique(flat_cells, return_inverse=True)
+    cases = np.bincount(cell_of_row, counts[is_wrong])
+    return {divmod(int(cells[each]), width): float(cases[each]) for each in (-cases).argsort(kind="stable")[:limit]}
+
+
 def ratio(above: np.ndarray, below: np.ndarray, counts_images: bool = False) -> Estimate:
     """Estimate a percentage that is the ratio of two sums, such as right pixels to all pixels.
 

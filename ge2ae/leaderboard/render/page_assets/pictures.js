@@ -4,9 +4,10 @@ const LABEL_HEIGHT = PICTURE_SIDE / 26;
 const BOX_STYLES = {
   found: { colour: "rgb(70,170,255)", ink: "#000", width: 2 },
   missed: { colour: "rgb(255,200,0)", ink: "#000", width: 3.5, dashes: "9 6" },
-  false: { colour: "rgb(230,0,40)", ink: "#fff", width: 3.5 },
+  false: { colour: "rgb(230,0,40)", ink: "#fff", width: 2.5 },
 };
 const labelRuler = document.createElement("canvas").getContext("2d");
+labelRuler.font = `${0.85 * LABEL_HEIGHT}px sans-serif`;
 
 const galleryOf = (cell) => gallery.tables[cell.table]?.encoders.find(({ name }) => name === cell.name);
 
@@ -15,17 +16,26 @@ function legendOf(classes = []) {
   return html("p", { class: "note legend" }, ...items);
 }
 
-// Returns a label with its top left corner, or else its centre, as near to (x, y) as fits into the picture.
-function pictureLabel(words, [x, y], [right, bottom], { colour, ink = "#000", isCentred = false, height }) {
-  const text = words.toWellFormed().replace(/[\p{Cc}\s\uFFFE\uFFFF]+/gu, " "); // XML allows no control characters.
-  labelRuler.font = `${0.85 * height}px sans-serif`;
+// Returns a label whose bottom left corner, or else its centre, is as near as fits to the shares (x, y) of the picture.
+function placeLabel({ words, x, y, colour, ink = "#000", isCentred = false }, [right, bottom]) {
+  const text = words.replace(/[\p{Cc}\p{Cs}\s\uFFFE\uFFFF]+/gu, " "); // XML allows no control characters.
   const width = labelRuler.measureText(text).width + 4;
-  const left = Math.max(Math.min(isCentred ? x - width / 2 : x, right - width), 0);
-  const top = Math.max(Math.min(isCentred ? y - height / 2 : y, bottom - height), 0);
-  return [
-    svg("rect", { x: left, y: top, width, height, fill: colour }),
-    svg("text", { x: left + 2, y: top + 0.78 * height, fill: ink, style: `font: ${labelRuler.font}` }, text),
-  ];
+  const left = Math.max(Math.min(x * right - (isCentred ? width / 2 : 0), right - width), 0);
+  const top = Math.max(Math.min(y * bottom - (isCentred ? 0.5 : 1) * LABEL_HEIGHT, bottom - LABEL_HEIGHT), 0);
+  return { text, left, top, width, colour, ink };
+}
+
+// Draws the labels in their order. One that would run into an earlier one is left out, since neither could be read.
+function drawLabels(labels, size) {
+  const placed = [];
+  const meet = (a, b) => a.left < b.left + b.width && b.left < a.left + a.width && Math.abs(a.top - b.top) < LABEL_HEIGHT;
+  for (const label of labels.map((each) => placeLabel(each, size))) {
+    if (!placed.some((other) => meet(label, other))) placed.push(label);
+  }
+  return placed.flatMap(({ text, left, top, width, colour, ink }) => [
+    svg("rect", { x: left, y: top, width, height: LABEL_HEIGHT, fill: colour }),
+    svg("text", { x: left + 2, y: top + 0.78 * LABEL_HEIGHT, fill: ink, style: `font: ${labelRuler.font}` }, text),
+  ]);
 }
 
 function boxOutline({ kind, edges: [left, top, right, bottom] }, [width, height]) {
@@ -45,17 +55,14 @@ function layered(image, { name, tint, tags, boxes }) {
   const layer = (key, style) => svg("image", { href: gallery.pictures[key], width, height, preserveAspectRatio: "none", style });
   const parts = [layer(image.picture, name === "errors" ? "filter: grayscale(1)" : "")];
   if (tint) parts.push(layer(tint, "image-rendering: pixelated"));
-  for (const { text, x, y, colour } of tags) {
-    const style = { colour: `rgb(${colour})`, isCentred: true, height: LABEL_HEIGHT };
-    parts.push(...pictureLabel(text, [x * width, y * height], size, style));
-  }
   // The mistakes lie on top, and only they are named.
-  const wrong = boxes.filter(({ kind }) => kind !== "found");
-  for (const box of [...boxes.filter((each) => !wrong.includes(each)), ...wrong]) parts.push(...boxOutline(box, size));
-  for (const { kind, text, edges: [left, top] } of wrong) {
-    const style = { ...BOX_STYLES[kind], height: LABEL_HEIGHT };
-    parts.push(...pictureLabel(text, [left * width, top * height - LABEL_HEIGHT], size, style));
-  }
+  const [found, falseOnes, missed] = ["found", "false", "missed"].map((kind) => boxes.filter((box) => box.kind === kind));
+  parts.push(...[...found, ...falseOnes, ...missed].flatMap((box) => boxOutline(box, size)));
+  const labels = [
+    ...tags.map(({ text, x, y, colour }) => ({ words: text, x, y, colour: `rgb(${colour})`, isCentred: true })),
+    ...[...missed, ...falseOnes].map(({ kind, text, edges: [x, y] }) => ({ words: text, x, y, ...BOX_STYLES[kind] })),
+  ];
+  parts.push(...drawLabels(labels, size));
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, width, height }, ...parts);
   return `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(picture))}`;
 }
