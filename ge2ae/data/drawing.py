@@ -33,6 +33,9 @@ BOX_LEGEND = {
 RED_MARGIN = 0.09
 #: The saturation and the value that the classes take in turn.
 SHADES = ((0.6, 255), (0.85, 220), (0.35, 255))
+#: Text is white on a darker colour.
+LUMA = (0.3, 0.59, 0.11)
+MIN_LUMA_FOR_BLACK = 110
 OPACITY = 128
 WRONG_OPACITY = 170
 #: The least share of a caption that lies on its own segment. Otherwise it would seem to name a neighbour.
@@ -139,7 +142,7 @@ class Drawing:
             return
         self._captions.append(ground)
         pen.rectangle(ground, fill=fill)
-        pen.text(corner, text, "white" if fill == WRONG else "black", self.font)
+        pen.text(corner, text, "white" if np.dot(fill, LUMA) < MIN_LUMA_FOR_BLACK else "black", self.font)
 
     def _turn_grey(self) -> None:
         """Take the colours out, so that nothing red in the image can pass for an error."""

@@ -101,7 +101,7 @@ function confusedOf(table, cell, runs, place) {
 
 function disagreementOf(table, own, other, [better, worse, equallyWrong, bothRight]) {
   const voices = [own, other].map(({ name, runs }) => [name, runs[0]]);
-  const leads = (name) => (table.isRightOrWrong ? `Only ${name} is right` : `${name} does better`);
+  const leads = (name) => (table.isRightOrWrong ? `Only ${name} is right` : `${name} has the smaller error`);
   const equal = table.isRightOrWrong ? "Both are wrong" : "Both are equally wrong";
   const counts = [[leads(own.name), better], [leads(other.name), worse], [equal, equallyWrong], ["Both are right", bothRight]];
   const items = counts.map(([text, count]) => html("li", {}, html("strong", {}, count.toLocaleString("en")), " ", text));
@@ -110,14 +110,18 @@ function disagreementOf(table, own, other, [better, worse, equallyWrong, bothRig
   function part(title, total, winner, loser) {
     const gap = (index) => loser.runs[0].answers[index]?.error - winner.runs[0].answers[index]?.error;
     const rank = (index) => loser.runs[0].answers[index].rank;
-    const shown = indices.filter((index) => gap(index) > 0).sort((a, b) => gap(b) - gap(a) || rank(a) - rank(b));
+    const drawn = (index) => voices.filter(([, run]) => run.panels[index]).length; // Those with both answers first.
+    const shown = indices.filter((index) => gap(index) > 0);
+    shown.sort((a, b) => drawn(b) - drawn(a) || gap(b) - gap(a) || rank(a) - rank(b));
     const parts = cardsOf(table, shown, (index) => cardOf(table, index, voices), counted(total, "image"));
     return total ? [html("section", {}, html("h4", {}, title), ...parts)] : [];
   }
-  const hasSeeds = cells.some((cell) => cell.table === openedCell.table && [own.name, other.name].includes(cell.name) && cell.runs.length > 1);
+  const compared = cells.filter((cell) => cell.table === openedCell.table && [own.name, other.name].includes(cell.name));
+  const runs = compared.some((cell) => cell.runs.length > 1) ? ", in the first run of each" : "";
+  const caution = table.isRightOrWrong ? "" : " The score weighs errors in another way, so it may favour the other encoder.";
   return [
     html("ul", { class: "counts" }, ...items),
-    ...(hasSeeds ? [note("These are the first runs of both.")] : []),
+    note(`These count all scored images${runs}.${caution}`),
     ...part(leads(own.name), better, own, other),
     ...part(leads(other.name), worse, other, own),
   ];

@@ -2,9 +2,9 @@
 const PICTURE_SIDE = 520;
 const LABEL_HEIGHT = PICTURE_SIDE / 26;
 const BOX_STYLES = {
-  found: { colour: "rgb(70,170,255)", ink: "#000", width: 2 },
-  missed: { colour: "rgb(255,200,0)", ink: "#000", width: 3.5, dashes: "9 6" },
-  false: { colour: "rgb(230,0,40)", ink: "#fff", width: 2.5 },
+  found: { colour: [70, 170, 255], width: 2, dashes: "none" },
+  missed: { colour: [255, 200, 0], width: 3.5, dashes: "9 6" },
+  false: { colour: [230, 0, 40], width: 2.5, dashes: "none" },
 };
 const labelRuler = document.createElement("canvas").getContext("2d");
 labelRuler.font = `${0.85 * LABEL_HEIGHT}px sans-serif`;
@@ -17,12 +17,13 @@ function legendOf(classes = []) {
 }
 
 // Returns a label whose bottom left corner, or else its centre, is as near as fits to the shares (x, y) of the picture.
-function placeLabel({ words, x, y, colour, ink = "#000", isCentred = false }, [right, bottom]) {
+function placeLabel({ words, x, y, colour, isCentred = false }, [right, bottom]) {
   const text = words.replace(/[\p{Cc}\p{Cs}\s\uFFFE\uFFFF]+/gu, " "); // XML allows no control characters.
   const width = labelRuler.measureText(text).width + 4;
   const left = Math.max(Math.min(x * right - (isCentred ? width / 2 : 0), right - width), 0);
   const top = Math.max(Math.min(y * bottom - (isCentred ? 0.5 : 1) * LABEL_HEIGHT, bottom - LABEL_HEIGHT), 0);
-  return { text, left, top, width, colour, ink };
+  const isDark = 0.3 * colour[0] + 0.59 * colour[1] + 0.11 * colour[2] < 110;
+  return { text, left, top, width, colour: `rgb(${colour})`, ink: isDark ? "#fff" : "#000" };
 }
 
 // Draws the labels in their order. One that would run into an earlier one is left out, since neither could be read.
@@ -39,12 +40,12 @@ function drawLabels(labels, size) {
 }
 
 function boxOutline({ kind, edges: [left, top, right, bottom] }, [width, height]) {
-  const style = BOX_STYLES[kind];
+  const { colour, width: thickness, dashes } = BOX_STYLES[kind];
   const place = { x: left * width, y: top * height, fill: "none" };
   Object.assign(place, { width: Math.max((right - left) * width, 1), height: Math.max((bottom - top) * height, 1) });
   return [
-    svg("rect", { ...place, stroke: "#000", opacity: 0.6, "stroke-width": style.width + 1.5 }), // It shows on any image.
-    svg("rect", { ...place, class: kind, stroke: style.colour, "stroke-width": style.width, "stroke-dasharray": style.dashes ?? "none" }),
+    svg("rect", { ...place, stroke: "#000", opacity: 0.6, "stroke-width": thickness + 1.5 }), // It shows on any image.
+    svg("rect", { ...place, class: kind, stroke: `rgb(${colour})`, "stroke-width": thickness, "stroke-dasharray": dashes }),
   ];
 }
 
@@ -55,14 +56,14 @@ function layered(image, { name, tint, tags, boxes }) {
   const layer = (key, style) => svg("image", { href: gallery.pictures[key], width, height, preserveAspectRatio: "none", style });
   const parts = [layer(image.picture, name === "errors" ? "filter: grayscale(1)" : "")];
   if (tint) parts.push(layer(tint, "image-rendering: pixelated"));
-  // The mistakes lie on top, and only they are named.
+  // Only the mistakes are named. A missed object may be smaller than a label, so it lies on top of all.
   const [found, falseOnes, missed] = ["found", "false", "missed"].map((kind) => boxes.filter((box) => box.kind === kind));
-  parts.push(...[...found, ...falseOnes, ...missed].flatMap((box) => boxOutline(box, size)));
+  parts.push(...[...found, ...falseOnes].flatMap((box) => boxOutline(box, size)));
   const labels = [
-    ...tags.map(({ text, x, y, colour }) => ({ words: text, x, y, colour: `rgb(${colour})`, isCentred: true })),
+    ...tags.map(({ text, x, y, colour }) => ({ words: text, x, y, colour, isCentred: true })),
     ...[...missed, ...falseOnes].map(({ kind, text, edges: [x, y] }) => ({ words: text, x, y, ...BOX_STYLES[kind] })),
   ];
-  parts.push(...drawLabels(labels, size));
+  parts.push(...drawLabels(labels, size), ...missed.flatMap((box) => boxOutline(box, size)));
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, width, height }, ...parts);
   return `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(picture))}`;
 }
