@@ -11,9 +11,9 @@ labelRuler.font = `${0.85 * LABEL_HEIGHT}px sans-serif`;
 
 const galleryOf = (cell) => gallery.tables[cell.table]?.encoders.find(({ name }) => name === cell.name);
 
-function legendOf(classes = []) {
-  const items = classes.flatMap(([name, rgb]) => [html("span", {}, colourKey(`rgb(${rgb})`), name), " "]);
-  return html("p", { class: "note legend" }, ...items);
+function legendOf(colours = [], lead = "") {
+  const items = colours.flatMap(([name, rgb]) => [html("span", {}, colourKey(`rgb(${rgb})`), name), " "]);
+  return items.length ? [html("p", { class: "note legend" }, lead, ...items)] : [];
 }
 
 // Returns a label whose bottom left corner, or else its centre, is as near as fits to the shares (x, y) of the picture.
@@ -68,20 +68,23 @@ function layered(image, { name, tint, tags, boxes }) {
   return `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(picture))}`;
 }
 
-// One of the pictures that stand side by side. Its legend is its own, so that no colour is taken for another's.
-function panelOf(src, name, title, legend, notes = () => []) {
-  const opener = enlargeable(html("img", { src, alt: name }), title, () => [...notes(), legendOf(legend)]);
-  return html("figure", {}, opener, html("figcaption", {}, html("p", { class: "name" }, name), legendOf(legend)));
+// One of the pictures that stand side by side. `notes` makes what goes below it when it is enlarged.
+function panelOf(src, name, title, legend, notes) {
+  const opener = enlargeable(html("img", { src, alt: name }), title, () => [...notes(), ...legendOf(legend)]);
+  return html("figure", {}, opener, html("figcaption", {}, html("p", { class: "name" }, name), ...legendOf(legend)));
 }
 
+// A sample has one legend for the classes of its prediction and its truth together, and one for its errors.
 function sampleOf({ panels, text = "", is_wrong: isWrong, legend, error_legend: errorLegend }) {
+  const classes = () => legendOf(legend, panels.truth ? "In the prediction or the truth: " : "");
   const pictures = Object.entries(panels).map(([name, key]) => {
-    const isAbout = name === "errors" || !panels.errors; // The text tells of the errors, where they have a picture.
-    const colours = name === "errors" ? errorLegend : legend;
-    return panelOf(gallery.pictures[key], name, `The ${name}${isAbout && text ? `. ${text}` : ""}`, colours);
+    const src = gallery.pictures[key];
+    const title = `The ${name}${text && `. ${text}`}`;
+    if (name === "errors") return panelOf(src, name, title, errorLegend, () => []);
+    return panelOf(src, name, panels.errors ? `The ${name}` : title, [], classes);
   });
-  const row = html("div", { class: "panels" }, ...pictures);
-  return html("figure", { class: isWrong ? "sample wrong" : "sample" }, row, html("figcaption", {}, html("p", {}, text)));
+  const caption = html("figcaption", {}, html("p", {}, text), ...classes());
+  return html("figure", { class: isWrong ? "sample wrong" : "sample" }, html("div", { class: "panels" }, ...pictures), caption);
 }
 
 function predictionsOf(cell) {
