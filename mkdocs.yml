@@ -42,6 +42,7 @@ nav:
       - leaderboard.md
       - mistakes.md
       - testing.md
+      - exporting.md
       - python.md
       - pretraining.md
       - recipes.md

@@ -391,6 +391,7 @@ def load_model(run: PathLike) -> ge2ae.TrainedModel:
     return TrainedModel(Path(run).expanduser())
 
 
+@reporting()
 def export(
     source: PathLike,
     out: PathLike,

@@ -99,7 +99,16 @@ def test_each_exported_name_is_in_the_reference():
 
 
 @pytest.mark.parametrize(
-    "function", [ge2ae.evaluate, ge2ae.load_results, ge2ae.pretrain, ge2ae.load_encoder, ge2ae.embed, ge2ae.load_model]
+    "function",
+    [
+        ge2ae.evaluate,
+        ge2ae.load_results,
+        ge2ae.pretrain,
+        ge2ae.load_encoder,
+        ge2ae.embed,
+        ge2ae.load_model,
+        ge2ae.export,
+    ],
 )
 def test_each_argument_of_the_api_is_described(function):
     section = inspect.getdoc(function).partition("Args:\n")[2].partition("\n\n")[0]

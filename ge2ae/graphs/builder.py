@@ -3,6 +3,7 @@
 PyTorch traces the networks. What surrounds them has sizes and loops that depend on the image, and is written here.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -10,7 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
+import torch
 from numpy.typing import ArrayLike, DTypeLike
+from onnxscript import INT64, opset20
 from torch import Tensor, nn
 
 from ge2ae.encoders.exporters.to_onnx import trace
@@ -182,19 +185,21 @@ class Builder:
         """Loop, and stack what `step` returns for the number of each turn. Without any turn, the shape is undefined."""
         return self._loop(times, step, [], [])
 
-    def call(
-        self, module: nn.Module, inputs: Mapping[Symbol, Tensor], varying: Sequence[int] = (), **options: Any
-    ) -> list[Symbol]:
+    def call(self, module: nn.Module, inputs: Mapping[Symbol, Tensor], varying: Sequence[int] = ()) -> list[Symbol]:
         """Trace a module into the graph, and return its outputs.
 
         Args:
             module: The module, which returns a tensor or a tuple of them.
             inputs: Each of its inputs, with an example of the right shape and type.
-            varying: The axes of the first input whose sizes may differ from the example's.
-            **options: Further arguments of `torch.onnx.export`.
+            varying: The axes, of every input, whose sizes may differ from the example's.
         """
-        shapes = ({axis: f"size_{axis}" for axis in varying}, *[None] * (len(inputs) - 1)) if varying else None
-        traced = trace(module, tuple(inputs.values()), dynamic_shapes=shapes, opset_version=OPSET, **options).graph
+        traced = trace(
+            module,
+            tuple(inputs.values()),
+            dynamic_shapes=[dict.fromkeys(varying, torch.export.Dim.DYNAMIC) for _ in inputs] if varying else None,
+            opset_version=OPSET,
+            custom_translation_table={operator.floordiv: _floor_division},
+        ).graph
         results = [Symbol(self, each) for each in traced.outputs]
         result_shapes = [each.shape for each in traced.outputs]
         traced.outputs.clear()
@@ -253,6 +258,11 @@ class Builder:
         nodes = list(traced)
         traced.remove(nodes)
         self._current.extend(nodes)
+
+
+def _floor_division(dividend: INT64, divisor: INT64) -> INT64:
+    """Divide sizes as Python does. PyTorch's exporter rounds towards zero, which breaks the ceiling `-(-a // b)`."""
+    return opset20.Div(opset20.Sub(dividend, opset20.Mod(dividend, divisor)), divisor)
 
 
 def _onnx_type(dtype: DTypeLike) -> ir.DataType:

@@ -1,8 +1,9 @@
 """The transforms of an evaluation pipeline, and the normalisation after them, as the start of a graph."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,15 @@ class Prepared:
         pixels: The resized and normalised image, (1, 3, h, w).
         size: Its height and width, if they are the same for every image.
         longest: What neither of its sides exceeds, if that is known.
+        is_flipped: Whether left and right are swapped.
+        other_views: With test-time augmentation, the image at each further scale and flip.
     """
 
     pixels: Symbol
     size: Grid | None
     longest: int | None
+    is_flipped: bool = False
+    other_views: Sequence["Prepared"] = ()
 
     @property
     def graph(self) -> Builder:
@@ -49,8 +54,8 @@ class Prepared:
 
     def through(self, module: nn.Module, names: Sequence[str]) -> dict[str, Symbol]:
         """Return the outputs, without their batch axis, of a module on normalised images of one size."""
-        if self.size is None:
-            raise NoGraph.of("this model, whose input has no fixed size,")
+        if self.size is None or self.other_views:
+            raise NoGraph.of("a model whose input has several sizes or views")
         example = torch.zeros(1, 3, *self.size)
         outputs = {}
         for name, batch in zip(names, self.graph.call(module, {self.pixels: example}), strict=True):
@@ -75,6 +80,7 @@ class _View:
     fill: Sequence[int] | None = None
     size: Grid | None = None
     longest: int | None = None
+    is_flipped: bool = False
 
     @classmethod
     def of(cls, image: Symbol) -> "_View":
@@ -90,7 +96,10 @@ class _View:
         size = None if isinstance(sides, Symbol) else sides
         rows = Span.whole(lengths.take(0))
         columns = Span.whole(lengths.take(1))
-        return _View(self.pixels(), rows, columns, interpolation, size=size, longest=size and max(size))
+        longest = max(size) if size else None
+        return _View(
+            self.pixels(), rows, columns, interpolation, size=size, longest=longest, is_flipped=self.is_flipped
+        )
 
     def window(self, corner: Symbol, size: Grid, fill: Sequence[int] | None = None) -> "_View":
         """Return the part of this size whose top left `corner` (2,) may lie beyond the image."""
@@ -123,6 +132,19 @@ def prepare(graph: Builder, pipeline: Sequence[Mapping[str, Any]], preprocessor:
         pipeline: The configs of the transforms, which work in BGR.
         preprocessor: The config of the model's data preprocessor.
     """
+    first, *others = (_prepare_view(graph, steps, preprocessor) for steps in _pipelines_of_views(pipeline))
+    return replace(first, other_views=others)
+
+
+def _pipelines_of_views(pipeline: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[Mapping[str, Any]]]:
+    """Yield a plain pipeline for each view that a `TestTimeAug` makes, or else the pipeline itself."""
+    choices = []
+    for step in pipeline:
+        choices += step["transforms"] if step["type"] == "TestTimeAug" else [[step]]
+    return product(*choices)
+
+
+def _prepare_view(graph: Builder, pipeline: Sequence[Mapping[str, Any]], preprocessor: Mapping[str, Any]) -> Prepared:
     view = _View.of(graph.image)
     for step in pipeline:
         view = _transformed(view, **step)
@@ -132,7 +154,7 @@ def prepare(graph: Builder, pipeline: Sequence[Mapping[str, Any]], preprocessor:
     if not (preprocessor.get("to_rgb") or preprocessor.get("bgr_to_rgb") or preprocessor.get("rgb_to_bgr")):
         image = image.take([2, 1, 0], axis=2)
     normalised = (image.to(np.float32) - (preprocessor.get("mean") or 0)) / (preprocessor.get("std") or 1)
-    return Prepared(normalised.permute(2, 0, 1).unsqueeze(0), view.size, view.longest)
+    return Prepared(normalised.permute(2, 0, 1).unsqueeze(0), view.size, view.longest, view.is_flipped)
 
 
 def _transformed(view: _View, type: str, **arguments: Any) -> _View:
@@ -216,6 +238,16 @@ def _resize_to_multiple(view: _View, size_divisor: int = 32) -> _View:
     return view.resized((view.sides / size_divisor).op("Ceil") * size_divisor, OPENCV)
 
 
+def _flip(view: _View, prob: float) -> _View:
+    if prob not in (0, 1):
+        raise NoGraph.of("a random flip")
+    if not prob:
+        return view
+    image = view.pixels()
+    flipped = image.take(image.size(1) - 1 - image.graph.arange(image.size(1)), axis=1)
+    return replace(_View.of(flipped), size=view.size, longest=view.longest, is_flipped=not view.is_flipped)
+
+
 #: The counterpart of each transform, which takes the settings that it can follow.
 TRANSFORMS: dict[str, Callable[..., _View]] = {
     "Ge2AEResize": _ge2ae_resize,
@@ -223,5 +255,6 @@ TRANSFORMS: dict[str, Callable[..., _View]] = {
     "ResizeEdge": _resize_edge,
     "CenterCrop": _centre_crop,
     "Resize": _resize,
+    "RandomFlip": _flip,
     "ResizeToMultiple": _resize_to_multiple,
 }

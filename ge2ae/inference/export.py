@@ -29,6 +29,7 @@ from ge2ae.records.result import MODEL_NAME, RECORD_NAME, Record, check_model_is
 from ge2ae.tasks import find_task
 from ge2ae.utils.errors import ConfigError, format_list
 from ge2ae.utils.logging import log
+from ge2ae.utils.randomness import preserve_random_state
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class _Output:
     check: Check | None
 
 
+@preserve_random_state()
 def export(
     source: str,
     kind: str,

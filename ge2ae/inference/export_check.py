@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ge2ae.data.images import Decoding, ImageInput, read_rgb
@@ -22,8 +23,7 @@ MAX_IMAGES = 500
 MIN_AGREEMENT = 0.99
 #: The height and width of each made-up image: wide, tall, a strip, and one that needs no padding.
 MADE_UP_SIZES = ((173, 301), (811, 467), (37, 211), (256, 256))
-#: A model knows nothing like those images, so more of its answers are near a tie.
-MIN_MADE_UP_AGREEMENT = 0.9
+REPORT = "Predict with ge2ae.load_model, and please report this."
 
 #: Judges the pairs of a graph's outputs and the model's own answer.
 Judge = Callable[[Iterable[tuple[Mapping[str, np.ndarray], Any]]], "Agreement | None"]
@@ -78,15 +78,9 @@ class Check:
             return
         share = agreement.agreeing / agreement.total
         finding = f"{agreement.agreeing:,} of {agreement.total:,} {agreement.what} agree with the model ({share:.2%})"
-        if self.images and share < MIN_AGREEMENT:
-            raise CheckpointError(
-                f"On {images}, only {finding}, so nothing was written. Predict with ge2ae.load_model, and please "
-                "report this."
-            )
-        if share < MIN_MADE_UP_AGREEMENT:
-            raise CheckpointError(
-                f"On {images}, only {finding}, so nothing was written. Add --check DIR to let real images decide."
-            )
+        if share < MIN_AGREEMENT:
+            cure = REPORT if self.images else "Add --check DIR to let real images decide."
+            raise CheckpointError(f"On {images}, only {finding}, so nothing was written. {cure}")
         log(f"Checked with ONNX Runtime on {images}: {finding}.")
 
     def _pairs(self, path: Path, answer: Callable[[Image.Image], object]) -> Iterator[tuple[_Outputs, object]]:
@@ -94,6 +88,7 @@ class Check:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # It would print each error before it raises it.
+        options.intra_op_num_threads = torch.get_num_threads()  # By itself it takes every core of a shared machine.
         images = self.images or list(_made_up_images())
         session = _or_refuse(onnxruntime.InferenceSession, path, options, ["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
@@ -109,8 +104,7 @@ def _or_refuse(call: Callable[..., Any], *arguments: object) -> Any:
     except Exception as error:  # ONNX Runtime's errors have no other base class.
         cause = str(error).partition("\n")[0]
         raise CheckpointError(
-            f"ONNX Runtime cannot run this model's graph ({cause}), so nothing was written. "
-            "Predict with ge2ae.load_model, and please report this."
+            f"ONNX Runtime cannot run this model's graph ({cause}), so nothing was written. {REPORT}"
         ) from error
 
 

@@ -24,7 +24,7 @@ from ge2ae.inference.model import LoadedRun
 from ge2ae.inference.scored_encoder import ScoredEncoder
 from ge2ae.tasks import find_task
 from ge2ae.tasks.behaviours.base import Agreement
-from ge2ae.tasks.behaviours.classification import is_same_label
+from ge2ae.tasks.behaviours.classification import label_agreement
 
 #: How far an exported embedding may be off, as a share of its length.
 MAX_EMBEDDING_ERROR = 0.01
@@ -61,7 +61,7 @@ def write_classifier(scored: ScoredEncoder, check: Check, path: Path) -> str:
     """Write the graph from a raw image to the `scores` of the classifier that came with an encoder."""
 
     def judge(pairs: Pairs) -> Agreement:
-        return Agreement.of("labels", (is_same_label(outputs["scores"], own) for outputs, own in pairs))
+        return label_agreement((outputs["scores"], own) for outputs, own in pairs)
 
     module = to_onnx.classifier_module(scored.encoder)
     facts = {"classes": scored.encoder.parts[CLASSIFIER].settings["classes"]}

@@ -43,6 +43,9 @@ class QuickAttention(Attention):
 
     def attend(self, qkv: Tensor, bias: Tensor | None) -> Tensor:
         """Apply multi-head attention, (B, N, 3C) -> (B, N, C). All images share the bias, (1, heads, N, N)."""
+        if bias is not None and torch.compiler.is_exporting():  # With a bias, the fused kernel's strides fail to trace.
+            q, k, v = self._by_head(qkv)
+            return (((q * self.scale) @ k.mT + bias).softmax(-1) @ v).transpose(1, 2).flatten(2)
         tokens = qkv.shape[1]
         trains_on_cpu_in_bf16 = qkv.is_cpu and qkv.dtype == torch.bfloat16 and qkv.requires_grad
         matmul_is_faster = tokens <= MAX_TOKENS if bias is None else bias.requires_grad

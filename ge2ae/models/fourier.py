@@ -44,7 +44,8 @@ def _hermitian(half_filter: Tensor, grid: Grid) -> Tensor:
     """
     real, imaginary = half_filter.unbind(-1)
     mirrored = torch.stack([real, -imaginary], dim=-1).flip(0).roll(1, 0)
-    mirrors_itself = 2 * torch.arange(half_filter.shape[1], device=half_filter.device) % grid[1] == 0
+    columns = torch.arange(half_filter.shape[1], device=half_filter.device)
+    mirrors_itself = (columns == 0) | (2 * columns == grid[1])
     hermitian = torch.where(mirrors_itself[:, None, None], (half_filter + mirrored) / 2, half_filter)
     return torch.view_as_complex(hermitian)
 

@@ -49,8 +49,12 @@ class RelativeBias(nn.Module):
         offsets = (2 * grid[0] - 1, 2 * grid[1] - 1)
         if table.shape[1:] != offsets:
             table = F.interpolate(table[None], offsets, mode="bilinear", align_corners=True)[0]
-        # A view whose entry [i, j, k, l] is table[i + k, j + l]: no (N, N) index is ever built.
-        pairs = table.unfold(1, grid[0], 1).unfold(2, grid[1], 1).flip(3, 4)
+        if torch.compiler.is_exporting():  # `unfold` would tie the graph to one grid.
+            rows, columns = (torch.arange(side)[:, None] - torch.arange(side) + side - 1 for side in grid)
+            pairs = table[:, rows][..., columns].transpose(2, 3)
+        else:
+            # A view whose entry [i, j, k, l] is table[i + k, j + l]: no (N, N) index is ever built.
+            pairs = table.unfold(1, grid[0], 1).unfold(2, grid[1], 1).flip(3, 4)
         bias = rearrange(pairs, "heads i j k l -> 1 heads (i j) (k l)")
         return F.pad(bias, (prefix_tokens, 0, prefix_tokens, 0)) if prefix_tokens else bias
 

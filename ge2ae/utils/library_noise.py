@@ -12,7 +12,17 @@ from typing import Any
 from ge2ae.utils.logging import detail, logger, output, warn
 
 #: The packages whose loggers write to the console by themselves.
-LIBRARIES = ("huggingface_hub", "matplotlib", "mmengine", "peft", "timm", "torch", "transformers")
+LIBRARIES = (
+    "huggingface_hub",
+    "matplotlib",
+    "mmengine",
+    "onnx_ir",
+    "onnxscript",
+    "peft",
+    "timm",
+    "torch",
+    "transformers",
+)
 #: These log through mmengine, and are often installed from a checkout.
 OPENMMLAB = ("mmcv", "mmdet", "mmpretrain", "mmseg")
 #: mmengine's only sign that a config's `init_cfg` has left weights untrained.

@@ -17,6 +17,8 @@ RUNS = {
     "linear-seg": ("segmentation/linear-seg_quick.py", "masks"),
     "finetune": ("classification/finetune_smoke.py", "classes"),
     "faster-rcnn": ("detection/faster-rcnn_smoke.py", "boxes"),
+    "mask-rcnn": ("detection/mask-rcnn_smoke.py", "instances"),
+    "frozen-det": ("detection/frozen-det_smoke.py", "boxes"),
     "upernet": ("segmentation/upernet_smoke.py", "masks"),
     "semantic-fpn": ("segmentation/semantic-fpn_smoke.py", "masks"),
 }

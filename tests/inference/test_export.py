@@ -113,12 +113,22 @@ def test_a_segmenter_is_no_classifier_of_transformers(shipped, tmp_path, capsys)
 def test_a_detectors_encoder_is_exported_without_its_head(shipped, tmp_path, capsys):
     export = ("export", shipped("faster-rcnn"), "--format", "onnx", "--out", tmp_path / "m.onnx")
     assert ge2ae(*export, "--keep-head") == 2
-    Advice("model cannot be exported").in_text(capsys.readouterr().err)
+    Advice("gives boxes in their pixels").in_text(capsys.readouterr().err)
     assert ge2ae(*export) == 0
     assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()] == [
         "features",
         "embedding",
     ]
+
+
+def test_a_task_without_a_graph_exports_its_encoder(shapes, encoder_file, tmp_path, capsys):
+    inputs = ["--encoder", encoder_file, "--data-root", shapes["classes"], "--work-dir", tmp_path / "run"]
+    assert ge2ae("train", "clustering/clustering_smoke.py", *inputs) == 0
+    export = ("export", tmp_path / "run", "--format", "onnx", "--with-preprocessing", "--out", tmp_path / "m.onnx")
+    assert ge2ae(*export, "--keep-head") == 2
+    Advice("model cannot be exported").in_text(capsys.readouterr().err)
+    assert ge2ae(*export) == 0
+    assert [each.name for each in onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()] == ["embedding"]
 
 
 def test_a_wrapped_model_of_transformers_keeps_its_classifier_in_onnx(shipped, photographs, tmp_path, capsys):

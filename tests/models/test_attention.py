@@ -3,6 +3,8 @@ import torch
 from timm.layers import Attention
 
 from ge2ae.models.attention import QuickAttention
+from ge2ae.models.windows import RelativeBias
+from tests.helpers.support import scrambled
 
 
 @pytest.mark.parametrize("biased", [False, True])
@@ -23,3 +25,18 @@ def test_in_bf16_it_errs_little_more_than_the_fused_kernel(biased):
     for exact, ours, theirs in zip(results(fused, False), results(quick, True), results(fused, True), strict=True):
         assert 0 < (ours - exact).norm() < (2 if biased else 1.5) * (theirs - exact).norm()
         assert not torch.equal(ours, theirs)
+
+
+def test_a_trace_for_any_grid_has_the_relative_bias_of_training():
+    class OnMaps(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = scrambled(RelativeBias(2, (4, 4)))
+
+        def forward(self, maps):
+            return self.bias(maps.shape, 1)
+
+    module = OnMaps()
+    any_grid = [dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)]
+    traced = torch.export.export(module, (torch.zeros(5, 7),), dynamic_shapes=any_grid).module()
+    torch.testing.assert_close(traced(torch.zeros(3, 6)), module(torch.zeros(3, 6)))

@@ -1,9 +1,12 @@
 """An ONNX graph from normalised `images` of one size to an encoder's `features` and `embedding`, or a head's output."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
+from keyword import iskeyword
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from onnx_ir import Model
 
 PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+#: The most characters of a failed trace's message that are shown.
+MAX_CAUSE = 200
 
 
 class _BothOutputs(nn.Module):
@@ -116,13 +121,27 @@ def trace(module: nn.Module, examples: tuple[Tensor, ...], **options: Any) -> "M
     from onnx_ir.passes.common import NameFixPass
 
     try:
-        program = torch.onnx.export(module.eval(), examples, verbose=False, **options)
+        with _without_keywords(module):
+            program = torch.onnx.export(module.eval(), examples, verbose=False, **options)
     except torch.onnx.OnnxExporterError as error:  # As with transformers' Swin.
-        cause = str(error.__cause__ or error).partition("\n")[0]
+        cause = shorten(str(error.__cause__ or error).partition("\n")[0], MAX_CAUSE)
         raise ConfigError(f"PyTorch cannot export this model to ONNX ({cause}). Choose another --format.") from error
     assert program is not None
     NameFixPass()(program.model)  # The result of an `nn.Embedding`, as in CLIP, has the name of our output.
     return program.model
+
+
+@contextmanager
+def _without_keywords(module: nn.Module) -> Iterator[None]:
+    """Rename for the block each part whose name is a keyword, as the bias `global` is. A trace spells it as code."""
+    children = {parent: parent._modules for parent in module.modules() if any(map(iskeyword, parent._modules))}
+    for parent, own in children.items():
+        parent._modules = {f"{name}_" if iskeyword(name) else name: child for name, child in own.items()}
+    try:
+        yield
+    finally:
+        for parent, own in children.items():
+            parent._modules = own
 
 
 def save(model: "Model", facts: Mapping[str, object], path: Path) -> str:

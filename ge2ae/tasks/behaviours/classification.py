@@ -1,7 +1,7 @@
 """One class for each image, from an mmpretrain classifier."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +29,9 @@ from ge2ae.utils.spreadsheets import Row
 TOP = 5
 #: Rounding errors may order two probabilities this close either way.
 TIE = 1e-4
-#: How far an export's probability may be off. A tie for the last neighbour moves a whole vote of kNN.
-MAX_SCORE_ERROR = 0.1
+#: How far an export's probabilities may be off, as a share of each, and beyond that.
+MAX_SCORE_ERROR = 0.05
+SCORE_FLOOR = 1e-12
 
 
 class Classification(Behaviour):
@@ -78,8 +79,7 @@ class Classification(Behaviour):
         return Graph(Probabilities(model), ["scores"])
 
     def agreement(self, answers: Answers) -> Agreement | None:
-        verdicts = (is_same_label(outputs["scores"], sample.pred_score.numpy()) for outputs, sample in answers)
-        return Agreement.of("labels", verdicts)
+        return label_agreement((outputs["scores"], sample.pred_score.numpy()) for outputs, sample in answers)
 
     @torch.no_grad()
     def with_classifier(self, model: BaseModel, classes: Sequence[str]) -> StoredEncoder:
@@ -137,10 +137,18 @@ class Probabilities(nn.Module):
         return self.classifier(images).softmax(1)
 
 
-def is_same_label(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Tell whether an export's probabilities name the expected class, and are all near the expected ones."""
-    is_same_class = expected[found.argmax()] >= expected.max() - TIE
-    return bool(is_same_class and np.abs(found - expected).max() <= MAX_SCORE_ERROR)
+def label_agreement(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Agreement:
+    """Count the images for which an export's probabilities name the same class as the model's, which come second.
+
+    A wrong graph may well name the same classes, so most images must get the same probabilities too. Not all need to,
+    since a tie for the last neighbour moves a whole vote of kNN.
+    """
+    verdicts = [
+        (own[found.argmax()] >= own.max() - TIE, np.allclose(found, own, MAX_SCORE_ERROR, SCORE_FLOOR))
+        for found, own in pairs
+    ]
+    is_same_class, is_close = np.array(verdicts).T
+    return Agreement.of("labels", is_same_class if is_close.mean() > 0.5 else is_same_class & is_close)
 
 
 def _as_linear(model: BaseModel) -> dict[str, Tensor] | None:

@@ -2,14 +2,16 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ge2ae.compat.coco_metric import ground_truth
 
 import numpy as np
 from mmdet.structures.mask import encode_mask_results
+from mmengine import Config
+from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement, InstanceData
 from PIL import Image
 from pycocotools.cocoeval import COCOeval
@@ -17,13 +19,22 @@ from pycocotools.cocoeval import COCOeval
 from ge2ae.data.drawing import BOX_LEGEND, MIN_SHOWN_SCORE, Drawing
 from ge2ae.data.marks import MarkedBox, Marks
 from ge2ae.records.outcomes import Outcome
-from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
+from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, Target
 from ge2ae.tasks.rescoring.detection import MATCHED, MISSED, NOT_COUNTED
+from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.spreadsheets import Row
+
+if TYPE_CHECKING:
+    from ge2ae.graphs.builder import Symbol
+    from ge2ae.graphs.pipeline import Prepared
 
 #: COCO's AP counts this many detections of each class in an image, at ten thresholds of IoU.
 MAX_DETECTIONS = 100
 IOU_THRESHOLDS = 10
+#: How far an exported object may be off: its corners by a share of its longer side, its score, and its mask's IoU.
+MAX_BOX_ERROR = 0.01
+MAX_SCORE_ERROR = 0.01
+MAX_MASK_ERROR = 0.02
 
 
 class Detection(Behaviour):
@@ -113,6 +124,39 @@ class Detection(Behaviour):
             if not each["ignore_flag"] and place not in partners
         ]
         return Marks(boxes)
+
+    def graph(self, model: BaseModel, config: Config) -> Graph:
+        raise ConfigError(
+            "A detector's graph takes raw images, and gives boxes in their pixels. Add --with-preprocessing."
+        )
+
+    def raw_graph(self, image: "Prepared", model: BaseModel, config: Config) -> Mapping[str, "Symbol"]:
+        from ge2ae.graphs.detectors import objects  # It needs the `onnx` extra.
+
+        return objects(image, model)
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        return Agreement.of("objects", (_same_objects(outputs, sample) for outputs, sample in answers))
+
+
+def _same_objects(outputs: Mapping[str, np.ndarray], sample: BaseDataElement) -> list[bool]:
+    """Tell of each of the model's detections whether an export has it too. Each further one of the export is wrong."""
+    own = sample.pred_instances.numpy()
+    is_left = np.ones(len(outputs["scores"]), bool)
+    verdicts = []
+    for row, (box, score, label) in enumerate(zip(own.bboxes, own.scores, own.labels, strict=True)):
+        is_near = np.abs(outputs["boxes"] - box).max(1) <= MAX_BOX_ERROR * max(*(box[2:] - box[:2]), 1)
+        is_alike = (outputs["labels"] == label) & (np.abs(outputs["scores"] - score) <= MAX_SCORE_ERROR)
+        twins = np.flatnonzero(is_left & is_near & is_alike)[:1]
+        is_left[twins] = False
+        verdicts.append(
+            any("masks" not in own or _is_same_mask(outputs["masks"][twin], own.masks[row]) for twin in twins)
+        )
+    return verdicts + [False] * int(is_left.sum())
+
+
+def _is_same_mask(found: np.ndarray, own: np.ndarray) -> bool:
+    return np.count_nonzero(found != own) <= MAX_MASK_ERROR * np.count_nonzero(found | own) + 1
 
 
 def _scored_objects(sample: BaseDataElement) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """One class for each pixel, from an mmseg segmenter."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import ge2ae.compat  # noqa: F401
 
@@ -18,9 +19,13 @@ from ge2ae.data.labels.masks import IGNORED, ignored_label
 from ge2ae.data.marks import MARKED_SIDE, Marks, resampled
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.records.outcomes import Outcome
-from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Graph, Target
+from ge2ae.tasks.behaviours.base import Agreement, Answers, Behaviour, Comparison, Graph, Target
 from ge2ae.utils.logging import log
 from ge2ae.utils.spreadsheets import Row
+
+if TYPE_CHECKING:
+    from ge2ae.graphs.builder import Symbol
+    from ge2ae.graphs.pipeline import Prepared
 
 
 class Segmentation(Behaviour):
@@ -100,6 +105,15 @@ class Segmentation(Behaviour):
         )
         log(f"The graph takes one square image of the trained size. {left_out} is left out.")
         return Graph(_Segments(model), ["logits", "segments"])
+
+    def raw_graph(self, image: "Prepared", model: BaseModel, config: Config) -> Mapping[str, "Symbol"]:
+        from ge2ae.graphs.segmenters import label_map  # It needs the `onnx` extra.
+
+        return {"segments": label_map(image, model)}
+
+    def agreement(self, answers: Answers) -> Agreement | None:
+        verdicts = (outputs["segments"] == sample.pred_sem_seg.data.squeeze(0).numpy() for outputs, sample in answers)
+        return Agreement.of("pixels", verdicts)
 
 
 class _Segments(nn.Module):
