@@ -51,7 +51,7 @@ class Boxes(NamedTuple):
         farthest = self.corners.reshape(-1).op("Pad", [0, 1]).op("ReduceMax", keepdims=0)  # There may be no box.
         apart = self.corners + (self.labels.to(np.float32) * (farthest + 1)).unsqueeze(1)
         most = [settings["max_per_img"]]
-        overlap = np.float32([nms["iou_threshold"]])
+        overlap = np.array([nms["iou_threshold"]], np.float32)
         kept = apart.unsqueeze(0).op("NonMaxSuppression", self.scores.unsqueeze(0, 1), most, overlap, result=np.int64)
         return self.take(kept.take(2, axis=1))
 
@@ -131,8 +131,8 @@ def objects(image: Prepared, detector: BaseModel) -> dict[str, Symbol]:
 
 
 def _check_is_rcnn(detector: BaseModel) -> None:
-    rpn = getattr(detector, "rpn_head", None)
-    head = getattr(detector, "roi_head", None)
+    rpn: Any = getattr(detector, "rpn_head", None)
+    head: Any = getattr(detector, "roi_head", None)
     if (
         type(rpn) is not RPNHead
         or not rpn.use_sigmoid_cls
@@ -151,7 +151,7 @@ def _in_one_stage(image: Prepared, detector: BaseModel) -> Boxes:
     padded, (height, width) = _padded(image, detector)
     example = torch.zeros(1, 3, height, width)
     corners, scores, labels, centreness = image.graph.call(_Cells(detector), {padded: example})
-    to_frame = np.float32([head.cells * STRIDE / width, head.cells * STRIDE / height] * 2)
+    to_frame = head.cells * STRIDE / np.array([width, height] * 2, np.float32)
     inside = corners.at_least(0).at_most(_extent(image.pixels, 2) * to_frame)
     found = Boxes(inside / (_scale(image) * to_frame), scores * centreness, labels).where(scores > settings.score_thr)
     found = found.larger_than(settings.min_bbox_size).suppressed(settings)

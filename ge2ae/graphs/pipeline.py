@@ -138,7 +138,7 @@ def prepare(graph: Builder, pipeline: Sequence[Mapping[str, Any]], preprocessor:
 
 def _pipelines_of_views(pipeline: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[Mapping[str, Any]]]:
     """Yield a plain pipeline for each view that a `TestTimeAug` makes, or else the pipeline itself."""
-    choices = []
+    choices: list[Sequence[Mapping[str, Any]]] = []
     for step in pipeline:
         choices += step["transforms"] if step["type"] == "TestTimeAug" else [[step]]
     return product(*choices)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import ge2ae.compat  # noqa: F401
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from ge2ae.graphs.builder import Symbol
 from ge2ae.graphs.pipeline import NoGraph, Prepared
-from ge2ae.models.architecture import Grid
+from ge2ae.models.architecture import Grid, as_grid
 
 #: No common stride divides these sides, so a trace takes the path that pads, which is right for any size.
 EXAMPLE_SIZE = (331, 461)
@@ -24,9 +25,9 @@ ROWS_AT_ONCE = 64
 class _AveragePool(nn.Module):
     """`AdaptiveAvgPool2d` for maps of any size, which ONNX has no operator for."""
 
-    def __init__(self, size: int | Sequence[int]) -> None:
+    def __init__(self, size: Any) -> None:
         super().__init__()
-        self.size = (size, size) if isinstance(size, int) else size
+        self.size = as_grid(size)
 
     def forward(self, maps: Tensor) -> Tensor:
         return self._shares(self.size[0], maps.shape[2]) @ maps @ self._shares(self.size[1], maps.shape[3]).T

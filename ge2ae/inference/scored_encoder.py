@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ge2ae.config.resolve import antialias_rule, is_projected, scored_preprocessing
-from ge2ae.data.options import SQUASH
 from ge2ae.encoders.factory import open_encoder
 from ge2ae.encoders.overriding import as_trained, trained_architecture
 from ge2ae.encoders.preprocessing import Preprocessing
@@ -19,7 +18,7 @@ from ge2ae.tasks import find_task
 from ge2ae.utils.errors import CheckpointError, ConfigError
 
 #: How `ge2ae.embed` and the quick probes resize.
-WHOLE_IMAGE = Preprocessing(SQUASH, crop_ratio=1)
+WHOLE_IMAGE = Preprocessing("squash", crop_ratio=1)
 
 
 @dataclass(frozen=True)

@@ -106,3 +106,17 @@ def test_an_encoders_own_classifier_takes_raw_images_as_its_publisher_does(dinov
     session = onnxruntime.InferenceSession(export(dinov2, tmp_path / "m.onnx", keep_head=True, with_preprocessing=True))
     (scores,) = session.run(None, {"image": np.asarray(portrait)})
     assert scores == pytest.approx(logits.softmax(1)[0].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["CLIP", "Siglip"])
+@torch.no_grad()
+def test_a_wrapped_model_of_transformers_is_exported_at_the_given_size(family, portrait, tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = getattr(transformers, f"{family}VisionConfig")(**sizes, image_size=32, patch_size=8)
+    scrambled(transformers.AutoModel.from_config(config)).save_pretrained(tmp_path / "own")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "own")
+    source = f"hf:{tmp_path / 'own'}"
+    path = export(source, tmp_path / "out", format="hf", size=48)
+    inputs = transformers.AutoImageProcessor.from_pretrained(path, backend="pil")(portrait, return_tensors="pt")
+    found = transformers.AutoModel.from_pretrained(path)(**inputs).pooler_output[0]
+    assert found.numpy() == pytest.approx(embed(source, portrait, size=48)[0], abs=1e-4)

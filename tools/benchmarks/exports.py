@@ -93,7 +93,7 @@ def answers(experiment: Experiment, case: Case, samples: list[Sample]) -> Iterat
     run = train(experiment, case)
     folder = experiment.folder()
     graph = ge2ae.export(run, folder / "model.onnx", keep_head=True, with_preprocessing=True)
-    resized = []
+    resized: list[Sample] = []
     for number, (sample, factors) in enumerate(zip(evenly_spaced(samples, case.images), cycle(FACTORS))):
         image = Image.open(sample["img_path"]).convert("RGB")
         size = (round(image.width * factors[0]), round(image.height * factors[1]))

@@ -31,7 +31,8 @@ def export(
         kind: The format, a key of `MODULES`.
         path: The new file or folder.
         keep_head: Whether the classifier is kept, which must read the encoder's own embedding.
-        resizing: How the other library should resize images for the encoder alone, if not as its publisher does.
+        resizing: How the encoder alone was brought to its native size when it was scored, which the export repeats.
+            Without it, the export is as its publisher has it.
     """
     module = importlib.import_module(f"{__name__}.{MODULES[kind]}")
     write = module.write_classifier if keep_head else module.write

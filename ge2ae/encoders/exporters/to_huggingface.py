@@ -10,7 +10,7 @@ from ge2ae.encoders.keys import HF_DINOV2, HF_VIT, Tensors, rename_keys, with_sp
 from ge2ae.encoders.preprocessing import Preprocessing
 from ge2ae.encoders.projection import write_exported
 from ge2ae.encoders.stored import CLASSIFIER, StoredEncoder
-from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture, native_grid
+from ge2ae.models.architecture import TransformersArchitecture, ViTArchitecture, native_grid, native_size
 from ge2ae.models.transformers_model import TransformersEncoder, accepted_by
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.logging import warn
@@ -19,6 +19,7 @@ from ge2ae.utils.torch_files import as_safetensors
 
 Settings = dict[str, object]
 NO_SUCH_MODEL = "transformers has no model that computes exactly this. Use --format timm or onnx."
+POSITION_TABLES = ("embeddings.position_embeddings", "embeddings.position_embedding.weight")
 HF_BEIT = {**HF_VIT, "lambda_1": "ls1.gamma", "lambda_2": "ls2.gamma"}
 
 
@@ -26,7 +27,6 @@ def write(encoder: StoredEncoder, path: Path, resizing: Preprocessing | None = N
     """Write the encoder alone, for `AutoModel`."""
     if resizing:
         _check_can_resize(resizing)
-    resizing = resizing or encoder.own_preprocessing
     vit = encoder.architecture
     if isinstance(vit, TransformersArchitecture):
         return _write_wrapped(encoder, resizing, path)
@@ -41,7 +41,7 @@ def write(encoder: StoredEncoder, path: Path, resizing: Preprocessing | None = N
             "transformers applies the final norm to each token, and this encoder was fine-tuned with it after their "
             "mean. For the trained embedding, apply `layernorm` to the mean of the last block's patch tokens."
         )
-    _write_files(encoder, config, tensors, resizing, path)
+    _write_files(encoder, config, tensors, resizing or encoder.own_preprocessing, path)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_plain else ''})"
 
 
@@ -79,16 +79,36 @@ def _check_can_resize(resizing: Preprocessing) -> None:
         raise ConfigError("This run pads its images, which transformers' processors do not. Use --format timm or onnx.")
 
 
-def _write_wrapped(encoder: StoredEncoder, resizing: Preprocessing, path: Path) -> str:
+def _write_wrapped(encoder: StoredEncoder, resizing: Preprocessing | None, path: Path) -> str:
     wrapper = encoder.build()
     assert isinstance(wrapper, TransformersEncoder)
     architecture = wrapper.architecture
+    if resizing and native_grid(architecture) != architecture.image_size:
+        _fix_positions(wrapper)
     wrapper.model.config.update(write_exported(encoder, path))
     wrapper.model.save_pretrained(path)
-    _write_processor(encoder, resizing, path)
+    _write_processor(encoder, resizing or encoder.own_preprocessing, path)
     warn(f"The folder does not say that this encoder's pooling is {architecture.pooling!r}.")
     is_bare = not architecture.has_pooler and accepted_by(type(wrapper.model).__init__, add_pooling_layer=False)
     return f"transformers.AutoModel.from_pretrained(PATH{', add_pooling_layer=False' if is_bare else ''})"
+
+
+@torch.no_grad()
+def _fix_positions(wrapper: TransformersEncoder) -> None:
+    """Give the model the very positions that it has at its native size. CLIP would else refuse that size."""
+    model = wrapper.model
+    embeddings = getattr(model, "embeddings", None)
+    names = [name for name, _ in model.named_parameters()]
+    table = next((name for name in POSITION_TABLES if name in names), None)
+    has_other_tables = any("relative_position" in name for name in names)  # They are for the size in the config.
+    if table is None or has_other_tables or not hasattr(embeddings, "interpolate_pos_encoding"):
+        return
+    side = native_size(wrapper.architecture)
+    own = model.get_parameter(table)
+    count = wrapper.architecture.prefix_tokens + (side // model.config.patch_size) ** 2
+    positions = model.embeddings.interpolate_pos_encoding(torch.zeros(1, count, own.shape[-1]), side, side)
+    own.data = positions.reshape(*own.shape[:-2], -1, own.shape[-1]).contiguous()
+    model.config.image_size = side
 
 
 def _write_processor(encoder: StoredEncoder, resizing: Preprocessing, path: Path) -> None:

@@ -156,7 +156,7 @@ def _same_objects(outputs: Mapping[str, np.ndarray], sample: BaseDataElement) ->
 
 
 def _is_same_mask(found: np.ndarray, own: np.ndarray) -> bool:
-    return np.count_nonzero(found != own) <= MAX_MASK_ERROR * np.count_nonzero(found | own) + 1
+    return bool(np.count_nonzero(found != own) <= MAX_MASK_ERROR * np.count_nonzero(found | own) + 1)
 
 
 def _scored_objects(sample: BaseDataElement) -> list[dict[str, Any]]:
