@@ -17,7 +17,7 @@ from ge2ae.encoders.file import checksum
 from ge2ae.tasks import find_task
 from ge2ae.tasks.builtin import TASKS
 from tests.helpers.advice import Advice
-from tests.helpers.support import ge2ae, noise, record, save_image
+from tests.helpers.support import ge2ae, noise, record, save_image, tool
 
 pytestmark = pytest.mark.slow
 
@@ -217,6 +217,15 @@ def test_categories_are_matched_by_name_whatever_their_ids(moved, shapes, score,
     assert score(run, path.parent)["metrics"] == record(run)["metrics"]
 
 
+@pytest.mark.parametrize("kind", ["knn", "multi-label", "frozen-det"])
+def test_the_new_datas_own_training_split_has_no_say_in_the_classes(kind, moved, shapes, score, tmp_path):
+    new = shutil.copytree(shapes[find_task(kind).labels], tmp_path / "new")
+    shutil.rmtree(new / "train/disc", ignore_errors=True)
+    for path in [*new.glob("train.csv"), *new.glob("train/*.json")]:
+        path.write_text(path.read_text().replace("disc", "ring"))
+    assert score(moved(kind), new)["metrics"] == record(moved(kind))["metrics"]
+
+
 def test_masks_are_matched_by_name_or_else_by_the_runs_values(shapes, encoder_file, score, refusal, tmp_path):
     def recoded(root, values):
         for path in (root / "masks").rglob("*.png"):
@@ -348,3 +357,27 @@ def test_a_folder_of_tests_ranks_models_only_on_the_same_images(moved, shapes, t
     assert not any(row["superseded"] for row in rows)
     assert ge2ae("leaderboard", tmp_path / "tests", "--out", tmp_path / "page.html") == 0
     assert f"ge2ae test {other} --data-root {july}" in (tmp_path / "page.html").read_text()
+
+
+def test_a_run_that_scored_an_average_of_its_weights_is_tested_with_that(
+    shapes, encoder_file, score, refusal, tmp_path
+):
+    (tmp_path / "mine.py").write_text(
+        "ge2ae_base = 'classification/finetune_smoke.py'\ncustom_hooks = [dict(type='EMAHook', momentum=0.01)]"
+    )
+    run, root = tmp_path / "run", shapes["classes"]
+    inputs = ["--encoder", encoder_file, "--data-root", root, "--work-dir", run]
+    assert ge2ae("train", tmp_path / "mine.py", *inputs, "--cfg-options", *SMALL, "optim_wrapper.optimizer.lr=1") == 0
+    assert score(run, root / "val")["metrics"] == pytest.approx(record(run)["metrics"])
+    for checkpoint in run.glob("*.pth"):
+        checkpoint.unlink()
+    assert "only its checkpoint has" in refusal(run)
+
+
+def test_two_processes_score_a_probe_as_one_does(moved, shapes, tmp_path):
+    run = moved("linear")
+    new = bare_val(shapes["classes"], tmp_path / "new")
+    flags = ["--data-root", new, "--work-dir", tmp_path / "scored"]
+    done = tool("dist_test.sh", find_task("linear").preset("smoke"), run, 2, *flags)
+    assert done.stdout.count("top1") == 1
+    assert record(tmp_path / "scored")["metrics"]["top1"] == record(run)["metrics"]["top1"]

@@ -23,7 +23,7 @@ def settle_classes(dataset: Dataset, declared: Collection[str]) -> Dataset:
     """Refuse scored classes that training does not know. `declared` are those that the training labels name."""
     dataset = _with_one_spelling(dataset)
     assert dataset.eval is not None
-    if not dataset.train.samples:
+    if not dataset.train.samples or dataset.options.fits_nothing:
         return dataset
     trained = _objects_by_class(dataset.train.samples, dataset.classes)
     scored = _objects_by_class(dataset.eval.samples, dataset.classes)

@@ -73,7 +73,7 @@ def _checked_classes(
         problem = f"The lists in {root / 'meta'} use class {highest}, and only {len(classes)} are named."
         raise DataError(f"{problem} Name every number from 0, even one that is not used.")
     unseen = sorted(scored_labels - train_labels)
-    if unseen and train_labels and not options.labels_from:
+    if unseen and train_labels and train.is_fitted and not options.labels_from:
         raise DataError(
             f"The split {evaluation.name!r} of {root} has classes with no training images: {format_list(unseen)}. "
             "Number the classes alike in both splits. If they are right, add --data-option labels_from=meta."

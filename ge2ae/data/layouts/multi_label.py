@@ -94,10 +94,11 @@ class LabelSets(ColumnLabels):
         # The scored split has no say, so that one fit serves any of them.
         spellings = commonest_spellings([*trained, *sorted(_names_in(dataset.eval).difference(trained))])
         train, scored = (self._with_sets(split, spellings) for split in (dataset.train, dataset.eval))
-        classes = sorted(_names_in(train if train.samples else scored))
+        is_fitted = bool(train.samples) and not self.options.fits_nothing
+        classes = sorted(_names_in(train) if is_fitted else {*_names_in(train), *_names_in(scored)})
         if not classes:
             raise DataError(f"No image in {format_list(dataset.label_files)} has a label. Fill the labels in.")
-        if len({frozenset(sample["gt_label"]) for sample in train.samples}) == 1:
+        if is_fitted and len({frozenset(sample["gt_label"]) for sample in train.samples}) == 1:
             raise DataError(f"Every training image of {self.root} has the same labels. List only those that it shows.")
         notes = []
         if spellings:
