@@ -157,7 +157,8 @@ def _seen_by(plan: Plan) -> SeenImages:
 
 def read_seen(folder: Path) -> tuple[SeenImages | None, dict[int, int]]:
     """Read only `seen` and `mask_classes` of the model file in a run's folder, if there is such a file."""
-    with suppress(SafetensorError, OSError, ValueError, KeyError), safe_open(folder / MODEL_NAME, "pt") as file:
+    path = folder / MODEL_NAME
+    with suppress(SafetensorError, OSError, ValueError, KeyError, TypeError), safe_open(path, "pt") as file:
         stored = msgspec.json.decode((file.metadata() or {})[METADATA_KEY], type=ModelMetadata)
         names = [name for name in file.keys() if name.startswith(SEEN_PREFIX)]  # noqa: SIM118
         return _pop_seen({name: file.get_tensor(name) for name in names}), dict(stored.mask_classes)
@@ -181,6 +182,7 @@ def read_model(folder: Path) -> StoredModel:
         if stored.checksum != checksum(tensors):
             raise ValueError("its tensors have changed since it was written")
         config = from_literal(stored.config)
+        seen = _pop_seen(tensors)
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, SyntaxError) as error:
         raise CheckpointError(f"{path} is damaged or is no run's model ({error!r}). Copy it again.") from error
 
@@ -191,7 +193,6 @@ def read_model(folder: Path) -> StoredModel:
         pop_prefix(tensors, ENCODER_PREFIX + PROJECTION_PREFIX)  # It is no part of the model's state.
     # A head computes with these very tensors, and a product's last bit depends on their alignment in the mapped file.
     fitted = {name: tensor.clone() for name, tensor in pop_prefix(tensors, FITTED_PREFIX).items()}
-    seen = _pop_seen(tensors)
     return StoredModel(
         config=config,
         classes=stored.classes,
