@@ -65,8 +65,8 @@ class GradedRun:
 
     def is_aligned_with(self, other: "GradedRun") -> bool:
         """Tell whether an index means the same image in both, as far as their labels and their paths show."""
-        truths = (np.asarray(run.grades.truths) for run in (self, other))
-        if len(self.ranks) != len(other.ranks) or not np.array_equal(*truths):
+        own_truths, truths = (np.asarray(run.grades.truths) for run in (self, other))
+        if len(self.ranks) != len(other.ranks) or not np.array_equal(own_truths, truths):
             return False
         return all(self.kept[index].path == other.kept[index].path for index in self.kept.keys() & other.kept.keys())
 
