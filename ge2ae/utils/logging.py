@@ -186,7 +186,8 @@ class Progress:
             return False
         if is_last:
             return self.updated - self.started >= SECONDS_BETWEEN_LINES
-        return self.updated - self.shown >= min(self.shown - self.started, LONGEST_PAUSE * SECONDS_BETWEEN_LINES)
+        pause = min(self.shown - self.started, LONGEST_PAUSE * SECONDS_BETWEEN_LINES)
+        return self.updated - self.shown >= pause - SECONDS_BETWEEN_LINES / 2  # The nearest chance, and not the next.
 
     def show_line(self, line: str) -> None:
         """Log a line of progress."""
