@@ -1,5 +1,6 @@
 """Each tutorial's files and commands, taken from its page and made small."""
 
+import csv
 import json
 import os
 import re
@@ -8,7 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
+from PIL import Image
 
 from ge2ae.data.sources.catalogue import own_entries
 from tests.helpers.catalogue import use_entries
@@ -103,13 +107,20 @@ def test_choosing_an_encoder_with_an_installed_wheel(repository, shapes, hub, tm
     assert from_wheel == {re.sub("^mm_configs", "ge2ae/mm_configs", name) for name in sources}
 
     shutil.copytree(shapes["classes"], tmp_path / "photos")
-    printed = follow("tutorials/choose-an-encoder", tmp_path, PYTHONPATH=str(site))
+    follow("tutorials/choose-an-encoder", tmp_path, PYTHONPATH=str(site))
     assert {row["encoder"] for row in rows(tmp_path / "work_dirs/choose")} == {"dinov2", "resnet50", "resnet18"}
-    path, label, score = printed.splitlines()[-1].split()
-    predictions = json.loads((tmp_path / "predictions/predictions.json").read_text())["predictions"]
-    (best,) = (each["labels"][0] for each in predictions if each["image"].endswith(path))
-    assert label == best["class"]
-    assert float(score) == pytest.approx(best["score"], abs=0.02)
+    assert (tmp_path / "errors.csv").read_text().startswith('"path","label"')
+    assert not list(tmp_path.glob("work_dirs/choose/runs/*/model.safetensors"))
+    final = tmp_path / "work_dirs/final"
+    (tested,) = final.glob("test/**/result.json")
+    assert record(tested.parent)["metrics"]["top1"] == record(final)["metrics"]["top1"]
+
+    session = onnxruntime.InferenceSession(tmp_path / "classifier.onnx")
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    with (final / "predictions.csv").open() as file:
+        for row in csv.DictReader(file):
+            (scores,) = session.run(None, {"image": np.asarray(Image.open(tmp_path / "photos" / row["path"]))})
+            assert scores[classes.index(row["predicted"])] == pytest.approx(float(row["confidence"]), abs=0.05)
 
 
 def test_testing_an_idea(shapes, tmp_path):
