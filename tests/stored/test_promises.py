@@ -33,6 +33,7 @@ DEVELOPERS_TOOLS = (
     "__init__.py",
     "check_catalogue.py",
     "check_slurm.sh",
+    "chromium.py",
     "site_hooks.py",
     "write_mieb_table.py",
     "write_reference.py",
