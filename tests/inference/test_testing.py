@@ -275,6 +275,27 @@ def test_training_images_are_left_out_though_the_training_data_is_gone(moved, sh
     assert "too high for new images" in data["cautions"][0]
 
 
+def test_new_images_that_share_a_template_with_training_images_are_scored(encoder_file, score, tmp_path):
+    random = np.random.default_rng(0)
+    templates = [Image.fromarray(random.integers(40, 220, (6, 6, 3), np.uint8)).resize((96, 96)) for _ in range(20)]
+    for folder, count in (("parts/train", 80), ("parts/val", 10), ("june", 40)):
+        for number in range(count):
+            pixels = np.array(templates[random.integers(20)]) + random.integers(0, 8, (96, 96, 3), np.uint8)
+            top, left = random.integers(10, 80, 2)
+            if number % 2:
+                pixels[top : top + 3, left : left + 6] = 0
+            path = tmp_path / folder / ("good", "scratched")[number % 2] / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path)
+    run = train("knn", tmp_path / "parts", encoder_file, tmp_path / "run")
+    data = score(run, tmp_path / "june")["dataset"]
+    assert data["eval_size"] == 40
+    assert any("too alike" in caution for caution in data["cautions"])
+
+    shutil.copy(tmp_path / "parts/train/good/0.png", tmp_path / "june/good/copy.png")
+    assert score(run, tmp_path / "june")["tested"]["left_out"]["copies"] == 1
+
+
 def test_each_run_knows_the_images_that_its_model_was_fitted_to(shapes, encoder_file, score, refusal, tmp_path):
     root = shapes["classes"] / "train"
     folded = train_and_move("linear", root, encoder_file, tmp_path / "a")

@@ -12,6 +12,7 @@ import numpy as np
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.grouping.discovery import GroupingInput
 from ge2ae.data.grouping.notes import is_unsearched
+from ge2ae.data.grouping.partitions import intersect_partitions
 from ge2ae.data.grouping.rules import column_evidence, item_in_cell, normalize_header
 from ge2ae.data.grouping.thumbnails import BLACK_LEVEL, PIXEL_VALUES, SIDE, thumbnails_of
 from ge2ae.data.hash_cache import UNREAD
@@ -28,6 +29,10 @@ COLOUR_STEPS = 24
 SHARE_OF_CONTRAST = 0.2
 SHARE_OF_CROWD = 0.25
 CROWD = 10
+#: The search is tried on so many training images, and is of no use if it confuses more than this share and number.
+TRIED = 1000
+MAX_CONFUSED_SHARE = 0.02
+MAX_CONFUSED = 2
 
 
 class Sightings(NamedTuple):
@@ -50,7 +55,8 @@ class SeenImages:
 
     Attributes:
         digests: The hash of each training image's bytes.
-        sketches: (images, `SKETCH_BYTES`) A sketch of each. There are none of a split that is too large to search.
+        sketches: (images, `SKETCH_BYTES`) A sketch of each. There are none of a split that is too large to search,
+            or of images that their sketches do not tell apart.
         items: A hash of each name that a column or a pattern gives to an item among them.
         scored: The hash of each image of the split that the run scored.
     """
@@ -69,8 +75,12 @@ class SeenImages:
         if not rows:
             return seen
         items = np.unique([keys[rows] for keys in _item_keys(training, _item_headers(training))]).astype(np.uint64)
-        sketches = seen.sketches if is_unsearched(dataset) else _sketches(training, rows)
-        return replace(seen, digests=training.digests[rows], sketches=sketches, items=items)
+        seen = replace(seen, digests=training.digests[rows], items=items)
+        if is_unsearched(dataset):
+            return seen
+        sketches = _sketches(training, rows)
+        subjects = intersect_partitions(dataset.groups_of(dataset.train).numbers, training.classes)[rows]
+        return replace(seen, sketches=sketches) if _tell_apart(sketches, subjects, seen.digests) else seen
 
     def joined(self, earlier: "SeenImages") -> "SeenImages":
         """Add the training images of an earlier run, whose weights this one began with."""
@@ -97,7 +107,9 @@ class SeenImages:
         is_open = ~copies & ~np.isin(images.digests, self.scored)
         near_copies = np.zeros_like(copies)
         if len(self.sketches) and is_open.any():
-            near_copies[is_open] = _have_near_copy(_sketches(images, np.flatnonzero(is_open)), self.sketches)
+            sketches = _sketches(images, np.flatnonzero(is_open))
+            distances, _ = _nearest(sketches, self.sketches, CROWD)
+            near_copies[is_open] = _is_near(sketches, distances)
         is_seen = copies | near_copies
         for keys in _item_keys(images, _item_headers(images) if images.group_by else images.columns):
             is_seen |= is_open & (keys != 0) & np.isin(keys, self.items)
@@ -120,12 +132,32 @@ def _sketches(images: GroupingInput, rows: list[int] | np.ndarray) -> np.ndarray
     return values.round().clip(0, 255).astype(np.uint8)
 
 
-def _have_near_copy(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Mark the sketches that hardly differ from a known one."""
-    from sklearn.neighbors import NearestNeighbors  # Slow to import, and no run needs it.
+def _tell_apart(sketches: np.ndarray, subjects: np.ndarray, digests: np.ndarray) -> bool:
+    """Tell whether hardly any training image would pass for a near copy of one of another group or class.
 
-    search = NearestNeighbors(n_neighbors=min(CROWD, len(known)), algorithm="brute").fit(known.astype(np.float32))
-    distances, _ = search.kneighbors(sketches.astype(np.float32))
+    Forms with other text, and parts with a small flaw, have one sketch. New ones would then be left out of a test.
+    """
+    distinct = np.unique(digests, return_index=True)[1]  # In the order of their hashes, so the first are a sample.
+    if len(distinct) <= MAX_CONFUSED:
+        return True
+    sketches, subjects = sketches[distinct], subjects[distinct]
+    tried = sketches[:TRIED]
+    distances, nearest = _nearest(tried, sketches, 1 + CROWD)  # Each finds itself, or an equal sketch, first.
+    is_other = subjects[nearest[:, :2]] != subjects[: len(tried), None]
+    confused = (_is_near(tried, distances[:, 1:]) & is_other.any(1)).sum()
+    return confused <= max(MAX_CONFUSED_SHARE * len(tried), MAX_CONFUSED)
+
+
+def _nearest(sketches: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances to the `count` nearest known sketches, and their rows."""
+    from sklearn.neighbors import NearestNeighbors  # Slow to import.
+
+    search = NearestNeighbors(n_neighbors=min(count, len(known)), algorithm="brute").fit(known.astype(np.float32))
+    return search.kneighbors(sketches.astype(np.float32))
+
+
+def _is_near(sketches: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Mark the sketches that hardly differ from a known one, by their distances to the nearest `CROWD`."""
     contrast = np.sqrt(CELLS) * sketches[:, :CELLS].std(1)
     return distances[:, 0] < np.minimum(SHARE_OF_CONTRAST * contrast, SHARE_OF_CROWD * distances[:, -1])
 

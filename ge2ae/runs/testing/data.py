@@ -28,6 +28,10 @@ UNCHECKED = (
     "this model keeps no description of its training images, and they are no longer in place. Any of them among the "
     "scored images would make the score too high."
 )
+NO_SKETCHES = (
+    "the model's training images are too alike or too many to be searched for near copies. Any of them that was "
+    "resized or encoded again is scored as a new image."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +101,9 @@ def without_seen(data: NewData, training: Training, request: Request) -> tuple[N
     if training.seen is None:
         return _with_caution(data, UNCHECKED), None
     found = training.seen.find(dataset)
+    if len(training.seen.digests) and not len(training.seen.sketches) and not training.seen.is_scored_split(dataset):
+        data = _with_caution(data, NO_SKETCHES)
+        dataset = data.dataset
     is_seen = np.any(found, axis=0)
     if not is_seen.any():
         return data, LeftOut()
