@@ -133,7 +133,7 @@ def small_class_cautions(dataset: Dataset, shots: int) -> list[str]:
     """Say if a class has fewer training images than `shots`, since the curve then flattens for want of images."""
     counts = Counter(sample["gt_label"] for sample in dataset.train.samples)
     small = sum(counts[label] < shots for label in range(len(dataset.classes)))
-    if not small:
+    if not (small and counts):  # A test on new data has no training images.
         return []
     return [
         f"{small} of the {len(dataset.classes)} classes have fewer than {shots} training images, and give all of them."

@@ -301,7 +301,9 @@ def test_each_run_knows_the_images_that_its_model_was_fitted_to(shapes, encoder_
     folded = train_and_move("linear", root, encoder_file, tmp_path / "a")
     assert "16 of the 16 images are not new" in refusal(folded, "--data-root", root)
     drawn = train_and_move("few-shot", root, encoder_file, tmp_path / "b", "--data-option=shots=2")
-    assert score(drawn, root)["dataset"]["eval_size"] == 16 - 4 * 2
+    data = score(drawn, root)["dataset"]
+    assert data["eval_size"] == 16 - 4 * 2
+    assert not any("fewer than" in caution for caution in data["cautions"])
 
     tuned = train("finetune", root, encoder_file, tmp_path / "c")
     renamed = shutil.copytree(root, tmp_path / "renamed")
