@@ -21,7 +21,7 @@ from ge2ae.utils.storage import fingerprint
 WARM_UP_PASSES = 3
 WARM_UP_SECONDS = 0.05
 MIN_PASSES = 3
-MAX_PASSES = 25
+MAX_PASSES = 9
 #: The timed passes end after this time, once there are `MIN_PASSES`.
 ENOUGH_SECONDS = 0.2
 #: They end after this time however few they are.
@@ -54,9 +54,9 @@ def with_latency(record: Record, backbone: object, plan: Plan) -> Record:
 @without_tf32()
 @preserve_random_state()
 def measure(backbone: nn.Module, size: int, network: str) -> tuple[float, Timing]:
-    """Return the median milliseconds that a backbone takes for one square image, and how it was timed."""
+    """Return the median milliseconds that a backbone takes for one blank, square image, and how it was timed."""
     backbone.eval()
-    image = torch.randn(1, 3, size, size).to(get_device())
+    image = torch.zeros(1, 3, size, size, device=get_device())
     threads = torch.get_num_threads() if image.is_cpu else None
     warm_up: list[float] = []
     while len(warm_up) < WARM_UP_PASSES and sum(warm_up) < WARM_UP_SECONDS:

@@ -13,13 +13,13 @@ from tests.helpers.support import ge2ae, python, record
 
 pytestmark = pytest.mark.slow
 
-#: It notes the process and the size of each batch of real images. The planner's trials are blank or of one image.
+#: It notes the process and the size of each batch of real images. The planner's trials and the timed passes are none.
 COUNTING = """
 import os, pathlib, torch
 
 class Counting(torch.nn.Conv2d):
     def forward(self, images):
-        if "OMP_NUM_THREADS" in os.environ and images.shape[2] == 24:
+        if "OMP_NUM_THREADS" in os.environ and images.shape[2] == 24 and images.any():
             with pathlib.Path(__file__).with_name("passes").open("a") as file:
                 print(os.getpid(), len(images), file=file)
         return super().forward(images)

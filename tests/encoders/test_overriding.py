@@ -100,8 +100,8 @@ def test_one_models_files_from_two_libraries_give_a_run_the_same_features(shapes
     scrambled(transformers.Dinov2Model(transformers.Dinov2Config(**sizes))).save_pretrained(tmp_path / "hf")
     transformers.ViTImageProcessor().save_pretrained(tmp_path / "hf")
     hf = f"hf:{tmp_path / 'hf'}"
-    other = f"timm:local-dir:{tmp_path / 'timm'}"
-    assert ge2ae("export", hf, "--format", "timm", "--out", tmp_path / "timm") == 0
+    other = f"timm:local-dir:{tmp_path / 'timm'}?size=224"
+    assert ge2ae("export", f"{hf}?size=240", "--format", "timm", "--out", tmp_path / "timm") == 0  # All its positions.
     small = torch.randn(2, 3, 32, 32)  # `load_encoder` keeps each library's own way.
     assert not torch.allclose(load_encoder(hf)(small), load_encoder(other)(small), atol=0.01)
 

@@ -55,12 +55,12 @@ def nets(tmp_path):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """How often each image has entered one of our ViTs, by the ViT and the pixels."""
+    """How often each image has entered one of our ViTs, by the ViT and the pixels. A blank one only times it."""
     seen = Counter()
     embed = ViT._embed
 
     def counting(self, images):
-        seen.update((self.cls_token.sum().item(), image.sum().item()) for image in images)
+        seen.update((self.cls_token.sum().item(), image.sum().item()) for image in images if image.any())
         return embed(self, images)
 
     monkeypatch.setattr(ViT, "_embed", counting)
