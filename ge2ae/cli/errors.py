@@ -3,7 +3,9 @@
 import argparse
 import hashlib
 from pathlib import Path
+from typing import get_args
 
+from ge2ae.config.flags import PrecisionFlag
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.imports import import_openmmlab
 from ge2ae.utils.logging import log
@@ -17,6 +19,9 @@ COLUMNS = ("path", "label", "predicted", "confidence", "label_probability", "enc
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("board", type=Path, metavar="BOARD", help="a benchmark's folder, or any with finished runs")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="a file, in place of standard output")
+    parser.add_argument(
+        "--precision", choices=get_args(PrecisionFlag), help="the precision of the features (default: as in each run)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -29,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     import_openmmlab()
     from ge2ae.diagnostics.label_errors import find_label_errors
 
-    rows = find_label_errors(board)
+    rows = find_label_errors(board, args.precision)
     text = as_csv(COLUMNS, rows)
     if out:
         _replace(out, for_excel(text).encode(errors="backslashreplace"))

@@ -24,6 +24,7 @@ from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.logging import log, warn
 from ge2ae.utils.spreadsheets import Row
 from ge2ae.utils.storage import fingerprint
+from ge2ae.utils.values import drop_none
 
 
 @dataclass
@@ -87,10 +88,10 @@ class _Inquiry:
             yield found.log_of_label[place], cells
 
 
-def find_label_errors(board: Board) -> list[Row]:
+def find_label_errors(board: Board, precision: str | None = None) -> list[Row]:
     """List the images whose label the board's encoders together doubt, the likeliest mistake first."""
     # Each scored split is judged with the training images, and those keep the judgement of the largest set.
-    inquiries = sorted(_inquire(_classifying_runs(board)), key=lambda each: -len(each.labels))
+    inquiries = sorted(_inquire(_classifying_runs(board), precision), key=lambda each: -len(each.labels))
     judged: set[tuple[Path, str]] = set()
     suspects = []
     for inquiry in inquiries:
@@ -113,14 +114,14 @@ def _classifying_runs(board: Board) -> list[tuple[str, Run]]:
     return runs
 
 
-def _inquire(runs: list[tuple[str, Run]]) -> list[_Inquiry]:
+def _inquire(runs: list[tuple[str, Run]], precision: str | None) -> list[_Inquiry]:
     """Ask each encoder once about each dataset. One that is gone is left out, unless all are."""
     inquiries: dict[object, _Inquiry] = {}
     asked = set()
     failures = []
     for name, run in runs:
         try:
-            inputs = inputs_of_run(run.folder)
+            inputs = inputs_of_run(run.folder) | drop_none({"precision": precision})
             question = fingerprint([name, inputs["data_root"], str(inputs.get("data_options"))])
             if question in asked:
                 continue

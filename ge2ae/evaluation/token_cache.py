@@ -195,7 +195,8 @@ class TokenCache:
     def _open_store(self, like: Tensor) -> None:
         total = sum(map(len, self.shards))
         self.store = RowStore(like, total, self.limits, self.folder)
-        detail(f"The tokens of each process take {self.store.summary}.")
+        report = log if self.store.capacity > len(self.store.memory) else detail  # The disk is the user's concern.
+        report(f"The tokens of each process take {self.store.summary}.")
         if self.store.capacity < total:
             log(
                 f"The tokens of {total - self.store.capacity} of {total} images are computed again in each epoch. "

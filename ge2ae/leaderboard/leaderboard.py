@@ -121,6 +121,8 @@ class Leaderboard:
             listed = format_list(run.folder for run in firsts) or "none"
             counts = dict.fromkeys(str(table.protocol.shots) for table, _ in found)
             cure = f" Choose one by shots, from {format_list(counts)}." if len(counts) > 1 else ""
+            datasets = dict.fromkeys(table.dataset for table, _ in found)
+            cure += f" Choose one by dataset, from {format_list(datasets)}." if len(datasets) > 1 else ""
             raise ConfigError(
                 f"{len(firsts)} tables have a {task} run of {encoder}, and not one. Their runs: {listed}.{cure}"
             )

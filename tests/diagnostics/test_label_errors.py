@@ -110,12 +110,13 @@ def test_a_whole_group_with_a_wrong_label_is_found_and_a_lone_class_is_not_blame
     assert ge2ae("train", "classification/finetune_smoke.py", *inputs, "--work-dir", tmp_path / "run") == 0
     capsys.readouterr()
 
-    assert ge2ae("errors", tmp_path / "run") == 0
+    assert ge2ae("errors", tmp_path / "run", "--precision", "fp32") == 0
     printed = capsys.readouterr()
     paths = [row["path"] for row in rows_of(printed.out)]
     assert sorted(paths[:3]) == [f"blue/video30_{frame}.png" for frame in "abc"]
     assert not any(path.startswith("lone") for path in paths)
     assert "3 images are not judged" in printed.err
+    assert "Features are computed in" not in printed.err
 
 
 def test_a_board_without_classification_is_refused(capsys):

@@ -126,6 +126,16 @@ def test_the_images_of_one_file_are_told_apart(encoder_file, tmp_path):
     assert list(table(folder).path) == [f"test.bin#{index}" for index in range(4)]
 
 
+def test_of_two_datasets_one_is_chosen_by_name(shapes, encoder_file, tmp_path):
+    (data := tmp_path / "cifar").mkdir()
+    for root in (layouts.cifar(data), shapes["classes"]):
+        probed("knn", encoder_file, root, tmp_path)
+    board = load_results(tmp_path)
+    with pytest.raises(UserError, match="Choose one by dataset, from cifar, shapes-classes"):
+        board.predictions("small", "knn")
+    assert len(board.predictions("small", "knn", dataset="cifar")) == 4
+
+
 def test_a_run_that_trains_has_the_table_too(shapes, encoder_file, tmp_path):
     flags = ["--encoder", encoder_file, "--data-root", shapes["classes"], "--work-dir", tmp_path / "run"]
     assert ge2ae("train", "classification/finetune_smoke.py", *flags) == 0
