@@ -18,8 +18,6 @@ from tools.chromium import start_chromium
 
 PICTURE = RESULTS.parent / "docs/leaderboard.png"
 BASELINE = "resnet-50"
-#: The records were timed on a busy machine, so the plot shows a cost that does not depend on that.
-VIEW = "#cost=parameters"
 WINDOW = {"width": 1100, "height": 2000, "deviceScaleFactor": 1, "mobile": False}
 MARGIN = 12
 
@@ -31,7 +29,7 @@ def take_picture(browser: Chrome, folder: Path) -> bytes:
         sys.exit(status)
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", WINDOW)
     browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
-    browser.get(page.as_uri() + VIEW)
+    browser.get(page.as_uri())
     bottom = browser.execute_script("return document.getElementById('cost').getBoundingClientRect().bottom")
     clip = {"x": 0, "y": 0, "width": WINDOW["width"], "height": round(bottom) + MARGIN, "scale": 1}
     picture = browser.execute_cdp_cmd("Page.captureScreenshot", {"clip": clip})
