@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> None:
     text = as_csv(COLUMNS, rows)
     if out:
         _replace(out, for_excel(text).encode(errors="backslashreplace"))
-        log(f"{out} lists {len(rows)} images. Look at them from the top: further down, more are merely hard.")
+        advice = " Look at them from the top: further down, more are merely hard." if rows else ""
+        log(f"{out} lists {len(rows)} images.{advice}")
     else:
         print(text, end="")
 
