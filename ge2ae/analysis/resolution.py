@@ -1,7 +1,5 @@
 """GFNet's Figure 2: accuracy at input sizes that the classifier was not trained for."""
 
-from collections.abc import Sequence
-
 import torch
 from matplotlib.figure import Figure
 
@@ -9,7 +7,8 @@ from ge2ae.analysis.classifiers import Classifier, open_classifier
 from ge2ae.analysis.figures import escape_label, new_figure
 from ge2ae.analysis.images import BATCH_SIZE, batches, normalised
 from ge2ae.analysis.request import AnalysisRequest, AnalysisResult
-from ge2ae.data.dataset import Sample
+from ge2ae.data.dataset import Dataset, Sample
+from ge2ae.data.options import OF_SPLIT
 from ge2ae.models.architecture import as_grid
 from ge2ae.utils.errors import DataError, format_list
 
@@ -29,7 +28,7 @@ def analyze(request: AnalysisRequest) -> AnalysisResult:
         unknown = [wanted for wanted in dataset.classes if wanted not in classifier.classes]
         if unknown:
             raise DataError(f"{name} does not know these classes of {dataset.root}: {format_list(unknown)}.")
-    top1 = {name: _accuracies(each, samples, dataset.classes, sizes) for name, each in classifiers.items()}
+    top1 = {name: _accuracies(each, samples, dataset, sizes) for name, each in classifiers.items()}
 
     summary = []
     for name, scores in top1.items():
@@ -40,16 +39,20 @@ def analyze(request: AnalysisRequest) -> AnalysisResult:
 
 
 @torch.no_grad()
-def _accuracies(classifier: Classifier, samples: list[Sample], classes: Sequence[str], sizes: list[int]) -> list[float]:
-    """Return the top-1 accuracy at each size, among the data's classes only, as with `eval_classes=split`."""
-    columns = [classifier.classes.index(name) for name in classes]
+def _accuracies(classifier: Classifier, samples: list[Sample], dataset: Dataset, sizes: list[int]) -> list[float]:
+    """Return the top-1 accuracy at each size. The classifier chooses among all its classes, as in `ge2ae test`."""
+    assert dataset.eval is not None
+    columns = torch.tensor([classifier.classes.index(name) for name in dataset.classes])
+    candidates = torch.arange(len(classifier.classes))
+    if dataset.options.eval_classes == OF_SPLIT:
+        candidates = columns[[sample["gt_label"] for sample in dataset.eval.samples]].unique()
     correct = dict.fromkeys(map(as_grid, sizes), 0)
     label_batches = torch.tensor([sample["gt_label"] for sample in samples]).split(BATCH_SIZE)
     for batch, labels in zip(batches(samples, list(correct), classifier.framing), label_batches, strict=True):
         for size, images in batch.items():
             logits = classifier.logits(normalised(images, classifier.encoder))
-            predicted = logits[:, columns].argmax(1).cpu()
-            correct[size] += int((predicted == labels).sum())
+            predicted = candidates[logits.cpu()[:, candidates].argmax(1)]
+            correct[size] += int((predicted == columns[labels]).sum())
     return [100 * count / len(samples) for count in correct.values()]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from ge2ae.data.class_names import distinct_names
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.image_source import relative_name
 from ge2ae.data.options import DEFAULT_FOLDS, dataset_name
@@ -18,7 +19,6 @@ from ge2ae.leaderboard.board import Board
 from ge2ae.leaderboard.load import Run
 from ge2ae.records.job import FEATURES
 from ge2ae.runs.embeddings import embed_dataset, inputs_of_run, plan_embedding
-from ge2ae.runs.predictions import distinct_names
 from ge2ae.tasks import all_tasks
 from ge2ae.utils.errors import DataError, UserError, format_list
 from ge2ae.utils.logging import log, warn
@@ -28,7 +28,7 @@ from ge2ae.utils.values import drop_none
 
 
 @dataclass
-class _Inquiry:
+class _CrossValidation:
     """All images of one dataset, whatever their split, with each encoder's out-of-fold logits."""
 
     dataset: Dataset
@@ -91,13 +91,13 @@ class _Inquiry:
 def find_label_errors(board: Board, precision: str | None = None) -> list[Row]:
     """List the images whose label the board's encoders together doubt, the likeliest mistake first."""
     # Each scored split is judged with the training images, and those keep the judgement of the largest set.
-    inquiries = sorted(_inquire(_classifying_runs(board), precision), key=lambda each: -len(each.labels))
+    validations = sorted(_cross_validate(_classifying_runs(board), precision), key=lambda each: -len(each.labels))
     judged: set[tuple[Path, str]] = set()
     suspects = []
-    for inquiry in inquiries:
-        root = inquiry.dataset.root
-        suspects += [each for each in inquiry.suspects() if (root, each[1]["path"]) not in judged]
-        judged.update((root, relative_name(sample, root)) for sample in inquiry.dataset.samples)
+    for validation in validations:
+        root = validation.dataset.root
+        suspects += [each for each in validation.suspects() if (root, each[1]["path"]) not in judged]
+        judged.update((root, relative_name(sample, root)) for sample in validation.dataset.samples)
     return [row for _, row in sorted(suspects, key=lambda each: each[0])]
 
 
@@ -114,29 +114,29 @@ def _classifying_runs(board: Board) -> list[tuple[str, Run]]:
     return runs
 
 
-def _inquire(runs: list[tuple[str, Run]], precision: str | None) -> list[_Inquiry]:
-    """Ask each encoder once about each dataset. One that is gone is left out, unless all are."""
-    inquiries: dict[object, _Inquiry] = {}
-    asked = set()
+def _cross_validate(runs: list[tuple[str, Run]], precision: str | None) -> list[_CrossValidation]:
+    """Cross-validate each encoder once on each dataset. An encoder that is gone is left out, unless all are."""
+    validations: dict[object, _CrossValidation] = {}
+    done = set()
     failures = []
     for name, run in runs:
         try:
             inputs = inputs_of_run(run.folder) | drop_none({"precision": precision})
-            question = fingerprint([name, inputs["data_root"], str(inputs.get("data_options"))])
-            if question in asked:
+            inputs_key = fingerprint([name, inputs["data_root"], str(inputs.get("data_options"))])
+            if inputs_key in done:
                 continue
-            asked.add(question)
+            done.add(inputs_key)
             plan = plan_embedding(inputs)
         except UserError as error:
             failures.append(f"{name} on {run.record.dataset.name} is left out: {error}")
             continue
         dataset = plan.dataset
-        inquiry = inquiries.setdefault((dataset.root, dataset.digest, dataset.division), _Inquiry(dataset))
-        if name not in inquiry.logits:
+        validation = validations.setdefault((dataset.root, dataset.digest, dataset.division), _CrossValidation(dataset))
+        if name not in validation.logits:
             cache = run.request.out / FEATURES if run.request else None
-            inquiry.add(name, *embed_dataset(plan, cache, run.record.layer_choice))
-    if not inquiries:
+            validation.add(name, *embed_dataset(plan, cache, run.record.layer_choice))
+    if not validations:
         raise UserError(f"The labels are judged from the images and the encoders, which must be at hand. {failures[0]}")
     for failure in failures:
         warn(failure)
-    return list(inquiries.values())
+    return list(validations.values())

@@ -1,8 +1,8 @@
 """Makes the rows of a run's `predictions.csv` from its outcomes, so that the two cannot disagree."""
 
-from collections import Counter
 from collections.abc import Sequence
 
+from ge2ae.data.class_names import distinct_names
 from ge2ae.data.image_source import relative_name
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.evaluation.cross_validation import FoldAssignment
@@ -26,9 +26,3 @@ def prediction_rows(plan: Plan, runner: Ge2AERunner, per_image: Sequence[Outcome
             row["fold"] = int(assignment.folds[index])
         rows.append(row)
     return rows
-
-
-def distinct_names(classes: Sequence[str]) -> list[str]:
-    """Add its index to each name that two classes share, as ImageNet's bird and machine share "crane"."""
-    counts = Counter(classes)
-    return [f"{name} ({index})" if counts[name] > 1 else name for index, name in enumerate(classes)]

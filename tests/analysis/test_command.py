@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from PIL import Image
@@ -54,6 +55,22 @@ def test_accuracy_at_the_trained_size_is_that_of_ge2ae_test(places, tmp_path):
     assert ge2ae("test", "classification/finetune_quick.py", places["tuned"], *inputs) == 0
     expected = json.loads((tmp_path / "test/result.json").read_text())["metrics"]["top1"]
     assert json.loads((tmp_path / "resolution.json").read_text())["top1"]["tuned"] == pytest.approx([expected])
+
+
+def test_on_data_with_fewer_classes_the_classifier_still_chooses_among_all_of_its_own(places, tmp_path):
+    classes = sorted(path.name for path in (places["many"] / "val").iterdir())
+    data = shutil.copytree(places["many"], tmp_path / "fewer", ignore=shutil.ignore_patterns(classes[0], classes[2]))
+    for path in list(data.glob("val/*/*")):  # The analysis needs 100 images.
+        Image.open(path).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(path.with_stem(f"flipped-{path.stem}"))
+    scores = []
+    for number, option in enumerate(["", "--data-option eval_classes=split"]):
+        out = tmp_path / str(number)
+        assert analyze(f"resolution {data} --encoder {{probe}} --sizes 32 {option}", places, out) == 0
+        flags = ["--work-dir", out / "test", "--precision", "fp32", *option.split()]  # An analysis runs in fp32.
+        assert ge2ae("test", places["probe"], "--data-root", data, *flags) == 0
+        scores += json.loads((out / "resolution.json").read_text())["top1"]["probe"]
+        assert scores[-1] == pytest.approx(json.loads((out / "test/result.json").read_text())["metrics"]["top1"])
+    assert scores[0] < scores[1]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from sklearn import metrics
 
 from ge2ae import UserError, load_model, load_results
-from ge2ae.runs.predictions import distinct_names
+from ge2ae.data.class_names import distinct_names
 from ge2ae.utils.spreadsheets import as_csv, from_csv
 from tests.helpers import layouts
 from tests.helpers.support import ge2ae, probed, record, save_distinct
