@@ -41,7 +41,7 @@ def run_on_rank_zero(action: Callable[[], Result]) -> Result:
             outcome = [action()]
         except UserError as error:
             outcome = [error]
-    broadcast_object_list(outcome)
+    broadcast_object_list(outcome, group=host_group())  # Behind NCCL, a rank would not notice that a peer is gone.
     if isinstance(outcome[0], UserError):
         raise outcome[0]
     return outcome[0]

@@ -5,10 +5,14 @@ import re
 import shutil
 import signal
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import torch
 
+from ge2ae.engine import dist
 from tests.engine.support import ENDLESS, dist_train
 from tests.helpers.processes import TIMEOUT_SECONDS, Ranks, free_port, last_saved, run, wait_until
 from tests.helpers.support import ROOT, record
@@ -84,3 +88,19 @@ def test_a_rank_waits_for_a_silent_one_as_long_as_the_config_says(pretraining, t
         os.kill(ranks.processes[1].pid, signal.SIGSTOP)
         ranks.processes[0].join(60)
         assert ranks.processes[0].exitcode == 1
+
+
+def _decide_beside_a_gpu_group(arguments):
+    """Any use of the default group, which stands for NCCL, fails on the second rank."""
+    torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=60))
+    on_host = torch.distributed.new_group(backend="gloo")
+    dist.host_group = lambda: on_host
+    torch.distributed.group.WORLD.set_timeout(timedelta(seconds=0.1))
+    assert dist.run_on_rank_zero(lambda: time.sleep(1) or "decided") == "decided"
+    torch.distributed.barrier(on_host)
+    os._exit(0)
+
+
+def test_ranks_wait_for_a_decision_on_the_host_where_they_notice_a_signal_or_a_lost_peer():
+    with Ranks(2, main=_decide_beside_a_gpu_group) as ranks:
+        assert ranks.statuses() == [0, 0]

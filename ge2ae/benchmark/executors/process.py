@@ -121,10 +121,12 @@ class Attempt:
     stop: threading.Event = field(default_factory=threading.Event)
     standby: PrestartedWorker | None = None
 
-    def run_process(self) -> int:
-        """Run the job's process and return its exit status, without noting a state."""
-        status, _ = _run_process([self])
-        return status
+    def run_process(self) -> State | None:
+        """Run the job's process, and return its failure without noting it, or `None` if it finished or stopped."""
+        status, (lines,) = _run_process([self])
+        if status == 0 or _signal_of(status) in STOP_SIGNALS:
+            return None
+        return State("failed", cause_of_failure(status, lines))
 
 
 def run_together(attempts: Sequence[Attempt]) -> list[State]:

@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from ge2ae.benchmark.progress import RunsProgress
 from ge2ae.leaderboard.leaderboard import write_leaderboards
 from ge2ae.records.job import SLURM_ID_NAME, Job, JobFolder, State, group_by_process
 from ge2ae.utils.errors import ConfigError, UserError
+from ge2ae.utils.exits import handle_stop_signals
 from ge2ae.utils.locks import lock
 from ge2ae.utils.logging import log, warn
 from ge2ae.utils.slurm_port import port_of_job
@@ -50,7 +51,7 @@ USERS_VARIABLES = {
 
 
 class SlurmTask:
-    """What runs on each node of a Slurm job. Only the first node notes how the job ended.
+    """What runs on each node of a Slurm job. The first node notes how the job ended, unless another fails first.
 
     Args:
         folders: The jobs that run in turn in one process.
@@ -74,16 +75,20 @@ class SlurmTask:
             rendezvous += ["--master-addr", slurm.hostnames[0], "--master-port", port_of_job(slurm.raw_job_id)]
         torchrun = [*rendezvous, "--nproc-per-node", str(devices // slurm.num_nodes)] if devices > 1 else []
         self.attempt = Attempt(self.folders[0], torchrun)
-        with ThreadPoolExecutor(1) as pool:  # submitit's signal handler, which calls `checkpoint`, takes this thread.
-            self.outcome: Future[bool] = pool.submit(self._run if slurm.node == 0 else self._assist)
-            if not self.outcome.result():
-                raise SystemExit(1)
+        is_well = self._lead() if slurm.node == 0 else self._assist()
+        if not is_well:
+            raise SystemExit(1)
 
     def checkpoint(self) -> DelayedSubmission:
         """Wait for the run to save, and be requeued. submitit calls this on pre-emption and at the time limit."""
         self.attempt.stop.set()
         self.outcome.result()
         return DelayedSubmission(SlurmTask(self.folders, self.baseline, self.metric, self.shipped))
+
+    def _lead(self) -> bool:
+        with ThreadPoolExecutor(1) as pool:  # submitit's signal handler, which calls `checkpoint`, takes this thread.
+            self.outcome: Future[bool] = pool.submit(self._run)
+            return self.outcome.result()
 
     def _run(self) -> bool:
         attempts = [replace(self.attempt, folder=folder) for folder in self.folders]
@@ -95,12 +100,21 @@ class SlurmTask:
         return finished
 
     def _assist(self) -> bool:
-        """Run the ranks of a further node.
+        """Run the ranks of a further node, and tell whether the job may go on. If not, srun ends all its nodes.
 
-        They stop on the first node's word. Failing then would end the job before that node has requeued it.
+        After Slurm's warning they stop on the first node's word, or lose its ranks. Failing then would end the job
+        before that node has requeued it.
         """
-        status = self.attempt.run_process()
-        return status == 0 or status > 128
+        warnings: list[int] = []
+        with handle_stop_signals(lambda number, frame: warnings.append(number)):
+            failure = self.attempt.run_process()
+        if failure is None or warnings:
+            return True
+        noted = self.attempt.folder.state()
+        if noted is None:
+            with suppress(UserError, OSError):  # A full disk must not hide the failure.
+                self.attempt.folder.write(failure)
+        return noted is not None and noted.status == "finished"
 
 
 def submit(

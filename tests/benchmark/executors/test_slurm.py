@@ -1,14 +1,16 @@
 """What a benchmark asks of Slurm, with a stand-in for `sbatch`."""
 
 import os
+import signal
+import subprocess
 
 import pytest
 from submitit.helpers import DelayedSubmission
 
 import ge2ae
-from ge2ae.benchmark.executors import slurm
+from ge2ae.benchmark.executors import process, slurm
 from ge2ae.benchmark.options import SlurmOptions
-from ge2ae.records.job import Job, JobFolder
+from ge2ae.records.job import Job, JobFolder, State
 from ge2ae.utils.errors import UserError
 from tests.helpers.advice import Advice
 
@@ -97,3 +99,61 @@ def test_a_job_that_slurm_lost_fails_and_one_that_it_runs_publishes(shapes, enco
     DelayedSubmission.load(submission).result()
     assert {row["task"] for row in ge2ae.load_results(out).rows} == {"knn", "linear"}
     assert (out / "leaderboard.md").is_file()
+
+
+@pytest.fixture
+def second_node(tmp_path, monkeypatch):
+    """Return a job's folder, and a function that runs its second node with a shell script in place of the launcher."""
+    folder = JobFolder(tmp_path, "job0")
+    folder.write(Job("job0", "a run", "{}", ".", 0, devices=16))
+    for name, value in {"JOB_ID": "7", "JOB_NUM_NODES": "2", "NODEID": "1", "JOB_NODELIST": "node[1-2]"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+
+    def exit_status(script):
+        monkeypatch.setattr(process, "start_worker", lambda *_: subprocess.Popen(["sh", "-c", script], cwd=folder.path))
+        try:
+            slurm.SlurmTask([folder], None, None, shipped=False)()
+        except SystemExit as end:
+            return end.code
+        return 0
+
+    return folder, exit_status
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(1, "status 1"), (2, "status 2"), (134, "SIGABRT"), (137, "SIGKILL"), (139, "SIGSEGV")],
+)
+def test_a_failure_on_a_further_node_ends_the_job_and_is_noted(status, cause, second_node):
+    folder, exit_status = second_node
+    assert exit_status(f"exit {status}") == 1
+    assert folder.state().status == "failed"
+    assert cause in folder.state().cause
+
+
+def test_a_further_node_notes_the_error_of_its_rank_and_keeps_what_the_first_has_noted(second_node):
+    folder, exit_status = second_node
+    assert exit_status(f"echo 'ge2ae: error: No memory.' >> {folder.log.name}; exit 2") == 1
+    assert exit_status("exit 1") == 1
+    assert folder.state() == State("failed", "No memory.")
+    folder.write(State("finished"))
+    assert exit_status("exit 134") == 0  # The jobs that wait for this one may start.
+    assert folder.state() == State("finished")
+
+
+@pytest.mark.parametrize("script", ["exit 0", "exit 143", "exit 140", "kill -TERM $$"])
+def test_a_further_node_that_stops_leaves_the_first_its_time_to_requeue(script, second_node):
+    folder, exit_status = second_node
+    assert exit_status(script) == 0
+    assert folder.state() is None
+
+
+def test_after_slurms_warning_ranks_that_lose_the_first_nodes_have_not_failed(second_node):
+    folder, exit_status = second_node
+    submitits = signal.signal(signal.SIGUSR2, lambda number, frame: None)  # It does nothing on a further node.
+    try:
+        assert exit_status("kill -USR2 $PPID; sleep 0.3; exit 1") == 0
+    finally:
+        signal.signal(signal.SIGUSR2, submitits)
+    assert folder.state() is None
