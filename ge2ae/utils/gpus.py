@@ -1,6 +1,7 @@
 """Checks that this PyTorch can use the machine's GPUs, and names a build that could."""
 
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ CUDA_13_CAPABILITY = 7.5
 #: Below these, no wheel of a PyTorch that ge2ae supports runs.
 CUDA_12_DRIVER = 525
 CUDA_12_CAPABILITY = 5.0
+#: The wheel for CUDA 12.6 has no kernels for newer GPUs than these, such as the B200 and the RTX 50 series.
+CUDA_12_NEWEST_CAPABILITY = 9.0
 #: With any of these, the user or the scheduler has hidden the GPUs on purpose.
 NONE_VISIBLE = ("", "-1", "NoDevFiles")
 
@@ -38,27 +41,41 @@ def refuse_unusable_gpus() -> None:
         return
     gpus = _installed_gpus()
     if gpus:
-        oldest = min(gpus, key=lambda gpu: gpu.capability)
+        gpu = _unusable(gpus)
         built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs only"
         raise UserError(
-            f"PyTorch {torch.__version__}, built for {built}, cannot use this machine's {oldest.name} with driver "
-            f"{oldest.driver}. {_cure(oldest)} To run on the CPU, set CUDA_VISIBLE_DEVICES to an empty value."
+            f"PyTorch {torch.__version__}, built for {built}, cannot use this machine's {gpu.name} with driver "
+            f"{gpu.driver}. {_cure(gpu)} To run on the CPU, set CUDA_VISIBLE_DEVICES to an empty value."
         )
 
 
 def _has_kernels() -> bool:
     """Tell whether this build has kernels for the GPU, since `is_available` asks only the driver.
 
-    Newer GPUs than the build knows may still run its portable code.
+    A kernel (`sm_86`) runs on later GPUs of its major version, and portable code (`compute_86`) on all later ones.
     """
-    built = [int(name[3:]) for name in torch.cuda.get_arch_list() if name.startswith("sm_") and name[3:].isdecimal()]
-    return not built or torch.cuda.get_device_capability() >= divmod(min(built), 10)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    capability = torch.cuda.get_device_capability()
+    return not built or any(
+        capability >= (int(major), int(minor)) and (kind == "compute" or capability[0] == int(major))
+        for kind, major, minor in built
+    )
+
+
+def _unusable(gpus: list[Gpu]) -> Gpu:
+    """Return the GPU to name: the one that PyTorch sees and has no kernels for, or else the oldest."""
+    if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability()
+        gpus = [gpu for gpu in gpus if gpu.capability == float(f"{major}.{minor}")] or gpus
+    return min(gpus, key=lambda gpu: gpu.capability)
 
 
 def _cure(gpu: Gpu) -> str:
     driver = int(gpu.driver.partition(".")[0])
     if driver < CUDA_12_DRIVER or gpu.capability < CUDA_12_CAPABILITY:
         return f"It needs driver {CUDA_12_DRIVER} or newer, and a compute capability of {CUDA_12_CAPABILITY} or more."
+    if gpu.capability > CUDA_12_NEWEST_CAPABILITY and driver < CUDA_13_DRIVER:
+        return f"It needs a build for CUDA 13, and for that driver {CUDA_13_DRIVER} or newer. Update the driver first."
     wheel = "13.0" if driver >= CUDA_13_DRIVER and gpu.capability >= CUDA_13_CAPABILITY else "12.6"
     if wheel == torch.version.cuda:
         return "That build fits, so check CUDA_VISIBLE_DEVICES, and what `torch.cuda.init()` raises."

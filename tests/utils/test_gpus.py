@@ -33,6 +33,9 @@ def driver(tmp_path, monkeypatch):
         ("Tesla V100-SXM2-32GB, 580.65.06, 7.0", "13.0", "whl/cu126"),
         ("NVIDIA H100 80GB HBM3, 580.65.06, 9.0", None, "whl/cu130"),
         ("NVIDIA H100 80GB HBM3, 580.65.06, 9.0", "13.0", "check CUDA_VISIBLE_DEVICES"),
+        ("NVIDIA B200, 570.124.06, 10.0", "13.0", "driver 580 or newer"),
+        ("NVIDIA GeForce RTX 5090, 570.124.06, 12.0", "12.6", "driver 580 or newer"),
+        ("NVIDIA GeForce RTX 5090, 580.65.06, 12.0", "12.6", "whl/cu130"),
         ("NVIDIA A100-SXM4-80GB, 515.48.07, 8.0", "13.0", "driver 525 or newer"),
     ],
 )
@@ -54,6 +57,30 @@ def test_a_gpu_that_is_available_but_has_no_kernels_is_refused(driver, monkeypat
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
     with pytest.raises(UserError, match="V100"):
         gpus.refuse_unusable_gpus()
+
+
+def see_gpu(capability, built, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: divmod(capability, 10))
+
+
+@pytest.mark.parametrize("wheel", ["12.6", "13.0"])
+def test_a_wheel_has_kernels_for_the_gpus_that_pytorch_says(wheel, monkeypatch):
+    built = torch.cuda.PYTORCH_RELEASES_CODE_CC[wheel]["x86_64"]
+    for capability in (37, 52, 61, 70, 75, 80, 89, 90, 100, 103, 110, 120, 121):
+        see_gpu(capability, [f"sm_{each}" for each in built], monkeypatch)
+        assert gpus._has_kernels() == any(capability in torch.cuda.DEVICE_REQUIREMENT[each] for each in built)
+
+
+def test_a_newer_gpu_needs_portable_code_and_is_named_beside_an_older_one(driver, monkeypatch):
+    driver("NVIDIA GeForce RTX 5090, 570.124.06, 12.0\nNVIDIA GeForce RTX 3090, 570.124.06, 8.6")
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+    see_gpu(120, ["sm_80", "sm_90", "sm_90a"], monkeypatch)
+    with pytest.raises(UserError, match=r"RTX 5090.*driver 580 or newer"):
+        gpus.refuse_unusable_gpus()
+    see_gpu(120, ["sm_80", "sm_90", "compute_90"], monkeypatch)
+    gpus.refuse_unusable_gpus()
 
 
 def test_a_login_node_with_the_tool_and_no_gpu_is_fine(driver):
