@@ -46,6 +46,10 @@ def launch_config(resolved: Config, train: bool) -> Config:
     # Here and not in the recipes, whose fingerprints it would change while it changes none of their scores.
     if "task" in cfg and _is_plain_accuracy(cfg.get("val_evaluator")):
         cfg.val_evaluator.type = "Ge2AEAccuracy"
+    logger_hook = cfg.get("default_hooks", {}).get("logger")
+    if logger_hook and logger_hook.get("type") == "LoggerHook":
+        # Losses are logged by iteration. mmengine would log scores by epoch, which stays 0 in a schedule of steps.
+        logger_hook.setdefault("log_metric_by_epoch", False)
     if cfg.get("log_to"):
         _add_vis_backends(cfg)
     fit_loader = (cfg.get("val_cfg") or {}).get("fit_dataloader")

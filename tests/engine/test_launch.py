@@ -1,3 +1,4 @@
+import json
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from ge2ae.engine.sampler import BatchPlan
 from ge2ae.utils.errors import ConfigError
 from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae
+from tests.simulated.commands import command, small_run
 
 BATCH_BYTES = 512 * 3 * 224**2
 
@@ -64,3 +66,20 @@ def test_the_curves_go_to_tensorboard_too(pretraining, tmp_path):
     (events,) = tmp_path.glob("*/vis_data/events.*")
     assert {"loss", "loss_freq_re"} <= set(EventAccumulator(str(events)).Reload().Tags()["scalars"])
     assert (tmp_path / "reconstruction.png").is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "schedule", "steps"),
+    [
+        ("upernet", {"train_cfg.max_iters": 3, "train_cfg.val_interval": 1}, [1, 2, 3]),
+        ("finetune", {"train_cfg.max_epochs": 2, "train_cfg.val_interval": 1}, [2, 4]),
+    ],
+)
+def test_validations_are_logged_at_their_iteration_as_the_losses_are(name, schedule, steps, shapes, tmp_path):
+    config, options = small_run(name, shapes, ranks=1)
+    options |= {"effective_batch_size": 2, "train_dataloader.dataset.limit": 4, **schedule}
+    assert ge2ae(*command(config, options, tmp_path)) == 0
+    (scalars,) = tmp_path.glob("*/vis_data/scalars.json")
+    lines = [json.loads(line) for line in scalars.read_text().splitlines()]
+    assert [line["step"] for line in lines if "loss" not in line] == steps
