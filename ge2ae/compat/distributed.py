@@ -8,15 +8,17 @@ from typing import Any, ClassVar, get_args
 from weakref import WeakKeyDictionary
 
 from ge2ae.compat.gloo_exit import let_gloo_finish_at_exit
+from ge2ae.compat.gloo_interface import gloo_interface
 
 import torch
-from mmengine.dist import broadcast, init_dist, is_distributed
+from mmengine.dist import broadcast, get_dist_info, init_dist, is_distributed
 from mmengine.hooks import Hook
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 from submitit.slurm.slurm import SlurmJobEnvironment
 from torch import nn
-from torch.distributed import ProcessGroup
+from torch.distributed import PrefixStore, ProcessGroup
+from torch.distributed.distributed_c10d import _get_default_store
 
 from ge2ae.utils.errors import ConfigError
 from ge2ae.utils.exits import is_clean_exit
@@ -57,7 +59,7 @@ def join_process_group(launcher: str, timeout: timedelta = DEFAULT_DIST_TIMEOUT)
         _join_over_nccl(launcher, timeout)
         host_group(timeout)
     elif launcher == "pytorch":
-        torch.distributed.init_process_group("gloo", timeout=timeout)
+        _join_over_gloo(timeout)
     else:
         raise ConfigError(f"--launcher {launcher} needs GPUs. Without them, use tools/dist_train.sh.")
     let_gloo_finish_at_exit()
@@ -72,8 +74,18 @@ def host_group(timeout: timedelta = DEFAULT_DIST_TIMEOUT) -> ProcessGroup | None
         return None
     world: Any = torch.distributed.group.WORLD
     if world not in _host_groups:
-        _host_groups[world] = torch.distributed.new_group(backend="gloo", timeout=timeout)
+        with gloo_interface(_get_default_store(), *get_dist_info()):
+            _host_groups[world] = torch.distributed.new_group(backend="gloo", timeout=timeout)
     return _host_groups[world]
+
+
+def _join_over_gloo(timeout: timedelta) -> None:
+    """Do as `init_process_group` does, but meet at the store first, since the interface is agreed on there."""
+    store, rank, ranks = next(torch.distributed.rendezvous("env://", timeout=timeout))
+    store.set_timeout(timeout)
+    store = PrefixStore("default_pg", store)
+    with gloo_interface(store, rank, ranks):
+        torch.distributed.init_process_group("gloo", timeout=timeout, store=store, rank=rank, world_size=ranks)
 
 
 def _join_over_nccl(launcher: str, timeout: timedelta) -> None:
