@@ -8,6 +8,7 @@ from ge2ae.compat.distributed import dist_timeout, join_process_group
 from ge2ae.benchmark.run_index import RunIndex
 from ge2ae.config import sweep
 from ge2ae.config.loading import from_literal
+from ge2ae.data.image_cache import caching_images
 from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.evaluation.probe import SharedFeatures
 from ge2ae.records.job import FEATURES, Job, JobFolder, State
@@ -35,6 +36,10 @@ class JobRunner:
 
     def run(self, folder: JobFolder) -> None:
         """Run the job in `folder`, and write its state there."""
+        with caching_images(self.out):
+            self._run(folder)
+
+    def _run(self, folder: JobFolder) -> None:
         job = folder.job()
         trials = [_finished_state(JobFolder(self.out, name)) for name in job.trials]
         plan = self._restore_plan(job)

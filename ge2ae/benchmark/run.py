@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from ge2ae.benchmark.planner import PlannedJob, SuitePlan, plan_suite
 from ge2ae.benchmark.results import check_baseline
 from ge2ae.benchmark.showing import show_results
 from ge2ae.benchmark.suite import Suite
+from ge2ae.data.image_cache import caching_images
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.engine.devices import choose_precision
 from ge2ae.leaderboard.board import Board
@@ -48,7 +50,7 @@ def run_benchmark(
         choose_precision(launch.overrides.get("precision", "auto"))
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob(f"{JOBS}/*") if JobFolder(out, path.name).state()}
-    with PROCESS_STATE:
+    with PROCESS_STATE, nullcontext() if launch.dry_run else caching_images(out):
         suite_plan = plan_suite(suite, out, launch.overrides, launch.devices, fetch=not launch.dry_run)
     planned = suite_plan.jobs
     if not suite_plan.unplanned:

@@ -58,6 +58,7 @@ OPTIONAL_KEYS = (
     "protocol_name",
     "keep_classifier",
     "keep_empty",
+    "full_decoding",
     "by_size",
     "vit",
 )

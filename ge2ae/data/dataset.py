@@ -168,6 +168,17 @@ class Dataset:
         """The rows of `file_stats` for the images, one for each sample."""
         return self.file_stats[: len(self.samples)]
 
+    def digests_of(self, split: Split) -> np.ndarray:
+        """Return the hash of each image's bytes, for `train` or `eval`."""
+        digests = self.image_stats["digest"]
+        count = len(self.train.samples)
+        if split is self.train:
+            return digests[:count]
+        if not self.is_cross_validated:
+            return digests[count:]
+        row_of = {id(sample): row for row, sample in enumerate(self.train.samples)}
+        return digests[[row_of[id(sample)] for sample in split.samples]]
+
     @property
     def decoding(self) -> Decoding:
         """The settings with which all its images are decoded."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -24,33 +24,80 @@ Colour = tuple[int, ...]
 ImageInput = str | os.PathLike[str] | Image.Image
 ImageTypes = (str, os.PathLike, Image.Image)
 JPEG_FORMATS = ("JPEG", "MPO")
+#: It passes what a later reduction keeps. Bicubic would blur that twice.
+LANCZOS = Image.Resampling.LANCZOS
+#: Blocks of pixels are averaged first, as libjpeg does at no cost, while that leaves this many times the wanted side.
+REDUCING_GAP = 1.25
 LFS_POINTER = b"version https://git-lfs"
 #: The EXIF orientations that swap width and height.
 SIDEWAYS = (5, 6, 7, 8)
 Source = ImageInput | ImageBytes
 
 
-def read_image(
-    path: Source, decoding: Decoding = DEFAULT_DECODING, reduction: int = 1, least_side: int | None = None
-) -> Image.Image:
+def read_image(path: Source, decoding: Decoding = DEFAULT_DECODING, reduction: int = 1) -> Image.Image:
     """Decode an image to 8-bit RGB, turned upright by its EXIF tag.
 
     Args:
         path: A file, its bytes, or a Pillow image, which is read as its file would be and left as it is.
         decoding: How 16-bit values, transparent pixels and further bands are read.
         reduction: What a JPEG's sides are divided by, rounding up.
-        least_side: If given, a JPEG's sides are divided by as much as leaves this many pixels.
     """
     with _opened_with_bands(path) as opened:
-        if isinstance(opened, Raster):
-            return opened.with_bands(decoding.bands).to_rgb(decoding.bits, decoding.background)
-        is_jpeg = opened.format in JPEG_FORMATS  # The draft of a HEIF is an embedded thumbnail, which may be stale.
-        if is_jpeg and reduction > 1:
+        if _is_jpeg(opened) and reduction > 1:
             opened.draft(None, (opened.width // reduction, opened.height // reduction))
-        elif is_jpeg and least_side:
-            opened.draft(None, (least_side, least_side))
-        image = _upright(opened)
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return _decoded(opened, decoding)
+
+
+def read_reduced(
+    path: Source, decoding: Decoding, side: int, least_side: int | None = None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Decode an image as `read_image` does, and return it with its full width and height.
+
+    Args:
+        path: A file, its bytes, or a Pillow image.
+        decoding: How 16-bit values, transparent pixels and further bands are read.
+        side: The shorter side to which an image is scaled if it `is_large`.
+        least_side: If given, the sides of any smaller JPEG are divided by as much as leaves this many pixels.
+    """
+    with _opened_with_bands(path) as opened:
+        if not _is_jpeg(opened):
+            image = _decoded(opened, decoding)
+            if not is_large(image.size, side):
+                return image, image.size
+            return image.resize(_scaled(image.size, side), LANCZOS, reducing_gap=REDUCING_GAP), image.size
+        stored_size = opened.size
+        full_size = _upright_jpeg_size(opened)
+        if not is_large(stored_size, side):
+            if least_side:
+                opened.draft(None, (least_side, least_side))
+            return _decoded(opened, decoding), full_size
+        # libjpeg rounds the sides up, so only the box is the image. It is turned after that has been cut out.
+        _, box = opened.draft(None, (int(REDUCING_GAP * side),) * 2) or (None, None)
+        return _upright(_in_rgb(opened).resize(_scaled(stored_size, side), LANCZOS, box)), full_size
+
+
+def is_large(size: tuple[int, int], side: int) -> bool:
+    """Tell whether an image of this size has at least four times the pixels that a shorter side of `side` leaves."""
+    return min(size) >= 2 * side
+
+
+def _scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
+    return round(size[0] * side / min(size)), round(size[1] * side / min(size))
+
+
+def _is_jpeg(opened: Image.Image | Raster) -> TypeGuard[Image.Image]:
+    """Tell whether an image has a true draft. That of a HEIF is an embedded thumbnail, which may be stale."""
+    return isinstance(opened, Image.Image) and opened.format in JPEG_FORMATS
+
+
+def _decoded(opened: Image.Image | Raster, decoding: Decoding) -> Image.Image:
+    if isinstance(opened, Raster):
+        return opened.with_bands(decoding.bands).to_rgb(decoding.bits, decoding.background)
+    return _in_rgb(_upright(opened))
+
+
+def _in_rgb(image: Image.Image) -> Image.Image:
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def read_rgb(path: ImageInput, decoding: Decoding = DEFAULT_DECODING) -> np.ndarray:
@@ -63,11 +110,14 @@ def upright_size(path: ImageInput) -> tuple[int, int]:
     with _opened_with_bands(path) as image:
         if isinstance(image, Raster):
             return image.values.shape[1], image.values.shape[0]
-        with suppress(Exception):  # See `_upright`.
-            if image.format in JPEG_FORMATS:
-                is_turned = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
-                return (image.height, image.width) if is_turned else image.size
-        return _upright(image).size
+        return _upright_jpeg_size(image) if _is_jpeg(image) else _upright(image).size
+
+
+def _upright_jpeg_size(image: Image.Image) -> tuple[int, int]:
+    with suppress(Exception):  # See `_upright`.
+        if image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS:
+            return image.height, image.width
+    return image.size
 
 
 def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]:
@@ -79,16 +129,16 @@ def as_image_list(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]
     return listed
 
 
-def decode_stored(stored: ImageBytes | np.ndarray, decoding: Decoding, least_side: int | None = None) -> Image.Image:
+def decode_stored(stored: ImageBytes | np.ndarray, decoding: Decoding) -> Image.Image:
     """Decode what an `ImageSource` has read, as `read_image` does. An array is taken as it is."""
     if isinstance(stored, np.ndarray):
         return Image.fromarray(stored)
-    return read_image(stored, decoding, least_side=least_side)
+    return read_image(stored, decoding)
 
 
-def sample_image(sample: Sample, least_side: int | None = None) -> Image.Image:
+def sample_image(sample: Sample) -> Image.Image:
     """Decode a sample's image as `read_image` does, with the sample's own `decoding`."""
-    return decode_stored(image_source(sample).read(), sample.get("decoding", DEFAULT_DECODING), least_side)
+    return decode_stored(image_source(sample).read(), sample.get("decoding", DEFAULT_DECODING))
 
 
 def sample_rgb(sample: Sample) -> np.ndarray:

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from ge2ae.data.grouping.partitions import Groups
+    from ge2ae.data.image_cache import ImageCache
     from ge2ae.data.images import Decoding
     from ge2ae.data.shards.reader import ShardRecord
 
@@ -56,6 +57,8 @@ class SampleFields(TypedDict, total=False):
         in_colour: Whether that mask holds colours and not class numbers.
         decoding: How the image is decoded. It is added when the sample is loaded, and never hashed.
         content: A shard's image, if the sampler has read it ahead. It is never hashed either.
+        image_cache: Where the reduced image is kept, if anywhere. Like `digest`, it is added on loading.
+        digest: The hash of the image's bytes, by which that cache knows it.
     """
 
     img_path: Required[str]
@@ -72,6 +75,8 @@ class SampleFields(TypedDict, total=False):
     in_colour: bool
     decoding: "Decoding"
     content: bytes
+    image_cache: "ImageCache"
+    digest: int
 
 
 def fields_of(sample: Sample) -> SampleFields:

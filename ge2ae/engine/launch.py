@@ -10,6 +10,7 @@ from mmengine import Config
 from mmengine.device import get_device
 from mmengine.dist import get_world_size
 
+from ge2ae.data.pipeline.large_images import without_working_copies
 from ge2ae.engine.compiling import check_compiler
 from ge2ae.engine.devices import OPTIM_WRAPPERS, choose_precision, default_workers
 from ge2ae.engine.options import VIS_BACKENDS, check_loggers
@@ -56,6 +57,8 @@ def launch_config(resolved: Config, train: bool) -> Config:
     for loader in (cfg.get("train_dataloader"), cfg.get("val_dataloader"), fit_loader):
         if loader:
             set_workers(loader, cfg.get("image_size"))
+            if cfg.get("full_decoding"):
+                without_working_copies(loader.dataset.get("pipeline", ()))
     return cfg
 
 

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from torch.utils.data import DataLoader
 
+from ge2ae.data import reduction
 from ge2ae.data.cache import digest_of
 from ge2ae.data.dataset import Sample
 from ge2ae.data.image_source import ImageArray, ImageFile, image_source
@@ -65,7 +66,9 @@ class ImageKeys:
             # A transform may draw at random, or read a name or a label. So only these images share, under one seed.
             transforms = [repr(source.steps), loader.batch_size, labelled, seed]
             ids = np.arange(len(source), dtype=np.uint64)
-        return cls(fingerprint([asdict(source.decoding), transforms]), ids, keys["ctime"], labelled, source)
+        return cls(
+            fingerprint([asdict(source.decoding), reduction.VERSION, transforms]), ids, keys["ctime"], labelled, source
+        )
 
     def were_loaded(self, rows: Iterable[int]) -> np.ndarray:
         """Tell for each row that has just been loaded whether that gave the image which its id stands for."""

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, zip_longest
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,10 @@ from mmengine.dist import all_gather_object
 from mmengine.structures import BaseDataElement
 from PIL import Image
 
-from ge2ae.data.decoding import DEFAULT_DECODING
 from ge2ae.data.drawing import MIN_SHOWN_SCORE
-from ge2ae.data.image_source import ImageBytes, image_source, relative_name
-from ge2ae.data.images import decode_stored
+from ge2ae.data.image_source import relative_name
 from ge2ae.data.marks import MARKED_SIDE, Marks
+from ge2ae.data.reduction import working_copy
 from ge2ae.data.types import Sample
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.records.mistakes import FOLDER, Mistake, Mistakes, picture_path, remove_mistakes, write_mistakes
@@ -37,8 +37,8 @@ FIRST_WORST = 4
 FIRST_CONFUSIONS = 10
 #: A page lists the commonest confusions over all seeds, which may be less common in each one.
 CONFUSIONS = 20
-#: Decoding takes time in step with a file's size, so large files get fewer pictures: the first, and as many as this.
-MAX_BYTES_READ = 160_000_000
+#: Large images that are not cached take long to decode, so they get fewer pictures: the first, and as many as this.
+MAX_PIXELS_DECODED = 600_000_000
 MAX_THREADS = 4
 #: During a validation, the marks of this many times as many images are held, since later images change the choice.
 MARGIN = 3
@@ -143,22 +143,21 @@ def keep_mistakes(plan: Plan, runner: Ge2AERunner, scored: Scored, folder: Path)
 
 
 def _small_pictures(samples: Sequence[Sample], side: int) -> Iterator[Image.Image]:
-    """Yield each sample's image as the model saw it, upright and in 8 bits, until `MAX_BYTES_READ` is spent."""
+    """Yield each sample's image as the model saw it, upright and in 8 bits, until `MAX_PIXELS_DECODED` is spent."""
 
     def read(sample: Sample) -> tuple[Image.Image, int]:
-        stored = image_source(sample).read()
-        image = decode_stored(stored, sample.get("decoding", DEFAULT_DECODING), least_side=side)
+        copy = working_copy(sample, least_side=side)
+        image = Image.fromarray(copy.pixels)
         image.thumbnail((side, side))
-        image.info.clear()  # Or a comment in the file would be saved with the picture.
-        return image, len(stored.content) if isinstance(stored, ImageBytes) else 0
+        return image, 0 if copy.was_cached else prod(copy.full_shape)
 
     unread = iter(samples)
-    count = bytes_read = 0
+    count = decoded = 0
     with ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
         while batch := list(islice(unread, MAX_THREADS)):
-            for image, size in pool.map(read, batch):
+            for image, pixels in pool.map(read, batch):
                 count += 1
-                bytes_read += size
+                decoded += pixels
                 yield image
-            if bytes_read >= MAX_BYTES_READ and count >= FIRST_WORST + FIRST_CONFUSIONS:
+            if decoded >= MAX_PIXELS_DECODED and count >= FIRST_WORST + FIRST_CONFUSIONS:
                 return

@@ -15,6 +15,7 @@ from ge2ae.config.keys import check_keys, explain_unknown_keys
 from ge2ae.config.loading import write_config
 from ge2ae.config.resolve import antialias_rule
 from ge2ae.config.task_options import class_subset
+from ge2ae.data.image_cache import caching_images_meanwhile
 from ge2ae.data.options import dataset_name
 from ge2ae.encoders.file import write_encoder
 from ge2ae.encoders.spec import ENCODER_NAME
@@ -85,6 +86,7 @@ def train(
             log(f"{path} is finished already.")
             return run_on_rank_zero(lambda: note_place(plan, path, finished))
 
+        stack.enter_context(caching_images_meanwhile(path))
         checkpoint = checkpoint or run_on_rank_zero(lambda: newest_valid_checkpoint(path))
         if checkpoint:
             run_on_rank_zero(lambda: checkpoints.check_same_run(plan, checkpoint))

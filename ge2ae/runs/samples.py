@@ -8,6 +8,7 @@ from PIL import Image
 from ge2ae.data.class_names import class_name
 from ge2ae.data.drawing import MIN_SHOWN_SCORE, colour
 from ge2ae.data.images import sample_rgb
+from ge2ae.data.reduction import working_copy
 from ge2ae.engine.runner import Ge2AERunner
 from ge2ae.records.result import PANELS, SAMPLES_NAME, Caption, write_captions
 from ge2ae.runs.plan import Plan
@@ -24,7 +25,9 @@ def write_samples(plan: Plan, runner: Ge2AERunner, predictions: dict[int, BaseDa
     classes = plan.dataset.classes
     captions = {}
     for number, (index, prediction) in enumerate(sorted(predictions.items())):
-        rgb = sample_rgb(runner.val_dataloader.dataset.get_data_info(index))
+        sample = runner.val_dataloader.dataset.get_data_info(index)
+        # Boxes and masks are in the pixels of the full image.
+        rgb = working_copy(sample).pixels if plan.task.label_kind.annotates == "images" else sample_rgb(sample)
         picture = behaviour.draw(rgb, prediction, classes, MIN_SHOWN_SCORE)
         if not picture:
             continue

@@ -1,5 +1,8 @@
 """Image files as cameras write them, and what a loader makes of a folder."""
 
+import itertools
+
+import cv2
 import numpy as np
 import pillow_heif
 from PIL import Image
@@ -16,6 +19,26 @@ def loaded(root, **options):
 def blocks(seed):
     """Six squares of random colours, (32, 48, RGB), which lossy compression keeps well."""
     return np.random.default_rng(seed).integers(0, 256, (2, 3, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+
+
+def photograph(seed, width=1400, height=1050):
+    """Detail at every scale, falling off as in a photograph, on a colour of its own. It is a Pillow image."""
+    generator = np.random.default_rng(seed)
+    pixels = generator.uniform(80, 176, (2, 2, 3)).astype(np.float32)
+    for divisor in (128, 32, 8, 2):
+        pixels = cv2.resize(pixels, (width // divisor, height // divisor), interpolation=cv2.INTER_CUBIC)
+        pixels += 16 * generator.standard_normal(pixels.shape, np.float32)
+    return Image.fromarray(cv2.resize(pixels.clip(0, 255).astype(np.uint8), (width, height)))
+
+
+def write_photographs(root, counts, start=0):
+    """Write JPEGs of two classes that are just large enough for a working copy. `counts` is by split."""
+    numbers = itertools.count(start)
+    for split, count in counts.items():
+        for number in itertools.islice(numbers, count):
+            (root / split / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            photograph(number, 1100, 1030).save(root / split / "ab"[number % 2] / f"{number}.jpg")
+    return root
 
 
 def save_phone_photo(path, pixels, **keywords):

@@ -127,7 +127,7 @@ def twelve_bits(path, pixels):
 @pytest.mark.parametrize("save", [turned, twelve_bits])
 def test_a_picture_is_small_upright_and_as_bright_as_the_model_saw_it(save, encoder_file, tmp_path, monkeypatch):
     pixels = photographs(tmp_path / "data", save)
-    monkeypatch.setattr(mistakes, "MAX_BYTES_READ", 1)
+    monkeypatch.setattr(mistakes, "MAX_PIXELS_DECODED", 1)
     folder, images = kept("knn", encoder_file, tmp_path / "data", tmp_path / "out")
     wrong = sum(each["label"][0] != each["predicted"][0, 0] for each in read_outcomes(folder / "outcomes.npz"))
     assert len(images) == 16 < wrong  # The first ones, however large the files are.

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ge2ae.benchmark.cleaning.files import is_plain_file, matching, subfolders
+from ge2ae.data.image_cache import IMAGE_CACHE, TAG_MARK, TAG_NAME
 from ge2ae.leaderboard.leaderboard import PUBLISHING_LOCK
 from ge2ae.records.job import IN_USE_LOCK, JOB_NAME, JOBS, RUNS, SLURM_ID_NAME, JobFolder
 from ge2ae.records.result import RECORD_NAME
@@ -13,7 +14,12 @@ from ge2ae.utils.locks import lock
 from ge2ae.utils.ownership import is_ours
 
 #: The marks of a board, as patterns, each with what such a file of ours has near its start.
-MARKS = {f"{JOBS}/*/{JOB_NAME}": '"format_version"', f"{RUNS}/*/{RECORD_NAME}": '"format_version"', PUBLISHING_LOCK: ""}
+MARKS = {
+    f"{JOBS}/*/{JOB_NAME}": '"format_version"',
+    f"{RUNS}/*/{RECORD_NAME}": '"format_version"',
+    PUBLISHING_LOCK: "",
+    f"{IMAGE_CACHE}/{TAG_NAME}": TAG_MARK,  # It is all that a benchmark leaves if its data is refused.
+}
 
 
 def check_is_board(board: Path) -> None:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from ge2ae.data.image_cache import IMAGE_CACHE, IMAGE_FILE, TAG_MARK, TAG_NAME
 from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.records import result
 from ge2ae.records.job import FEATURES, JOB_NAME, JOBS, LOG_NAME, MODULES, RUNS, SLURM_ID_NAME, STATE_NAME
 from ge2ae.runs.folder import FURTHER_NAMES, OUR_NAMES, SAMPLE_FILES, SETTINGS_NAME, RunFolder
 from ge2ae.utils.errors import UserError
+from ge2ae.utils.ownership import is_ours
 
 #: What a record is renamed to while its run is removed. It is a partial file's name, which a new run there clears.
 TOMBSTONE = f".{result.RECORD_NAME}.00000000.partial"
@@ -95,6 +97,12 @@ def scratch_files(board: Path) -> list[Path]:
 def feature_files(board: Path) -> list[Path]:
     """List the feature cache. The token cache has no files that outlive their process."""
     return matching(board / FEATURES, PART)
+
+
+def image_files(board: Path) -> list[Path]:
+    """List the board's image cache, and those that stopped runs have of their own."""
+    tags = matching(board, rf"(.+/)?{IMAGE_CACHE}/{re.escape(TAG_NAME)}")
+    return [path for tag in tags if is_ours(tag, TAG_MARK) for path in (*matching(tag.parent, IMAGE_FILE), tag)]
 
 
 def features_of(board: Path, content_hashes: Iterable[str]) -> list[Path]:

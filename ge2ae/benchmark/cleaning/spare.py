@@ -20,7 +20,7 @@ USUAL_CHECKPOINTS = 2
 
 
 def select_spare(contents: Contents, with_trained: bool) -> Selection:
-    """Select superseded runs, spent checkpoints, the feature cache and scratch files.
+    """Select superseded runs, spent checkpoints, the caches of features and images, and scratch files.
 
     Args:
         contents: The board.
@@ -31,6 +31,7 @@ def select_spare(contents: Contents, with_trained: bool) -> Selection:
     spent = [path for run in contents.own_runs for path in _spent_weights(run, contents)]
     selection.add("checkpoints of finished runs", spent)
     selection.add("cached features", files.feature_files(contents.path))
+    selection.add("cached images", files.image_files(contents.path))
     selection.add("partial files of killed processes", files.scratch_files(contents.path))
     return selection
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ge2ae.data.cache import CacheFile, hash_name
+from ge2ae.data.decoding import Decoding
+from ge2ae.data.image_cache import current_image_cache
 from ge2ae.data.image_source import ShardImage, image_source
-from ge2ae.data.images import Decoding, sample_image
+from ge2ae.data.reduction import working_image
 from ge2ae.data.types import Sample
 from ge2ae.utils.cores import usable_cores
 from ge2ae.utils.errors import UnreadableImage
@@ -26,7 +27,7 @@ WIDTH = PIXEL_VALUES + 3 * len(QUANTILES)
 OPPONENTS = np.array([[1 / 3, 3, -1.5], [1 / 3, 0, 3], [1 / 3, -3, -1.5]], np.float32)
 #: Added before the logarithm, which would else make much of the noise in black.
 BLACK_LEVEL = 8
-IMAGES_AT_ONCE = 64
+IMAGES_AT_ONCE = 16
 IMAGES_BETWEEN_SAVES = 100_000
 CACHED = np.dtype([("digest", "<u8"), ("thumbnail", "<f2", WIDTH)])
 
@@ -34,7 +35,7 @@ CACHED = np.dtype([("digest", "<u8"), ("thumbnail", "<f2", WIDTH)])
 def thumbnails_of(root: Path, samples: Sequence[Sample], digests: np.ndarray, decoding: Decoding) -> np.ndarray:
     """Return the thumbnails as (images, `WIDTH`), with NaN for an image that cannot be read."""
     name = hash_name(f"{root} {decoding}")
-    cache = CacheFile("thumbnails-v2", f"{name}.npz")
+    cache = CacheFile("thumbnails-v3", f"{name}.npz")
     (known,) = cache.load_arrays("thumbnails") or [np.empty(0, CACHED)]
     distinct, first = np.unique(digests, return_index=True)
     missing = np.sort(first[~np.isin(distinct, known["digest"])])
@@ -42,27 +43,34 @@ def thumbnails_of(root: Path, samples: Sequence[Sample], digests: np.ndarray, de
         rows = missing[start : start + IMAGES_BETWEEN_SAVES]
         added = np.empty(len(rows), CACHED)
         added["digest"] = digests[rows]
-        added["thumbnail"] = _decode([samples[row] for row in rows], decoding)
+        added["thumbnail"] = _decode([samples[row] for row in rows], digests[rows], decoding)
         known = np.concatenate([known, added])
         cache.save_arrays(thumbnails=known)
     order = known["digest"].argsort()
     return known["thumbnail"][order[np.searchsorted(known["digest"][order], digests)]]
 
 
-def _decode(samples: Sequence[Sample], decoding: Decoding) -> np.ndarray:
-    batches = [samples[start : start + IMAGES_AT_ONCE] for start in range(0, len(samples), IMAGES_AT_ONCE)]
+def _decode(samples: Sequence[Sample], digests: np.ndarray, decoding: Decoding) -> np.ndarray:
+    """Make the thumbnails. The working copies of large images stay in the image cache, for the encoders."""
+    settings = {"decoding": decoding, "image_cache": current_image_cache()}
+
+    def decode_from(start: int) -> np.ndarray:
+        rows = range(start, min(start + IMAGES_AT_ONCE, len(samples)))
+        return _decode_batch([{**samples[row], **settings, "digest": int(digests[row])} for row in rows])
+
+    starts = range(0, len(samples), IMAGES_AT_ONCE)
     is_in_shards = isinstance(image_source(samples[0]), ShardImage)
     threads = 1 if is_in_shards else usable_cores()  # Threads would take turns to reread a row group.
     with ThreadPool(threads) as pool:
-        found = pool.map(partial(_decode_batch, decoding=decoding), batches)
-        return np.concatenate(list(track_progress(found, "thumbnails for finding groups, batches", len(batches))))
+        found = pool.map(decode_from, starts)
+        return np.concatenate(list(track_progress(found, "thumbnails for finding groups, batches", len(starts))))
 
 
-def _decode_batch(samples: Sequence[Sample], decoding: Decoding) -> np.ndarray:
+def _decode_batch(samples: Sequence[Sample]) -> np.ndarray:
     pixels = np.full((len(samples), SIDE, SIDE, 3), np.nan, np.float32)
     for row, sample in enumerate(samples):
         with suppress(UnreadableImage):
-            image = sample_image({**sample, "decoding": decoding}, least_side=4 * SIDE)
+            image = working_image(sample, least_side=4 * SIDE)
             pixels[row] = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BOX))
     colours = np.log(pixels + BLACK_LEVEL) @ OPPONENTS
     halved = colours.reshape(-1, SIDE // 2, 2, SIDE // 2, 2, 3).mean((2, 4))

@@ -15,13 +15,16 @@ from PIL import Image
 
 from ge2ae.data.dataset import Dataset, Labels, Sample
 from ge2ae.data.factory import read_dataset
+from ge2ae.data.image_cache import Reduced, current_image_cache
 from ge2ae.data.image_source import shard_records
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.matches import limited_rows
 from ge2ae.data.options import CROP, PAD
 from ge2ae.data.pipeline.fetching import pinned_in_process
+from ge2ae.data.pipeline.large_images import CachedResize, with_working_copies
 from ge2ae.data.pipeline.resize import resize_and_crop, resize_image, with_bounded_resize
+from ge2ae.data.reduction import working_copy
 from ge2ae.data.shards.shared_buffer import BufferSlice
 from ge2ae.data.shards.shuffle import Blocks
 from ge2ae.data.shards.unpacked import SingleImage
@@ -31,6 +34,8 @@ from ge2ae.utils.logging import logger
 
 #: The greatest side of the square in which a long image lies. A panorama's own would take gigabytes.
 MAX_PADDED_STRIP = 2048
+#: Tells the resize that follows a working copy the width and height of the full image.
+FULL_SIZE = "full_size"
 
 
 class SeededIndex(NamedTuple):
@@ -90,7 +95,7 @@ class Ge2AEDataset(BaseDataset):
             raise ConfigError(f"The data in {root} has no {split!r} split. Use 'train', or 'eval' if it has labels.")
         super().__init__(
             metainfo={"classes": dataset.classes},
-            pipeline=with_bounded_resize(pipeline),
+            pipeline=with_bounded_resize(with_working_copies(pipeline)),
             test_mode=split == "eval",
             lazy_init=True,
         )
@@ -103,6 +108,10 @@ class Ge2AEDataset(BaseDataset):
         self.steps = pipeline
         self.mask_classes = dataset.mask_classes
         self.decoding = dataset.decoding
+        self.image_cache = current_image_cache()
+        self.digests = dataset.digests_of(chosen)[self.rows]
+        # A plug-in's labels may be ones that the resize acts on.
+        self.cached_resize = self.image_cache and dataset.kind.is_built_in and CachedResize.of(self.pipeline.transforms)
         self.ignored_label = ignored_label(len(dataset.classes))
         self.data_list = [chosen.samples[row] for row in self.rows]
         self.skip_limits = SkipLimits(class_labels(self.data_list), dataset.classes, class_labels(chosen.samples))
@@ -158,7 +167,10 @@ class Ge2AEDataset(BaseDataset):
         return np.frombuffer(packed, np.uint8), ends
 
     def get_data_info(self, idx: int) -> Sample:
-        return {**super().get_data_info(idx), "decoding": self.decoding}
+        sample = {**super().get_data_info(idx), "decoding": self.decoding}
+        if self.image_cache:
+            sample |= {"image_cache": self.image_cache, "digest": int(self.digests[idx])}
+        return sample
 
     def prepare_data(self, idx: int) -> dict[str, object]:
         sample = self.get_data_info(idx)
@@ -166,18 +178,37 @@ class Ge2AEDataset(BaseDataset):
         sample["ignored_label"] = self.ignored_label
         if idx in self.read_ahead:
             sample["content"] = self.read_ahead.pop(idx)
-        return self.pipeline(sample)
+        return (self.cached_resize or self.pipeline)(sample)
 
 
 class Ge2AELoadImage(BaseTransform):
-    """Decodes a sample's image to `img`, in BGR as OpenMMLab expects. The data preprocessor turns it into RGB."""
+    """Decodes a sample's image to `img`, in BGR as OpenMMLab expects. The data preprocessor turns it into RGB.
+
+    Args:
+        copy_side: The shorter side of the working copy that stands for a large image, or 0 for the full image.
+            Where a recipe leaves it out, a dataset sets it if `Ge2AEResize` follows.
+    """
+
+    def __init__(self, copy_side: int = 0) -> None:
+        self.copy_side = copy_side
 
     def transform(self, results: Sample) -> Sample:
-        results["img"] = cv2.cvtColor(sample_rgb(results), cv2.COLOR_RGB2BGR)
-        results["img_shape"] = results["ori_shape"] = results["img"].shape[:2]
+        if self.copy_side:
+            image = working_copy(results, self.copy_side)
+            results[FULL_SIZE] = image.full_shape[::-1]
+        else:
+            pixels = sample_rgb(results)
+            image = Reduced(pixels, pixels.shape[:2])
+        results["img"] = cv2.cvtColor(image.pixels, cv2.COLOR_RGB2BGR)
+        self.note_sizes(results, image)
+        return results
+
+    def note_sizes(self, results: Sample, image: Reduced) -> None:
+        """Write an image's sizes into its sample, and check the full one against the annotation."""
+        results["img_shape"] = image.pixels.shape[:2]
+        results["ori_shape"] = image.full_shape
         if "height" in results:
             _check_size(results, (results["height"], results["width"]), "its annotation")
-        return results
 
 
 class Ge2AEResize(BaseTransform):
@@ -195,11 +226,12 @@ class Ge2AEResize(BaseTransform):
         self.fill = fill
 
     def transform(self, results: Sample) -> Sample:
+        full_size = results.pop(FULL_SIZE, None)
         if self.mode == CROP and not self.scale:  # The random crop may then fall anywhere.
             return results
         image = Image.fromarray(results["img"])
         side = self.scale or self._own_side(*sorted(image.size))
-        results["img"] = np.array(resize_image(image, side, self.mode, self.fill))
+        results["img"] = np.array(resize_image(image, side, self.mode, self.fill, full_size=full_size))
         results["img_shape"] = results["img"].shape[:2]
         return results
 

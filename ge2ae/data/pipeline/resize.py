@@ -24,13 +24,22 @@ def parse_resize_mode(mode: object) -> str:
 
 
 def resize_image(
-    image: Image.Image, side: int, mode: str, fill: Sequence[int], resample: Image.Resampling = BICUBIC
+    image: Image.Image,
+    side: int,
+    mode: str,
+    fill: Sequence[int],
+    resample: Image.Resampling = BICUBIC,
+    full_size: Sequence[int] | None = None,
 ) -> Image.Image:
-    """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, for a centre crop."""
+    """Squash or pad the whole image to `side`. For `crop`, the shorter edge becomes `side`, for a centre crop.
+
+    A working copy's own sides are rounded, so it takes its proportions from the `full_size` of its image.
+    """
     if mode == SQUASH:
         return image.resize((side, side), resample)
-    reference = max(image.size) if mode == PAD else min(image.size)
-    width, height = (max(int(side * edge / reference), 1) for edge in image.size)
+    size = full_size or image.size
+    reference = max(size) if mode == PAD else min(size)
+    width, height = (max(int(side * edge / reference), 1) for edge in size)
     if mode == CROP:
         return _scaled_middle(image, width, height, resample)
     return ImageOps.pad(image.resize((width, height), resample), (side, side), color=tuple(fill))

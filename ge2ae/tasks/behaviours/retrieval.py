@@ -7,8 +7,9 @@ from mmengine.structures import BaseDataElement
 from PIL import Image, ImageOps
 
 from ge2ae.data.drawing import Drawing
-from ge2ae.data.images import read_rgb, sample_rgb
+from ge2ae.data.images import read_rgb
 from ge2ae.data.matches import METRICS
+from ge2ae.data.reduction import working_copy
 from ge2ae.evaluation.retrieval import Neighbour
 from ge2ae.records.outcomes import Outcome
 from ge2ae.tasks.behaviours.base import Behaviour, Comparison, Target
@@ -73,7 +74,7 @@ def _pixels(neighbour: Neighbour, sample: BaseDataElement) -> np.ndarray:
     """Read a gallery image. One that has moved since the run, or that has no file, is grey."""
     try:
         if "gallery_sample" in sample:
-            return sample_rgb(sample.gallery_sample(neighbour.row))
+            return working_copy(sample.gallery_sample(neighbour.row)).pixels
         return read_rgb(neighbour.path)
     except UserError:
         return np.full((1, 1, 3), 200, np.uint8)

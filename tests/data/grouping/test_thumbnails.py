@@ -8,13 +8,13 @@ from tests.helpers.scenes import write_clips, write_scenes
 
 
 def test_an_image_is_decoded_once_and_a_second_start_searches_nothing(tmp_path, monkeypatch):
-    decoded, decode = Counter(), thumbnails.sample_image
+    decoded, decode = Counter(), thumbnails.working_image
 
     def counted(sample, **options):
         decoded[sample["img_path"]] += 1
         return decode(sample, **options)
 
-    monkeypatch.setattr(thumbnails, "sample_image", counted)
+    monkeypatch.setattr(thumbnails, "working_image", counted)
     write_clips(tmp_path / "train")
     write_clips(tmp_path / "test", clips=range(30, 40))
     for options in ({}, {"hold_out": "true"}):
