@@ -24,6 +24,10 @@ OPTIM_WRAPPERS = {
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MAX_WORKERS = 12
 DEAD_WORKER = re.compile(r"DataLoader worker .* (is killed|exited unexpectedly)|unable to \w+ .*shared memory")
+TRAINING_ADVICE = (
+    "The device ran out of memory. With --cfg-options, lower train_dataloader.batch_size or "
+    "val_dataloader.batch_size, or set model.backbone.checkpointing=True. The recipe stays the same."
+)
 
 
 def choose_precision(asked: str) -> Precision:
@@ -92,16 +96,13 @@ def synchronized_time(tensor: torch.Tensor) -> float:
 
 
 @contextmanager
-def explain_memory_errors() -> Iterator[None]:
-    """Turn a lack of memory, on the device or in a loader worker, into an error that names the settings to lower."""
+def explain_memory_errors(advice: str = TRAINING_ADVICE) -> Iterator[None]:
+    """Turn a lack of memory into an error with that `advice`, or in a loader worker, with the settings to lower."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            raise UserError(
-                "The device ran out of memory. With --cfg-options, lower train_dataloader.batch_size or "
-                "val_dataloader.batch_size, or set model.backbone.checkpointing=True. The recipe stays the same."
-            ) from error
+            raise UserError(advice) from error
         if DEAD_WORKER.search(str(error)):
             raise UserError(
                 f"A loader worker died, most often for want of memory or of space in /dev/shm ({error}). Lower "

@@ -36,13 +36,13 @@ class CacheLimits(Section, frozen=True):
     """The room that a probe may take for tokens or patches.
 
     Attributes:
-        memory_gb: The limit in the device's memory, for each process.
+        memory_gb: The limit in the device's memory, for each process. By default, it depends on the device.
         disk_gb: The limit on disk, for each process.
         folder: Where what exceeds the memory goes. By default, that is the folder of the feature cache.
     """
 
     key = "token_cache"
-    memory_gb: Gigabytes = 2
+    memory_gb: Gigabytes | None = None
     disk_gb: Gigabytes = 64
     folder: str | None = None
 

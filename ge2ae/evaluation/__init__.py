@@ -20,6 +20,7 @@ any other target, `heads.EmbeddingHead`.
 The probes share these modules:
 
 - `features` runs the frozen encoder, with `cpu_kernels` on a CPU, in the precision that `precision` chooses.
+- `gathering` collects the ranks' embeddings on the host.
 - `feature_cache` keeps embeddings between runs, by the `image_keys` of each image's content.
 - `layers` reads several layers of the encoder in one pass, and chooses the best.
 - `token_cache` keeps tokens and patches within a process.

@@ -28,6 +28,7 @@ from ge2ae.engine.dist import all_reduce_sum, run_on_rank_zero
 from ge2ae.evaluation.cross_validation import OutOfFoldScores, iter_folds
 from ge2ae.evaluation.feature_cache import store_embeddings
 from ge2ae.evaluation.features import FrozenEncoder, in_batches
+from ge2ae.evaluation.gathering import TOKENS_ADVICE
 from ge2ae.evaluation.heads import FittedHead, check_positive, image_weights, middle_of, sorted_grid
 from ge2ae.evaluation.probe import FrozenLoop, predict_samples
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, TokenCache
@@ -219,6 +220,8 @@ class Ge2AEAttentiveLoop(FrozenLoop):
         seed: Decides the probe's first weights and the order of the images.
     """
 
+    memory_advice = TOKENS_ADVICE
+
     def __init__(
         self,
         runner: Runner,
@@ -306,7 +309,7 @@ class Ge2AEAttentiveLoop(FrozenLoop):
             tokens.loaders = loaders
             self.seconds_saved += sum(tokens.seconds)
             return tokens
-        self.shared.tokens.clear()
+        self.shared.free_tokens()
         tokens = TokenCache(encoder, loaders, self.limits, self.shared.folder)
         for each, features, seconds in zip(keys, tokens.features, tokens.seconds, strict=True):
             if each:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from mmengine.device import get_device
 from mmengine.dist import get_world_size
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -19,8 +18,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.data.cache import digest_of
-from ge2ae.engine.dist import run_on_rank_zero, shard_indices
-from ge2ae.evaluation.features import FrozenEncoder, gather_embeddings, on_any_rank, share_skipped_images
+from ge2ae.engine.dist import run_on_rank_zero
+from ge2ae.evaluation.features import FrozenEncoder, on_any_rank, share_skipped_images
+from ge2ae.evaluation.gathering import EmbeddingTable, new_table, on_device
 from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.utils.locks import lock_or_wait
 from ge2ae.utils.logging import log_about_run, warn
@@ -83,13 +83,21 @@ class Entry:
         seconds = 0.0
         for slots, stored, seconds_each in self._hits(distinct, is_there):
             if vectors is None:
-                vectors = stored.new_zeros(len(ids), *stored.shape[1:])
+                vectors = new_table(len(ids), stored)
             vectors[first[slots]] = stored
             is_there[slots] = True
             seconds += seconds_each * len(slots)
         if vectors is not None:
             _fill_copies(vectors, first[inverse])
         return Found(vectors, is_there[inverse], seconds)
+
+    def holds(self, ids: np.ndarray) -> np.ndarray:
+        """Tell for each image whether `find` would give it, without keeping any vector."""
+        distinct, inverse = np.unique(ids.astype(np.int64), return_inverse=True)
+        is_there = np.zeros(len(distinct), bool)
+        for slots, _, _ in self._hits(distinct, is_there):
+            is_there[slots] = True
+        return is_there[inverse]
 
     def _hits(self, wanted: np.ndarray, is_there: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor, float]]:
         """Yield from each part the places among the sorted `wanted` that it newly fills, their vectors and time."""
@@ -166,23 +174,23 @@ def cached_embeddings(
             originals = first[inverse]
             is_copy = originals != np.arange(len(ids))
             new = np.flatnonzero(is_missing & ~is_copy)
-            computed = _encode(encoder, loader, keys, indices[new], wanted, entries)
-            if vectors is None:
-                vectors = computed.new_empty(len(ids), *computed.shape[1:])
-            vectors[new] = computed
+            vectors = _encode(encoder, loader, keys, indices, EmbeddingTable(len(ids), new, vectors), wanted, entries)
             _fill_copies(vectors, originals)
             copies = np.flatnonzero(is_missing & is_copy)
             # An unreadable image has a stand-in of its own class, and so has each of its copies.
             if len(strays := copies[on_any_rank(~keys.were_loaded(indices[originals[copies]].tolist()))]):
-                vectors[strays] = _encode(encoder, loader, keys, indices[strays], wanted, {})
+                _encode(encoder, loader, keys, indices, EmbeddingTable(len(ids), strays, vectors), wanted, {})
     assert vectors is not None
-    return vectors.to(get_device()), seconds
+    return on_device(vectors), seconds
 
 
 def store_embeddings(entry: Entry, keys: ImageKeys, vectors: Tensor, seconds: float) -> None:
     """Cache the embeddings (N, C) of all of a loader's images, which a pass for something else gave on its way."""
-    is_new = ~entry.find(keys.ids).is_there & keys.were_loaded(range(len(vectors)))
-    entry.add(keys.ids[is_new], vectors.cpu()[is_new], seconds * is_new.mean())
+    _, first = np.unique(keys.ids, return_index=True)
+    new = np.sort(first[~entry.holds(keys.ids[first]) & keys.were_loaded(first.tolist())])
+    for start in range(0, len(new), ROWS_IN_A_PART):
+        rows = new[start : start + ROWS_IN_A_PART]
+        entry.add(keys.ids[rows], vectors[rows], seconds * len(rows) / len(vectors))
 
 
 class _Writer:
@@ -198,7 +206,7 @@ class _Writer:
         self.keys = keys
         self.rows = np.asarray(rows, dtype=np.int64)
         self.entries = entries
-        self.is_new = {output: ~entry.find(keys.ids[self.rows]).is_there for output, entry in entries.items()}
+        self.is_new = {output: ~entry.holds(keys.ids[self.rows]) for output, entry in entries.items()}
         self.batches: list[dict[int, Tensor]] = []
         self.written = 0
         self.encoded = 0
@@ -206,7 +214,7 @@ class _Writer:
 
     def add(self, outputs: Sequence[Tensor]) -> None:
         """Take the encoder's outputs for the next batch."""
-        self.batches.append({output: outputs[output] for output in self.entries})
+        self.batches.append({output: outputs[output].cpu() for output in self.entries})
         self.encoded += len(outputs[0])
         if self.encoded - self.written >= ROWS_IN_A_PART or time.monotonic() - self.started >= SECONDS_BETWEEN_PARTS:
             self.close()
@@ -222,7 +230,7 @@ class _Writer:
         seconds_each = (time.monotonic() - self.started) / len(rows) / get_world_size()
         were_loaded = self.keys.were_loaded(rows.tolist())
         for output, entry in self.entries.items():
-            vectors = torch.cat([batch[output] for batch in batches]).cpu()
+            vectors = torch.cat([batch[output] for batch in batches])
             is_kept = self.is_new[output][places] & were_loaded & vectors.isfinite().flatten(1).all(1).numpy()
             entry.add(self.keys.ids[rows[is_kept]], vectors[is_kept], seconds_each * is_kept.sum())
         self.started = time.monotonic()
@@ -233,18 +241,18 @@ def _encode(
     loader: DataLoader[object],
     keys: ImageKeys,
     rows: np.ndarray,
+    table: EmbeddingTable,
     wanted: int,
     entries: Mapping[int, Entry],
 ) -> Tensor:
-    """Pass `rows` through the encoder, fill the `entries`, and return the `wanted` output on the host."""
-    shard = shard_indices(rows.tolist())
-    batches = []
+    """Encode those of `rows` that the table misses, fill the `entries`, and return the table of the `wanted` output."""
+    shard = rows[table.shard].tolist()
     with closing(_Writer(keys, shard, entries)) as writer:
         for outputs, _ in encoder.encode_rows(loader, shard):
             writer.add(outputs)
-            batches.append(outputs[wanted])
+            table.add(outputs[wanted])
     share_skipped_images(loader)
-    return gather_embeddings(batches, len(rows)).cpu()
+    return table.gather()
 
 
 def _fill_copies(vectors: Tensor, originals: np.ndarray) -> None:

@@ -26,7 +26,7 @@ from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.cpu_kernels import OneDnnMode, keep_freed_memory
-from ge2ae.utils.errors import UserError
+from ge2ae.evaluation.gathering import EmbeddingTable, on_device
 from ge2ae.utils.logging import Progress, detail
 
 #: On a CPU, larger batches no longer fit the cache.
@@ -155,30 +155,16 @@ def image_count(loader: DataLoader[object]) -> int:
     return len(cast(Sized, loader.dataset))
 
 
-def check_finite_features(features: Tensor) -> None:
-    """Refuse features with NaN or infinity, whose score would mean nothing."""
-    if not features.isfinite().all():
-        raise UserError(
-            "The encoder's features are infinite or undefined, so they cannot be scored. Check its weights."
-        )
-
-
 def compute_embeddings(
     model: BaseModel, dataloader: DataLoader[object], rows: Sequence[int] | None = None, precision: Precision = "fp32"
 ) -> Tensor:
     """Embed the images in `rows`, or all. The ranks share the work, and each gets the whole."""
     rows = range(image_count(dataloader)) if rows is None else rows
-    batches = FrozenEncoder(model, precision).encode_rows(dataloader, shard_indices(rows))
-    vectors = [batch.outputs[-1] for batch in batches]
+    table = EmbeddingTable(len(rows))
+    for batch in FrozenEncoder(model, precision).encode_rows(dataloader, shard_indices(rows)):
+        table.add(batch.outputs[-1])
     share_skipped_images(dataloader)
-    return gather_embeddings(vectors, len(rows))
-
-
-def gather_embeddings(batches: list[Tensor], count: int) -> Tensor:
-    """Join every rank's batches of embeddings into those of all `count` images, in their order."""
-    vectors = gather_sharded(torch.cat(batches), count)
-    check_finite_features(vectors)
-    return vectors
+    return on_device(table.gather())
 
 
 def on_any_rank(marks: np.ndarray) -> np.ndarray:

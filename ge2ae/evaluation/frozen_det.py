@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import ge2ae.compat  # noqa: F401
 
-import msgspec
 import torch
 from mmengine.dist import all_gather_object, broadcast, get_dist_info
 from mmengine.model import BaseModel
@@ -18,16 +17,10 @@ from torch.utils.data import DataLoader
 
 from ge2ae.engine.devices import DTYPES
 from ge2ae.engine.dist import all_reduce_max, all_reduce_sum, shard_indices, shard_size
-from ge2ae.engine.options import CacheLimits
 from ge2ae.evaluation.attentive import rate_factor
 from ge2ae.evaluation.box_head import STRIDE, Ge2AEBoxHead, Objects
-from ge2ae.evaluation.features import (
-    FrozenEncoder,
-    check_finite_features,
-    image_count,
-    in_batches,
-    share_skipped_images,
-)
+from ge2ae.evaluation.features import FrozenEncoder, image_count, in_batches, share_skipped_images
+from ge2ae.evaluation.gathering import TOKENS_ADVICE, check_finite_features
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.token_cache import SCORED, TRAINING, RowStore
 from ge2ae.utils.errors import ConfigError, Diverged
@@ -67,6 +60,8 @@ class Ge2AEBoxLoop(FrozenLoop):
         seed: Decides the head's first weights, its dropout and the order of the images.
     """
 
+    memory_advice = TOKENS_ADVICE
+
     def __init__(
         self,
         runner: Runner,
@@ -101,7 +96,7 @@ class Ge2AEBoxLoop(FrozenLoop):
             detail("Using the maps of the run before.")
             self.seconds_saved += self.shared.tokens[key].seconds
         else:
-            self.shared.tokens.clear()  # The limits of `token_cache` are for the whole process.
+            self.shared.free_tokens()
             for _ in self._encode(model, TRAINING):
                 pass
             share_skipped_images(self.fit_dataloader)
@@ -142,7 +137,8 @@ class Ge2AEBoxLoop(FrozenLoop):
 
     def _open_store(self, like: Tensor, count: int, is_needed: bool) -> RowStore:
         """Make room for `count` maps. Without enough, return an empty store, or refuse on every rank."""
-        store = RowStore(like, count, self._room_left(), self.shared.folder)
+        held = [kept.store for kept in self.shared.tokens.values()]
+        store = RowStore(like, count, self.limits, self.shared.folder, beside=held)
         if is_needed and all_reduce_max(store.capacity < count)[0]:
             raise ConfigError(
                 f"The maps of each process take {count * store.row_bytes / 1e9:.2g} GB, and there is room for "
@@ -154,17 +150,6 @@ class Ge2AEBoxLoop(FrozenLoop):
             return RowStore(like, 0, self.limits, self.shared.folder)
         detail(f"The maps of {count} images take {store.summary}.")
         return store
-
-    def _room_left(self) -> CacheLimits:
-        """Return the limits less what this process holds already."""
-        stores = [kept.store for kept in self.shared.tokens.values()]
-        in_memory = sum(len(store.memory) * store.row_bytes for store in stores) / 1e9
-        on_disk = sum(store.capacity * store.row_bytes for store in stores) / 1e9 - in_memory
-        return msgspec.structs.replace(
-            self.limits,
-            memory_gb=max(self.limits.memory_gb - in_memory, 0),
-            disk_gb=max(self.limits.disk_gb - on_disk, 0),
-        )
 
     def _key(self, split: int) -> tuple[object, ...]:
         """Identify a split's maps and labels. Those that other runs cannot recognise belong to this one alone."""

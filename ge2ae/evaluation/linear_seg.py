@@ -18,7 +18,8 @@ from torch import Tensor
 from ge2ae.data.labels.masks import ignored_label
 from ge2ae.data.splitting import tuning_mask
 from ge2ae.engine.dist import all_reduce_max, all_reduce_sum, shard_indices, shard_size
-from ge2ae.evaluation.features import FrozenEncoder, check_finite_features
+from ge2ae.evaluation.features import FrozenEncoder
+from ge2ae.evaluation.gathering import TOKENS_ADVICE, check_finite_features
 from ge2ae.evaluation.heads import FittedHead, check_positive, middle_of, sorted_grid
 from ge2ae.evaluation.probe import FrozenLoop
 from ge2ae.evaluation.token_cache import RowStore
@@ -223,10 +224,12 @@ class Ge2AEPatchLoop(FrozenLoop):
         fit_dataloader: The config of the loader of the training images.
     """
 
+    memory_advice = TOKENS_ADVICE
+
     def fit(self, model: BaseModel) -> Iterator[list[BaseDataElement]]:
         head = model.decode_head
         encoder = FrozenEncoder(model, self.precision)
-        self.shared.tokens.clear()  # The limits of `token_cache` are for the whole process.
+        self.shared.free_tokens()
         is_held_out = tuning_mask(self.train_assignment.groups, [None] * self.train_size)
         held_out = set(is_held_out.nonzero()[0].tolist())
         patches = self._patches(encoder, head, held_out)

@@ -72,7 +72,7 @@ def remembered_precision(
 
     def remember() -> None:
         for entry, ids in splits:
-            new = ids[~entry.find(ids).is_there]
+            new = ids[~entry.holds(ids)]
             entry.add(new, torch.full((len(new), 1), float(precision == fast)))
 
     is_safe = run_on_rank_zero(recall)

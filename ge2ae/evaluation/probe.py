@@ -21,6 +21,7 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ge2ae.engine.devices import explain_memory_errors
 from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.engine.inputs import OpenInputs
 from ge2ae.engine.options import CacheLimits, Precision
@@ -33,6 +34,7 @@ from ge2ae.evaluation.features import (
     image_count,
     in_batches,
 )
+from ge2ae.evaluation.gathering import EMBEDDINGS_ADVICE, PASS_ADVICE
 from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.evaluation.layers import LayerReader
 from ge2ae.evaluation.precision import remembered_precision, safe_precision
@@ -54,6 +56,11 @@ class SharedFeatures:
     folder: Path
     tokens: dict[tuple[object, ...], Any] = field(default_factory=dict)
     layers: Sequence[int] = ()
+
+    def free_tokens(self) -> None:
+        """Make room before a pass for other tokens, since the limits of `token_cache` are for the whole process."""
+        self.tokens.clear()
+        torch.cuda.empty_cache()  # What PyTorch keeps of earlier runs would not count as free.
 
 
 class FrozenLoop(ValLoop, ABC):
@@ -78,9 +85,11 @@ class FrozenLoop(ValLoop, ABC):
         scored_train_rows: In cross-validation, the scored images' rows among the training images, whose features
             then serve both. It is `None` unless both loaders see the same pixels.
         chooses_layer: Whether `fit` calls `layers.choose` before it fits, and so takes the option `layer=best`.
+        memory_advice: What to tell the user if the memory runs out, other than in the pass of `embeddings`.
     """
 
     chooses_layer: ClassVar[bool] = False
+    memory_advice: ClassVar[str] = EMBEDDINGS_ADVICE
 
     def __init__(
         self, runner: Runner, dataloader: DataLoader[object], evaluator: object, fit_dataloader: dict[str, Any]
@@ -131,6 +140,10 @@ class FrozenLoop(ValLoop, ABC):
     @torch.no_grad()
     def run(self) -> dict[str, Any]:
         """Fit the head, and return the scores of its predictions."""
+        with explain_memory_errors(self.memory_advice):
+            return self._fit_and_score()
+
+    def _fit_and_score(self) -> dict[str, Any]:
         runner = self.runner
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
         with self._cache_to_choose_from():
@@ -150,6 +163,7 @@ class FrozenLoop(ValLoop, ABC):
         return metrics
 
     @torch.no_grad()
+    @explain_memory_errors(EMBEDDINGS_ADVICE)
     def embed_all(self) -> tuple[Tensor, Tensor]:
         """Fit nothing, and return the embeddings of the training and any other images, and which could be read."""
         model = self.runner.model
@@ -168,6 +182,7 @@ class FrozenLoop(ValLoop, ABC):
         """Return the loader of `TRAINING` or `SCORED`."""
         return self.fit_dataloader if split == TRAINING else self.dataloader
 
+    @explain_memory_errors(PASS_ADVICE)
     def embeddings(self, model: BaseModel, split: int, rows: Sequence[int] | None = None) -> Tensor:
         """Return the (N, C) embeddings of `TRAINING` or `SCORED`, or of those `rows` of it, in fp32 on the device.
 

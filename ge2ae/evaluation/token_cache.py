@@ -15,20 +15,16 @@ from torch.utils.data import DataLoader
 from ge2ae.engine.devices import DTYPES
 from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices, shard_size
 from ge2ae.engine.options import CacheLimits
-from ge2ae.evaluation.features import (
-    Features,
-    FrozenEncoder,
-    check_finite_features,
-    gather_embeddings,
-    image_count,
-    share_skipped_images,
-)
+from ge2ae.evaluation.features import Features, FrozenEncoder, image_count, share_skipped_images
+from ge2ae.evaluation.gathering import EmbeddingTable, check_finite_features
 from ge2ae.utils.errors import UserError
 from ge2ae.utils.logging import detail, log
 
 #: The index of each split in the lists of a probe's loaders, features and files.
 TRAINING = 0
 SCORED = 1
+#: The default room in the host's memory, which other jobs and the loader's workers need too.
+HOST_MEMORY_GB = 2
 
 
 class RowStore:
@@ -42,18 +38,23 @@ class RowStore:
         capacity: The number of rows to make room for. The attribute of that name says how many the limits allow.
         limits: The room in memory and on disk. The ranks of a node also leave half of the disk's free space.
         folder: The folder of the file, unless the limits name one.
+        beside: The stores that the process holds already, which count towards the limits.
     """
 
-    def __init__(self, like: Tensor, capacity: int, limits: CacheLimits, folder: Path) -> None:
+    def __init__(
+        self, like: Tensor, capacity: int, limits: CacheLimits, folder: Path, beside: Sequence["RowStore"] = ()
+    ) -> None:
         self.row_bytes = like.numel() * like.element_size()
         self.count = 0
-        self.memory = like.new_empty(min(capacity, memory_bytes(limits, like.device) // self.row_bytes), *like.shape)
+        in_memory = memory_bytes(limits, like.device, held=sum(store.memory.nbytes for store in beside))
+        on_disk = limits.disk_gb * 1e9 - sum(store.disk_bytes for store in beside)
+        self.memory = like.new_empty(min(capacity, in_memory // self.row_bytes), *like.shape)
         self.capacity = len(self.memory)
         self.folder = Path(limits.folder or folder).expanduser()
-        if capacity > len(self.memory) and limits.disk_gb:
+        if capacity > len(self.memory) and on_disk > 0:
             self.folder.mkdir(parents=True, exist_ok=True)
             free = shutil.disk_usage(self.folder).free / 2 / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-            rows_on_disk = int(min(limits.disk_gb * 1e9, free)) // self.row_bytes
+            rows_on_disk = int(min(on_disk, free)) // self.row_bytes
             self.capacity = min(capacity, len(self.memory) + rows_on_disk)
             self.file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
             weakref.finalize(self, self.file.close)
@@ -62,10 +63,15 @@ class RowStore:
         return self.count
 
     @property
+    def disk_bytes(self) -> int:
+        """The room that the store takes on disk."""
+        return (self.capacity - len(self.memory)) * self.row_bytes
+
+    @property
     def summary(self) -> str:
         """The room that the store takes, for a message."""
-        in_memory = len(self.memory) * self.row_bytes / 1e9
-        on_disk = (self.capacity - len(self.memory)) * self.row_bytes / 1e9
+        in_memory = self.memory.nbytes / 1e9
+        on_disk = self.disk_bytes / 1e9
         return f"{in_memory:.2f} GB in memory" + (f" and {on_disk:.2f} GB in {self.folder}" if on_disk else "")
 
     def append(self, rows: Tensor) -> None:
@@ -86,17 +92,18 @@ class RowStore:
         return torch.cat([self._between(row, row + 1) for row in rows])
 
     def chunks(self, start: int, stop: int, size: int) -> Iterator[tuple[int, Tensor]]:
-        """Yield the rows from `start` to `stop`, at most `size` at a time, each with the index of its first."""
-        while start < stop:
-            end = min(start + size, stop)
-            if start < len(self.memory):  # No chunk lies partly in memory and partly on disk.
-                end = min(end, len(self.memory))
-            yield start, self._between(start, end)
-            start = end
+        """Yield the rows from `start` to `stop`, at most `size` at a time, each with the index of its first.
+
+        The chunks are the same wherever the rows lie, so that a sum over them does not depend on the free memory.
+        """
+        for first in range(start, stop, size):
+            yield first, self._between(first, min(first + size, stop))
 
     def _between(self, start: int, stop: int) -> Tensor:
-        if start < len(self.memory):
+        if stop <= len(self.memory):
             return self.memory[start:stop]
+        if start < len(self.memory):
+            return torch.cat([self.memory[start:], self._between(len(self.memory), stop)])
         rows = torch.empty(stop - start, *self.memory.shape[1:], dtype=self.memory.dtype)
         self.file.seek((start - len(self.memory)) * self.row_bytes)
         if self.file.readinto(_bytes(rows)) != len(rows) * self.row_bytes:
@@ -104,10 +111,17 @@ class RowStore:
         return rows.to(self.memory.device)
 
 
-def memory_bytes(limits: CacheLimits, device: torch.device) -> int:
-    """Return the room in a device's memory. Half of what is free on a GPU is left for the encoder and the fit."""
-    limit = int(limits.memory_gb * 1e9)
-    return min(limit, torch.cuda.mem_get_info(device)[0] // 2) if device.type == "cuda" else limit
+def memory_bytes(limits: CacheLimits, device: torch.device, held: int = 0) -> int:
+    """Return the room in a device's memory beside the `held` bytes of other stores.
+
+    All stores take at most half of what is free on a GPU. The rest is left for the encoder and the fit.
+    """
+    if device.type == "cuda":
+        half = (torch.cuda.mem_get_info(device)[0] + held) // 2
+        room = half if limits.memory_gb is None else min(limits.memory_gb * 1e9, half)
+    else:
+        room = (HOST_MEMORY_GB if limits.memory_gb is None else limits.memory_gb) * 1e9
+    return max(int(room) - held, 0)
 
 
 def _bytes(tensor: Tensor) -> memoryview:
@@ -127,7 +141,7 @@ class TokenCache:
 
     Attributes:
         shards: For each split, the rows of this rank's images.
-        features: For each split, the embeddings and labels of all ranks' images.
+        features: For each split, the embeddings of all ranks' images, on the host, and their labels.
         seconds: For each split, the time that the pass took.
         mean: (C,) The mean of all ranks' training tokens.
         std: (C,) Their standard deviation.
@@ -169,7 +183,7 @@ class TokenCache:
     def _first_pass(self, split: int) -> None:
         started = time.monotonic()
         count = image_count(self.loaders[split])
-        vectors = []
+        table = EmbeddingTable(count)
         labels = []
         moments = []
         uncounted = shard_size(count)  # The repeats that even out the ranks must not enter the moments.
@@ -177,14 +191,14 @@ class TokenCache:
             if not hasattr(self, "store"):
                 self._open_store(tokens[0].to(DTYPES[self.encoder.precision]))
             self.store.append(tokens)
-            vectors.append(embeddings)
+            table.add(embeddings)
             labels += [sample.gt_label for sample in samples]
             if split == TRAINING:
                 variance, mean = (moment[:uncounted].double() for moment in torch.var_mean(tokens, 1, correction=0))
                 moments.append(torch.stack([mean.sum(0), (variance + mean.square()).sum(0)]))
                 uncounted -= len(mean)
         share_skipped_images(self.loaders[split])
-        self.features.append(Features(gather_embeddings(vectors, count), gather_sharded(torch.cat(labels), count)))
+        self.features.append(Features(table.gather(), gather_sharded(torch.cat(labels), count)))
         self.seconds.append(time.monotonic() - started)
         if split == TRAINING:
             mean, mean_square = all_reduce_sum(torch.stack(moments).sum(0)) / count

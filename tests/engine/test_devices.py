@@ -30,7 +30,7 @@ def test_pytorchs_default_comes_back():
 @pytest.mark.slow
 def test_running_out_of_memory_names_the_settings_that_help(pretraining, tmp_path, capsys):
     assert ge2ae(*pretraining(tmp_path, *at_iteration(0, lambda: torch.empty(2**50)))) == 2
-    Advice("The device ran out of memory").in_text(capsys.readouterr().err)
+    Advice("or set model.backbone.checkpointing=True").in_text(capsys.readouterr().err)
     smaller = ["train_dataloader.batch_size=2", "model.backbone.checkpointing=True"]
     assert ge2ae(*pretraining(tmp_path, *smaller)) == 0
     assert ge2ae(*pretraining(tmp_path / "as_before")) == 0
