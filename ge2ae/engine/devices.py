@@ -1,6 +1,5 @@
 """What depends on the machine and is no part of a protocol: precision, loader workers and running out of memory."""
 
-import os
 import platform
 import re
 import time
@@ -12,7 +11,7 @@ from typing import Any, cast, get_args
 import torch
 
 from ge2ae.engine.options import Precision
-from ge2ae.utils.cores import usable_cores
+from ge2ae.utils.cores import cores_of_rank
 from ge2ae.utils.errors import ConfigError, UserError
 
 #: The optimiser wrapper and the dtype of each precision.
@@ -69,7 +68,7 @@ def default_workers() -> int:
 
     A GPU leaves the cores to its loader. A CPU run needs most of them for the model.
     """
-    cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    cores = cores_of_rank()
     workers = max(cores - 1, 1) if torch.cuda.is_available() else cores // 4
     return min(workers, MAX_WORKERS)
 

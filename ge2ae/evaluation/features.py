@@ -22,15 +22,19 @@ from torch.utils.data import DataLoader
 
 from ge2ae.data.dataset import Sample
 from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AEPreprocess, Ge2AEResize
+from ge2ae.data.pipeline.large_images import ThreadedBatches
 from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.cpu_kernels import OneDnnMode, keep_freed_memory
 from ge2ae.evaluation.gathering import EmbeddingTable, on_device
+from ge2ae.utils.cores import cores_of_rank
 from ge2ae.utils.logging import Progress, detail
 
 #: On a CPU, larger batches no longer fit the cache.
 CPU_PIXELS_AT_ONCE = 8 * 224**2
+#: Each holds a few copies of a full image.
+MAX_DECODING_THREADS = 8
 #: The transforms that draw nothing at random, make an image's pixels from those alone, and leave its class alone.
 PIXEL_TRANSFORMS = (
     Ge2AELoadImage,
@@ -122,7 +126,7 @@ def load_batches(loader: DataLoader[object], batches: Sequence[Sequence[int]]) -
     if loader.num_workers and batches:
         gc.freeze()  # A full collection writes to every object, which each forked worker then gets a copy of.
     return DataLoader(
-        loader.dataset,
+        _with_threads(loader),
         batch_sampler=list(map(list, batches)),
         num_workers=min(loader.num_workers, len(batches)),
         collate_fn=loader.collate_fn,
@@ -131,6 +135,15 @@ def load_batches(loader: DataLoader[object], batches: Sequence[Sequence[int]]) -
         multiprocessing_context=loader.multiprocessing_context if batches else None,
         prefetch_factor=loader.prefetch_factor if batches else None,
     )
+
+
+def _with_threads(loader: DataLoader[object]) -> Any:
+    """Return the loader's dataset, which decodes on all cores if its images are large. The encoder waits for those."""
+    source = loader.dataset
+    threads = min(cores_of_rank() // max(loader.num_workers, 1), MAX_DECODING_THREADS)
+    if threads > 1 and isinstance(source, Ge2AEDataset) and source.has_large_files and pixel_transforms(loader):
+        return ThreadedBatches(source, threads)
+    return source
 
 
 def pixel_transforms(loader: DataLoader[object]) -> list[object] | None:

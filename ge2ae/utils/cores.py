@@ -12,6 +12,11 @@ def usable_cores() -> int:
     return int(os.environ.get(SHARE_VARIABLE) or _all_cores())
 
 
+def cores_of_rank() -> int:
+    """Return this process's share of the run's cores, which may be 0."""
+    return usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 def processes_on_node() -> int:
     """Count the ranks that share this machine's memory with this one, those of a benchmark's other runs too."""
     if "LOCAL_WORLD_SIZE" not in os.environ and "SLURM_STEP_NUM_TASKS" in os.environ:

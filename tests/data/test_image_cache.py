@@ -3,13 +3,16 @@
 import os
 import random
 import tarfile
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from mmengine.dataset import default_collate
 from mmengine.registry import DATASETS, DefaultScope
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from ge2ae import UserError
 from ge2ae.config.loading import load_config
@@ -17,6 +20,7 @@ from ge2ae.data import image_cache, synthetic
 from ge2ae.data.image_cache import ImageCache, Reduced, caching_images
 from ge2ae.data.image_source import ImageFile, ShardImage
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
+from ge2ae.evaluation import features
 from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import find_task
 from tests.helpers.images import photograph, write_photographs
@@ -190,3 +194,15 @@ def test_a_recipe_gets_the_same_samples_from_the_cache_and_reads_no_file_again(
         with monkeypatch.context() as patch:
             patch.setattr(ImageFile, "read", None)
             assert list(map(plain, cached)) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_large_files_are_loaded_on_threads_in_their_order(workers, tmp_path, monkeypatch):
+    write_photographs(tmp_path, {"train": 4, "val": 2})
+    monkeypatch.setattr(features, "cores_of_rank", lambda: 4)
+    dataset = Ge2AEDataset("classes", str(tmp_path), "train", [*QUICK, {"type": "mmpretrain.PackInputs"}])
+    loader = DataLoader(dataset, num_workers=workers, collate_fn=partial(default_collate))
+    threaded = features.load_batches(loader, [[3, 0, 2], [1]])
+    assert threaded.dataset.threads == 4
+    expected = torch.stack([dataset[index]["inputs"] for index in (3, 0, 2, 1)])
+    assert torch.equal(torch.cat([batch["inputs"] for batch in threaded]), expected)

@@ -28,7 +28,7 @@ KINDS = ("knn", "linear")
 SCRIPT = Path(__file__).parent / "baselines/photo_script.py"
 WIDTH, HEIGHT = 4000, 3000
 #: The standard deviation of the grain, with which a file takes about as much as a phone's does.
-GRAIN = 4
+GRAIN = 7
 QUALITY = 92
 COUNTS = {"train": 240, "test": 160}
 ADDED = {"train": 12, "test": 8}

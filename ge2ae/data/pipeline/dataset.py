@@ -16,7 +16,7 @@ from PIL import Image
 from ge2ae.data.dataset import Dataset, Labels, Sample
 from ge2ae.data.factory import read_dataset
 from ge2ae.data.image_cache import Reduced, current_image_cache
-from ge2ae.data.image_source import shard_records
+from ge2ae.data.image_source import ImageFile, image_source, shard_records
 from ge2ae.data.images import sample_rgb
 from ge2ae.data.labels.masks import IGNORED, ignored_label, read_labels
 from ge2ae.data.matches import limited_rows
@@ -34,6 +34,8 @@ from ge2ae.utils.logging import logger
 
 #: The greatest side of the square in which a long image lies. A panorama's own would take gigabytes.
 MAX_PADDED_STRIP = 2048
+#: The bytes of an image that takes a few milliseconds to decode.
+LARGE_FILE = 100_000
 #: Tells the resize that follows a working copy the width and height of the full image.
 FULL_SIZE = "full_size"
 
@@ -118,6 +120,8 @@ class Ge2AEDataset(BaseDataset):
         records = shard_records(self.data_list)
         #: The sampler shuffles and reads shards by their blocks.
         self.blocks = Blocks(records) if records else None
+        #: Whether decoding outweighs the Python around it, so that threads gain. In shards they would reread blocks.
+        self.has_large_files = _has_large_files(dataset)
         self.read_ahead: dict[int, bytes] = {}
         self.full_init()
         #: Marks the skipped images, in memory that the loader's workers share.
@@ -179,6 +183,11 @@ class Ge2AEDataset(BaseDataset):
         if idx in self.read_ahead:
             sample["content"] = self.read_ahead.pop(idx)
         return (self.cached_resize or self.pipeline)(sample)
+
+
+def _has_large_files(dataset: Dataset) -> bool:
+    is_in_files = bool(dataset.samples) and isinstance(image_source(dataset.samples[0]), ImageFile)
+    return is_in_files and bool(dataset.image_stats["size"].mean() >= LARGE_FILE)
 
 
 class Ge2AELoadImage(BaseTransform):

@@ -1,4 +1,4 @@
-"""The two ways in which a pipeline spares itself the decoding of large images.
+"""How a pipeline spares itself the time that large images take to decode.
 
 Our own recipes scale down from a working copy. Published ones keep their exact pixels, and cache those.
 """
@@ -18,6 +18,7 @@ from ge2ae.data.image_source import ImageArray, ImageBytes, image_source
 from ge2ae.data.images import read_image
 from ge2ae.data.reduction import COPY_SIDE, copy_side, through_cache
 from ge2ae.data.types import Sample
+from ge2ae.utils.threads import ThreadPool
 
 LOAD = "Ge2AELoadImage"
 #: The transforms whose pixels follow from the image and their own settings, if those hold a size.
@@ -119,6 +120,18 @@ class CachedResize:
         for transform in (*self.between, self.resize):
             sample = transform(sample)
         return sample
+
+
+@dataclass(frozen=True)
+class ThreadedBatches:
+    """Stands for a dataset in a loader, and loads each batch on several threads. No transform may be random."""
+
+    dataset: Any
+    threads: int
+
+    def __getitems__(self, indices: Sequence[int]) -> list[object]:
+        with ThreadPool(self.threads) as pool:
+            return list(pool.map(self.dataset.__getitem__, indices))
 
 
 def _library_name(transform: object) -> str | None:
