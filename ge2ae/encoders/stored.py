@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,7 @@ from ge2ae.models.layers import BEST, Layer, ending_at
 from ge2ae.models.own_module import ModuleEncoder
 from ge2ae.models.shortened import ShortenedEncoder
 from ge2ae.models.transformers_model import TransformersEncoder
+from ge2ae.models.uninitialised import WithoutRandomWeights
 from ge2ae.models.vit import ViT
 from ge2ae.models.wrapped import TimmEncoder
 from ge2ae.utils.errors import CheckpointError, ConfigError, format_list
@@ -267,7 +269,9 @@ class StoredEncoder:
         return self._blank(self.architecture.builds_on_meta)
 
     def _blank(self, on_meta: bool, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
-        with torch.device("meta" if on_meta else "cpu"), torch.random.fork_rng(devices=[]):
+        # Others' code may compute more from its first weights than the stored tensors replace.
+        undrawn = WithoutRandomWeights() if self.architecture.builds_on_meta else nullcontext()
+        with torch.device("meta" if on_meta else "cpu"), torch.random.fork_rng(devices=[]), undrawn:
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 
 
@@ -304,9 +308,15 @@ def refuse_faults(source: object, missing: Sequence[str], unused: Sequence[str],
         )
 
 
+def _is_finite(tensor: Tensor) -> bool:
+    """Tell whether all values are finite. A finite sum shows that many times as quickly."""
+    has_sum = tensor.dtype == torch.float32
+    return bool((has_sum and tensor.sum().isfinite()) or tensor.isfinite().all())
+
+
 def check_finite(tensors: Mapping[str, Tensor], source: object) -> None:
     """Refuse tensors that hold NaN or infinity, by name."""
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+    if broken := [name for name, tensor in tensors.items() if not _is_finite(tensor)]:
         raise CheckpointError(
             f"{source} has NaN or infinite values in {format_list(broken)}. "
             "Its training diverged or the file is damaged, so use an earlier checkpoint."

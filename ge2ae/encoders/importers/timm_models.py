@@ -1,8 +1,8 @@
 """timm's models. A ViT becomes ours if ours computes the same function; anything else is wrapped."""
 
 import json
-import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
@@ -14,13 +14,13 @@ import torch.nn.functional as F
 from timm.layers import GluMlp
 from timm.models import VisionTransformer, get_arch_pretrained_cfgs, get_model_args
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ge2ae.encoders.importers.assembly import assemble_vit, classifier, is_same, measure_vit
 from ge2ae.encoders.preprocessing import of_timm
 from ge2ae.encoders.projection import head_of_tower
 from ge2ae.encoders.stored import CLASSIFIER, Provenance, StoredEncoder, check_finite
 from ge2ae.models.architecture import RESIZING, Normalization, TimmArchitecture, as_grid, evaluated_size
+from ge2ae.models.uninitialised import WithoutRandomWeights
 from ge2ae.models.wrapped import LOADING_ARGUMENTS, TimmEncoder
 from ge2ae.utils.errors import CheckpointError, UserError
 
@@ -36,7 +36,7 @@ WRAPPERS_ARGUMENTS = {"num_classes", "in_chans", "img_size", *(name for each in 
 def create(name: str, pretrained: bool = True, hub_id: str | None = None) -> Any:
     """Create the model that `timm:name` names, in eval mode. `hub_id` is its repository at one commit."""
     overlay = {"hf_hub_id": hub_id} if hub_id else None
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), WithoutRandomWeights() if pretrained else nullcontext():
         try:
             return _with_native_activation(name, pretrained=pretrained, pretrained_cfg_overlay=overlay).eval()
         except Exception as error:  # timm raises anything from a bare assertion to an HTTP error.
@@ -65,22 +65,12 @@ def from_model(model: Any, name: str, source: object) -> StoredEncoder:
         return replace(encoder, preprocessing=of_timm(data), projection=head_of_tower(encoder, _name_of(model)))
 
 
-class _WithoutInitialising(TorchFunctionMode):
-    """Skips what fills a parameter in place, which is most of the time that building a model takes."""
-
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords = keywords or {}
-        target = arguments[0] if arguments else keywords.get("tensor")
-        is_in_place = re.fullmatch(r"\w*[a-z]_", getattr(function, "__name__", ""))
-        return target if is_in_place and isinstance(target, nn.Parameter) else function(*arguments, **keywords)
-
-
 def created(name: str, device: str, **settings: Any) -> Any:
     """Create a timm model to load weights into. Only a registered name will do, which sends timm to no hub."""
     if not timm.is_model(name):
         raise CheckpointError(f"timm {timm.__version__} has no model {name!r}. `timm.list_models()` names them.")
     try:
-        with torch.device(device), torch.random.fork_rng(devices=[]), _WithoutInitialising():
+        with torch.device(device), torch.random.fork_rng(devices=[]), WithoutRandomWeights():
             return timm.create_model(name, **settings)
     except Exception as error:  # timm raises errors of any kind.
         if device == "meta":  # Some of its models compute with tensors while they are built.
@@ -277,7 +267,8 @@ def _wrapped(
 
 def _tried(model: Any, images: Tensor, architecture: TimmArchitecture, normalization: Normalization) -> TimmEncoder:
     """Build the wrapper with `model`'s weights, and fill in its architecture from what it does."""
-    encoder = TimmEncoder(architecture, normalization).eval()
+    with WithoutRandomWeights():
+        encoder = TimmEncoder(architecture, normalization).eval()
     tensors = model.state_dict()
     encoder.model.load_state_dict({name: tensors[name] for name in encoder.model.state_dict()})
     embedding = encoder(images)
