@@ -4,9 +4,10 @@ Importing this package applies the few that must be patches; do so before import
 model or dataset. The rest are subclasses and helpers. `tests/compat/` shows that each is still needed.
 """
 
-from ge2ae.compat import opencv
+from ge2ae.compat import eager_imports, opencv
 
 opencv.require()  # First, since every OpenMMLab package imports cv2.
+eager_imports.install()
 
 from ge2ae.compat import checkpoints, mmcv_ops, multimodal, spawn, strips  # noqa: E402
 
