@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mmengine import Config
 
+from ge2ae.benchmark.datasets import DatasetReader
 from ge2ae.benchmark.downloads import Downloads
 from ge2ae.benchmark.encoders import (
     BenchmarkEncoder,
@@ -21,17 +22,15 @@ from ge2ae.benchmark.encoders import (
     with_shared_layers,
 )
 from ge2ae.benchmark.recipes import SMOKE_PRETRAINING, Fit, fits_of, load_recipes, method_of
+from ge2ae.benchmark.replay import off_the_record
 from ge2ae.benchmark.run_index import RunIndex, label, tuned_as
 from ge2ae.benchmark.suite import PretrainStep, Step, Suite, VersionedStep
 from ge2ae.config import sweep
 from ge2ae.config.keys import check_keys
 from ge2ae.config.loading import as_literal
 from ge2ae.config.task_options import default_folds
-from ge2ae.data.audit import audit, unused_files
 from ge2ae.data.dataset import Dataset
-from ge2ae.data.factory import read_dataset
 from ge2ae.data.grouping.notes import invalid_split_reason
-from ge2ae.data.listed_splits import check_listed_splits
 from ge2ae.data.options import dataset_name
 from ge2ae.data.splitting import hold_out_split
 from ge2ae.encoders.factory import open_encoder
@@ -39,8 +38,10 @@ from ge2ae.encoders.spec import ENCODER_NAME, RANDOM
 from ge2ae.encoders.stored import StoredEncoder
 from ge2ae.engine.launch import plan_config_batches
 from ge2ae.records.job import Job, JobFolder, ResultKey, State
+from ge2ae.records.receipt import DataReading, DataRequest
 from ge2ae.records.result import Record
 from ge2ae.runs.fits import check_one_fit
+from ge2ae.runs.named_data import name_as_given
 from ge2ae.runs.plan import Plan, uses_seed
 from ge2ae.runs.planning import plan_run
 from ge2ae.runs.pretrain import fit_defaults
@@ -79,11 +80,12 @@ class PlannedJob:
 
 
 class SuitePlan(NamedTuple):
-    """A suite's jobs, the titles of the runs that cannot be planned without a download, and what the cache lacks."""
+    """A suite's jobs, the titles of the runs that need a download first, what the cache lacks, and the data read."""
 
     jobs: list[PlannedJob]
     unplanned: list[str]
     downloads: Downloads
+    readings: list[DataReading]
 
 
 def plan_jobs(suite: Suite, out: Path, overrides: Mapping[str, object], devices: int) -> list[PlannedJob]:
@@ -107,7 +109,8 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
     starts = [open_encoder(recipe.encoder) if recipe.get("encoder") else None for recipe in pretraining_recipes]
 
     if fetch:
-        downloads.fetch()
+        with off_the_record():
+            downloads.fetch()
     else:
         downloads.pin_what_is_there()
 
@@ -132,7 +135,7 @@ def plan_suite(suite: Suite, out: Path, overrides: Mapping[str, object], devices
         else:
             planner.add_task(fit, encoders)
             planner.list_task(fit, unmade)
-    return SuitePlan(list(planner.jobs.values()), planner.unplanned, downloads)
+    return SuitePlan(list(planner.jobs.values()), planner.unplanned, downloads, planner.reader.readings)
 
 
 class _Planner:
@@ -145,10 +148,7 @@ class _Planner:
         self.overrides = overrides
         self.runs = RunIndex(out)
         self.planned_at = time.time()
-        #: By their labels, root and options, and by the fold count where that matters.
-        self.datasets: dict[str, Dataset] = {}
-        #: What has been audited, by the identities of the datasets of one list of splits, with their unused files.
-        self.unused: dict[tuple[int, ...], dict[str, int]] = {}
+        self.reader = DatasetReader()
         #: By their keys, so that what is asked for twice runs once.
         self.jobs: dict[str, PlannedJob] = {}
         self.unplanned: list[str] = []
@@ -353,32 +353,19 @@ class _Planner:
 
     def _datasets(self, recipes: Sequence[Config]) -> tuple[list[Dataset], dict[str, int] | None]:
         """Read and audit the dataset of each scored split. With several, return the files that none uses too."""
-        datasets = list(map(self._dataset, recipes))
-        key = tuple(map(id, datasets))
-        if key not in self.unused:
-            check_listed_splits(datasets)
-            self.unused[key] = unused_files(*datasets)
-            for dataset in datasets:
-                findings = audit(dataset, self.unused[key])
-                log(" ".join([f"{dataset_name(dataset.root)}: {dataset.summary}.", *findings.lines]), findings.lines)
-                findings.check()
-        return datasets, self.unused[key] if len(datasets) > 1 else None
+        splits = self.reader.read(list(map(_data_request, recipes)))
+        return splits.datasets, splits.unused if len(recipes) > 1 else None
 
-    def _dataset(self, recipe: Config) -> Dataset:
-        """Read a recipe's dataset, once for all recipes that read it alike."""
-        labels = find_task(recipe.task).labels
-        options = dict(recipe.data_options)
-        folds = default_folds(recipe)
-        keep_empty = bool(recipe.get("keep_empty"))
-        key = repr((labels, recipe.data_root, options, keep_empty))
-        key_with_folds = repr((key, folds))
-        known = self.datasets.get(key) or self.datasets.get(key_with_folds)
-        if known:
-            return known
-        dataset = read_dataset(labels, recipe.data_root, options, folds, keep_empty)
-        ignores_folds = dataset.whole is None or dataset.options.hold_out
-        self.datasets[key if ignores_folds else key_with_folds] = dataset
-        return dataset
+
+def _data_request(recipe: Config) -> DataRequest:
+    return DataRequest(
+        labels=find_task(recipe.task).labels,
+        root=recipe.data_root,
+        name=name_as_given(recipe),
+        options=dict(recipe.data_options),
+        folds=default_folds(recipe),
+        keep_empty=bool(recipe.get("keep_empty")),
+    )
 
 
 def _held_out(dataset: Dataset) -> Dataset:

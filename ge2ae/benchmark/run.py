@@ -12,30 +12,38 @@ from ge2ae.benchmark.dry_run import MAX_IMAGES, try_plans
 from ge2ae.benchmark.errors import RunFailure, RunsFailed
 from ge2ae.benchmark.executors import slurm
 from ge2ae.benchmark.executors.local import Devices, LocalRunner
-from ge2ae.benchmark.executors.process import PrestartedWorker
+from ge2ae.benchmark.executors.standby import Standby
 from ge2ae.benchmark.options import LaunchOptions
 from ge2ae.benchmark.planner import PlannedJob, SuitePlan, plan_suite
+from ge2ae.benchmark.publishing import log_count, publish
+from ge2ae.benchmark.replay import recording
 from ge2ae.benchmark.results import check_baseline
-from ge2ae.benchmark.showing import show_results
+from ge2ae.benchmark.run_index import RunIndex
+from ge2ae.benchmark.shortcut import Shortcut
 from ge2ae.benchmark.suite import Suite
+from ge2ae.config.protocol import USER_CODE
 from ge2ae.data.image_cache import caching_images
-from ge2ae.encoders.spec import ENCODER_NAME
+from ge2ae.encoders.spec import RANDOM, is_on_hub
 from ge2ae.engine.devices import choose_precision
-from ge2ae.leaderboard.board import Board
-from ge2ae.leaderboard.leaderboard import Leaderboard, check_can_publish, write_leaderboards
-from ge2ae.records.job import JOBS, RUNS, JobFolder, State
+from ge2ae.leaderboard.leaderboard import Leaderboard, check_can_publish
+from ge2ae.records.job import JOBS, JobFolder, State
+from ge2ae.records.receipt import Receipt
 from ge2ae.records.result import write_record
 from ge2ae.runs.fits import note_place
 from ge2ae.runs.folder import RunFolder
-from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.gpus import refuse_unusable_gpus
+from ge2ae.utils.hub_answers import noting_answers
 from ge2ae.utils.locks import PROCESS_STATE
-from ge2ae.utils.logging import log, warn
+from ge2ae.utils.logging import log
 from ge2ae.utils.screens import printable
 
 
 def run_benchmark(
-    suite: Suite, out: Path, launch: LaunchOptions, standby: PrestartedWorker | None = None
+    suite: Suite,
+    out: Path,
+    launch: LaunchOptions,
+    standby: Standby | None = None,
+    shortcut: Shortcut | None = None,
 ) -> Leaderboard:
     """Run the jobs that `out` lacks, and return its leaderboard. That is empty if this call waits for no runs.
 
@@ -50,7 +58,8 @@ def run_benchmark(
         choose_precision(launch.overrides.get("precision", "auto"))
     # Before the planning, so that a job which another runner finishes meanwhile is not taken for an outdated one.
     ended_before = {path.name for path in out.glob(f"{JOBS}/*") if JobFolder(out, path.name).state()}
-    with PROCESS_STATE, nullcontext() if launch.dry_run else caching_images(out):
+    images = nullcontext() if launch.dry_run else caching_images(out)
+    with PROCESS_STATE, images, recording() as messages, noting_answers() as answers:
         suite_plan = plan_suite(suite, out, launch.overrides, launch.devices, fetch=not launch.dry_run)
     planned = suite_plan.jobs
     if not suite_plan.unplanned:
@@ -67,7 +76,7 @@ def run_benchmark(
         _print_plan(suite_plan, out, is_whole)
         return Leaderboard()
 
-    log(f"{len(planned)} runs, of which {len(planned) - len(jobs)} are finished.")
+    log_count(len(planned), len(planned) - len(jobs))
     for each in planned:
         _write_job(each, out, ended_before)
         _update_finished_run(each)
@@ -81,10 +90,12 @@ def run_benchmark(
             return Leaderboard()
         ended = slurm.follow(jobs, out, ids)
 
-    published = _publish(out, suite, launch)
-    board = Leaderboard(published, _encoders_by_run_key(planned, ended))
-    if published:
-        show_results(published, board, launch)
+    names = _encoders_by_run_key(planned, ended)
+    if shortcut and all(map(_has_known_inputs, planned)):
+        stamp = shortcut.stamp(answers)  # First, so that a run which is deleted at any moment is missed by no check.
+        if _are_all_there(planned, ended, out):
+            shortcut.leave(Receipt(stamp, suite_plan.readings, answers, messages, len(planned), names))
+    board = publish(out, suite, launch, names)
     failures = _failures(planned, ended, out)
     if failures:
         raise RunsFailed(board, failures)
@@ -119,7 +130,7 @@ def _visible_gpus() -> list[str]:
 
 
 def _print_plan(suite_plan: SuitePlan, out: Path, is_whole: bool) -> None:
-    planned, unplanned, downloads = suite_plan
+    planned, unplanned, downloads, _ = suite_plan
     for line in downloads.lines():
         print(line)
     for each in planned:
@@ -142,18 +153,6 @@ def _print_plan(suite_plan: SuitePlan, out: Path, is_whole: bool) -> None:
     print(f"{summary} {done} done, {len(planned) - done + len(unplanned)} to run.")
 
 
-def _publish(out: Path, suite: Suite, launch: LaunchOptions) -> Board | None:
-    for path in sorted(out.glob(f"{RUNS}/{PRETRAIN}_*/{ENCODER_NAME}")):
-        log(f"Pre-trained: {path}")
-    board = write_leaderboards(out, suite.baseline, suite.metric, launch.shipped)
-    if board is None:
-        return None
-    if suite.metric and not any(suite.metric in table.metrics for table in board.tables):
-        warn(f"No run has recorded {suite.metric}, so each table is ranked by its own first metric.")
-    log(f"\nThe leaderboard is {out / 'leaderboard'}.{{md,html,json}}.\n")
-    return board
-
-
 def _encoders_by_run_key(planned: Sequence[PlannedJob], ended: Mapping[str, State]) -> dict[str, str]:
     """Return the name that this call gave to the encoder of each run."""
     names = {}
@@ -162,6 +161,33 @@ def _encoders_by_run_key(planned: Sequence[PlannedJob], ended: Mapping[str, Stat
         if each.job.cell and state and state.status == "finished":
             names[state.run_key] = each.job.cell.encoder
     return names
+
+
+def _has_known_inputs(planned: PlannedJob) -> bool:
+    """Tell whether a job's plan rests on nothing but what a receipt shows to be unchanged."""
+    plan = planned.plan
+    if USER_CODE in plan.protocol or plan.config.get("load_from"):
+        return False
+    if plan.encoder is None:
+        return True
+    if plan.mode == "pretrain" or plan.encoder.architecture.user_function:
+        return False
+    source = str(plan.source)
+    # A few of timm's weights come from elsewhere than the Hub.
+    return source.startswith(RANDOM) or not is_on_hub(source) or plan.encoder.provenance.revision is not None
+
+
+def _are_all_there(planned: Sequence[PlannedJob], ended: Mapping[str, State], out: Path) -> bool:
+    """Tell whether each job has finished and still has its result."""
+    runs = RunIndex(out)
+    for each in planned:
+        state = each.finished or ended.get(each.job.name)
+        if state is None or state.status != "finished" or JobFolder(out, each.job.name).state() is None:
+            return False
+        has_no_run = each.job.widens or (each.plan.is_trial and state.score is None)
+        if not (has_no_run or runs.is_whole(state.run_key, each.plan)):
+            return False
+    return True
 
 
 def _failures(planned: Sequence[PlannedJob], ended: Mapping[str, State], out: Path) -> list[RunFailure]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ge2ae.data.options import dataset_name
+from ge2ae.encoders.spec import ENCODER_NAME
 from ge2ae.records.job import RUNS
 from ge2ae.records.result import RECORD_NAME, Record, read_record
 from ge2ae.runs.fits import StoredFit, stored_fit
@@ -55,6 +56,14 @@ class RunIndex:
         record = RunFolder(self.folder(plan)).record()
         is_whole = record and record.run_key == plan.run_key and (record.metrics or not plan.task.metrics)
         return record if is_whole else None
+
+    def is_whole(self, run_key: str, plan: Plan) -> bool:
+        """Tell whether the run of this key has left its record on a plan's data, and its encoder if it makes one."""
+        for path in self.by_key[run_key]:
+            has_encoder = plan.mode != "pretrain" or (path / ENCODER_NAME).is_file()
+            if RunFolder(path).digest == plan.dataset.digest and (path / RECORD_NAME).is_file() and has_encoder:
+                return True
+        return False
 
     def fits(self, plan: Plan) -> Iterator[StoredFit]:
         """Yield the finished runs that have made this run's fit, on any split. With a sweep, each has its own rate."""

@@ -6,9 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ge2ae.benchmark.announcement import announcement
-from ge2ae.benchmark.executors.process import prestarted_worker
+from ge2ae.benchmark.executors.process import new_standby
+from ge2ae.benchmark.executors.standby import standing_by
 from ge2ae.benchmark.options import LaunchOptions
 from ge2ae.benchmark.results import check_baseline
+from ge2ae.benchmark.shortcut import Shortcut
 from ge2ae.benchmark.suite import Suite, add_encoders
 from ge2ae.data.options import check_data
 from ge2ae.leaderboard.leaderboard import Leaderboard
@@ -36,19 +38,32 @@ def start_benchmark(
         raise UserError("A benchmark's job has imported a file that calls evaluate. Give py: functions their own file.")
     with PROCESS_STATE:
         add_encoders(suite, encoders, encoder_options, out)
-        with importing():
+        suite.check()
+        shortcut = Shortcut(suite, out, launch, _configs(suite))
+        if not shortcut.is_promising:
             _preflight(suite, launch.overrides)
     for line in announcement(suite):
         log(line)
 
+    with _in_use(out, launch):
+        if shortcut.is_promising:
+            with PROCESS_STATE:
+                if board := shortcut.take():
+                    return board
+                _preflight(suite, launch.overrides)
+        return _plan_and_run(suite, out, launch, shortcut)
+
+
+def _plan_and_run(suite: Suite, out: Path, launch: LaunchOptions, shortcut: Shortcut) -> Leaderboard:
     runs_here = launch.slurm is None and not launch.dry_run
     is_one_process = launch.devices == 1 and launch.at_once in (None, 1)
-    with prestarted_worker(runs_here and is_one_process) as standby, _in_use(out, launch):
+    with standing_by(new_standby() if runs_here and is_one_process else None) as standby:
         with PROCESS_STATE:
             import_openmmlab()
-            from ge2ae.benchmark.run import run_benchmark
+            with importing():
+                from ge2ae.benchmark.run import run_benchmark
 
-        return run_benchmark(suite, out, launch, standby)
+        return run_benchmark(suite, out, launch, standby, shortcut)
 
 
 def _in_use(out: Path, launch: LaunchOptions) -> AbstractContextManager[None]:
@@ -56,11 +71,11 @@ def _in_use(out: Path, launch: LaunchOptions) -> AbstractContextManager[None]:
     return shared_lock(out / IN_USE_LOCK) if (out / JOBS).is_dir() and not launch.dry_run else nullcontext()
 
 
+@importing()
 def _preflight(suite: Suite, overrides: Mapping[str, object]) -> None:
     """Refuse the mistakes that need no model, as `config.preflight` does for a single run."""
     from ge2ae.config.preflight import check_overrides
 
-    suite.check()
     configs = _configs(suite)
     metrics = dict.fromkeys(name for step in suite.tasks for name in find_task(step.kind).metrics)
     if suite.metric and suite.metric not in metrics:

@@ -1,10 +1,10 @@
 """The process of one or more jobs: `python -m ge2ae.benchmark.worker OUT NAME...`, alone or under torchrun.
 
-With no arguments it stands by: it imports OpenMMLab, and then reads them from its standard input.
+With no arguments it stands by: it imports OpenMMLab, and then starts a worker for each order on its standard input.
 """
 
 import gc
-import json
+import importlib
 import logging
 import os
 import sys
@@ -12,12 +12,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ge2ae.benchmark.forking import serve
 from ge2ae.benchmark.worker_log import VERBOSE_VARIABLE, JobScreen
 from ge2ae.records.job import JobFolder
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.logging import logger
+from ge2ae.utils.plugins import builtin_extensions
 from ge2ae.utils.reporting import reporting
+
+#: What most workers need, and so is imported before they are forked.
+SHARED_MODULES = (
+    "ge2ae.benchmark.job",
+    "ge2ae.tasks.behaviours.classification",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.figure",
+    "sklearn.metrics",
+)
 
 
 def run_jobs(folders: Sequence[JobFolder]) -> None:
@@ -69,18 +80,28 @@ def _redirect_output(log: Path) -> None:
 
 
 def _stand_by() -> list[str]:
-    """Import OpenMMLab, and then wait for the arguments that `PrestartedWorker.take` sends."""
+    """Import what the jobs share, and serve the benchmark's orders. Only a worker gets arguments back."""
     with importing():
         import_openmmlab()
+        import torch
+
+        for name in SHARED_MODULES:
+            importlib.import_module(name)
+        builtin_extensions("ge2ae.data.layouts", "LAYOUT")
         gc.freeze()
-    python_path, out, *names = json.load(sys.stdin)
-    sys.path += [folder for folder in python_path if folder not in sys.path]
-    _redirect_output(JobFolder(Path(out), names[0]).log)
-    return [out, *names]
+    # mmengine has asked the driver for its GPUs, after which no fork can use them. Only Linux's libraries bear a fork.
+    order = serve(may_fork=sys.platform == "linux" and not torch.accelerator.is_available())
+    if order is None:
+        return []
+    _redirect_output(JobFolder(Path(order.out), order.names[0]).log)
+    return [order.out, *order.names]
 
 
 def main(arguments: list[str]) -> int:
-    out, *names = arguments or _stand_by()
+    arguments = arguments or _stand_by()
+    if not arguments:
+        return 0
+    out, *names = arguments
     return exit_status(lambda: run_jobs([JobFolder(Path(out), name) for name in names]))
 
 

@@ -138,6 +138,14 @@ class EncoderSpec:
         values = {name: _convert(name, text) for name, text in self.given.items()}
         return EncoderOptions(**values)
 
+    @property
+    def path(self) -> Path | None:
+        """The file or the folder that holds it or its original, or `None` if the source is a name or a function."""
+        source = _original(_absolute(self.source))
+        if source in NAMED_ARCHITECTURES or source.startswith(PY) or is_on_hub(source):
+            return None
+        return Path(source.removeprefix(HF).removeprefix(TIMM_FOLDER))
+
     def with_options(self, options: Mapping[str, object]) -> Self:
         """Return a copy with `options` in place of its own of the same names. A value of `None` is ignored.
 

@@ -19,6 +19,7 @@ from huggingface_hub.errors import (
 )
 
 from ge2ae.utils.errors import CheckpointError, DataError, UserError
+from ge2ae.utils.hub_answers import HubAnswer, note_answer
 from ge2ae.utils.storage import OUT_OF_SPACE
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -118,10 +119,12 @@ def resolve(name: str, files: Sequence[str], kind: Kind = "model") -> Snapshot |
     Unlike a question to the Hub's API, this shows at once whether the files may be read, and falls back on the cache.
     """
     asked = _asked(name, kind)
-    for file in files:
-        if path := asked.find(file):
-            commit = path.parents[file.count("/")].name  # The cache keeps a file as snapshots/COMMIT/FILE.
-            return Snapshot(asked.repository, commit, kind, asked.outage)
+    # The cache keeps a file as snapshots/COMMIT/FILE.
+    folder = next((path.parents[file.count("/")] for file in files if (path := asked.find(file))), None)
+    if kind == "model":
+        note_answer(HubAnswer(name, list(files), str(folder) if folder else None, was_reached=not asked.outage))
+    if folder:
+        return Snapshot(asked.repository, folder.name, kind, asked.outage)
     asked.check_reached()
     return None
 

@@ -5,37 +5,51 @@ import concurrent.futures.process
 import concurrent.futures.thread  # noqa: F401
 import gc
 import importlib.util
+import os
 import random
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pickle import UnpicklingError
 
-from ge2ae.utils.logging import Progress
+from ge2ae.utils.launcher import JOB_VARIABLE
+from ge2ae.utils.logging import Progress, log_unless_bars
 
 GRAMMAR_TRIES = 50
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """Pause the garbage collector during imports, and keep Python's random state.
-
-    The collector would take a third of the time, and some modules draw random numbers.
-    """
-    state = random.getstate()
+def without_collections() -> Iterator[None]:
+    """Pause the garbage collector, which would take a third of the time of imports."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        _wait_for_yapfs_grammar()
         yield
     finally:
-        random.setstate(state)
         if was_collecting:
+            if not gc.get_freeze_count():  # All goes to the oldest generation, which spares it two collections.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Pause the garbage collector during imports, and keep Python's random state, from which some modules draw."""
+    state = random.getstate()
+    try:
+        with without_collections():
+            _wait_for_yapfs_grammar()
+            yield
+    finally:
+        random.setstate(state)
 
 
 def import_openmmlab() -> None:
     """Import OpenMMLab with our repairs, and fill its registries."""
+    if "ge2ae.plugin" not in sys.modules and JOB_VARIABLE not in os.environ:
+        log_unless_bars("Loading OpenMMLab.")
     with importing(), Progress("loading OpenMMLab", None):
         importlib.import_module("ge2ae.plugin")
 

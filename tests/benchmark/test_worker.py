@@ -1,15 +1,19 @@
 """The probes of one encoder and dataset share a process and a pass."""
 
 import json
+import os
 from collections import Counter
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.utils.cores import usable_cores
 from tests.helpers.advice import Advice
-from tests.helpers.support import ge2ae, python, record
+from tests.helpers.processes import wait_until
+from tests.helpers.support import ge2ae, record
 
 pytestmark = pytest.mark.slow
 
@@ -53,17 +57,61 @@ def test_four_tasks_and_their_seeds_embed_each_view_of_an_image_once(devices, sh
         assert log.count(f"{job.name.partition('_')[0]} on shapes-classes") == 1
 
 
-@pytest.mark.skipif(usable_cores() < 2, reason="a worker stands by only beside a second core")
-def test_a_worker_that_started_before_the_planning_runs_the_first_jobs_and_no_others(shapes, tmp_path, monkeypatch):
+#: It notes each process that gets real images, and can end its process there as a crash or a lack of memory does.
+WATCHED = """
+import os, pathlib, sys, torch
+
+class Watched(torch.nn.Conv2d):
+    def forward(self, images):
+        if images.shape[2] == 24 and images.any():
+            torch.ones(512, 512).exp().matmul(torch.ones(512, 512))  # It needs the pool of threads.
+            with pathlib.Path(__file__).with_name("passes").open("a") as file:
+                print(os.environ["GE2AE_JOB"], os.getpid(), os.getppid(), torch.get_num_threads(), file=file)
+            if self.out_channels == 8:
+                os.kill(os.getpid(), 9)
+            if self.out_channels == 10:
+                os.kill(os.getppid(), 9)
+                sys.modules["time"].sleep(600)
+        return super().forward(images)
+
+def crashing():
+    return Watched(3, 8, 8, 8)
+
+def orphaned():
+    return Watched(3, 10, 8, 8)
+
+def sound():
+    return Watched(3, 12, 8, 8)
+"""
+
+
+def test_workers_are_forked_from_one_import_and_fail_alone(shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    (tmp_path / "counting.py").write_text(COUNTING.replace("os.getpid(), len(images)", "os.environ.get('GE2AE_JOB')"))
-    tasks = [f"--task=knn:{shapes['classes']}", f"--task=linear-seg:{shapes['masks']}"]
-    flags = [f"--encoder=py:{tmp_path / 'counting.py'}:build", f"--out={tmp_path / 'out'}"]
-    done = python("-m", "ge2ae", "benchmark", *tasks, *flags, "--cfg-options", "image_size=24")
-    assert done.returncode == 0, done.stderr
-    knn, segmentation = sorted(tmp_path.glob("out/jobs/*"))
-    assert list(dict.fromkeys((tmp_path / "passes").read_text().split())) == ["standby", segmentation.name]
-    assert "knn on shapes-classes" in (knn / "log.txt").read_text()
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("ge2ae.benchmark.encoders._check_workers_would_agree", lambda *_: None)  # Three more imports.
+    (tmp_path / "watched.py").write_text(WATCHED)
+    names = ["crashing", "sound", "orphaned"]
+    flags = [f"--encoder=py:{tmp_path / 'watched.py'}:{name}" for name in names]
+    flags += [f"--task=knn:{shapes['classes']}", f"--out={tmp_path / 'out'}", "--precision=fp32"]
+    assert ge2ae("benchmark", *flags, "--cfg-options", "image_size=24") == 2
+    passes = dict.fromkeys(tuple(line.split()) for line in (tmp_path / "passes").read_text().splitlines())
+    jobs, workers, parents, threads = zip(*passes, strict=True)
+    assert [job.split("_")[2] for job in jobs] == names
+    assert len(set(workers)) == 3
+    assert len(set(parents)) == 1
+    assert int(parents[0]) != os.getpid()
+    assert set(threads) == {str(min(usable_cores(), 2))}
+    states = [json.loads((tmp_path / "out/jobs" / job / "state.json").read_text()) for job in jobs]
+    assert [state["status"] for state in states] == ["failed", "finished", "failed"]
+    assert all(state["cause"].startswith("Killed by SIGKILL") for state in states[::2])
+    assert "knn on shapes-classes" in (tmp_path / "out/jobs" / jobs[1] / "log.txt").read_text()
+    wait_until(lambda: not any(map(is_running, [*workers, *parents])))
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_path):

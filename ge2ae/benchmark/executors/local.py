@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from ge2ae.benchmark.executors.process import ONE_NODE, Attempt, PrestartedWorker, core_variables, log_end, run_together
+from ge2ae.benchmark.executors.process import ONE_NODE, Attempt, core_variables, log_end, run_together
+from ge2ae.benchmark.executors.standby import Standby
 from ge2ae.benchmark.progress import RunsProgress
 from ge2ae.benchmark.worker_log import relay
 from ge2ae.records.job import Job, JobFolder, State, group_by_process
@@ -62,14 +63,13 @@ class Devices:
 class LocalRunner:
     """Starts each job once those that it waits for have finished and its devices are free."""
 
-    def __init__(
-        self, jobs: Sequence[Job], out: Path, devices: Devices, standby: PrestartedWorker | None = None
-    ) -> None:
+    def __init__(self, jobs: Sequence[Job], out: Path, devices: Devices, standby: Standby | None = None) -> None:
         self.jobs = {job.name: job for job in jobs}
         self.out = out
         self.devices = devices
         if standby and (devices.at_once > 1 or len(devices.load) > 1):
             standby.dismiss()
+            standby = None
         self.standby = standby
         self.tags = {job.name: f"[{number}/{len(jobs)}]" for number, job in enumerate(jobs, 1)}
         self.ended: dict[str, State] = {}

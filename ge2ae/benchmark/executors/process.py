@@ -1,16 +1,17 @@
 """Starts a job's worker process, follows its log, and notes how it ended. Nothing here imports torch."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import TextIO
 
+from ge2ae.benchmark.executors.standby import OrderedWorker, Standby
+from ge2ae.benchmark.forking import Order
 from ge2ae.benchmark.worker_log import VERBOSE_VARIABLE, split_mark
 from ge2ae.records.job import Job, JobFolder, State
 from ge2ae.utils.cores import SHARE_VARIABLE, usable_cores
@@ -46,51 +47,16 @@ def core_variables(cores: int, processes: int) -> dict[str, str]:
     return {SHARE_VARIABLE: str(cores), "OMP_NUM_THREADS": threads}
 
 
-class PrestartedWorker:
-    """A worker that imports OpenMMLab while the benchmark does, and is then told its jobs.
-
-    Importing fixes its threads and GPUs, so it serves only a single process that has the machine to itself.
-    """
-
-    def __init__(self) -> None:
-        self.process: Process | None = subprocess.Popen(
-            [sys.executable, "-m", WORKER],
-            env=_environment("standby", []) | core_variables(usable_cores(), 1),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-
-    def take(self, folders: Sequence[JobFolder]) -> Process | None:
-        """Hand the worker its jobs and return it, or return `None` once it is taken or has ended."""
-        process = self.process
-        self.process = None
-        if process and process.stdin:
-            order = [folders[0].job().python_path, str(folders[0].out.absolute()), *(each.name for each in folders)]
-            with suppress(BrokenPipeError):
-                with process.stdin:
-                    process.stdin.write(json.dumps(order).encode())
-                return process
-            process.wait()
-        return None
-
-    def dismiss(self) -> None:
-        """End the worker, unless it has been taken."""
-        if self.process:
-            self.process.kill()
-            self.process.communicate()
-            self.process = None
+def new_standby() -> Standby:
+    """Return a standby for workers that have the machine to themselves. It starts no process yet."""
+    return Standby([sys.executable, "-m", WORKER], _environment("standby", []) | core_variables(usable_cores(), 1))
 
 
-@contextmanager
-def prestarted_worker(wanted: bool) -> Iterator[PrestartedWorker | None]:
-    """Start a worker ahead, where that saves time: it needs a second core, and that we have OpenMMLab yet to import."""
-    standby = PrestartedWorker() if wanted and usable_cores() > 1 and "ge2ae.plugin" not in sys.modules else None
-    try:
-        yield standby
-    finally:
-        if standby:
-            standby.dismiss()
+def _order(folders: Sequence[JobFolder], variables: Mapping[str, str]) -> Order:
+    first = folders[0]
+    job = first.job()
+    own = {**variables, JOB_VARIABLE: first.name}
+    return Order(str(first.out.absolute()), [each.name for each in folders], job.directory, job.python_path, own)
 
 
 def _environment(job_name: str, python_path: Sequence[str]) -> dict[str, str]:
@@ -111,7 +77,7 @@ class Attempt:
         variables: Further environment variables of the process.
         echo: What is called with each new line of the job's log.
         stop: Set it to have the run save and end.
-        standby: A worker to use in place of a new process.
+        standby: What starts the worker, in place of a new Python.
     """
 
     folder: JobFolder
@@ -119,7 +85,7 @@ class Attempt:
     variables: Mapping[str, str] = field(default_factory=dict)
     echo: Callable[[str], None] | None = None
     stop: threading.Event = field(default_factory=threading.Event)
-    standby: PrestartedWorker | None = None
+    standby: Standby | None = None
 
     def run_process(self) -> State | None:
         """Run the job's process, and return its failure without noting it, or `None` if it finished or stopped."""
@@ -187,8 +153,11 @@ def _run_process(attempts: Sequence[Attempt]) -> tuple[int, list[list[str]]]:
     with ExitStack() as stack:
         # Opened for appending, a log is made if it is missing, and is read from its end.
         readers = [_LogReader(stack.enter_context(folder.log.open("a+", errors="replace"))) for folder in folders]
-        waiting = first.standby and first.standby.take(folders)
-        process = waiting or start_worker(folders, first.torchrun, first.variables)
+        process: Process | OrderedWorker
+        if first.standby:
+            process = first.standby.start(_order(folders, first.variables))
+        else:
+            process = start_worker(folders, first.torchrun, first.variables)
         terminated = False
         while process.returncode is None:
             if first.stop.is_set() and not terminated:
