@@ -9,13 +9,17 @@ import os
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from ge2ae.utils.exits import handle_stop_signals
+from ge2ae.utils.launcher import has_lost_launcher
 
 #: From `<linux/prctl.h>`.
 PR_SET_PDEATHSIG = 1
+#: The seconds between two looks at a worker.
+POLL_INTERVAL = 0.02
 
 
 class Order(NamedTuple):
@@ -67,13 +71,16 @@ def _fork() -> int:
 
 
 def _wait_for(worker: int) -> int:
-    """Return a worker's status as `subprocess` gives it, and pass the benchmark's request to stop on to it."""
-
-    def pass_on(number: int, frame: object) -> None:
-        if number == signal.SIGTERM:  # The others come from a terminal or a scheduler, to the whole group.
-            with suppress(ProcessLookupError):
-                os.kill(worker, number)
-
-    with handle_stop_signals(pass_on):
-        _, status = os.waitpid(worker, 0)
-    return os.waitstatus_to_exitcode(status)
+    """Return a worker's status as `subprocess` gives it. It is told to stop if the benchmark asks for that, or dies."""
+    requests: list[int] = []
+    was_told = False
+    with handle_stop_signals(lambda number, _: requests.append(number)):
+        while True:
+            ended, status = os.waitpid(worker, os.WNOHANG)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+            # The other signals come from a terminal or a scheduler, which sends them to the worker too.
+            if not was_told and (signal.SIGTERM in requests or has_lost_launcher()):
+                os.kill(worker, signal.SIGTERM)
+                was_told = True
+            time.sleep(POLL_INTERVAL)

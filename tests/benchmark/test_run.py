@@ -11,12 +11,13 @@ from collections import Counter
 from itertools import pairwise
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from ge2ae.tasks import all_tasks
 from ge2ae.utils.grid_search import MAX_WIDENINGS
 from tests.evaluation.support import cached_images
-from tests.helpers.processes import TIMEOUT_SECONDS, last_saved, wait_until
+from tests.helpers.processes import TIMEOUT_SECONDS, is_running, last_saved, wait_until
 from tests.helpers.support import ge2ae, record
 
 pytestmark = pytest.mark.slow
@@ -173,6 +174,27 @@ def test_after_a_kill_two_runners_share_a_suite_and_its_sweep(shapes, tmp_path):
     written = files_of_runs(out)
     assert ge2ae("benchmark", *arguments) == 0
     assert files_of_runs(out) == written
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_forked_worker_saves_and_ends_with_its_benchmark(number, shapes, tmp_path):
+    (suite := tmp_path / "suite.toml").write_text(
+        f"""
+        [[pretrain]]
+        name = "mine"
+        data = "{shapes["classes"]}"
+        config = "demo/pretrain.py"
+        options = {{ image_size = 16, train_cfg.max_epochs = 10000, default_hooks.checkpoint.interval = 1 }}
+        """
+    )
+    with start(suite, "--out", out := tmp_path / "out") as runner:
+        wait_until(lambda: any(map(last_saved, out.glob("runs/*"))) or runner.poll())
+        processes = psutil.Process(runner.pid).children(recursive=True)
+        runner.send_signal(number)
+        runner.communicate(timeout=TIMEOUT_SECONDS)
+    wait_until(lambda: not any(is_running(each.pid) for each in processes))
+    (log,) = out.glob("jobs/*/log.txt")
+    assert "ge2ae: stopped by SIG" in log.read_text()
 
 
 def test_a_signal_stops_the_runs_and_fails_none_that_wait_for_them(shapes, tmp_path):

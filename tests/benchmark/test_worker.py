@@ -3,16 +3,14 @@
 import json
 import os
 from collections import Counter
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from ge2ae.data.factory import read_dataset
 from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.utils.cores import usable_cores
 from tests.helpers.advice import Advice
-from tests.helpers.processes import wait_until
+from tests.helpers.processes import is_running, wait_until
 from tests.helpers.support import ge2ae, record
 
 pytestmark = pytest.mark.slow
@@ -106,12 +104,6 @@ def test_workers_are_forked_from_one_import_and_fail_alone(shapes, tmp_path, mon
     assert all(state["cause"].startswith("Killed by SIGKILL") for state in states[::2])
     assert "knn on shapes-classes" in (tmp_path / "out/jobs" / jobs[1] / "log.txt").read_text()
     wait_until(lambda: not any(map(is_running, [*workers, *parents])))
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_a_failure_in_the_middle_is_that_jobs_alone(shapes, encoder_file, tmp_path):

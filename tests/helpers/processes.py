@@ -9,6 +9,8 @@ import sys
 import time
 from contextlib import suppress
 
+import psutil
+
 from ge2ae.cli import main
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -107,3 +109,9 @@ def kill_while_saving(ranks, folder):
 
     ranks.wait_until(caught_in_the_act, 0.0005)
     ranks.signal(signal.SIGKILL)
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
+    return False

@@ -25,15 +25,12 @@ from ge2ae.engine.sampler import Ge2AEWholeBatchSampler
 from ge2ae.records.result import LAST_CHECKPOINT_NAME
 from ge2ae.utils.errors import Diverged, Stopped
 from ge2ae.utils.exits import STOP_SIGNALS, handle_stop_signals
-from ge2ae.utils.launcher import JOB_VARIABLE
+from ge2ae.utils.launcher import has_lost_launcher
 from ge2ae.utils.logging import log
 from ge2ae.utils.storage import write_text
 
 #: The key in the message hub, and so in each checkpoint, for the names of the checkpoints on disk.
 WRITTEN = "written_checkpoints"
-#: A launcher that sets one of these would never learn what became of a run that outlived it.
-LAUNCHER_VARIABLES = ("TORCHELASTIC_RUN_ID", JOB_VARIABLE)
-PARENT_AT_START = os.getppid()
 
 
 class Ge2AECheckpointHook(CheckpointHook):
@@ -186,8 +183,7 @@ class StopRequest:
     @property
     def signal(self) -> int:
         """The signal that asks this process to stop, or 0."""
-        orphaned = os.getppid() != PARENT_AT_START and any(name in os.environ for name in LAUNCHER_VARIABLES)
-        return self._received or (signal.SIGHUP if orphaned else 0)
+        return self._received or (signal.SIGHUP if has_lost_launcher() else 0)
 
     def listening(self) -> AbstractContextManager[None]:
         """Return a context within which a stop signal is noted, and does not end the process."""
