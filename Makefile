@@ -3,7 +3,7 @@ BIN := .venv/bin
 # These tests compare with values from a CPU, and fork processes, so they are shown no GPU.
 PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=2 --dist=worksteal
 
-.PHONY: setup demo docs test test-quick test-gpu lint
+.PHONY: setup demo docs test test-quick test-gpu gpu-report offline-wheels lint
 
 setup: .venv/installed
 
@@ -32,6 +32,18 @@ test-quick: setup
 test-gpu: setup
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch sees no GPU"'
 	$(BIN)/pytest -m gpu
+
+# These two take any Python, and never make an environment. Only the command line's variables count, as docs/gpus.md lists them.
+flag = $(if $(and $(filter command,$(origin $2)),$(value $2)),--$1='$(subst ','\'',$(value $2))')
+gpu-report offline-wheels: SHELL := bash
+
+gpu-report:
+	@source tools/python.sh && exec "$$PYTHON" -B -m tools.gpu_report $(call flag,stages,STAGES) $(call flag,data,DATA) \
+		$(call flag,wheels,WHEELS) $(call flag,report,REPORT) $(call flag,size,SIZE) $(call flag,minutes,MINUTES) $(call flag,commit,COMMIT)
+
+offline-wheels:
+	@source tools/python.sh && exec "$$PYTHON" -B -m tools.offline_wheels $(call flag,wheels,WHEELS) $(call flag,have,HAVE) \
+		$(call flag,python,FOR_PYTHON) $(call flag,arch,FOR_ARCH)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -72,7 +72,8 @@ def pytest_runtest_protocol(item):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    marker = item.get_closest_marker("gpu")
+    if marker and not torch.cuda.is_available() and not marker.kwargs.get("rehearsed"):
         pytest.skip("needs CUDA")
 
 

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the precision of our step (default: auto)",
     )
     parser.add_argument("--compile", action="store_true", help="time compiled steps too, which takes minutes more")
+    parser.add_argument("--profile", action="store_true", help="list the operators that take most of our step's time")
     parser.add_argument("--recipe", help="the pre-training config to estimate (default: the paper's)")
     parser.add_argument(
         "--images",
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
         rounds=args.rounds,
         precision=args.precision,
         compile=args.compile,
+        profile=args.profile,
         recipe=args.recipe,
         images=args.images,
         devices=args.devices,

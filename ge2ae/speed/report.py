@@ -14,6 +14,7 @@ from ge2ae.config.loading import load_config
 from ge2ae.engine.compiling import check_compiler
 from ge2ae.engine.devices import DTYPES, choose_precision, explain_memory_errors
 from ge2ae.speed import steps
+from ge2ae.speed.profiling import profile_step
 from ge2ae.speed.timing import FORMAT_VERSION, hardware, matrix_product_rate, peak_bytes, time_in_turns
 from ge2ae.tasks import PRETRAIN
 from ge2ae.utils.errors import ConfigError
@@ -27,6 +28,7 @@ RATIOS = {
     "compiled_vs_mae_same_precision": ("ge2ae_compiled", "mae_same_precision"),
     "compiled_vs_mae_compiled": ("ge2ae_compiled", "mae_compiled"),
 }
+OUR_STEPS = ("ge2ae", "ge2ae_compiled")
 #: A single step is too short to time on a GPU.
 GPU_STEPS_PER_TURN = 10
 
@@ -40,6 +42,7 @@ class SpeedOptions:
     rounds: int
     precision: str
     compile: bool
+    profile: bool
     recipe: str | None
     images: int
     devices: int
@@ -62,6 +65,8 @@ def measure(options: SpeedOptions) -> dict[str, Any]:
     with explain_unknown_keys(), explain_memory_errors():
         trainers = _build_trainers(recipe, batch_size, precision, options.compile)
         rates = time_steps(trainers, batch_size, options.rounds)
+        # After the timing, since a profiler that has run may slow every later launch of a kernel.
+        profiles = {name: profile_step(trainers[name]) for name in OUR_STEPS if options.profile and name in trainers}
     medians = {name: rate["median"] for name, rate in rates.items()}
     flops = steps.flops_per_image(recipe)
     peak_flops = matrix_product_rate(DTYPES[precision])
@@ -88,6 +93,8 @@ def measure(options: SpeedOptions) -> dict[str, Any]:
     }
     if options.compile:
         report["compiled_share_of_peak"] = medians["ge2ae_compiled"] * flops / peak_flops
+    if options.profile:
+        report["profiles"] = profiles
     return report
 
 
@@ -132,6 +139,9 @@ def as_text(report: dict[str, Any]) -> str:
         f"{estimate['recipe']} on {estimate['images']:,} images would take about {estimate['hours']:,.1f} hours on "
         f"{estimate['devices']} such devices, with no time lost to loading or communication.",
     ]
+    for name, found in report.get("profiles", {}).items():
+        lines.append(f"\nThe {found['milliseconds']:,.1f} ms for which the device computes in a step of {name}")
+        lines += [f"  {each['share']:6.1%}{each['calls']:6} calls  {each['name']}" for each in found["operators"]]
     return "\n".join(lines)
 
 

@@ -18,7 +18,8 @@ def test_the_estimate_is_the_recipes_images_at_the_measured_rate(capsys):
 
 
 def test_the_text_names_each_step_and_the_estimate(capsys):
-    assert ge2ae("speed", *SMALL) == 0
+    assert ge2ae("speed", "--profile", *SMALL) == 0
     text = capsys.readouterr().out
     assert "mae_same_precision" in text
+    assert "calls  aten::" in text
     assert "on 1,281,167 images would take" in text

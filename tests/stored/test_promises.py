@@ -34,6 +34,7 @@ DEVELOPERS_TOOLS = (
     "check_catalogue.py",
     "check_slurm.sh",
     "chromium.py",
+    "offline_wheels.py",
     "site_hooks.py",
     "write_mieb_table.py",
     "write_reference.py",
