@@ -42,7 +42,7 @@ def test_crash(): os.kill(os.getpid(), 9)
 
 @pytest.fixture
 def stage(tmp_path):
-    variables = {**command_variables(tmp_path, tmp_path), "PYTHONPYCACHEPREFIX": ""}
+    variables = {**command_variables(tmp_path, tmp_path), "PYTHONPYCACHEPREFIX": "", "PYTHONDONTWRITEBYTECODE": "1"}
     return Stage(tmp_path, StageResult("checks", "today", ""), time.monotonic() + 300, variables, is_small=True)
 
 

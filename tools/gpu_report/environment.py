@@ -25,6 +25,7 @@ def command_variables(folder: Path, temporary: Path) -> dict[str, str]:
         **os.environ,
         "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX") or str(scratch / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",  # Many images set it, and each process would then compile all of torch.
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",
         "TMPDIR": str(temporary),
