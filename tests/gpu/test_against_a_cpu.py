@@ -29,9 +29,10 @@ def more_shapes(tmp_path_factory):
     return synthetic.generate(tmp_path_factory.mktemp("more-shapes"), {"train": 96, "val": SCORED_IMAGES})
 
 
-def on_a_cpu(*arguments):
+def on_a_cpu(cache, *arguments):
+    """With a cache of its own, so that nothing is taken over from the GPU."""
     command = [sys.executable, "-m", "ge2ae", *map(str, arguments)]
-    variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "GE2AE_CACHE": str(cache)}
     done = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -47,7 +48,7 @@ def compare_benchmarks(folder, *arguments):
     """Run a benchmark here and on a CPU, and return the rows of the first."""
     command = ["benchmark", *arguments, "--precision=fp32", "--jobs=1"]
     assert ge2ae(*command, "--out", folder / "here") == 0
-    on_a_cpu(*command, "--out", folder / "cpu")
+    on_a_cpu(folder / "cache", *command, "--out", folder / "cpu")
     found, expected = headline_rows(folder / "here"), headline_rows(folder / "cpu")
     assert found.keys() == expected.keys()
     for key, row in found.items():

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def run(stage: Stage) -> None:
-    stage.result.cautions.append("Its images are synthetic.")
+    stage.result.cautions.append("The images are synthetic.")
     _run_doctor(stage)
     # The other test files import packages that only developers have.
     files = [
@@ -65,7 +65,7 @@ def run_tests(stage: Stage, selection: Sequence[object]) -> None:
         noted = stage.fresh_file(f"tests-{index}.jsonl")
         noted.touch()
         flags = ["-v", "-p", "no:cacheprovider", "--continue-on-collection-errors", "-p", f"{SCRIPTS}.pytest_shard"]
-        flags += [f"--shard={index}/{count}", f"--outcomes={noted}"]
+        flags += [f"--shard={index}/{count}", f"--outcomes={noted}", f"--basetemp={stage.variables['TMPDIR']}/{index}"]
         return stage.python(f"tests-{index}", "-m", "pytest", *flags, *selection, variables=variables), noted
 
     with ThreadPoolExecutor(count) as pool:

@@ -8,7 +8,7 @@ TITLES = {"pretrain": "Pre-training", "mask-rcnn": "Mask R-CNN", "upernet": "Upe
 
 
 def run(stage: Stage) -> None:
-    stage.result.cautions.append("Its images are synthetic.")
+    stage.result.cautions.append("The images are synthetic.")
     size = ["--small"] if stage.is_small else []
     for done, (name, title) in enumerate(TITLES.items()):
         path = stage.fresh_file(f"{name}.json")

@@ -6,6 +6,8 @@ from typing import Any
 from tools.gpu_report.stage import Stage
 
 SMALL = ("--arch=micro", "--batch-size=2", "--rounds=1")
+#: The default batch takes 12 GB, beside the weights and the optimisers of five models.
+BYTES_FOR_DEFAULT_BATCH = 24e9
 SHOWN_OPERATORS = 3
 MAX_OPERATOR_LENGTH = 40
 #: Compiled kernels are cached in the report's folder.
@@ -13,14 +15,14 @@ COMPILING_ADVICE = "What has been compiled is kept, so `make gpu-report STAGES=s
 
 
 def run(stage: Stage) -> None:
-    stage.result.cautions.append("Its batch is synthetic, and no loader runs.")
+    stage.result.cautions.append("The batch is synthetic, and no loader runs.")
     _measure(stage, "eager", "ge2ae", "mae_same_precision", share=0.4)
     _measure(stage, "compiled", "ge2ae_compiled", "mae_compiled", "--compile", share=1)
 
 
 def _measure(stage: Stage, name: str, ours: str, theirs: str, *flags: str, share: float) -> None:
     path = stage.fresh_file(f"{name}.json")
-    command = ["-m", "ge2ae", "speed", "--json", "--profile", *flags, *(SMALL if stage.is_small else ())]
+    command = ["-m", "ge2ae", "speed", "--json", "--profile", *flags, *_size_flags(stage)]
     ending = stage.python(name, *command, share=share, output=path)
     if ending.status != 0:
         stage.add_fault(name.capitalize(), ending, COMPILING_ADVICE if flags and ending.status is None else "")
@@ -38,6 +40,13 @@ def _measure(stage: Stage, name: str, ours: str, theirs: str, *flags: str, share
     else:
         stage.add(name.capitalize(), "passed", text, ending.log)
         stage.add(f"The {name} profile", "skipped", "PyTorch's profiler recorded no kernel here.", ending.log)
+
+
+def _size_flags(stage: Stage) -> tuple[str, ...]:
+    if stage.is_small:
+        return SMALL
+    is_tight = stage.gpu_memory and stage.gpu_memory[0] < BYTES_FOR_DEFAULT_BATCH
+    return ("--batch-size=32",) if is_tight else ()
 
 
 def _describe(profile: dict[str, Any]) -> str:

@@ -30,7 +30,7 @@ def run(stage: Stage) -> None:
     plan = json.loads(path.read_text())
     board = Path(plan["board"])
     if plan["synthetic"]:
-        stage.result.cautions.append("Its images are synthetic, so its scores say nothing about real ones.")
+        stage.result.cautions.append("The images are synthetic, so the scores say nothing about real ones.")
     protocol = (
         f"Each of the two pre-trains a ViT-micro at 32 px with {plan['seeds']} seeds, for {plan['steps']:,} steps on "
         f"{plan['images']:,} images of {stage.data}."
