@@ -18,7 +18,8 @@ from PIL import Image
 from ge2ae.data import synthetic
 from ge2ae.data.dataset import Dataset
 from ge2ae.data.factory import read_dataset
-from ge2ae.data.images import sample_image
+from ge2ae.data.reduction import working_image
+from ge2ae.data.types import Sample
 from ge2ae.utils.errors import DataError, UnreadableImage
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.storage import fingerprint, write_bytes, write_json, write_text
@@ -65,11 +66,11 @@ def write_small_copies(dataset: Dataset, folder: Path, max_images: int) -> int:
     chosen = sorted(np.random.default_rng(0).permutation(len(samples))[:max_images].tolist())
     paths = [folder / f"{index}.png" for index in chosen]
 
-    def write(path: Path, sample: dict[str, object]) -> None:
+    def write(path: Path, sample: Sample) -> None:
         if path.is_file():
             return
         with suppress(UnreadableImage):
-            image = sample_image(sample, least_side=SHORT_SIDE)
+            image = working_image(sample, least_side=2 * SHORT_SIDE)
             scale = min(SHORT_SIDE / min(image.size), 1)
             sides = (round(image.width * scale), round(image.height * scale))
             content = io.BytesIO()

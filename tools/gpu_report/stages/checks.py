@@ -73,10 +73,11 @@ def run_tests(stage: Stage, selection: Sequence[object]) -> None:
     if "No module named pytest" in _text(shards[0][0].log):
         stage.add(TESTS, "skipped", f"pytest is not installed. {WHEELS_ADVICE}")
         return
-    outcomes = {}
+    outcomes: dict[str, Outcome] = {}
     faults = []
     for ending, noted in shards:
-        own = {test: Outcome(*rest, ending.log) for test, *rest in map(json.loads, _text(noted).splitlines())}
+        lines = map(json.loads, _text(noted).splitlines())
+        own = {test: Outcome(status, reason, ending.log) for test, status, reason in lines}
         outcomes |= own
         statuses = {outcome.status for outcome in own.values()}
         is_explained = ending.status == 0 or (ending.status == 1 and "failed" in statuses)
