@@ -100,7 +100,7 @@ def test_a_stage_keeps_the_others_results_and_one_out_of_time_is_no_success(tmp_
     assert done.returncode and "Error 3" in done.stderr
     summary = (folder / "summary.md").read_text()
     assert "**Unfinished: recipes. Passed: speed. Skipped: study. Not run: checks.**" in summary
-    assert "An H100. Commit 1.\n\n- Eager: passed. \\<b>" in summary
+    assert "An H100. Commit 1.\n\n- Eager: \\<b>" in summary
     assert "STAGES=study DATA=DIR" in summary
 
     StageResult("study", "then", "", steps=[Step("The verdict", "passed", "mae leads.")], seconds=1).write(folder)

@@ -44,9 +44,10 @@ def render(results: Mapping[str, StageResult | None]) -> str:
 
 def step_line(step: Step) -> str:
     """Return a step's line. One that did not pass stands out, and links to its log."""
-    status = step.status if step.status == "passed" else f"**{step.status}**"
-    link = f" See [the log]({step.log})." if step.log and step.status != "passed" else ""
-    return f"- {step.name}: {status}. {_as_text(step.text)}{link}"
+    if step.status == "passed":
+        return f"- {step.name}: {_as_text(step.text)}"
+    link = f" See [the log]({step.log})." if step.log else ""
+    return f"- {step.name}: **{step.status}**. {_as_text(step.text)}{link}"
 
 
 def _headline(results: Mapping[str, StageResult | None]) -> str:
