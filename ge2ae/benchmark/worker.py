@@ -28,6 +28,7 @@ SHARED_MODULES = (
     "matplotlib.backends.backend_agg",
     "matplotlib.figure",
     "sklearn.metrics",
+    "sklearn.neighbors",
 )
 
 

@@ -269,8 +269,8 @@ class StoredEncoder:
         return self._blank(self.architecture.builds_on_meta)
 
     def _blank(self, on_meta: bool, drop_path: float = 0.0, checkpointing: bool = False) -> Encoder:
-        # Others' code may compute more from its first weights than the stored tensors replace.
-        undrawn = WithoutRandomWeights() if self.architecture.builds_on_meta else nullcontext()
+        # A user's code may compute more from its first weights than the stored tensors replace.
+        undrawn = nullcontext() if self.architecture.user_function else WithoutRandomWeights()
         with torch.device("meta" if on_meta else "cpu"), torch.random.fork_rng(devices=[]), undrawn:
             return new_encoder(self.architecture, self.normalization, drop_path, checkpointing)
 

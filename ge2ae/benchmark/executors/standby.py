@@ -38,8 +38,13 @@ class Standby:
         self.dismiss()
         ours, theirs = socket.socketpair()
         with theirs:
-            quiet = subprocess.DEVNULL
-            process = subprocess.Popen(self.command, env=self.variables, stdin=theirs, stdout=quiet, stderr=quiet)
+            process = subprocess.Popen(
+                self.command,
+                env=self.variables,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
         self._waiting = (process, ours)
         return self._waiting
 
