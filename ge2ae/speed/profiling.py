@@ -1,5 +1,6 @@
 """Finds the operators on which a step spends its device's time."""
 
+from collections import Counter
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from ge2ae.speed.timing import Action, seconds_of
 
 PROFILED_STEPS = 3
 LISTED_OPERATORS = 25
+#: What Inductor's name for a graph starts with. A hash follows.
+COMPILED_GRAPH = "## Call CompiledFxGraph"
 
 
 def profile_step(step: Action) -> dict[str, Any]:
@@ -28,18 +31,21 @@ def summarise(events: list[Any], on_gpu: bool) -> dict[str, Any]:
     On a GPU, each kernel is there twice: by itself, and in the operator that launched it. The kernels give the total,
     and the operators give the names. Kernels that the profiler could tie to no operator are one entry.
     """
-    operators = [event for event in events if event.device_type == DeviceType.CPU]
+    spent: Counter[str] = Counter()
+    calls: Counter[str] = Counter()
+    for event in events:
+        if event.device_type == DeviceType.CPU:
+            name = "compiled code" if event.key.startswith(COMPILED_GRAPH) else event.key
+            spent[name] += event.self_device_time_total if on_gpu else event.self_cpu_time_total
+            calls[name] += event.count
+    total = spent.total()
     if on_gpu:
         kernels = [event for event in events if event.device_type == DeviceType.CUDA and not event.is_user_annotation]
         total = sum(kernel.self_device_time_total for kernel in kernels)
-        spent = [(event.self_device_time_total, event.key, event.count) for event in operators]
-        spent.append((total - sum(time for time, _, _ in spent), "other kernels", 0))
-    else:
-        spent = [(event.self_cpu_time_total, event.key, event.count) for event in operators]
-        total = sum(time for time, _, _ in spent)
+        spent["other kernels"] = total - spent.total()
     listed = [
-        {"name": name, "share": time / total, "calls": round(count / PROFILED_STEPS)}
-        for time, name, count in sorted(spent, reverse=True)[:LISTED_OPERATORS]
+        {"name": name, "share": time / total, "calls": round(calls[name] / PROFILED_STEPS)}
+        for name, time in spent.most_common(LISTED_OPERATORS)
         if time > 0 and total > 0
     ]
     return {"milliseconds": total / 1000 / PROFILED_STEPS, "operators": listed}

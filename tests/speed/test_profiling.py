@@ -27,7 +27,7 @@ def test_a_gpus_kernels_count_once():
         [
             event("aten::linear", 0, 10),
             event("aten::addmm", 1, 9, kernel=600),
-            event("aten::gelu", 11, 20, kernel=300),
+            event("## Call CompiledFxGraph f6cn ##", 11, 20, kernel=300),
             event("gemm_kernel", 30, 630, DeviceType.CUDA),
             event("gelu_kernel", 630, 930, DeviceType.CUDA),
             event("triton_kernel", 930, 1030, DeviceType.CUDA),
@@ -39,4 +39,4 @@ def test_a_gpus_kernels_count_once():
     found = summarise(events.key_averages(), on_gpu=True)
     assert found["milliseconds"] == pytest.approx(1 / PROFILED_STEPS)
     shares = [(each["name"], each["share"]) for each in found["operators"]]
-    assert shares == [("aten::addmm", 0.6), ("aten::gelu", 0.3), ("other kernels", 0.1)]
+    assert shares == [("aten::addmm", 0.6), ("compiled code", 0.3), ("other kernels", 0.1)]
