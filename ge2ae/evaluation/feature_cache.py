@@ -4,7 +4,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,8 @@ from ge2ae.engine.dist import run_on_rank_zero
 from ge2ae.evaluation.features import FrozenEncoder, on_any_rank, share_skipped_images
 from ge2ae.evaluation.gathering import EmbeddingTable, new_table, on_device
 from ge2ae.evaluation.image_keys import ImageKeys
-from ge2ae.utils.locks import lock_or_wait
+from ge2ae.utils.errors import UserError
+from ge2ae.utils.locks import lock, lock_or_wait
 from ge2ae.utils.logging import log_about_run, warn
 from ge2ae.utils.storage import write_bytes
 
@@ -30,6 +31,12 @@ from ge2ae.utils.storage import write_bytes
 ROWS_IN_A_PART = 4096
 #: A run that is killed loses no more of its work than this.
 SECONDS_BETWEEN_PARTS = 30
+#: Slow passes and small runs write parts that are under half full. This many of them are merged.
+SMALL_PARTS_TO_MERGE = 16
+MERGING_LOCK = f"{0:016x}.lock"
+
+#: What a part gives a reader: the places that it fills, their vectors, and the seconds that each took.
+Hit = tuple[np.ndarray, Tensor, float]
 
 
 class Found(NamedTuple):
@@ -51,7 +58,8 @@ class Entry:
     """The vectors that one model gives in one precision, for any images that it has seen through one pipeline.
 
     Its folder holds *parts*: files with the ids of some images, their vectors and a checksum. A part is written once
-    under a name of its own and never changed, so any number of processes may add and read at once.
+    under a name of its own and never changed, so any number of processes may add and read at once. Small parts are
+    merged, and deleted only once the part that replaces them is whole.
 
     Attributes:
         folder: Its folder.
@@ -66,14 +74,10 @@ class Entry:
         distinct = np.sort(np.unique(ids, return_index=True)[1])
         for start in range(0, len(distinct), ROWS_IN_A_PART):
             rows = distinct[start : start + ROWS_IN_A_PART]
-            tensors = {
-                "ids": torch.tensor(ids[rows].astype(np.int64)),
-                "vectors": vectors[rows].cpu().contiguous(),
-                "seconds_each": torch.tensor(seconds / len(ids)),
-            }
-            # Names rise with time. So of two vectors for one image, every reader takes the older.
-            path = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors"
-            write_bytes(path, save({**tensors, "checksum": self._checksum(tensors)}, {"encoder": self.encoder}))
+            self._write(ids[rows], vectors[rows], seconds / len(ids), str(time.time_ns()))
+        if len(distinct) % ROWS_IN_A_PART:
+            with suppress(OSError, UserError):  # Merging can wait, as for a disk with more room.
+                self._merge_small_parts(row_bytes=ids.itemsize + vectors[0].nbytes)
 
     def find(self, ids: np.ndarray) -> Found:
         """Look up images, which may repeat. Of a part that holds none of them, only the ids are read."""
@@ -99,29 +103,64 @@ class Entry:
             is_there[slots] = True
         return is_there[inverse]
 
-    def _hits(self, wanted: np.ndarray, is_there: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor, float]]:
+    def _hits(self, wanted: np.ndarray, is_there: np.ndarray) -> Iterator[Hit]:
         """Yield from each part the places among the sorted `wanted` that it newly fills, their vectors and time."""
-        for path in sorted(self.folder.glob("*.safetensors")):
-            if is_there.all():
-                return
-            try:
-                with safe_open(path, framework="pt") as file:
-                    ids = file.get_tensor("ids").numpy()
-                    slots = np.searchsorted(wanted, ids).clip(max=len(wanted) - 1)
-                    is_new = (wanted[slots] == ids) & ~is_there[slots]
-                    if not is_new.any():
-                        continue
-                    tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                if not torch.equal(tensors.pop("checksum"), self._checksum(tensors)):
-                    raise ValueError("its checksum is wrong")
-            except OSError:  # The user may delete the cache at any time.
-                continue
-            except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
-                warn(f"The features in {path} are damaged, and are computed again.")
-                with suppress(OSError):
-                    path.unlink()
-                continue
-            yield slots[is_new], tensors["vectors"][is_new], tensors["seconds_each"].item()
+        seen: set[Path] = set()
+        unread = self._parts()
+        while unread and not is_there.all():
+            path = unread.pop(0)
+            seen.add(path)
+            hit = self._read_hit(path, wanted, is_there)
+            if hit:
+                yield hit
+            elif not path.exists():  # Another process may have merged it into a part that was not listed.
+                unread = [each for each in self._parts() if each not in seen]
+
+    def _read_hit(self, path: Path, wanted: np.ndarray, is_there: np.ndarray) -> Hit | None:
+        with _skipping_if_damaged(path):
+            with safe_open(path, framework="pt") as file:
+                ids = file.get_tensor("ids").numpy()
+                slots = np.searchsorted(wanted, ids).clip(max=len(wanted) - 1)
+                is_new = (wanted[slots] == ids) & ~is_there[slots]
+                if not is_new.any():
+                    return None
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if not torch.equal(tensors.pop("checksum"), self._checksum(tensors)):
+                raise ValueError("its checksum is wrong")
+            return slots[is_new], tensors["vectors"][is_new], tensors["seconds_each"].item()
+        return None
+
+    def _parts(self) -> list[Path]:
+        """List the parts, the oldest first."""
+        return sorted(self.folder.glob("*.safetensors"))
+
+    def _write(self, ids: np.ndarray, vectors: Tensor, seconds_each: float, timestamp: str) -> None:
+        tensors = {
+            "ids": torch.tensor(ids.astype(np.int64)),
+            "vectors": vectors.cpu().contiguous(),
+            "seconds_each": torch.tensor(seconds_each),
+        }
+        # Names rise with time. So of two vectors for one image, every reader takes the older.
+        path = self.folder / f"{timestamp}-{uuid.uuid4().hex[:8]}.safetensors"
+        write_bytes(path, save({**tensors, "checksum": self._checksum(tensors)}, {"encoder": self.encoder}))
+
+    def _merge_small_parts(self, row_bytes: int) -> None:
+        """Join the parts that are under half full, if they have piled up and no other process is at it."""
+        small = [path for path in self._parts() if path.stat().st_size < row_bytes * ROWS_IN_A_PART // 2]
+        if len(small) < SMALL_PARTS_TO_MERGE:
+            return
+        with lock(self.folder / MERGING_LOCK, wait=False) as is_held:
+            for group in _groups_that_fill_a_part(small) if is_held else ():
+                self._merge(group)
+
+    def _merge(self, parts: Mapping[Path, np.ndarray]) -> None:
+        """Replace some parts, given with their ids, by one. It holds what readers get, and is as old as the first."""
+        ids = np.unique(np.concatenate(list(parts.values())))
+        vectors, is_there, seconds = self.find(ids)
+        if vectors is not None:
+            self._write(ids[is_there], vectors[is_there], seconds / is_there.sum(), min(parts).name.partition("-")[0])
+        for path in parts:
+            path.unlink(missing_ok=True)
 
     def _checksum(self, tensors: Mapping[str, Tensor]) -> Tensor:
         """Return the checksum of a part. It covers the entry's name, so that a misplaced part is no hit."""
@@ -130,6 +169,31 @@ class Entry:
             value = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), value)
             value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
         return torch.tensor(value)
+
+
+@contextmanager
+def _skipping_if_damaged(path: Path) -> Iterator[None]:
+    """Leave the block if a part cannot be read, and remove one that is damaged."""
+    try:
+        yield
+    except OSError:  # The user may delete the cache at any time.
+        pass
+    except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
+        warn(f"The features in {path} are damaged, and are computed again.")
+        with suppress(OSError):
+            path.unlink()
+
+
+def _groups_that_fill_a_part(paths: Sequence[Path]) -> list[dict[Path, np.ndarray]]:
+    """Group parts in their order, each with its ids. A part that would stay alone is left out."""
+    groups: list[dict[Path, np.ndarray]] = [{}]
+    for path in paths:
+        with _skipping_if_damaged(path), safe_open(path, framework="pt") as file:
+            ids = file.get_tensor("ids").flatten().long().numpy().copy()
+            if sum(map(len, groups[-1].values())) + len(ids) > ROWS_IN_A_PART:
+                groups.append({})
+            groups[-1][path] = ids
+    return [group for group in groups if len(group) > 1]
 
 
 def cached_embeddings(
@@ -158,9 +222,7 @@ def cached_embeddings(
     indices = np.asarray(rows, dtype=np.int64)
     ids = keys.ids[indices]
     # Runs that want different outputs of one pass take the same lock.
-    waiting = lock_or_wait(
-        entries[max(entries)].folder / f"{digest_of(keys.ids.tobytes()):016x}.lock", "embedding the same images"
-    )
+    waiting = _lock_until_cached(entries[max(entries)].folder / f"{digest_of(keys.ids.tobytes()):016x}.lock")
     with ExitStack() as stack:
         run_on_rank_zero(lambda: stack.enter_context(waiting))
         vectors, is_there, seconds = entries[wanted].find(ids)
@@ -182,6 +244,14 @@ def cached_embeddings(
                 _encode(encoder, loader, keys, indices, EmbeddingTable(len(ids), strays, vectors), wanted, {})
     assert vectors is not None
     return on_device(vectors), seconds
+
+
+@contextmanager
+def _lock_until_cached(path: Path) -> Iterator[None]:
+    """Keep others from embedding the same images during the block. They then find them, and need the file no more."""
+    with lock_or_wait(path, "embedding the same images"):
+        yield
+        path.unlink(missing_ok=True)
 
 
 def store_embeddings(entry: Entry, keys: ImageKeys, vectors: Tensor, seconds: float) -> None:

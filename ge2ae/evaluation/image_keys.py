@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+import cv2
 import numpy as np
+import PIL
 from torch.utils.data import DataLoader
 
 from ge2ae.data import reduction
@@ -66,9 +68,9 @@ class ImageKeys:
             # A transform may draw at random, or read a name or a label. So only these images share, under one seed.
             transforms = [repr(source.steps), loader.batch_size, labelled, seed]
             ids = np.arange(len(source), dtype=np.uint64)
-        return cls(
-            fingerprint([asdict(source.decoding), reduction.VERSION, transforms]), ids, keys["ctime"], labelled, source
-        )
+        # Another release may round otherwise when it decodes or resizes.
+        versions = [reduction.VERSION, PIL.__version__, cv2.__version__]
+        return cls(fingerprint([asdict(source.decoding), versions, transforms]), ids, keys["ctime"], labelled, source)
 
     def were_loaded(self, rows: Iterable[int]) -> np.ndarray:
         """Tell for each row that has just been loaded whether that gave the image which its id stands for."""

@@ -131,6 +131,17 @@ def test_only_new_content_is_encoded(knn, root, encoder_file, tmp_path):
     exact = torch.from_numpy(embed(encoder_file, paths))
     torch.testing.assert_close(head["bank"], exact / exact.norm(dim=1)[:, None])
     assert head["labels"].tolist() == [path.parent.name == "b" for path in paths]
+    assert not list(tmp_path.glob("features/*/*.lock"))  # Each new set of images would add one.
+
+
+@pytest.mark.slow
+def test_a_run_embeds_the_images_of_a_damaged_part_again_and_fits_as_before(knn, tmp_path):
+    _, head = knn()
+    part = min(tmp_path.glob("features/*/*.safetensors"))
+    part.write_bytes(part.read_bytes()[:-100])
+    count, again = knn()
+    assert (count, knn()[0]) == (16, 0)
+    torch.testing.assert_close(again, head, rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -278,6 +289,15 @@ def test_an_image_in_a_shard_is_the_same_as_in_a_file(root, tmp_path):
     files, shards = keys(root), keys(tmp_path / "shards")
     assert (files.view, files.ids.tolist()) == (shards.view, shards.ids.tolist())
     assert shards.were_loaded(range(16)).all()
+
+
+@pytest.mark.parametrize("library", ["PIL", "cv2"])
+def test_another_release_of_what_decodes_or_resizes_is_no_hit(library, root, monkeypatch):
+    source = Ge2AEDataset("classes", str(root), "train", [{"type": Ge2AELoadImage}])
+    loader = DataLoader(source, collate_fn=partial(default_collate))
+    view = ImageKeys.of(loader, OpenInputs(), seed=0).view
+    monkeypatch.setattr(f"{library}.__version__", "99.0")
+    assert ImageKeys.of(loader, OpenInputs(), seed=0).view != view
 
 
 def test_images_in_memory_are_known_by_their_pixels_and_shape_and_not_by_their_file(root):
