@@ -7,6 +7,7 @@ import torch
 from mmengine.model import BaseModel
 from torch.utils.data import DataLoader
 
+from ge2ae.engine.devices import explain_memory_errors
 from ge2ae.engine.dist import all_reduce_max, run_on_rank_zero
 from ge2ae.engine.options import Precision
 from ge2ae.evaluation.feature_cache import Entry
@@ -17,8 +18,13 @@ from ge2ae.utils.logging import detail, log, log_about_run
 TRIAL_IMAGES = 8
 #: The most that rounding may move the features, as a share of their spread over images. See `docs/reference/tasks.md`.
 MAX_ROUNDING = 0.08
+TRIAL_ADVICE = (
+    f"The device ran out of memory in the trial of the precision, which takes {TRIAL_IMAGES} images at once whatever "
+    "the batch size. With --precision fp32, there is no trial."
+)
 
 
+@explain_memory_errors(TRIAL_ADVICE)
 def safe_precision(model: BaseModel, loader: DataLoader[object], fast: Precision, outputs: int = 1) -> Precision:
     """Return `fast`, or fp32 if a trial on a few of the loader's images shows that it blurs what tells them apart.
 

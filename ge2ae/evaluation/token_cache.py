@@ -48,7 +48,7 @@ class RowStore:
         self.count = 0
         in_memory = memory_bytes(limits, like.device, held=sum(store.memory.nbytes for store in beside))
         on_disk = limits.disk_gb * 1e9 - sum(store.disk_bytes for store in beside)
-        self.memory = like.new_empty(min(capacity, in_memory // self.row_bytes), *like.shape)
+        self.memory: Tensor = like.new_empty(min(capacity, in_memory // self.row_bytes), *like.shape)
         self.capacity = len(self.memory)
         self.folder = Path(limits.folder or folder).expanduser()
         if capacity > len(self.memory) and on_disk > 0:

@@ -88,6 +88,16 @@ def test_a_pass_that_runs_out_of_memory_names_the_batches_of_its_loaders(kind, c
     assert record(tmp_path / "tight")["run_key"] == record(tmp_path / "roomy")["run_key"]
 
 
+def test_a_trial_of_the_precision_that_runs_out_of_memory_can_be_left_out(command, monkeypatch, capsys):
+    monkeypatch.setattr("ge2ae.engine.launch.choose_precision", lambda asked: asked.replace("auto", "bf16"))
+    bounded = out_of_memory_above(2, FrozenEncoder.encode, lambda batch: len(batch["inputs"]))
+    monkeypatch.setattr(FrozenEncoder, "encode", bounded)
+    small = ["val_cfg.fit_dataloader.batch_size=2", "val_dataloader.batch_size=2"]
+    assert ge2ae(*command("knn", "run", *small, precision="auto")) == 2
+    Advice("With --precision fp32, there is no trial").in_text(capsys.readouterr().err)
+    assert ge2ae(*command("knn", "run", *small, precision="fp32")) == 0
+
+
 def test_a_fit_that_runs_out_of_memory_names_no_batch_and_its_pass_is_kept(
     data, encoder_file, tmp_path, monkeypatch, capsys
 ):
