@@ -3,11 +3,13 @@
 With no arguments it stands by: it imports OpenMMLab, and then starts a worker for each order on its standard input.
 """
 
+import atexit
 import gc
 import importlib
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,8 +20,9 @@ from ge2ae.records.job import JobFolder
 from ge2ae.utils.exits import exit_status
 from ge2ae.utils.imports import import_openmmlab, importing
 from ge2ae.utils.logging import logger
-from ge2ae.utils.plugins import builtin_extensions
+from ge2ae.utils.plugins import builtin_extensions, plugins
 from ge2ae.utils.reporting import reporting
+from ge2ae.utils.user_code import is_users
 
 #: What most workers need, and so is imported before they are forked.
 SHARED_MODULES = (
@@ -27,8 +30,11 @@ SHARED_MODULES = (
     "ge2ae.tasks.behaviours.classification",
     "matplotlib.backends.backend_agg",
     "matplotlib.figure",
+    "mmpretrain.engine",
+    "mmpretrain.visualization",
     "sklearn.metrics",
     "sklearn.neighbors",
+    "torch.utils.cpp_extension",  # mmengine's `collect_env` takes `CUDA_HOME` from it.
 )
 
 
@@ -98,12 +104,37 @@ def _stand_by() -> list[str]:
     return [order.out, *order.names]
 
 
-def main(arguments: list[str]) -> int:
-    arguments = arguments or _stand_by()
-    if not arguments:
-        return 0
+def _skip_teardown(status: int, shared: set[str]) -> None:
+    """Exit without freeing each object, which takes half a second, unless a user's code may count on that.
+
+    Args:
+        status: The exit status.
+        shared: The modules that were there before the jobs.
+    """
+    has_users_code = plugins() or any(map(is_users, sys.modules.keys() - shared))
+    if has_users_code or any(not each.daemon for each in threading.enumerate() if each is not threading.main_thread()):
+        return
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _run(arguments: list[str]) -> int:
     out, *names = arguments
     return exit_status(lambda: run_jobs([JobFolder(Path(out), name) for name in names]))
+
+
+def main(arguments: list[str]) -> int:
+    if arguments:
+        return _run(arguments)
+    ordered = _stand_by()
+    if not ordered:
+        return 0
+    shared = set(sys.modules)
+    status = _run(ordered)
+    _skip_teardown(status, shared)
+    return status
 
 
 if __name__ == "__main__":
