@@ -7,6 +7,7 @@ from ge2ae.analysis import KINDS
 from ge2ae.cli.arguments import DATA_HELP, ENCODER_HELP, add_data_option, add_encoder_option, data_options, positive
 from ge2ae.data.options import check_data
 from ge2ae.encoders.spec import assign_options, check_run_or_encoder_exists
+from ge2ae.utils.imports import loading
 from ge2ae.utils.logging import log
 
 
@@ -49,8 +50,9 @@ def run(args: argparse.Namespace) -> None:
         check_run_or_encoder_exists(encoder)
     if args.images and args.kind != "filters":
         check_data(args.images, options)
-    from ge2ae.analysis.figures import analyze
-    from ge2ae.analysis.request import AnalysisRequest
+    with loading():
+        from ge2ae.analysis.figures import analyze
+        from ge2ae.analysis.request import AnalysisRequest
 
     request = AnalysisRequest(
         encoders,

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ge2ae.cli.arguments import positive
+from ge2ae.utils.imports import loading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.benchmark.demo import run_demo
+    with loading():
+        from ge2ae.benchmark.demo import run_demo
 
     run_demo(args.out, args.seeds)

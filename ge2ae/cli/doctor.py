@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ge2ae.cli.arguments import add_launcher
 from ge2ae.utils.errors import UserError
-from ge2ae.utils.imports import importing
+from ge2ae.utils.imports import loading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with importing():
+    with loading():
         from ge2ae.diagnostics.machine import examine_machine
 
     rank = os.environ.get("SLURM_PROCID" if args.launcher == "slurm" else "RANK", "0")

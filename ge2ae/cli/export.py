@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ge2ae.cli.arguments import ENCODER_HELP, add_encoder_option, model_argument
 from ge2ae.encoders.exporters import MODULES
+from ge2ae.utils.imports import loading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     source = model_argument(args, args.encoder)
-    from ge2ae.inference.export import export
+    with loading():
+        from ge2ae.inference.export import export
 
-    loading = export(source, args.format, args.out, args.keep_head, args.with_preprocessing, args.check)
-    print(f"Wrote {args.out}. Load it with: {loading}")
+    usage = export(source, args.format, args.out, args.keep_head, args.with_preprocessing, args.check)
+    print(f"Wrote {args.out}. Load it with: {usage}")

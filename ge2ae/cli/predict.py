@@ -6,6 +6,7 @@ from pathlib import Path
 from ge2ae.cli.arguments import add_data_option, add_encoder_option, model_argument
 from ge2ae.data.options import options_for
 from ge2ae.utils.errors import DataError
+from ge2ae.utils.imports import loading
 from ge2ae.utils.logging import log
 
 
@@ -24,7 +25,8 @@ def run(args: argparse.Namespace) -> None:
     for path in args.images:
         if not path.exists():
             raise DataError(f"{path} does not exist. Check the path.")
-    from ge2ae.inference.predict import predict
+    with loading():
+        from ge2ae.inference.predict import predict
 
     written = predict(model, args.images, args.out, args.threshold, options)
     log(f"Wrote {written}.")

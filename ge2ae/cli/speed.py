@@ -5,6 +5,7 @@ import json
 
 from ge2ae.cli.arguments import positive
 from ge2ae.models.architecture import VIT_SIZES
+from ge2ae.utils.imports import loading
 
 IMAGENET_IMAGES = 1_281_167
 
@@ -35,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ge2ae.speed.report import SpeedOptions, as_text, measure
+    with loading():
+        from ge2ae.speed.report import SpeedOptions, as_text, measure
 
     options = SpeedOptions(
         arch=args.arch,

@@ -33,6 +33,7 @@ class Deferred:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self.__module__ = name.rpartition(".")[0]  # By this, a registry's component is told from ours.
 
     @property
     def __wrapped__(self) -> Any:

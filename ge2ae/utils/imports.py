@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pickle import UnpicklingError
 
 from ge2ae.utils.launcher import JOB_VARIABLE
-from ge2ae.utils.logging import Progress, log_unless_bars
+from ge2ae.utils.logging import Progress, log_unless_bars, output
 
 GRAMMAR_TRIES = 50
 
@@ -46,11 +46,19 @@ def importing() -> Iterator[None]:
         random.setstate(state)
 
 
+@contextmanager
+def loading(library: str = "PyTorch", module: str = "torch") -> Iterator[None]:
+    """Import within the block. A command that has yet to import `module` says so, since that takes seconds."""
+    is_command = output.said is not None and JOB_VARIABLE not in os.environ
+    if is_command and module not in sys.modules:
+        log_unless_bars(f"Loading {library}.")
+    with importing(), Progress(f"loading {library}", None):
+        yield
+
+
 def import_openmmlab() -> None:
     """Import OpenMMLab with our repairs, and fill its registries."""
-    if "ge2ae.plugin" not in sys.modules and JOB_VARIABLE not in os.environ:
-        log_unless_bars("Loading OpenMMLab.")
-    with importing(), Progress("loading OpenMMLab", None):
+    with loading("OpenMMLab", "ge2ae.plugin"):
         importlib.import_module("ge2ae.plugin")
 
 

@@ -14,8 +14,10 @@ import pytest
 from ge2ae import evaluate
 from ge2ae.benchmark import run, shortcut, stamps
 from ge2ae.config.paths import shipped_configs
+from ge2ae.data.pipeline import fetching
 from ge2ae.utils import plugins
 from tests.helpers.adapters import saved_base
+from tests.helpers.first_line import first_line
 from tests.helpers.hub import serving
 from tests.helpers.support import ge2ae, noise, python, save_image
 
@@ -27,21 +29,6 @@ FRESH = f"""
 import sys, ge2ae, ge2ae.cli
 exec(sys.argv[1])
 print(sorted({HEAVY} & sys.modules.keys()))
-"""
-#: It runs a command up to its first line, and lists the heavy libraries that are there by then.
-FIRST_LINE = """
-import os, sys, ge2ae.cli
-
-class Stream:
-    def isatty(self):
-        return False
-
-    def write(self, text):
-        print(text.strip(), sorted({"torch", "scipy", "huggingface_hub"} & sys.modules.keys()), flush=True)
-        os._exit(0)
-
-sys.stderr = Stream()
-ge2ae.cli.main(sys.argv[1:])
 """
 
 
@@ -274,6 +261,39 @@ def test_the_hub_is_asked_again_and_a_models_folder_is_looked_at(benchmark, tmp_
             assert not benchmark.is_answered(encoder=source)
 
 
+@pytest.mark.usefixtures("no_jobs")
+def test_a_dataset_on_the_hub_is_asked_for_again(benchmark, shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("GE2AE_DATA", str(tmp_path / "datasets"))
+    monkeypatch.setattr(fetching, "_pinned_in_process", {})
+    folder = shutil.copytree(shapes["classes"], tmp_path / "pictures")
+    with serving(tmp_path / "hub", monkeypatch) as hub:
+        hub.push("a/pictures", folder)
+        benchmark.finish(task := "--task=knn:hf:a/pictures")
+        assert benchmark.is_answered(task)
+        min(folder.glob("val/*/*")).unlink()
+        hub.push("a/pictures", folder)
+        downloads = len(hub.storage.requests)
+        assert not benchmark.is_answered(task)
+        assert len(hub.storage.requests) == downloads
+
+
+def test_jobs_that_wait_for_a_pre_training_and_a_sweep_leave_a_receipt(shapes, tmp_path):
+    (tmp_path / "suite.toml").write_text(
+        f"""
+        preset = "smoke"
+        sweep = 2
+        data.shapes = "{shapes["classes"]}"
+        pretrain = [{{ name = "mine", data = "shapes", config = "demo/pretrain.py", options.image_size = 16 }}]
+        tasks = [{{ kind = "finetune", data = "shapes" }}]
+        """
+    )
+    benchmark = Benchmark(tmp_path)
+    benchmark.finish(encoder="random:mine")
+    assert benchmark.is_answered(encoder="random:mine")
+    edit_unseen(only(tmp_path, "out/runs/pretrain_*/encoder.safetensors"))
+    assert not benchmark.is_answered(encoder="random:mine")
+
+
 def test_a_run_that_fails_or_is_deleted_meanwhile_leaves_no_receipt(benchmark, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(run.LocalRunner, "run", lambda runner: dict.fromkeys(runner.jobs, run.State("failed", "No.")))
@@ -308,7 +328,7 @@ def test_a_new_process_says_the_same_without_the_heavy_libraries(benchmark, caps
     first, *others = done.stderr.splitlines()
     assert sorted(others) == sorted(planned.err.splitlines())
     assert (benchmark.home / "out/leaderboard.json").read_text() == page
-    assert python("-c", FIRST_LINE, *command).stdout == f"{first} []\n"
+    assert first_line(*command) == (first, [])
 
     encoders = [f"{benchmark.home}/encoders/{name}.safetensors" for name in ("small", "copy")]
     call = f"ge2ae.evaluate({encoders}, suite={command[1]!r}, out={str(benchmark.home / 'out')!r})"
@@ -317,17 +337,3 @@ def test_a_new_process_says_the_same_without_the_heavy_libraries(benchmark, caps
     board = evaluate(encoders, suite=command[1], out=benchmark.home / "out")
     expected = [board.rows, board.verdict, str(board.run_folder("small", "knn"))]
     assert done.stdout == f"{json.dumps(expected)}\n[]\n", done.stderr
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "benchmark --encoder random:micro --task knn:{data} --out {out} --jobs 2",
-        "pretrain {data} --out {out}",
-        "train classification/knn_quick.py --encoder random:micro --data-root {data} --work-dir {out}",
-    ],
-)
-def test_the_first_line_comes_before_torch(command, shapes, tmp_path):
-    done = python("-c", FIRST_LINE, *command.format(data=shapes["classes"], out=tmp_path).split())
-    assert done.stdout.startswith("Loading OpenMMLab. [")
-    assert "torch" not in done.stdout
