@@ -15,6 +15,7 @@ from ge2ae.data.decoding import Decoding, check_splits_share_depth, choose_decod
 from ge2ae.data.grouping.discovery import GroupingInput, Overlap, find_groups, find_overlap
 from ge2ae.data.grouping.partitions import Groups
 from ge2ae.data.hash_cache import sample_stats, stats_of_bands
+from ge2ae.data.image_source import ImageFile, image_source
 from ge2ae.data.label_kinds import UNLABELLED, LabelKind
 from ge2ae.data.options import DataOptions
 from ge2ae.data.types import Labels, Sample, Split
@@ -176,8 +177,10 @@ class Dataset:
             return digests[:count]
         if not self.is_cross_validated:
             return digests[count:]
-        row_of = {id(sample): row for row, sample in enumerate(self.train.samples)}
-        return digests[[row_of[id(sample)] for sample in split.samples]]
+        of_file = dict(zip(self.paths["img_path"], digests, strict=True))
+        sources = map(image_source, split.samples)
+        found = (of_file[each.name] if isinstance(each, ImageFile) else each.digest for each in sources)
+        return np.fromiter(found, np.uint64, len(split.samples))
 
     @property
     def decoding(self) -> Decoding:

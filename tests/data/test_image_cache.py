@@ -206,3 +206,15 @@ def test_large_files_are_loaded_on_threads_in_their_order(workers, tmp_path, mon
     assert threaded.dataset.threads == 4
     expected = torch.stack([dataset[index]["inputs"] for index in (3, 0, 2, 1)])
     assert torch.equal(torch.cat([batch["inputs"] for batch in threaded]), expected)
+
+
+@pytest.mark.parametrize("labels", ["classes", "multi-label"])
+@pytest.mark.parametrize("options", [{}, {"hold_out": True}, {"folds": 3}])
+def test_each_sample_is_known_by_its_own_bytes_however_the_data_is_split(labels, options, tmp_path):
+    root = synthetic.generate(tmp_path, {"train": 24, "val": 8})[labels]
+    for split in ("train", "eval"):
+        with caching_images(tmp_path):
+            dataset = Ge2AEDataset(labels, str(root), split, [], options, limit=7)
+        assert dataset.is_scored == (split == "eval" or "folds" in options)
+        samples = list(map(dataset.get_data_info, range(len(dataset))))
+        assert [each["digest"] for each in samples] == [ImageFile(each["img_path"]).digest for each in samples]
