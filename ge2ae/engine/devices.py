@@ -47,20 +47,36 @@ def choose_precision(asked: str) -> Precision:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Make cuDNN compute fp32 convolutions in fp32.
+    """Make fp32 convolutions and matrix products compute in fp32, and then give back the caller's settings.
 
-    From Ampere on, its default is TF32, which rounds their inputs to 10 bits as fp16 does.
+    From Ampere on, cuDNN's default is TF32, which rounds their inputs to 10 bits as fp16 does. A user's module, or
+    `TORCH_ALLOW_TF32_CUBLAS_OVERRIDE` in NVIDIA's containers, turns it on for products too.
     """
-    cudnn: Any = torch.backends.cudnn
-    conv_precision = cudnn.conv.fp32_precision
-    rnn_precision = cudnn.rnn.fp32_precision
-    cudnn.allow_tf32 = False
+    backends: Any = torch.backends
+    switches = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    before = [switch.fp32_precision for switch in switches]
+    is_on_for_cudnn = backends.cudnn.conv.fp32_precision == "tf32"
+    product_precision = "high" if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+    with suppress(RuntimeError):  # PyTorch refuses to answer where its older and newer switches disagree.
+        product_precision = torch.get_float32_matmul_precision()
+    # The older switches are set for that reason. Alone, they would yield to `torch.backends.fp32_precision`.
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    for switch in switches:
+        switch.fp32_precision = "ieee"
     try:
         yield
     finally:
-        cudnn.allow_tf32 = conv_precision == "tf32"
-        cudnn.conv.fp32_precision = conv_precision
-        cudnn.rnn.fp32_precision = rnn_precision
+        torch.set_float32_matmul_precision(product_precision)
+        backends.cudnn.allow_tf32 = is_on_for_cudnn
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 def default_workers() -> int:

@@ -6,19 +6,39 @@ from tests.engine.support import at_iteration
 from tests.helpers.advice import Advice
 from tests.helpers.support import ge2ae, record
 
+BACKENDS = torch.backends
+SWITCHES = (BACKENDS.cuda.matmul, BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn, BACKENDS.mkldnn.matmul, BACKENDS.mkldnn.conv)
+CALLERS_CHOICES = {
+    "default": lambda: None,
+    "exact convolutions": lambda: setattr(BACKENDS.cudnn.conv, "fp32_precision", "ieee"),
+    "high": lambda: torch.set_float32_matmul_precision("high"),
+    "medium": lambda: torch.set_float32_matmul_precision("medium"),
+    "older switch": lambda: setattr(BACKENDS.cuda.matmul, "allow_tf32", True),
+    "newer switch": lambda: setattr(BACKENDS.cuda.matmul, "fp32_precision", "tf32"),
+    "everywhere": lambda: setattr(BACKENDS, "fp32_precision", "tf32"),
+}
+
 
 @pytest.fixture(autouse=True)
 def pytorchs_default_afterwards():
     yield
-    torch.backends.cudnn.allow_tf32 = True
+    BACKENDS.fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    for switch in SWITCHES:
+        switch.fp32_precision = "none"
+    BACKENDS.cudnn.allow_tf32 = True
 
 
-@pytest.mark.parametrize("callers", ["tf32", "ieee"])
-def test_tf32_is_off_within_and_the_callers_choice_comes_back(callers):
-    torch.backends.cudnn.conv.fp32_precision = callers
+@pytest.mark.parametrize("choice", CALLERS_CHOICES)
+def test_tf32_is_off_within_and_the_callers_choice_comes_back(choice):
+    CALLERS_CHOICES[choice]()
+    before = [switch.fp32_precision for switch in SWITCHES]
     with without_tf32():
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.conv.fp32_precision == callers
+        assert {switch.fp32_precision for switch in SWITCHES} == {"ieee"}
+        assert not BACKENDS.cudnn.allow_tf32  # These raise where the older and newer switches disagree.
+        assert not BACKENDS.cuda.matmul.allow_tf32
+        assert torch.get_float32_matmul_precision() == "highest"
+    assert [switch.fp32_precision for switch in SWITCHES] == before
 
 
 def test_pytorchs_default_comes_back():
