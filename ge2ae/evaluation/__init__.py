@@ -19,13 +19,15 @@ any other target, `heads.EmbeddingHead`.
 
 The probes share these modules:
 
-- `features` runs the frozen encoder, with `cpu_kernels` on a CPU, in the precision that `precision` chooses.
+- `features` runs the frozen encoder, in the precision that `precision` chooses.
+- `frozen_pass` has that pass's arithmetic, with `cpu_kernels` and `fusion` on a CPU.
 - `gathering` collects the ranks' embeddings on the host.
 - `feature_cache` keeps embeddings between runs, by the `image_keys` of each image's content.
 - `layers` reads several layers of the encoder in one pass, and chooses the best.
 - `token_cache` keeps tokens and patches within a process.
 - `cross_validation` finds each image's group and fold, and joins the predictions of the folds.
-- `penalised` chooses the penalty of the heads for several labels and for numbers.
+- `penalised` chooses the penalty of the heads for several labels and for numbers, and `calibrated_loss` that of
+  `linear`.
 - `metrics` scores a classifier.
 
 Two modules are no probes. `online` evaluates the encoder during pre-training, and `multi_scale` validates a

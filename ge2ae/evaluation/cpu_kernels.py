@@ -23,6 +23,11 @@ def keep_freed_memory() -> None:
             mallopt(option, value)
 
 
+def has_onednn() -> bool:
+    """Tell whether this is an x86 CPU for which PyTorch has oneDNN's kernels."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 class OneDnnMode(TorchFunctionMode):
     """Speeds up linear layers, and under bf16 autocast attention too, within its context.
 
@@ -58,7 +63,7 @@ class OneDnnMode(TorchFunctionMode):
         if weight not in self.packed:
             rows = input.shape[:-1].numel()
             self.packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype), rows)
-        bias = None if bias is None else bias.to(self.dtype)
+        bias = None if bias is None else bias.float()  # oneDNN adds it to the sum in fp32, which costs nothing.
         return torch.ops.mkldnn._linear_pointwise(input.to(self.dtype), self.packed[weight], bias, "none", [], "")
 
 
@@ -71,6 +76,8 @@ def _attention(
         return None
     if scale is None:
         scale = query.shape[-1] ** -0.5
+    # The softmax ignores what all keys share. Without it the scores are smaller, and lose less when they are rounded.
+    key = key - key.mean(-2, keepdim=True)
     return ((query * scale) @ key.mT).softmax(-1) @ value
 
 

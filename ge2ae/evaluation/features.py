@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Iterator, Sequence, Sized
-from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
 
 import ge2ae.compat  # noqa: F401
@@ -17,16 +16,17 @@ from mmengine.dist import is_distributed
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from mmpretrain.datasets.transforms import EfficientNetCenterCrop, PackInputs, ResizeEdge
+from mmpretrain.models import ClsDataPreprocessor
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ge2ae.data.dataset import Sample
 from ge2ae.data.pipeline.dataset import Ge2AEDataset, Ge2AELoadImage, Ge2AEPreprocess, Ge2AEResize
 from ge2ae.data.pipeline.large_images import ThreadedBatches
-from ge2ae.engine.devices import DTYPES, choose_precision
 from ge2ae.engine.dist import all_reduce_sum, gather_sharded, shard_indices
 from ge2ae.engine.options import Precision
-from ge2ae.evaluation.cpu_kernels import OneDnnMode, keep_freed_memory
+from ge2ae.evaluation.cpu_kernels import keep_freed_memory
+from ge2ae.evaluation.frozen_pass import FrozenPass
 from ge2ae.evaluation.gathering import EmbeddingTable, on_device
 from ge2ae.utils.cores import cores_of_rank
 from ge2ae.utils.logging import Progress, detail
@@ -90,25 +90,35 @@ class FrozenEncoder:
     def __init__(self, model: BaseModel, precision: Precision = "fp32") -> None:
         self.model = model.eval()
         self.precision = precision
-        has_onednn = get_device() == "cpu" and choose_precision("auto") == "bf16"
-        self.kernels = OneDnnMode(DTYPES[precision]) if has_onednn and precision != "fp16" else nullcontext()
+        self.frozen_pass = FrozenPass(model, precision)
         if get_device() == "cpu":
             keep_freed_memory()
 
     @torch.no_grad()
     def encode(self, batch: object) -> Encoded:
         """Encode one batch as a loader collates it."""
-        prepared = self.model.data_preprocessor(batch, False)
-        images = prepared["inputs"]
-        is_reduced = self.precision != "fp32"
-        at_once = max(CPU_PIXELS_AT_ONCE // images[0, 0].numel(), 1) if images.is_cpu else len(images)
-        with torch.autocast(get_device(), DTYPES[self.precision], enabled=is_reduced), self.kernels:
-            parts = [self.model.extract_feat(part) for part in images.split(at_once)]
-        outputs = tuple(torch.cat(output).float() for output in zip(*parts, strict=True))
-        return Encoded(outputs, prepared["data_samples"])
+        parts: list[tuple[Tensor, ...]] = []
+        samples: list[BaseDataElement] = []
+        for piece in self._pieces(batch):
+            prepared = self.model.data_preprocessor(piece, False)
+            parts += map(self.frozen_pass, prepared["inputs"].split(_images_at_once(prepared["inputs"])))
+            samples += prepared["data_samples"] or []
+        outputs = tuple(torch.cat(output).float().contiguous() for output in zip(*parts, strict=True))
+        return Encoded(outputs, samples)
+
+    def _pieces(self, batch: Any) -> list[object]:
+        """Cut a batch of pixels so that a CPU normalises each piece within its cache, just before it is encoded."""
+        is_plain = type(self.model.data_preprocessor) is ClsDataPreprocessor and isinstance(batch["inputs"], Tensor)
+        if not (is_plain and get_device() == "cpu" and batch.get("data_samples")):
+            return [batch]
+        size = _images_at_once(batch["inputs"])
+        pairs = zip(batch["inputs"].split(size), in_batches(batch["data_samples"], size), strict=True)
+        return [{"inputs": images, "data_samples": samples} for images, samples in pairs]
 
     def encode_batches(self, loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> Iterator[Encoded]:
         """Encode the given batches of indices into the loader's dataset, in place of what its own sampler gives."""
+        if get_device() != "cpu":  # A CPU's time goes into oneDNN's kernels, which compiling leaves as they are.
+            self.frozen_pass.extract.expect(sum(map(len, batches)))
         return map(self.encode, load_batches(loader, batches))
 
     def encode_rows(self, loader: DataLoader[object], rows: Sequence[int]) -> Iterator[Encoded]:
@@ -119,6 +129,10 @@ class FrozenEncoder:
         for done, encoded in enumerate(self.encode_batches(loader, batches), 1):
             yield encoded
             progress.update(done)
+
+
+def _images_at_once(images: Tensor) -> int:
+    return max(CPU_PIXELS_AT_ONCE // images[0, 0].numel(), 1) if images.is_cpu else len(images)
 
 
 def load_batches(loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> DataLoader[Any]:

@@ -17,7 +17,7 @@ from ge2ae.utils.logging import detail, log, log_about_run
 #: The number of images on which `safe_precision` compares two precisions.
 TRIAL_IMAGES = 8
 #: The most that rounding may move the features, as a share of their spread over images. See `docs/reference/tasks.md`.
-MAX_ROUNDING = 0.08
+MAX_ROUNDING = 0.05
 TRIAL_ADVICE = (
     f"The device ran out of memory in the trial of the precision, which takes {TRIAL_IMAGES} images at once whatever "
     "the batch size. With --precision fp32, there is no trial."

@@ -34,6 +34,7 @@ from ge2ae.evaluation.features import (
     image_count,
     in_batches,
 )
+from ge2ae.evaluation.frozen_pass import ARITHMETIC
 from ge2ae.evaluation.gathering import EMBEDDINGS_ADVICE, PASS_ADVICE
 from ge2ae.evaluation.image_keys import ImageKeys
 from ge2ae.evaluation.layers import LayerReader
@@ -210,7 +211,7 @@ class FrozenLoop(ValLoop, ABC):
 
     def entry(self, keys: ImageKeys, *variant: object) -> Entry:
         """Return the cache's entry for the embeddings of such images, or for a `variant` of what the model gives."""
-        name = fingerprint([self.model_key, keys.view, self.precision, *variant])
+        name = fingerprint([self.model_key, keys.view, self.precision, ARITHMETIC, *variant])
         return Entry(self.shared.folder / name, self.inputs.encoder.content_hash if self.inputs.encoder else "")
 
     @contextmanager

@@ -25,6 +25,8 @@ class Embedding(nn.Module):
 
     weight: Tensor | None
     bias: Tensor | None
+    #: Set during a frozen pass, in which a ViT's last block need only compute the class token.
+    skips_patches = False
 
     def __init__(self, pooling: str | None = None, projection: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
@@ -42,9 +44,7 @@ class Embedding(nn.Module):
         return embeddings if self.weight is None else F.linear(embeddings, self.weight, self.bias)
 
     def _pooled(self, encoder: Encoder, images: Tensor, layers: Sequence[int]) -> list[Tensor]:
-        # The shortcut rounds in another order, so fp32 goes without it and stays the same to the last bit.
-        is_probed = not (encoder.training or torch.is_grad_enabled()) and torch.is_autocast_enabled(images.device.type)
-        if is_probed and isinstance(encoder, ViT):
+        if self.skips_patches and isinstance(encoder, ViT):
             pooling = self.options.get("pooling", encoder.architecture.pooling)
             if pooling == "cls":
                 return encoder.class_embeddings(images, layers or [len(encoder.blocks)])

@@ -174,6 +174,7 @@ def test_each_map_of_a_module_is_a_layer_and_a_vector_has_none(modules):
 
 def test_the_class_token_in_bf16_is_the_same_alone_and_beside_other_layers(encoder_file):
     backbone = Ge2AEBackbone(f"{encoder_file}?pooling=cls", "pooled", frozen=True).eval()
+    backbone.readout.skips_patches = True
     exact = load_encoder(encoder_file, pooling="cls", layer=2)(IMAGES)
     with torch.autocast("cpu", torch.bfloat16):
         (alone,) = backbone(IMAGES)

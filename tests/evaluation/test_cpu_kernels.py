@@ -36,6 +36,19 @@ def test_attention_heeds_its_options(options):
     assert rounding(lambda: F.scaled_dot_product_attention(query, key, value, **options), OneDnnMode()) < 0.02
 
 
+def test_attention_loses_little_to_what_all_keys_share():
+    query, key, value = torch.randn(3, 2, 4, 9, 16).bfloat16().float()
+    key = (key + 30).bfloat16().float()
+    assert rounding(lambda: F.scaled_dot_product_attention(query, key, value), OneDnnMode()) < 0.02
+
+
+@needs_bf16
+def test_a_bias_is_added_before_anything_is_rounded():
+    layer, rows = nn.Linear(1, 1), torch.tensor([[100.0]])
+    layer.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-100.2])})
+    assert rounding(lambda: layer(rows), OneDnnMode()) < 0.004
+
+
 def test_a_part_that_switches_autocast_off_stays_exact():
     layer, rows = nn.Linear(8, 8), torch.randn(4, 8)
     assert rounding(torch.autocast("cpu", enabled=False)(lambda: layer(rows)), OneDnnMode()) == 0

@@ -43,7 +43,8 @@ class Faint(nn.Module):
         self.mix = nn.Conv2d(3, 4, 8, 8)
 
     def forward(self, images):
-        return [self.mix(images) + 1000, self.mix(images)]
+        maps = self.mix(images) @ torch.eye(images.shape[3] // 8)  # Unlike a first convolution, this is rounded.
+        return [maps + 1000, maps]
 """
 
 
