@@ -117,7 +117,7 @@ class FrozenEncoder:
 
     def encode_batches(self, loader: DataLoader[object], batches: Sequence[Sequence[int]]) -> Iterator[Encoded]:
         """Encode the given batches of indices into the loader's dataset, in place of what its own sampler gives."""
-        if get_device() != "cpu":  # A CPU's time goes into oneDNN's kernels, which compiling leaves as they are.
+        if get_device() != "cpu":  # On a CPU, a compiled pass is no faster than ours.
             self.frozen_pass.extract.expect(sum(map(len, batches)))
         return map(self.encode, load_batches(loader, batches))
 

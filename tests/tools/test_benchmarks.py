@@ -8,7 +8,7 @@ from mmengine.registry import DefaultScope
 from ge2ae.speed.report import timed_recipe
 from ge2ae.speed.steps import ge2ae_trainer, mae_trainer
 from tests.helpers.support import ROOT, ge2ae
-from tools.benchmarks import frozen_table, intervals
+from tools.benchmarks import frozen_table, intervals, rounding
 from tools.benchmarks.baselines.literal import literal_trainer
 from tools.benchmarks.experiment import Experiment
 
@@ -55,3 +55,16 @@ def test_the_literal_baseline_has_as_many_parameters_as_ours():
         mae = mae_trainer(ours.model, 2, "fp32")
     assert trained_parameters(literal) == trained_parameters(ours)
     assert trained_parameters(mae) < trained_parameters(ours)
+
+
+@pytest.mark.slow
+def test_the_study_of_rounding_keeps_its_features_and_repeats_from_them(shapes, encoder_file, tmp_path, capsys):
+    flags = [f"--encoder={encoder_file}", f"--features={tmp_path}", "--images=12", "--partitions=1"]
+    printed = []
+    for _ in range(2):
+        rounding.main([str(shapes["classes"]), *flags, "--variants", "bf16", "all rounded"])
+        printed.append(capsys.readouterr().out)
+    assert printed[0] == printed[1]
+    assert len(list(tmp_path.glob("*.pt"))) == 3
+    assert "fp32: features moved by 0.0%" in printed[0]
+    assert "bf16: features moved by 0.0%" not in printed[0]
