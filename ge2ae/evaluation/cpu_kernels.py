@@ -23,9 +23,11 @@ def keep_freed_memory() -> None:
             mallopt(option, value)
 
 
-def has_onednn() -> bool:
-    """Tell whether this is an x86 CPU for which PyTorch has oneDNN's kernels."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+def has_onednn(dtype: torch.dtype) -> bool:
+    """Tell whether this is an x86 CPU on which PyTorch has oneDNN's kernels for `dtype`."""
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class OneDnnMode(TorchFunctionMode):

@@ -85,7 +85,7 @@ class FrozenPass:
         return self._run(images, self.dtype)
 
     def _tuned(self, images: Tensor) -> tuple[Tensor, ...]:
-        if not (images.is_cpu and has_onednn()):
+        if not (images.is_cpu and has_onednn(self.dtype)):
             is_reduced = self.dtype != torch.float32  # Only tensor cores gain from the layout.
             return self._run(images.contiguous(memory_format=torch.channels_last) if is_reduced else images, self.dtype)
         if self.model not in _can_fuse:
@@ -101,7 +101,7 @@ class FrozenPass:
         with ExitStack() as stack:
             stack.enter_context(torch.autocast(images.device.type, dtype, enabled=dtype != torch.float32))
             stack.enter_context(_skipping_patches(self.model))
-            if images.is_cpu and has_onednn():
+            if images.is_cpu and has_onednn(self.dtype):
                 stack.enter_context(self.linears)
             if fusion:
                 stack.enter_context(fusion)

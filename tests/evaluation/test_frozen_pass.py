@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 import timm
@@ -113,6 +115,18 @@ def test_a_users_module_gives_its_own_features_fused_or_not(forward, is_fused):
     assert check_against_the_plain_model(Model(layers, forward)).tunes_convolutions == is_fused
 
 
+@pytest.mark.slow
+def test_bf16_runs_on_a_cpu_without_it(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    code = (
+        "import torch; from torch import nn; from ge2ae.evaluation.frozen_pass import FrozenPass\n"
+        "model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Linear(8, 8))\n"
+        "model.extract_feat = lambda images: (model(images),)\n"
+        "print(FrozenPass(model, 'bf16')(torch.randn(1, 3, 8, 8))[0].dtype)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "torch.bfloat16"
+
+
 def test_a_models_own_error_reaches_the_caller():
     with pytest.raises(RuntimeError, match="to have 5 channels"):
         FrozenPass(Model(nn.Sequential(nn.Conv2d(5, 4, 1), nn.Conv2d(4, 4, 1))), "fp32")(torch.randn(1, 3, 8, 8))
@@ -217,7 +231,7 @@ def test_pytorch_compiles_the_pass_of_a_gpu_into_one_graph_with_its_exact_stem(m
         graphs.append(graph)
         return graph.forward
 
-    monkeypatch.setattr("ge2ae.evaluation.frozen_pass.has_onednn", lambda: False)
+    monkeypatch.setattr("ge2ae.evaluation.frozen_pass.has_onednn", lambda dtype: False)
     monkeypatch.setattr(compiling, "SECONDS_THAT_REPAY", 0)
     monkeypatch.setattr(torch, "compile", lambda function, **options: real(function, backend=backend, **options))
     model = Model(timm.create_model("test_resnet", num_classes=0))
