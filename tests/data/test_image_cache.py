@@ -211,7 +211,7 @@ def test_large_files_are_loaded_on_threads_in_their_order(workers, tmp_path, mon
 @pytest.mark.parametrize("labels", ["classes", "multi-label"])
 @pytest.mark.parametrize("options", [{}, {"hold_out": True}, {"folds": 3}])
 def test_each_sample_is_known_by_its_own_bytes_however_the_data_is_split(labels, options, tmp_path):
-    root = synthetic.generate(tmp_path, {"train": 24, "val": 8})[labels]
+    root = synthetic.generate(tmp_path, {"train": 24} | ({} if options else {"val": 8}))[labels]
     for split in ("train", "eval"):
         with caching_images(tmp_path):
             dataset = Ge2AEDataset(labels, str(root), split, [], options, limit=7)
