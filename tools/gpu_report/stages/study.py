@@ -39,7 +39,7 @@ def run(stage: Stage) -> None:
     flags = ["--out", board, "--no-shipped", "--jobs", _runs_at_once(stage, plan["runs"])]
     ending = stage.python("benchmark", "-m", "ge2ae", "benchmark", plan["suite"], *flags)
     if ending.status is None:
-        progress = f"{_share_done(board, plan):.0%} of the pre-training is done."
+        progress = f"{_saved_steps(board, plan):,} of all {plan['runs'] * plan['steps']:,} steps are saved."
         stage.add_fault("The runs", ending, f"{protocol} {progress} {advice}")
     elif ending.status:
         stage.add_fault("The runs", ending, "There is no verdict.")
@@ -54,8 +54,8 @@ def _runs_at_once(stage: Stage, runs: int) -> int:
     return max(int(min(runs, stage.cores // CORES_PER_RUN, fitting)), 1)
 
 
-def _share_done(board: Path, plan: dict[str, Any]) -> float:
-    """Return the share of all pre-training steps that is saved."""
+def _saved_steps(board: Path, plan: dict[str, Any]) -> int:
+    """Count the steps that all pre-trainings have saved."""
     steps = 0
     for run_folder in board.glob("runs/pretrain_*"):
         saved = [0]
@@ -63,7 +63,7 @@ def _share_done(board: Path, plan: dict[str, Any]) -> float:
             if found := re.fullmatch(r"(epoch|iter)_(\d+)", path.stem):
                 saved.append(int(found[2]) * (plan["steps_per_epoch"] if found[1] == "epoch" else 1))
         steps += plan["steps"] if (run_folder / "result.json").is_file() else max(saved)
-    return steps / (plan["runs"] * plan["steps"])
+    return steps
 
 
 def add_scores(stage: Stage, board: dict[str, Any]) -> None:
