@@ -15,8 +15,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("task", ["knn", "few-shot", "linear", "attentive", "finetune"])
-def test_it_gives_its_own_score_and_what_predict_writes(task, shipped, shapes, tmp_path):
-    folder, paths = shipped(task), sorted(shapes["classes"].glob("val/*/*.png"))
+def test_it_gives_its_own_score_and_what_predict_writes(task, shipped, encoder_file, shapes, tmp_path):
+    folder = shipped(task, encoder_file, "--precision=fp32")  # As a loaded model does, so near ties agree.
+    paths = sorted(shapes["classes"].glob("val/*/*.png"))
     found = load_model(folder)(paths)
     correct = [each["labels"][0]["class"] == path.parent.name for each, path in zip(found, paths, strict=True)]
     assert 100 * np.mean(correct) == pytest.approx(record(folder)["metrics"]["top1"], abs=0.01)
