@@ -26,8 +26,7 @@ The probes share these modules:
 - `layers` reads several layers of the encoder in one pass, and chooses the best.
 - `token_cache` keeps tokens and patches within a process.
 - `cross_validation` finds each image's group and fold, and joins the predictions of the folds.
-- `penalised` chooses the penalty of the heads for several labels and for numbers, and `calibrated_loss` that of
-  `linear`.
+- `penalised` chooses the penalty of the heads for several labels and for numbers.
 - `metrics` scores a classifier.
 
 Two modules are no probes. `online` evaluates the encoder during pre-training, and `multi_scale` validates a

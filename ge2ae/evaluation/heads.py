@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from ge2ae.data.splitting import tuning_mask
-from ge2ae.evaluation.calibrated_loss import calibrated_loss
 from ge2ae.evaluation.cross_validation import OutOfFold, OutOfFoldOutputs, OutOfFoldScores
 from ge2ae.evaluation.features import class_labels
 from ge2ae.utils.errors import ConfigError, DataError
@@ -31,8 +30,6 @@ ROWS_AT_ONCE = 65_536
 PREDICTED_AT_ONCE = 256
 #: For a fit that only compares penalties, and starts from that of the next stronger one.
 TRIAL_ITERATIONS = 100
-#: The held-out loss that a penalty must save for each factor of 10 from the grid's middle. It settles near ties.
-LOSS_PER_DECADE = 0.25
 #: The logit of a class without a training image. It is finite, so that logits can be interpolated and exported.
 NEVER_PREDICTED = -1e30
 #: The share of its training images that a few-shot probe must lose to the features' scale before it is marked.
@@ -255,7 +252,7 @@ class Ge2AELogisticHead(ProbeHead):
         self.candidates = self.grid if len(self.grid) > 1 else ()
 
     def choose(self, features: Tensor, labels: Tensor, held_out: Tensor) -> None:
-        """Take the penalty with the least loss on the held-out rows, or without any, the middle of the grid."""
+        """Take the penalty with the best accuracy on the held-out rows, or without any, the middle of the grid."""
         self.candidates = self.grid
         self.candidate_scores = ()
         self.l2 = middle_of(self.grid)
@@ -269,23 +266,13 @@ class Ge2AELogisticHead(ProbeHead):
         def score(penalty: float) -> float | None:
             next_stronger = min((other for other in fits if other > penalty), default=math.inf)
             fits[penalty] = self._minimise(train_features, train_labels, penalty, iterations, fits.get(next_stronger))
-            return self._saved_share(features[held_out], labels[held_out], penalty)
+            return self.accuracy(features[held_out], labels[held_out])
 
         strongest_first = [score(penalty) for penalty in reversed(self.grid)]
         self.candidate_scores = strongest_first[::-1]
         if self.widen_by:
             self.candidates, self.candidate_scores = extend_grid(self.grid, self.candidate_scores, self.widen_by, score)
         self.l2 = self.chosen
-
-    @torch.no_grad()
-    def _saved_share(self, features: Tensor, labels: Tensor, penalty: float) -> float | None:
-        """Return the share of an even guess's loss that the fit with `penalty` saves, or `None` if it diverged."""
-        logits = torch.cat([self((rows,)) for rows in features.split(ROWS_AT_ONCE)])
-        loss = calibrated_loss(logits, labels, image_weights(labels, self.balanced))
-        own, middle = (math.log10(each or 1e-6) for each in (penalty, middle_of(self.grid)))
-        loss += LOSS_PER_DECADE * abs(own - middle)
-        guess = len(labels) * math.log(max(self.num_classes, 2))
-        return round(1 - loss / guess, 6) if math.isfinite(loss) else None
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         self._minimise(features, labels, self.l2, self.max_iterations)

@@ -7,8 +7,6 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 from safetensors.torch import load_file
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from ge2ae.config.loading import load_config
 from ge2ae.runs.planning import plan_run
@@ -20,13 +18,6 @@ SHORT = {"model.head.min_steps": 10, "model.head.epochs": 1, "model.head.rates":
 
 def fitted(folder):
     return {name: tensor for name, tensor in load_file(folder / "model.safetensors").items() if "fitted." in name}
-
-
-def least_log_loss(logits, labels, weights=1):
-    """Return the summed cross-entropy at the best temperature, with the labels smoothed by 1 / N."""
-    count, classes = logits.shape
-    targets = np.eye(classes)[labels] * (1 - 1 / count) + 1 / count / classes
-    return minimize_scalar(lambda t: -(weights * (targets * log_softmax(np.exp(t) * logits, 1)).sum(1)).sum()).fun
 
 
 def plain_calibration_error(confidences, is_right):

@@ -22,7 +22,7 @@ from ge2ae.evaluation.shots import mieb_indices
 from ge2ae.runs import run
 from ge2ae.runs.planning import plan_run
 from ge2ae.tasks import find_task
-from tests.evaluation.support import SHORT, cached_images, fitted, least_log_loss
+from tests.evaluation.support import SHORT, cached_images, fitted
 from tests.helpers import processes
 from tests.helpers.scenes import frames
 from tests.helpers.support import ge2ae, noise, probed, record, save_image
@@ -143,9 +143,7 @@ def test_the_linear_probe_chooses_its_penalty(module, tmp_path):
             fitted = make_pipeline(StandardScaler(), LogisticRegression(C=2 / penalty, tol=1e-9)).fit(
                 features[~is_held], labels[~is_held]
             )
-            loss = least_log_loss(fitted.predict_log_proba(features[is_held]), labels[is_held])
-            loss += abs(np.log10(penalty / 10)) / 4
-            assert score == pytest.approx(1 - loss / (is_held.sum() * np.log(2)), abs=2e-3)
+            assert score == pytest.approx(100 * fitted.score(features[is_held], labels[is_held]), abs=1.3)
     assert tuning["chosen"] > 1
     assert chosen["mean"] > fixed["mean"]
 

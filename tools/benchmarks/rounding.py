@@ -66,13 +66,6 @@ class Embedder(nn.Module):
         return (self.encoder(images),)
 
 
-class ChosenByAccuracy(Ge2AELogisticHead):
-    """The linear probe with the penalty that has the best held-out accuracy."""
-
-    def _saved_share(self, features: Tensor, labels: Tensor, penalty: float) -> float:
-        return self.accuracy(features, labels)
-
-
 def _rounded(tensor: Tensor) -> Tensor:
     return tensor.bfloat16().to(tensor.dtype)
 
@@ -120,7 +113,6 @@ def top1(features: Tensor, labels: Tensor, order: np.ndarray) -> dict[str, float
     heads = {
         "kNN": Ge2AEKNNHead(classes),
         "linear": Ge2AELogisticHead(classes, GRID, widen_by=10),
-        "by accuracy": ChosenByAccuracy(classes, GRID, widen_by=10),
         "penalty 1": Ge2AELogisticHead(classes),
     }
     scores = {}
