@@ -17,6 +17,8 @@ from ge2ae.utils.launcher import JOB_VARIABLE
 from ge2ae.utils.logging import Progress, log_unless_bars, output
 
 GRAMMAR_TRIES = 50
+#: So many new objects take the collector long enough to notice.
+MANY_OBJECTS = 100_000
 
 
 @contextmanager
@@ -28,7 +30,8 @@ def without_collections() -> Iterator[None]:
         yield
     finally:
         if was_collecting:
-            if not gc.get_freeze_count():  # All goes to the oldest generation, which spares it two collections.
+            # This moves all to the oldest generation, which spares it two collections.
+            if gc.get_count()[0] > MANY_OBJECTS and not gc.get_freeze_count():
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
