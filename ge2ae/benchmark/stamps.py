@@ -39,7 +39,8 @@ def file_stamps(paths: Iterable[str | Path]) -> list[Stamp]:
 def software_stamp() -> str:
     """Return a fingerprint of Python, of the installed packages, and of our own code."""
     installed = []
-    for folder in dict.fromkeys(map(os.path.abspath, sys.path)):
+    # Importing setuptools adds its `_vendor` to the path, and its own version stands for that.
+    for folder in dict.fromkeys(Path(each).resolve() for each in sys.path if Path(each).name != "_vendor"):
         with suppress(OSError), os.scandir(folder) as entries:
             packages = (each for each in entries if each.name.endswith(INSTALLED))
             installed += sorted((each.path, each.stat().st_ctime_ns) for each in packages)
