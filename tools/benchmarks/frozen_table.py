@@ -61,7 +61,7 @@ def measure(encoder: str, data: Path | None, images: int, rounds: int, precision
             if linear.tuning:  # Ours has the first turn. With its penalty, the script's score can be compared.
                 common["penalty"] = linear.tuning.chosen
 
-        scripts = list(SCRIPTS) if choose_precision("auto") == "bf16" else ["script_fp32"]
+        scripts = list(SCRIPTS) if choose_precision(precision) == "bf16" else ["script_fp32"]
         actions: dict[str, Action] = {"ge2ae": ours, **{name: partial(script, name) for name in scripts}}
         timed = time_in_turns("tables, round", actions, rounds, warm_ups=0)
     runs = {
