@@ -218,3 +218,18 @@ def test_each_sample_is_known_by_its_own_bytes_however_the_data_is_split(labels,
         assert dataset.is_scored == (split == "eval" or "folds" in options)
         samples = list(map(dataset.get_data_info, range(len(dataset))))
         assert [each["digest"] for each in samples] == [ImageFile(each["img_path"]).digest for each in samples]
+
+
+class WithoutTheFirst(Ge2AEDataset):
+    """Chooses its samples by mmengine's hook, as a user's dataset may."""
+
+    def filter_data(self):
+        return self.data_list[1:]
+
+
+def test_a_users_dataset_that_filters_its_samples_gets_their_own_pixels(tmp_path):
+    root = write_photographs(tmp_path, {"data": 3}) / "data"
+    with caching_images(tmp_path):
+        whole, filtered = (kind("none", str(root), "train", QUICK) for kind in (Ge2AEDataset, WithoutTheFirst))
+    expected = [whole[index]["img"] for index in range(3)]
+    assert np.array_equal([filtered[index]["img"] for index in range(2)], expected[1:])

@@ -110,7 +110,8 @@ class Ge2AEDataset(BaseDataset):
         self.steps = pipeline
         self.mask_classes = dataset.mask_classes
         self.decoding = dataset.decoding
-        self.image_cache = current_image_cache()
+        # A subclass may choose or swap its samples, after which `digests` would name other images.
+        self.image_cache = current_image_cache() if type(self) is Ge2AEDataset else None
         self.digests = dataset.digests_of(chosen)[self.rows]
         # A plug-in's labels may be ones that the resize acts on.
         self.cached_resize = self.image_cache and dataset.kind.is_built_in and CachedResize.of(self.pipeline.transforms)
