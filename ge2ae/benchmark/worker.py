@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ge2ae.benchmark.forking import serve
@@ -93,7 +93,8 @@ def _stand_by() -> list[str]:
         import torch
 
         for name in SHARED_MODULES:
-            importlib.import_module(name)
+            with suppress(Exception):  # This process has no log. A job that needs the module fails in its own.
+                importlib.import_module(name)
         builtin_extensions("ge2ae.data.layouts", "LAYOUT")
         gc.freeze()
     # mmengine has asked the driver for its GPUs, after which no fork can use them. Only Linux's libraries bear a fork.

@@ -1,5 +1,6 @@
 """The probes of one encoder and dataset share a process and a pass."""
 
+import importlib
 import json
 import os
 from collections import Counter
@@ -127,3 +128,15 @@ def test_a_run_in_bf16_does_not_pass_for_one_in_fp32(shapes, encoder_file, tmp_p
     assert "1 runs, of which 1 are finished" in capsys.readouterr().err
     assert ge2ae(*command, tmp_path / "new", "--precision", "fp32") == 0
     assert [record(run)["hardware"]["precision"] for run in sorted(tmp_path.glob("*/runs/*"))] == ["fp32", "bf16"]
+
+
+def test_a_broken_library_is_named_in_the_log_of_a_job_that_needs_it(shapes, encoder_file, tmp_path, monkeypatch):
+    (tmp_path / "site/sklearn").mkdir(parents=True)
+    (tmp_path / "site/sklearn/__init__.py").write_text("raise ValueError('numpy.dtype size changed')")
+    importlib.import_module("sklearn.metrics")  # This process keeps the sound one.
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    flags = [f"--encoder={encoder_file}", f"--task=clustering:{shapes['classes']}", f"--out={tmp_path / 'out'}"]
+    assert ge2ae("benchmark", *flags) == 2
+    (job,) = tmp_path.glob("out/jobs/*")
+    assert "numpy.dtype size changed" in json.loads((job / "state.json").read_text())["cause"]
+    assert "sklearn/__init__.py" in (job / "log.txt").read_text()
