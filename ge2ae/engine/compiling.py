@@ -24,7 +24,8 @@ SECONDS_THAT_REPAY = 300
 #: The batches that are timed for that decision, after the first, which warms up.
 TIMED_BATCHES = 4
 #: The most that compiling may move an output, as a share of its norm. 16 bits round in another order.
-MAX_COMPILING_ERROR = 0.05
+MAX_ERROR_IN_FP32 = 1e-3
+MAX_ERROR_IN_16_BITS = 0.05
 
 Pass = Callable[[Tensor], tuple[Tensor, ...]]
 
@@ -123,7 +124,8 @@ class CompiledIfRepaid:
             check_compiler()
             log(f"Compiling the encoder for the remaining {self.images_left:,} images.")
             compiled = torch.compile(self.eager, dynamic=False)
-            if not outputs_agree(self._call(compiled, images), expected, MAX_COMPILING_ERROR):
+            share = MAX_ERROR_IN_16_BITS if torch.is_autocast_enabled(images.device.type) else MAX_ERROR_IN_FP32
+            if not outputs_agree(self._call(compiled, images), expected, share):
                 raise RuntimeError("it gives other features")
         except Exception as failure:  # The compiler's errors share no base class.
             first_line = str(failure).partition("\n")[0]

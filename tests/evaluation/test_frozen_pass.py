@@ -208,7 +208,7 @@ def test_only_a_long_pass_that_does_not_wait_for_images_is_compiled(monkeypatch,
     assert clocked.compiled_batches == [10] * 306 * compilations  # Not the first four, nor the short last one.
 
 
-@pytest.mark.parametrize("compiled", [lambda images: (2 * images,), lambda images: 1 / 0])
+@pytest.mark.parametrize("compiled", [lambda images: (1.01 * (images + 1),), lambda images: 1 / 0])
 def test_a_compiled_pass_that_fails_or_differs_is_dropped(monkeypatch, compiled):
     clocked = Clocked(monkeypatch, compiled)
     clocked.run(3103)
