@@ -216,7 +216,7 @@ def test_each_sample_is_known_by_its_own_bytes_however_the_data_is_split(labels,
         with caching_images(tmp_path):
             dataset = Ge2AEDataset(labels, str(root), split, [], options, limit=7)
         assert dataset.is_scored == (split == "eval" or "folds" in options)
-        samples = list(map(dataset.get_data_info, range(len(dataset))))
+        samples = [*map(dataset.get_data_info, range(len(dataset))), dataset.get_subset([2]).get_data_info(0)]
         assert [each["digest"] for each in samples] == [ImageFile(each["img_path"]).digest for each in samples]
 
 

@@ -166,7 +166,8 @@ class Ge2AEDataset(BaseDataset):
         packed = bytearray()
         ends = np.empty(len(self.data_list), np.int64)
         for index, sample in enumerate(self.data_list):
-            packed += pickle.dumps(sample)
+            # The digest stays with its sample, also in one of mmengine's subsets.
+            packed += pickle.dumps({**sample, "digest": int(self.digests[index])} if self.image_cache else sample)
             ends[index] = len(packed)
         self.data_list.clear()
         return np.frombuffer(packed, np.uint8), ends
@@ -174,7 +175,7 @@ class Ge2AEDataset(BaseDataset):
     def get_data_info(self, idx: int) -> Sample:
         sample = {**super().get_data_info(idx), "decoding": self.decoding}
         if self.image_cache:
-            sample |= {"image_cache": self.image_cache, "digest": int(self.digests[idx])}
+            sample["image_cache"] = self.image_cache
         return sample
 
     def prepare_data(self, idx: int) -> dict[str, object]:
