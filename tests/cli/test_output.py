@@ -29,7 +29,7 @@ class Noisy(torch.nn.Conv2d):
             for library in LOGGERS:
                 library.handle(library.makeRecord(library.name, 30, torch.__file__, 1, "library chatter", (), None))
             print_log("mmengine chatter", "current", logging.WARNING)
-            warnings.warn("my own [red]warning\\x1b[2J")
+            warnings.warn("my_own_[red]warning\\x1b[2J")
         return super().forward(images)
 
 def build(width=8):
@@ -39,7 +39,8 @@ def wide():
     return build(12)
 """
 NOISE = ("zero-element tensors", "library chatter", "mmengine chatter")
-OWN_WARNING = r"my own [red]warning\x1b[2J"
+#: One word, since the path before it decides where a terminal wraps the line.
+OWN_WARNING = r"my_own_[red]warning\x1b[2J"
 SLOWLY = ["--precision", "fp32", "--cfg-options", "image_size=24", "val_dataloader.batch_size=2"]
 SLOWLY += ["val_cfg.fit_dataloader.batch_size=2"]
 TINY = ["--arch", "micro", "--image-size", 16, "--patch-size", 4, "--batch-size", 8, "--watch-every", 0]
