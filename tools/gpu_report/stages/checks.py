@@ -58,7 +58,7 @@ def run_tests(stage: Stage, selection: Sequence[object]) -> None:
     fitting = min(stage.gpu_memory, default=0) // GPU_BYTES_PER_SHARD
     count = max(int(min(stage.cores // CORES_PER_SHARD, fitting, MAX_SHARDS)), 1)
     # A machine's own plug-ins of pytest are left out, and so is the strictness of CI about skipped tests.
-    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CI": "", "OMP_NUM_THREADS": "1"}
+    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "CI": "", "OMP_NUM_THREADS": "1"}
     variables["GE2AE_CORES"] = str(max(stage.cores // count, 1))
 
     def run_shard(index: int) -> tuple[Ending, Path]:
