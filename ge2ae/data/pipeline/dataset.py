@@ -172,6 +172,10 @@ class Ge2AEDataset(BaseDataset):
         self.data_list.clear()
         return np.frombuffer(packed, np.uint8), ends
 
+    def _copy_without_annotation(self) -> BaseDataset:
+        """Copy for a subset. mmengine's default memo is shared by all calls, and hands out parts of earlier copies."""
+        return super()._copy_without_annotation(memo={})
+
     def get_data_info(self, idx: int) -> Sample:
         sample = {**super().get_data_info(idx), "decoding": self.decoding}
         if self.image_cache:
