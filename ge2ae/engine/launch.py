@@ -58,7 +58,7 @@ def launch_config(resolved: Config, train: bool) -> Config:
         if loader:
             set_workers(loader, cfg.get("image_size"))
             if cfg.get("full_decoding"):
-                without_working_copies(loader.dataset.get("pipeline", ()))
+                without_working_copies(loader.dataset)
     return cfg
 
 

@@ -4,10 +4,13 @@ import ge2ae.plugin  # noqa: F401
 
 import numpy as np
 import pytest
+from mmengine import Config
+from mmengine.registry import DATASETS
 from PIL import Image, ImageOps
 
 from ge2ae.data.pipeline.dataset import Ge2AEDataset
 from ge2ae.data.reduction import copy_side, working_copy
+from ge2ae.engine.launch import launch_config
 from tests.helpers.images import photograph
 
 LOAD = {"type": "Ge2AELoadImage"}
@@ -78,6 +81,30 @@ def test_a_quick_pipeline_gives_nearly_the_pixels_of_a_full_decoding(mode, tmp_p
     reduced, full = (through(tmp_path, load, resize) for load in (LOAD, FULL))
     assert 0 < error(reduced["img"], full["img"]) < 0.8
     assert reduced["ori_shape"] == full["ori_shape"] == (1035, 1371)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda dataset: dataset,
+        lambda dataset: {"type": "RepeatDataset", "times": 2, "dataset": dataset},
+        lambda dataset: {
+            "type": "RepeatDataset",
+            "times": 2,
+            "dataset": {"type": "ConcatDataset", "datasets": [dataset]},
+        },
+    ],
+    ids=["plain", "repeated", "nested"],
+)
+def test_full_decoding_reaches_a_dataset_within_wrappers(wrap, tmp_path):
+    photograph(3, 1371, 1035).save(tmp_path / "a.jpg")
+    resize = {"type": "Ge2AEResize", "mode": "squash", "scale": 64}
+    dataset = dict(type="Ge2AEDataset", labels="none", root=str(tmp_path), split="train", pipeline=[LOAD, resize])
+    config = Config({"full_decoding": True, "val_dataloader": {"batch_size": 1, "dataset": wrap(dataset)}})
+
+    launched = DATASETS.build(launch_config(config, train=False).val_dataloader.dataset)
+
+    assert np.array_equal(launched[0]["img"], through(tmp_path, FULL, resize)["img"])
 
 
 @pytest.mark.parametrize(("area", "side"), [(0.5, 512), (0.2, 1024), (0.02, 2563)])

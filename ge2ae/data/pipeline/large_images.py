@@ -44,11 +44,15 @@ def with_working_copies(pipeline: Sequence[Any]) -> list[Any]:
     return steps
 
 
-def without_working_copies(pipeline: Sequence[Any]) -> None:
-    """Let a pipeline load the full image, in place."""
-    for step in pipeline:
-        if step.get("type") == LOAD:
-            step["copy_side"] = 0
+def without_working_copies(config: object) -> None:
+    """Let each pipeline in a dataset's config load the full image, in place. Wrappers may nest it at any depth."""
+    if isinstance(config, dict):
+        if config.get("type") == LOAD:
+            config["copy_side"] = 0
+        config = list(config.values())
+    if isinstance(config, list | tuple):
+        for part in config:
+            without_working_copies(part)
 
 
 def _used_side(resize: object = None, following: object = None) -> float | None:
