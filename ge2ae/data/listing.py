@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from unicodedata import normalize
 from urllib.parse import unquote
 
+from ge2ae.data.image_cache import IMAGE_CACHE, TAG_NAME
 from ge2ae.data.options import DataOptions
 from ge2ae.utils.errors import DataError, format_list
 
@@ -38,9 +39,9 @@ NO_IMAGE_SUFFIXES = (
 )
 #: How the names of other such files begin: TensorBoard's logs, and the icon that macOS puts in a folder.
 NO_IMAGE_PREFIXES = ("readme", "licen", "makefile", "dockerfile", "events.out.tfevents", "icon\r")
-#: A folder that has all of these is a run's.
-RUN_MARKERS = {".lock", "settings.json"}
 PREDICTIONS_MARKER = ".ge2ae-predictions"
+#: A folder that has all the files of one of these is a run's, a job's, or one of predictions.
+OUTPUT_MARKERS = ({".lock", "settings.json"}, {"lock", "job.json"}, {PREDICTIONS_MARKER})
 #: Label Studio serves a local file as `/data/local-files/?d=folder/name`.
 PATH_SEPARATORS = re.compile(r"/+|\?d=")
 #: As in `scan_mask.png` or `scan_mask_1.png` beside `scan.jpg`. `_L` is left out, since it also means "left".
@@ -141,7 +142,7 @@ def list_images(folder: Path) -> list[str]:
 def walk(
     folder: str, skip_errors: bool = False, ancestors: frozenset[str] = frozenset()
 ) -> Iterator[tuple[str, list[str]]]:
-    """Yield each folder of a tree with the names of its files, without hidden files, runs and predictions.
+    """Yield each folder of a tree with the names of its files, without hidden files and our own output.
 
     Args:
         folder: The top of the tree.
@@ -158,12 +159,17 @@ def walk(
         if not skip_errors:
             raise DataError(f"The folder {folder} cannot be read ({error.strerror}). Mend or move it.") from error
         entries = {"unreadable": False}
-    if entries.keys() >= RUN_MARKERS or PREDICTIONS_MARKER in entries:  # Their pictures would change the data.
+    if _is_output(folder, entries.keys()):  # Its files would change the data.
         return
     yield folder, [name for name, is_dir in entries.items() if not is_dir and name[0] != "."]
     for name, is_dir in entries.items():
         if is_dir and not is_ignored(name):
             yield from walk(f"{folder}/{name}", skip_errors, ancestors | {real_path})
+
+
+def _is_output(folder: str, names: Set[str]) -> bool:
+    is_image_cache = TAG_NAME in names and Path(folder).name == IMAGE_CACHE
+    return is_image_cache or any(markers <= names for markers in OUTPUT_MARKERS)
 
 
 def list_label_files(root: Path) -> list[str]:

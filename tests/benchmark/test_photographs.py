@@ -116,6 +116,16 @@ def test_full_decoding_has_a_table_of_its_own_and_nearly_the_same_features(decod
     assert 0 < np.linalg.norm(reduced - full) < 0.03 * np.linalg.norm(full - full.mean(0))
 
 
+def test_a_board_among_the_class_folders_is_no_part_of_the_data(encoder_file, tmp_path):
+    data = write_photographs(tmp_path / "data", {"train": 10}, start=300) / "train"
+    command = ["benchmark", f"--encoder={encoder_file}", f"--task=knn:{data}"]
+    assert ge2ae(*command, f"--out={tmp_path / 'outside'}") == 0
+    assert ge2ae(*command, f"--out={data / 'board'}") == 0
+    assert list(data.glob(f"board/{IMAGES}"))
+    assert ge2ae(*command, f"--out={data / 'board'}") == 0
+    assert scores(data / "board") == scores(tmp_path / "outside")
+
+
 def killable(cache, arguments):
     """A benchmark in one process, which saves its features after every batch."""
     os.environ["GE2AE_CACHE"] = str(cache)
